@@ -1,0 +1,3 @@
+//! The `rawlane` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! A software ConnectX that runs under the real libibverbs and libmlx5.

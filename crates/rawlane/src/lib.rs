@@ -1,0 +1,1 @@
+//! Zero-copy sequenced UDP streams on verbs Raw Packet queue pairs.
