@@ -1,5 +1,9 @@
 //! Zero-copy sequenced UDP streams on verbs Raw Packet queue pairs.
 
+mod endpoint;
 mod error;
+mod host;
+mod wire;
 
+pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
