@@ -1,0 +1,52 @@
+//! The streams of a capture, counted so that a message can list them.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+
+const MAX_COUNTED: usize = 65_536;
+const MAX_LISTED: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Census {
+    packets: BTreeMap<SocketAddr, u64>,
+    /// Packets to destinations that found the table full.
+    uncounted: u64,
+}
+
+impl Census {
+    pub fn count(&mut self, destination: SocketAddr, packets: u64) {
+        if self.packets.len() < MAX_COUNTED || self.packets.contains_key(&destination) {
+            *self.packets.entry(destination).or_default() += packets;
+        } else {
+            self.uncounted += packets;
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.packets.is_empty()
+    }
+
+    pub fn has_several(&self) -> bool {
+        self.packets.len() > 1
+    }
+}
+
+/// A line for each stream, the busiest first. Every line starts with a line break.
+impl fmt::Display for Census {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut streams: Vec<_> = self.packets.iter().collect();
+        streams.sort_by_key(|&(_, &packets)| Reverse(packets));
+        let (listed, others) = streams.split_at(streams.len().min(MAX_LISTED));
+        for &(destination, &packets) in listed {
+            let plural = if packets == 1 { "" } else { "s" };
+            write!(f, "\n  --dst {destination:<21}  {packets} packet{plural}")?;
+        }
+        let unlisted = self.uncounted + others.iter().map(|&(_, packets)| packets).sum::<u64>();
+        if unlisted > 0 {
+            write!(f, "\n  and {unlisted} more to other destinations")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! A capture's bytes, decompressed if need be, in a buffer that records are parsed from in place.
+
+use std::io::{self, Cursor, Read};
+
+use flate2::read::MultiGzDecoder;
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const BUFFER_LEN: usize = 256 << 10;
+
+pub(super) type Source = Box<dyn Read + Send>;
+
+pub(super) struct Input {
+    source: Source,
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
+    /// How many bytes have been consumed, after decompression.
+    position: u64,
+    /// The gzip stream stops before its end mark.
+    is_unfinished: bool,
+}
+
+impl Input {
+    pub fn new(mut source: Source) -> io::Result<Self> {
+        let mut magic = Vec::new();
+        source
+            .by_ref()
+            .take(GZIP_MAGIC.len() as u64)
+            .read_to_end(&mut magic)?;
+        let is_gzip = magic == GZIP_MAGIC;
+        let whole = Cursor::new(magic).chain(source);
+        Ok(Self {
+            source: if is_gzip {
+                Box::new(MultiGzDecoder::new(whole))
+            } else {
+                Box::new(whole)
+            },
+            buffer: vec![0; BUFFER_LEN],
+            start: 0,
+            end: 0,
+            position: 0,
+            is_unfinished: false,
+        })
+    }
+
+    /// The bytes that have been read and not consumed.
+    pub fn available(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
+    pub fn consume(&mut self, len: usize) {
+        self.start += len;
+        self.position += len as u64;
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Whether bytes are left over or missing, once the input has ended.
+    pub fn is_cut_short(&self) -> bool {
+        self.is_unfinished || self.start < self.end
+    }
+
+    /// Reads until `len` bytes are available. False if the input ends first.
+    pub fn fill(&mut self, len: usize) -> io::Result<bool> {
+        if self.start + len > self.buffer.len() {
+            self.buffer.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+            self.buffer.resize(len.max(self.buffer.len()), 0);
+        }
+        while self.end - self.start < len {
+            match self.source.read(&mut self.buffer[self.end..]) {
+                Ok(0) => return Ok(false),
+                Ok(read) => self.end += read,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    self.is_unfinished = true;
+                    return Ok(false);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// Up to `len` bytes of what a file that begins with `start` holds, decompressed if need be.
+pub(super) fn peek(start: &[u8], len: usize) -> Vec<u8> {
+    if !start.starts_with(&GZIP_MAGIC) {
+        return start[..len.min(start.len())].to_vec();
+    }
+    let mut bytes = Vec::new();
+    // `start` may end anywhere, and what came out before an error is still the answer.
+    let _ = MultiGzDecoder::new(start)
+        .take(len as u64)
+        .read_to_end(&mut bytes);
+    bytes
+}

@@ -1,0 +1,63 @@
+//! The link headers that capture tools save, by their `LINKTYPE_` numbers.
+
+use crate::wire::{Flaw, ethernet, ip};
+
+/// The link types that [`Link::new`] knows, for messages.
+pub(super) const SUPPORTED: &str = "Ethernet, Linux cooked, raw IP and BSD loopback";
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Link {
+    Ethernet,
+    /// `tcpdump -i any`: a header of `len` bytes with an EtherType in it.
+    Cooked {
+        len: usize,
+        ether_type_at: usize,
+    },
+    RawIp,
+    /// Four bytes of address family, in the byte order of either end.
+    Loopback,
+}
+
+impl Link {
+    pub fn new(link_type: u16) -> Option<Self> {
+        Some(match link_type {
+            1 => Self::Ethernet,
+            113 => Self::Cooked {
+                len: 16,
+                ether_type_at: 14,
+            },
+            276 => Self::Cooked {
+                len: 20,
+                ether_type_at: 0,
+            },
+            // 12 and 14 are the systems' own numbers for raw IP, which old tools wrote to files.
+            12 | 14 | 101 | 228 | 229 => Self::RawIp,
+            0 | 108 => Self::Loopback,
+            _ => return None,
+        })
+    }
+
+    pub fn ip_packet(self, frame: &[u8]) -> Result<ip::Packet<'_>, Flaw> {
+        let split = |len| frame.split_at_checked(len).ok_or(Flaw::Malformed);
+        let (ether_type, packet) = match self {
+            Self::Ethernet => ethernet::parse(frame)?,
+            Self::Cooked { len, ether_type_at } => {
+                let (header, rest) = split(len)?;
+                let ether_type = [header[ether_type_at], header[ether_type_at + 1]];
+                ethernet::skip_tags(u16::from_be_bytes(ether_type), rest)?
+            }
+            Self::RawIp => by_ip_version(frame)?,
+            // Each system numbers IPv6 differently, so the packet is a better guide than the family.
+            Self::Loopback => by_ip_version(split(4)?.1)?,
+        };
+        ip::Packet::parse(ether_type, packet)
+    }
+}
+
+fn by_ip_version(packet: &[u8]) -> Result<(u16, &[u8]), Flaw> {
+    match packet.first().ok_or(Flaw::Malformed)? >> 4 {
+        4 => Ok((ethernet::IPV4, packet)),
+        6 => Ok((ethernet::IPV6, packet)),
+        _ => Err(Flaw::NotUdp),
+    }
+}

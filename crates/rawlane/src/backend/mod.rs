@@ -1,0 +1,3 @@
+//! The sources and sinks of packets.
+
+pub(crate) mod capture;
