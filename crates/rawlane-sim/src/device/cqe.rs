@@ -1,0 +1,106 @@
+//! The 64 bytes of a completion, in version 1 of the format.
+
+use crate::packet::{Headers, TCP, ipv4};
+
+pub const LEN: usize = 64;
+
+const HEADERS_OK: usize = 28;
+const HEADER_TYPES: usize = 29;
+const USER_INDEX: usize = 32;
+const BYTE_COUNT: usize = 44;
+const SYNDROME: usize = 55;
+/// A byte of opcode and the QP's number; a flow's tag displaces the number.
+const QUEUE: usize = 56;
+const WQE_COUNTER: usize = 60;
+pub const OP_OWN: usize = 63;
+
+const SENT: u8 = 0;
+const RECEIVED: u8 = 2;
+const SEND_ERROR: u8 = 13;
+const RECEIVE_ERROR: u8 = 14;
+
+const L2_OK: u8 = 1;
+const L3_OK: u8 = 2;
+const L4_OK: u8 = 4;
+
+const TYPE_IP_OPTIONS: u8 = 1 << 1;
+const TYPE_IPV6: u8 = 1 << 2;
+const TYPE_IPV4: u8 = 2 << 2;
+const TYPE_TCP: u8 = 1 << 4;
+const TYPE_UDP: u8 = 2 << 4;
+const TYPE_FRAGMENT: u8 = 1 << 7;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Syndrome {
+    Length = 1,
+    Operation = 2,
+    Protection = 4,
+    Flushed = 5,
+}
+
+/// How completions name a queue.
+#[derive(Clone, Copy)]
+pub struct Identity {
+    pub number: u32,
+    pub user_index: u32,
+}
+
+/// A completion that lacks only its owner bit.
+pub struct Cqe(pub [u8; LEN]);
+
+impl Cqe {
+    fn new(opcode: u8, queue: Identity, wqe: u16) -> Self {
+        let mut cqe = Self([0; LEN]);
+        cqe.set(USER_INDEX, &queue.user_index.to_be_bytes());
+        cqe.set(QUEUE, &queue.number.to_be_bytes());
+        cqe.set(WQE_COUNTER, &wqe.to_be_bytes());
+        cqe.0[OP_OWN] = opcode << 4;
+        cqe
+    }
+
+    fn set(&mut self, at: usize, bytes: &[u8]) {
+        self.0[at..at + bytes.len()].copy_from_slice(bytes);
+    }
+
+    pub fn sent(queue: Identity, wqe: u16, wqe_opcode: u8, error: Option<Syndrome>) -> Self {
+        let mut cqe = Self::new(error.map_or(SENT, |_| SEND_ERROR), queue, wqe);
+        cqe.0[QUEUE] = wqe_opcode;
+        cqe.0[SYNDROME] = error.map_or(0, |syndrome| syndrome as u8);
+        cqe
+    }
+
+    pub fn receive_error(queue: Identity, wqe: u16, syndrome: Syndrome) -> Self {
+        let mut cqe = Self::new(RECEIVE_ERROR, queue, wqe);
+        cqe.0[SYNDROME] = syndrome as u8;
+        cqe
+    }
+
+    pub fn received(queue: Identity, wqe: u16, frame: &[u8], flow_tag: u32) -> Self {
+        let mut cqe = Self::new(RECEIVED, queue, wqe);
+        if flow_tag != 0 {
+            cqe.set(QUEUE, &flow_tag.to_be_bytes());
+        }
+        cqe.set(BYTE_COUNT, &(frame.len() as u32).to_be_bytes());
+        cqe.0[HEADERS_OK] = L2_OK;
+        if let Some(ip) = Headers::parse(frame).ip {
+            let bit = |set: bool, bit: u8| if set { bit } else { 0 };
+            cqe.0[HEADERS_OK] |=
+                bit(ip.header_ok(frame), L3_OK) | bit(ip.transport_ok(frame), L4_OK);
+            let network = if ip.v6 { TYPE_IPV6 } else { TYPE_IPV4 };
+            let transport = if ip.protocol == TCP {
+                TYPE_TCP
+            } else {
+                TYPE_UDP
+            };
+            cqe.0[HEADER_TYPES] = network
+                | bit(!ip.v6 && ip.header.len() > ipv4::LEN, TYPE_IP_OPTIONS)
+                | bit(ip.has_ports, transport)
+                | bit(ip.fragment, TYPE_FRAGMENT);
+        }
+        cqe
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.0[OP_OWN] >> 4 >= SEND_ERROR
+    }
+}

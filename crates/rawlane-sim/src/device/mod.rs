@@ -1,0 +1,201 @@
+//! The card, as one process sees it. It starts no thread: it works when it is stepped.
+//!
+//! It trusts no descriptor. What a card would get wrong in silence, it reports on its [`Log`].
+
+mod channel;
+mod context;
+mod cq;
+mod cqe;
+mod keys;
+mod log;
+mod memlock;
+mod qp;
+mod receive;
+mod send;
+pub mod uar;
+mod wqe;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use context::Context;
+pub use cq::CqRequest;
+pub use log::Log;
+pub use qp::{QpRequest, QpState};
+pub use receive::MAX_WQE_LEN as MAX_RECEIVE_WQE_LEN;
+
+use crate::config::MTU;
+use crate::memory::{Dma, Window};
+use crate::packet;
+use crate::sys::{EBADF, Errno};
+use crate::wire::{Address, Origin, Route, Switch, Wire};
+use cqe::Syndrome;
+use keys::Keys;
+use memlock::{Charge, Memlock};
+
+pub const MAX_WQES: u32 = 1 << 15;
+pub const MAX_CQES: u32 = 1 << 22;
+/// How many descriptors a queue gets through before the next has its turn.
+const BATCH: usize = 64;
+
+/// What a process's contexts share.
+pub struct Port {
+    pub wire: Arc<Wire>,
+    pub log: Log,
+    dma: Dma,
+    switch: Switch,
+    keys: Keys,
+    memlock: Memlock,
+    /// The frame that is being received.
+    frame: Vec<u8>,
+}
+
+pub struct Device {
+    port: Port,
+    /// By the descriptor through which the program reaches each.
+    contexts: BTreeMap<i32, Context>,
+}
+
+impl Device {
+    pub fn new(wire: Arc<Wire>, dma: Dma, log: Log) -> Self {
+        let port = Port {
+            switch: Switch::new(Arc::clone(&wire)),
+            memlock: Memlock::new(wire.config.memlock),
+            keys: Keys::default(),
+            frame: Vec::new(),
+            wire,
+            log,
+            dma,
+        };
+        let contexts = BTreeMap::new();
+        Self { port, contexts }
+    }
+
+    pub fn open(&mut self, fd: i32) -> Result<(), Errno> {
+        self.close(fd);
+        let context = Context::new(self.port.wire.unique_number())?;
+        self.contexts.insert(fd, context);
+        Ok(())
+    }
+
+    pub fn close(&mut self, fd: i32) {
+        if let Some(context) = self.contexts.remove(&fd) {
+            context.close(&mut self.port);
+        }
+    }
+
+    pub fn context(&mut self, fd: i32) -> Result<(&mut Context, &mut Port), Errno> {
+        Ok((self.contexts.get_mut(&fd).ok_or(EBADF)?, &mut self.port))
+    }
+
+    /// Gives each queue one turn. Returns whether any had work.
+    pub fn step(&mut self, now: Instant) -> bool {
+        let mut worked = false;
+        for context in self.contexts.values_mut() {
+            worked |= context.step(&mut self.port, now);
+        }
+        self.port.switch.flush();
+        worked
+    }
+
+    /// Steps until nothing more can be done.
+    pub fn settle(&mut self) {
+        while self.step(Instant::now()) {}
+    }
+
+    /// Hands a frame to this process's flow rules, and delivers it.
+    pub fn inject(&mut self, frame: &[u8]) {
+        if packet::exceeds_mtu(frame) {
+            let (log, len) = (&self.port.log, frame.len());
+            return log.say(format_args!(
+                "an injected frame of {len} bytes exceeds the MTU of {MTU} (dropped by the port)"
+            ));
+        }
+        let ours: Vec<_> = self.contexts.values().map(|context| context.id).collect();
+        let mut route = Route::default();
+        let switch = &mut self.port.switch;
+        switch.steer(frame, Origin::Injected(&ours), &mut route);
+        while !self.port.switch.forward(frame, &mut route) {
+            if !self.step(Instant::now()) {
+                // Only the caller could make room, by posting buffers.
+                self.port.wire.count_drops(route.abandon() as u64);
+                let log = &self.port.log;
+                log.say("an injected frame found its queue's backlog full (dropped and counted)");
+            }
+        }
+        self.settle();
+    }
+
+    fn qps(&self) -> impl Iterator<Item = &qp::Qp> {
+        self.contexts.values().flat_map(|c| c.qps.values())
+    }
+
+    pub fn has_queues(&self) -> bool {
+        self.qps().next().is_some()
+    }
+
+    /// The inboxes in which a new frame means new work.
+    pub fn open_inboxes(&self) -> impl Iterator<Item = Address> {
+        self.qps()
+            .flat_map(|qp| &qp.receive)
+            .filter(|queue| queue.takes_frames(self.port.wire.config.lossless))
+            .flat_map(|queue| Some(queue.inbox.as_ref()?.address))
+    }
+}
+
+/// A queue's ring and its doorbell record.
+struct Pinned {
+    ring: Window,
+    record: Window,
+    _charges: (Charge, Arc<Charge>),
+}
+
+/// A broken rule that stops a queue.
+struct Fault {
+    syndrome: Syndrome,
+    rule: String,
+}
+
+impl Fault {
+    fn operation(rule: String) -> Self {
+        let syndrome = Syndrome::Operation;
+        Self { syndrome, rule }
+    }
+
+    fn protection(rule: String) -> Self {
+        let syndrome = Syndrome::Protection;
+        Self { syndrome, rule }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let kind = format!("{:?}", self.syndrome).to_lowercase();
+        write!(f, "{} ({kind} error, and the queue stops)", self.rule)
+    }
+}
+
+/// Tells a doorbell that was left out from one that is about to be rung.
+#[derive(Default)]
+struct Overdue {
+    since: Option<Instant>,
+    reported: bool,
+}
+
+impl Overdue {
+    /// Far longer than a thread is kept off its core between two stores.
+    const AFTER: Duration = Duration::from_secs(2);
+
+    /// Returns true once, when `pending` has held for too long.
+    fn check(&mut self, pending: bool, now: Instant) -> bool {
+        if !pending {
+            *self = Self::default();
+            return false;
+        }
+        let is_due = !self.reported && now - *self.since.get_or_insert(now) > Self::AFTER;
+        self.reported |= is_due;
+        is_due
+    }
+}

@@ -1,0 +1,100 @@
+//! A Raw Packet queue pair: two independent queues under one state.
+
+use super::receive::{ReceiveQueue, ReceiveState};
+use super::send::{SendQueue, SendState};
+use crate::wire::rule::Loopback;
+
+/// Numbered as in `enum ibv_qp_state`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QpState {
+    Reset,
+    Init,
+    Rtr,
+    Rts,
+    Sqd,
+    Sqe,
+    Err,
+}
+
+impl QpState {
+    pub fn from_number(number: u8) -> Option<Self> {
+        use QpState::*;
+        [Reset, Init, Rtr, Rts, Sqd, Sqe, Err]
+            .get(usize::from(number))
+            .copied()
+    }
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_uppercase()
+    }
+
+    pub(super) fn may_become(self, next: Self) -> bool {
+        use QpState::*;
+        matches!(
+            (self, next),
+            (_, Reset) | (Reset | Init, Init) | (Init, Rtr) | (Rtr | Rts, Rts)
+        ) || next == Err && self != Reset
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct QpRequest {
+    pub pd: u32,
+    pub send_cq: u32,
+    pub receive_cq: u32,
+    pub user_index: u32,
+    pub record: u64,
+    pub send_ring: u64,
+    pub send_blocks: u32,
+    pub receive_ring: u64,
+    pub receive_wqes: u32,
+    pub receive_wqe_shift: u32,
+    pub signal_all: bool,
+    pub loopback: Loopback,
+}
+
+pub struct Qp {
+    pub request: QpRequest,
+    /// What the program last asked for. A queue may have failed since.
+    pub(super) commanded: QpState,
+    pub(super) send: Option<SendQueue>,
+    pub(super) receive: Option<ReceiveQueue>,
+}
+
+impl Qp {
+    pub fn state(&self) -> QpState {
+        if (self.receive.as_ref()).is_some_and(|queue| queue.state == ReceiveState::Failed) {
+            QpState::Err
+        } else if (self.send.as_ref()).is_some_and(|queue| queue.state == SendState::Failed) {
+            QpState::Sqe
+        } else {
+            self.commanded
+        }
+    }
+
+    /// The doorbell register. Register 0 is nobody's, and is given to QPs that cannot send.
+    pub fn register(&self) -> usize {
+        self.send.as_ref().map_or(0, |queue| queue.register)
+    }
+
+    pub(super) fn enter(&mut self, state: QpState) {
+        self.commanded = state;
+        if let Some(queue) = &mut self.send {
+            match state {
+                QpState::Reset => queue.reset(),
+                QpState::Rts => queue.state = SendState::Ready,
+                QpState::Err => queue.flush(),
+                _ => {}
+            }
+        }
+        if let Some(queue) = &mut self.receive {
+            match state {
+                QpState::Reset => queue.reset(),
+                QpState::Init => queue.state = ReceiveState::Init,
+                QpState::Rtr => queue.make_ready(),
+                QpState::Err => queue.state = ReceiveState::Flushing,
+                _ => {}
+            }
+        }
+    }
+}

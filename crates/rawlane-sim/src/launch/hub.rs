@@ -1,0 +1,211 @@
+//! Carries frames between the wire and the two stations' kernels, one thread for each direction.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::error::{Doing, Error};
+use super::network::Network;
+use super::tap::Tap;
+use crate::packet;
+use crate::wire::{Inbox, Origin, Route, Switch, Wire, to_hub};
+
+pub const BACKLOG_LEN: usize = 256 << 20;
+/// How often the dead are looked for, and the kernel's drop counters read.
+const TICK: Duration = Duration::from_millis(10);
+const WAIT_FOR_ROOM: Duration = Duration::from_micros(50);
+/// Long enough for the kernel to hand over its last block, however coarse its timer.
+const LAST_BLOCK: Duration = Duration::from_millis(25);
+
+pub struct Hub {
+    pub wire: Arc<Wire>,
+    pub network: Network,
+    pub tap: Option<Tap>,
+    pub stopping: AtomicBool,
+}
+
+impl Hub {
+    pub fn stop(&self) {
+        self.stopping.store(true, SeqCst);
+        self.wire.wake_self();
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.stopping.load(SeqCst)
+    }
+
+    /// Does what a frame's [`to_hub`] bits ask.
+    fn serve(&self, frame: &[u8], work: u32) -> Result<(), Error> {
+        if let Some(tap) = self.tap.as_ref().filter(|_| work & to_hub::TAP != 0) {
+            tap.record(frame)?;
+        }
+        let Network { socket, host, peer } = &self.network;
+        for (bit, station) in [(to_hub::HOST, host), (to_hub::PEER, peer)] {
+            if work & bit != 0 {
+                // It fails if the command has taken the interface down or lowered its MTU, and
+                // then the frame is lost as it would be on a cable.
+                let _ = socket.send(station.hub_port, frame);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes what verbs programs send to the stations, until it is stopped and has taken it all.
+    pub fn run_downlink(&self, mut inbox: Inbox) -> Result<(), Error> {
+        let mut frame = Vec::new();
+        loop {
+            let is_last_round = self.is_stopping();
+            while let Some(work) = inbox.pop(&self.wire, &mut frame) {
+                self.serve(&frame, work)?;
+            }
+            self.tap.as_ref().map_or(Ok(()), Tap::flush)?;
+            if is_last_round {
+                return Ok(());
+            }
+            let has_work = || self.is_stopping() || self.wire.has_mail(&[inbox.address]);
+            self.wire.sleep(10 * TICK, has_work);
+        }
+    }
+
+    /// Puts what the stations send on the wire, until it is stopped.
+    pub fn run_uplink(&self) -> Result<(), Error> {
+        let mut uplink = Uplink {
+            hub: self,
+            switch: Switch::new(Arc::clone(&self.wire)),
+            route: Route::default(),
+            next_block: 0,
+            filled: VecDeque::new(),
+            frames: VecDeque::new(),
+            backlog_len: 0,
+            station_drops: 0,
+        };
+        let mut last_tick = Instant::now();
+        while !self.is_stopping() {
+            if last_tick.elapsed() >= TICK {
+                last_tick = Instant::now();
+                self.wire.reap();
+                uplink.count_drops()?;
+            }
+            match uplink.advance()? {
+                Progress::Moved => {}
+                Progress::Blocked => thread::sleep(WAIT_FOR_ROOM),
+                Progress::Idle => {
+                    self.network.socket.wait(TICK);
+                    // The rules of a process that has just died must not steal what comes next.
+                    self.wire.reap();
+                }
+            }
+        }
+        if self.tap.is_some() {
+            thread::sleep(LAST_BLOCK);
+            self.wire.reap();
+            while uplink.advance()? == Progress::Moved {}
+        }
+        uplink.count_drops()
+    }
+}
+
+#[derive(PartialEq)]
+enum Progress {
+    Moved,
+    Blocked,
+    Idle,
+}
+
+/// The backlog of kernel senders is `frames`, and after them the ring's filled blocks.
+struct Uplink<'a> {
+    hub: &'a Hub,
+    switch: Switch,
+    /// Where the first of `frames` has yet to go, once it is on its way.
+    route: Route,
+    next_block: usize,
+    /// The lengths of the filled blocks from `next_block` on.
+    filled: VecDeque<usize>,
+    frames: VecDeque<(Origin<'static>, Vec<u8>)>,
+    backlog_len: usize,
+    station_drops: u64,
+}
+
+impl Uplink<'_> {
+    fn advance(&mut self) -> Result<Progress, Error> {
+        let socket = &self.hub.network.socket;
+        while self.filled.len() < socket.blocks()
+            && let Some(len) = socket.filled(self.next_block + self.filled.len())
+        {
+            self.filled.push_back(len);
+            self.backlog_len += len;
+        }
+        if self.hub.wire.config.lossless {
+            if self.backlog_len > BACKLOG_LEN {
+                return Err(Error::BacklogOverflow);
+            }
+            // A slow sender's blocks are nearly empty, so the ring alone would hold too little.
+            while self.filled.len() > socket.blocks() / 2 {
+                self.unpack_block();
+            }
+        }
+        if self.frames.is_empty() && !self.unpack_block() {
+            return Ok(Progress::Idle);
+        }
+        let progress = self.forward();
+        self.switch.flush();
+        progress
+    }
+
+    fn unpack_block(&mut self) -> bool {
+        let Some(len) = self.filled.pop_front() else {
+            return false;
+        };
+        self.backlog_len -= len;
+        let Network { socket, host, peer } = &self.hub.network;
+        socket.take(self.next_block, |port, frame| {
+            let origin = match port {
+                _ if packet::exceeds_mtu(&frame) => return,
+                _ if port == host.hub_port => Origin::Host,
+                _ if port == peer.hub_port => Origin::Peer,
+                _ => return,
+            };
+            self.backlog_len += frame.len();
+            self.frames.push_back((origin, frame));
+        });
+        self.next_block += 1;
+        true
+    }
+
+    fn forward(&mut self) -> Result<Progress, Error> {
+        const BATCH: usize = 64;
+        for _ in 0..BATCH {
+            let Some((origin, frame)) = self.frames.front() else {
+                break;
+            };
+            if self.route.is_done() {
+                let work = self.switch.steer(frame, *origin, &mut self.route);
+                self.hub.serve(frame, work)?;
+            }
+            if !self.switch.forward(frame, &mut self.route) {
+                return Ok(Progress::Blocked);
+            }
+            self.backlog_len -= frame.len();
+            self.frames.pop_front();
+        }
+        Ok(Progress::Moved)
+    }
+
+    fn count_drops(&mut self) -> Result<(), Error> {
+        const ACTION: &str = "read the kernel's drop counters";
+        let Network { socket, host, peer } = &self.hub.network;
+        let total = host.dropped().doing(ACTION)? + peer.dropped().doing(ACTION)?;
+        let in_stations = total.saturating_sub(self.station_drops);
+        self.station_drops = total;
+        let drops = in_stations + socket.take_drops().doing(ACTION)?;
+        match (drops, self.hub.wire.config.lossless) {
+            (0, _) => {}
+            (_, false) => self.hub.wire.count_drops(drops),
+            (_, true) if in_stations > 0 => return Err(Error::KernelDrops(in_stations)),
+            (_, true) => return Err(Error::BacklogOverflow),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,162 @@
+//! The launcher: builds the private network, runs the command in it, and joins its kernel to the wire.
+
+mod error;
+mod hub;
+mod namespaces;
+mod netlink;
+mod network;
+mod os;
+mod packet_socket;
+mod supervise;
+mod sysfs;
+mod tap;
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::sync::Arc;
+use std::{env, io, panic, thread};
+
+pub use error::Error;
+
+use crate::config::{Config, DROP_COUNTER_PATH, Nic, WIRE_PATH};
+use crate::wire::Wire;
+use error::Doing;
+use hub::Hub;
+use network::Network;
+use tap::Tap;
+
+/// The ring for kernel senders when frames may be dropped. It rides out a late device thread.
+const LOSSY_RING_LEN: usize = 64 << 20;
+
+/// Runs a command with a software ConnectX.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Simulator {
+    config: Config,
+    tap: Option<PathBuf>,
+}
+
+impl Simulator {
+    /// A ConnectX-5 that drops a packet which finds no buffer.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The card to play.
+    pub fn nic(mut self, nic: Nic) -> Self {
+        self.config.nic = nic;
+        self
+    }
+
+    /// Makes a packet that finds no buffer wait for one.
+    pub fn lossless(mut self, lossless: bool) -> Self {
+        self.config.lossless = lossless;
+        self
+    }
+
+    /// Writes every frame on the wire to this pcap file.
+    pub fn tap(mut self, path: impl Into<PathBuf>) -> Self {
+        self.tap = Some(path.into());
+        self.config.tap = true;
+        self
+    }
+
+    /// A fault: each process may lock only this many bytes for its regions and rings.
+    pub fn memlock(mut self, bytes: u64) -> Self {
+        self.config.memlock = Some(bytes);
+        self
+    }
+
+    /// A fault: raw queue pairs are refused, as they are without `CAP_NET_RAW`.
+    pub fn no_net_raw(mut self, refuse: bool) -> Self {
+        self.config.no_net_raw = refuse;
+        self
+    }
+
+    /// Runs the command to its end, passing on SIGINT, SIGTERM, SIGHUP and SIGQUIT.
+    ///
+    /// This takes the calling process over, so make it the last thing that the process does. It must
+    /// have one thread; it stays in the private network afterwards; and once the command has ended,
+    /// all its other children are ended too.
+    pub fn run(self, mut command: Command) -> Result<ExitStatus, Error> {
+        let tap = self.tap.as_deref().map(Tap::create).transpose()?;
+        let hub = self.build_hub(tap)?;
+        let inbox = hub.wire.claim_inbox();
+        let inbox = (inbox.ok_or(io::ErrorKind::OutOfMemory.into())).doing("join the wire")?;
+        os::limit_locked_memory(self.config.memlock.unwrap_or(libc::RLIM_INFINITY))
+            .doing("set the limit on locked memory")?;
+        let preloads = preloads(&command);
+        command
+            .env("SYSFS_PATH", "/sys")
+            .env("LD_PRELOAD", preloads);
+
+        let signals = supervise::hold_signals();
+        let status = thread::scope(|scope| {
+            let links = [
+                scope.spawn(|| hub.run_uplink()),
+                scope.spawn(|| hub.run_downlink(inbox)),
+            ];
+            let has_failed = || links.iter().any(|link| link.is_finished());
+            let status = supervise::run(command, &signals, has_failed);
+            hub.stop();
+            for link in links {
+                link.join().unwrap_or_else(|p| panic::resume_unwind(p))?;
+            }
+            status
+        })?;
+        hub.tap.as_ref().map_or(Ok(()), Tap::flush)?;
+        Ok(status.expect("a link ends early only with an error"))
+    }
+
+    fn build_hub(&self, tap: Option<Tap>) -> Result<Hub, Error> {
+        namespaces::enter()?;
+        let network = Network::build(match self.config.lossless {
+            true => hub::BACKLOG_LEN,
+            false => LOSSY_RING_LEN,
+        })?;
+        sysfs::install(self.config.nic, &network.peer.namespace)
+            .doing("put the card's files in /sys/class, which must be mounted")?;
+        let wire = Wire::create(
+            Path::new(WIRE_PATH),
+            Path::new(DROP_COUNTER_PATH),
+            self.config,
+        );
+        Ok(Hub {
+            wire: Arc::new(wire.doing("create the wire")?),
+            network,
+            tap,
+            stopping: false.into(),
+        })
+    }
+}
+
+/// The command's `LD_PRELOAD`, with our library last: a sanitizer's insists on coming first.
+fn preloads(command: &Command) -> OsString {
+    let mut list = match command.get_envs().find(|(name, _)| *name == "LD_PRELOAD") {
+        Some((_, value)) => value.map(OsStr::to_owned),
+        None => env::var_os("LD_PRELOAD"),
+    }
+    .unwrap_or_default();
+    if !list.is_empty() {
+        list.push(":");
+    }
+    list.push(sysfs::LIBRARY_PATH);
+    list
+}
+
+/// Replaces this process, which must be inside a simulation, with the command on the second
+/// station, 192.0.2.2. Returns only if that fails.
+pub fn exec_at_peer(mut command: Command) -> Error {
+    let Ok(namespace) = File::open(sysfs::PEER_PATH) else {
+        return Error::NotInside;
+    };
+    if let Err(error) = os::enter_network(&namespace).doing("enter the second station") {
+        return error;
+    }
+    let cause = command.exec();
+    let program = command.get_program().into();
+    Error::Command { program, cause }
+}

@@ -1,0 +1,125 @@
+//! The private network: two stations, each a namespace with a veth cable to a third, the hub.
+//!
+//! The hub has no address and forwards nothing by itself; the launcher's packet socket there is all
+//! that joins the cables. A TAP device would need `/dev/net/tun`, which is often root's alone.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::net::Ipv4Addr;
+
+use super::error::{Doing, Error};
+use super::netlink::Netlink;
+use super::os;
+use super::packet_socket::PacketSocket;
+use crate::config::{HOST_MAC, PEER_MAC};
+
+pub const HOST_INTERFACE: &str = "sim0";
+/// Not `sim0`, which programs would take for the card's interface.
+const PEER_INTERFACE: &str = "peer0";
+const HOST_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+const PEER_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
+const PREFIX: u8 = 24;
+
+pub struct Station {
+    name: &'static str,
+    pub namespace: File,
+    /// The index of the cable's end in the hub.
+    pub hub_port: u32,
+    statistics: File,
+}
+
+pub struct Network {
+    pub socket: PacketSocket,
+    pub host: Station,
+    pub peer: Station,
+}
+
+fn current_namespace() -> io::Result<File> {
+    File::open("/proc/thread-self/ns/net")
+}
+
+fn set(setting: &str, value: &str) -> io::Result<()> {
+    fs::write(format!("/proc/sys/net/{setting}"), value)
+}
+
+impl Network {
+    /// Makes the current namespace the hub, and leaves the process in the host station's.
+    pub fn build(ring_len: usize) -> Result<Self, Error> {
+        let hub = current_namespace().doing("open the network namespace")?;
+        // The kernel may have no IPv6, which is just as quiet.
+        let _ = set("ipv6/conf/default/disable_ipv6", "1");
+        let socket = PacketSocket::new(ring_len).doing("open a packet socket and its ring")?;
+        let peer = Station::build(&hub, PEER_INTERFACE, PEER_MAC, PEER_ADDRESS)?;
+        // A sender at full speed would outrun its first ARP exchange, and be reordered by it.
+        os::interface_index(PEER_INTERFACE)
+            .and_then(|index| Netlink::new()?.add_neighbour(index, HOST_ADDRESS, HOST_MAC))
+            .doing("tell the second station about the first")?;
+        let host = Station::build(&hub, HOST_INTERFACE, HOST_MAC, HOST_ADDRESS)?;
+        Ok(Self { socket, host, peer })
+    }
+}
+
+impl Station {
+    /// Leaves the process in the new station's namespace.
+    fn build(hub: &File, name: &'static str, mac: [u8; 6], ip: Ipv4Addr) -> Result<Self, Error> {
+        os::unshare(libc::CLONE_NEWNET).map_err(|cause| Error::Namespaces { cause })?;
+        let netlink = Netlink::new().doing("open a netlink socket")?;
+        (netlink.add_cable(name, mac, hub))
+            .doing(format!("make {name}, which needs the kernel's veth module"))?;
+        Self::tune(name).doing(format!(
+            "configure {name} in /proc/sys, which must be writable"
+        ))?;
+        Self::start(&netlink, hub, name, ip).doing(format!("bring up {name}"))
+    }
+
+    fn tune(name: &str) -> io::Result<()> {
+        // Verbs programs send from the interface's own address, or from any they like.
+        set(&format!("ipv4/conf/{name}/accept_local"), "1")?;
+        set(&format!("ipv4/conf/{name}/rp_filter"), "0")?;
+        set("ipv4/conf/all/rp_filter", "0")?;
+        // While ARP is at work a sender then waits for its socket's buffer, and loses nothing.
+        set(&format!("ipv4/neigh/{name}/unres_qlen_bytes"), "268435456")?;
+        // No link-local address, and so no chatter. The kernel may have no IPv6.
+        let _ = set(&format!("ipv6/conf/{name}/addr_gen_mode"), "1");
+        Ok(())
+    }
+
+    fn start(netlink: &Netlink, hub: &File, name: &'static str, ip: Ipv4Addr) -> io::Result<Self> {
+        let namespace = current_namespace()?;
+        // The hub's end first: the end that comes up second can send at once.
+        os::enter_network(hub)?;
+        let hub_port = os::interface_index(name)?;
+        Netlink::new()?.set_up(hub_port)?;
+        os::enter_network(&namespace)?;
+
+        let index = os::interface_index(name)?;
+        netlink.set_up(os::interface_index("lo")?)?;
+        netlink.set_up(index)?;
+        netlink.add_address(index, ip, PREFIX)?;
+        netlink.add_default_route(index)?;
+        Ok(Self {
+            name,
+            namespace,
+            hub_port,
+            statistics: File::open("/proc/thread-self/net/dev")?,
+        })
+    }
+
+    /// How many frames the station has sent that its kernel dropped on the way to the hub.
+    pub fn dropped(&self) -> io::Result<u64> {
+        /// After eight columns about receiving: bytes, packets, errors, drops.
+        const SEND_DROPS: usize = 11;
+        let mut table = String::new();
+        (&self.statistics).rewind()?;
+        (&self.statistics).read_to_string(&mut table)?;
+        let drops = table.lines().find_map(|line| {
+            let columns = line
+                .trim_start()
+                .strip_prefix(self.name)?
+                .strip_prefix(':')?;
+            columns.split_whitespace().nth(SEND_DROPS)?.parse().ok()
+        });
+        // The command may have deleted its interface.
+        Ok(drops.unwrap_or(0))
+    }
+}

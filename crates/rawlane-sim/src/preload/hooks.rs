@@ -1,0 +1,252 @@
+//! The symbols that the preload library exports.
+//!
+//! Every process under the simulator runs these, so they pass on whatever is not about the device
+//! without locking or allocating. `open` and `ioctl` are variadic in C; on the supported ABIs
+//! integer arguments arrive in the same registers either way.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong, c_void};
+use std::os::fd::AsRawFd;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::{Mutex, Once};
+use std::{mem, process, ptr, slice};
+
+use super::ioctl::{self as verbs_ioctl, RDMA_VERBS_IOCTL};
+use super::runtime::Runtime;
+use crate::device::uar;
+use crate::memory::Dma;
+use crate::sys::{self, EINVAL, EMFILE, ENODEV, ENOSYS, EPROTONOSUPPORT, Errno};
+
+const DEVICE_PATH: &CStr = c"/dev/infiniband/uverbs0";
+/// A character device with the number that our sysfs gives, so that `fstat` needs no hook.
+const STAND_IN: &CStr = c"/dev/null";
+const RTLD_NEXT: *mut c_void = ptr::without_provenance_mut(usize::MAX);
+const MAP_FAILED: *mut c_void = ptr::without_provenance_mut(usize::MAX);
+const MAP_ANONYMOUS: c_int = 0x20;
+const AF_NETLINK: c_int = 16;
+const NETLINK_RDMA: c_int = 20;
+
+unsafe extern "C" {
+    fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
+    safe fn __errno_location() -> *mut c_int;
+    safe fn pthread_atfork(
+        before: Option<extern "C" fn()>,
+        in_parent: Option<extern "C" fn()>,
+        in_child: Option<extern "C" fn()>,
+    ) -> c_int;
+}
+
+static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
+/// One bit for each descriptor that is an open of the device.
+static OURS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
+
+/// Calls the definition that this library hides.
+macro_rules! next {
+    ($name:ident($($argument:ident),*) as $signature:ty) => {{
+        static FOUND: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+        if FOUND.load(Relaxed).is_null() {
+            let name = concat!(stringify!($name), "\0");
+            FOUND.store(dlsym(RTLD_NEXT, name.as_ptr().cast()), Relaxed);
+        }
+        match mem::transmute::<*mut c_void, Option<$signature>>(FOUND.load(Relaxed)) {
+            Some(function) => function($($argument),*),
+            None => fail(ENOSYS),
+        }
+    }};
+}
+
+fn fail(errno: Errno) -> c_int {
+    // SAFETY: libc gives each thread a valid place for errno.
+    unsafe { *__errno_location() = errno.0 };
+    -1
+}
+
+fn runtime() -> Option<&'static Runtime> {
+    // SAFETY: the pointer is null or comes from a `&'static Runtime`.
+    unsafe { RUNTIME.load(Acquire).as_ref() }
+}
+
+fn bit_of(fd: c_int) -> Option<(&'static AtomicU64, u64)> {
+    let fd = usize::try_from(fd).ok()?;
+    Some((OURS.get(fd / 64)?, 1 << (fd % 64)))
+}
+
+fn runtime_behind(fd: c_int) -> Option<&'static Runtime> {
+    let (word, bit) = bit_of(fd)?;
+    // A child of vfork shares our memory, but what it closes is its own.
+    runtime().filter(|runtime| word.load(Relaxed) & bit != 0 && runtime.pid == process::id())
+}
+
+/// A forked child has no device thread. It forgets its parent's device, and may open its own.
+extern "C" fn after_fork() {
+    if let Some(runtime) = runtime() {
+        RUNTIME.store(ptr::null_mut(), Release);
+        OURS.iter().for_each(|word| word.store(0, Relaxed));
+        // SAFETY: nothing refers to the runtime any more, and it is never dropped.
+        unsafe { close(runtime.wire.lifeline().as_raw_fd()) };
+    }
+}
+
+fn attach(fd: c_int) -> Result<(), Errno> {
+    static STARTING: Mutex<()> = Mutex::new(());
+    static FORK_HANDLER: Once = Once::new();
+
+    let (word, bit) = bit_of(fd).ok_or(EMFILE)?;
+    let _one_at_a_time = STARTING.lock();
+    let runtime = match runtime() {
+        Some(runtime) => runtime,
+        // SAFETY: the verbs API has the program give the device its memory on just these terms.
+        None => Runtime::start(unsafe { Dma::new() }).map_err(|error| {
+            sys::say(format_args!("cannot join the wire: {error}"));
+            ENODEV
+        })?,
+    };
+    RUNTIME.store(ptr::from_ref(runtime).cast_mut(), Release);
+    FORK_HANDLER.call_once(|| _ = pthread_atfork(None, None, Some(after_fork)));
+    runtime.with(|device| device.open(fd))?;
+    word.fetch_or(bit, Relaxed);
+    Ok(())
+}
+
+/// # Safety
+/// `path` must be null or a C string.
+unsafe fn redirect(path: *const c_char) -> *const c_char {
+    // SAFETY: the caller's.
+    let is_device = !path.is_null() && unsafe { CStr::from_ptr(path) } == DEVICE_PATH;
+    if is_device { STAND_IN.as_ptr() } else { path }
+}
+
+macro_rules! hook_open {
+    ($($name:ident)*) => {$(
+        #[cfg_attr(preload, unsafe(no_mangle))]
+        unsafe extern "C" fn $name(asked: *const c_char, flags: c_int, mode: c_uint) -> c_int {
+            type Open = unsafe extern "C" fn(*const c_char, c_int, ...) -> c_int;
+            // SAFETY: the arguments are the caller's own, under the same contract.
+            unsafe {
+                let path = redirect(asked);
+                let fd = next!($name(path, flags, mode) as Open);
+                if path != asked && fd >= 0 && let Err(errno) = attach(fd) {
+                    close(fd);
+                    return fail(errno);
+                }
+                fd
+            }
+        }
+    )*};
+}
+hook_open!(open open64 __open_2 __open64_2);
+
+macro_rules! hook_stat {
+    ($($name:ident($($version:ident: $int:ty)?))*) => {$(
+        #[cfg_attr(preload, unsafe(no_mangle))]
+        unsafe extern "C" fn $name($($version: $int,)? path: *const c_char, out: *mut u8) -> c_int {
+            type Stat = unsafe extern "C" fn($($int,)? *const c_char, *mut u8) -> c_int;
+            // SAFETY: the arguments are the caller's own, under the same contract.
+            unsafe {
+                let path = redirect(path);
+                next!($name($($version,)? path, out) as Stat)
+            }
+        }
+    )*};
+}
+// Libraries that were built against glibc before 2.33 call the last two.
+hook_stat!(stat() stat64() __xstat(version: c_int) __xstat64(version: c_int));
+
+#[cfg_attr(preload, unsafe(no_mangle))]
+unsafe extern "C" fn close(fd: c_int) -> c_int {
+    if let (Some(runtime), Some((word, bit))) = (runtime_behind(fd), bit_of(fd)) {
+        word.fetch_and(!bit, Relaxed);
+        runtime.with(|device| device.close(fd));
+    }
+    // SAFETY: the argument is the caller's own, under the same contract.
+    unsafe { next!(close(fd) as unsafe extern "C" fn(c_int) -> c_int) }
+}
+
+#[cfg_attr(preload, unsafe(no_mangle))]
+unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
+    if request as u32 == RDMA_VERBS_IOCTL
+        && let Some(runtime) = runtime_behind(fd)
+    {
+        // SAFETY: this request's argument is a verbs command.
+        let result = runtime.with(|nic| unsafe { verbs_ioctl::execute(nic, fd, argument.cast()) });
+        runtime.wire.wake_self();
+        return result.map_or_else(fail, |()| 0);
+    }
+    type Ioctl = unsafe extern "C" fn(c_int, c_ulong, ...) -> c_int;
+    // SAFETY: the arguments are the caller's own, under the same contract.
+    unsafe { next!(ioctl(fd, request, argument) as Ioctl) }
+}
+
+/// Without RDMA netlink, libibverbs looks for devices in sysfs.
+#[cfg_attr(preload, unsafe(no_mangle))]
+unsafe extern "C" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
+    if (domain, protocol) == (AF_NETLINK, NETLINK_RDMA) {
+        return fail(EPROTONOSUPPORT);
+    }
+    type Socket = unsafe extern "C" fn(c_int, c_int, c_int) -> c_int;
+    // SAFETY: the arguments are the caller's own, under the same contract.
+    unsafe { next!(socket(domain, kind, protocol) as Socket) }
+}
+
+/// The file and offset behind a page of the device. Its offset is `command << 8 | index`, in pages.
+fn doorbell_page(runtime: &Runtime, fd: c_int, offset: i64) -> Result<(c_int, i64), Errno> {
+    /// The commands for a regular, a write-combining and an uncached doorbell page.
+    const DOORBELL_COMMANDS: [i64; 3] = [0, 2, 3];
+    let page_size = sys::page_size() as i64;
+    let (command, index) = ((offset / page_size) >> 8, (offset / page_size) & 0xff);
+    if !DOORBELL_COMMANDS.contains(&command) || index >= uar::PAGES as i64 {
+        return Err(EINVAL);
+    }
+    runtime.with(|device| {
+        Ok((
+            device.context(fd)?.0.uar.file.as_raw_fd(),
+            index * page_size,
+        ))
+    })
+}
+
+macro_rules! hook_mmap {
+    ($($name:ident)*) => {$(
+        #[cfg_attr(preload, unsafe(no_mangle))]
+        unsafe extern "C" fn $name(
+            address: *mut c_void,
+            len: usize,
+            protection: c_int,
+            flags: c_int,
+            fd: c_int,
+            offset: i64,
+        ) -> *mut c_void {
+            let source = match runtime_behind(fd).filter(|_| flags & MAP_ANONYMOUS == 0) {
+                Some(runtime) => doorbell_page(runtime, fd, offset),
+                None => Ok((fd, offset)),
+            };
+            match source.map_err(fail) {
+                // SAFETY: the arguments are the caller's own, but for the file.
+                Ok((fd, offset)) => unsafe { sys::map(address, len, protection, flags, fd, offset) },
+                Err(_) => MAP_FAILED,
+            }
+        }
+    )*};
+}
+hook_mmap!(mmap mmap64);
+
+/// Does all the work that the device can do now.
+#[cfg_attr(preload, unsafe(no_mangle))]
+extern "C" fn rawlane_sim_step() {
+    if let Some(runtime) = runtime() {
+        runtime.with(|device| device.settle());
+    }
+}
+
+/// Hands a frame to this process's flow rules, as if it had come off the wire.
+///
+/// # Safety
+/// `frame` must point to `len` bytes.
+#[cfg_attr(preload, unsafe(no_mangle))]
+unsafe extern "C" fn rawlane_sim_inject(frame: *const u8, len: usize) {
+    if let Some(runtime) = runtime().filter(|_| !frame.is_null()) {
+        // SAFETY: the caller's.
+        runtime.with(|device| device.inject(unsafe { slice::from_raw_parts(frame, len) }));
+    }
+}

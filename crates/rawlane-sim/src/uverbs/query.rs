@@ -1,0 +1,125 @@
+//! What the device says about itself. It claims nothing that it does not do.
+
+use super::{Call, PORT};
+use crate::config::NODE_GUID;
+use crate::device::{Context, MAX_CQES, MAX_RECEIVE_WQE_LEN, MAX_WQES, Port, uar};
+use crate::sys::{self, EINVAL, EOPNOTSUPP, Errno};
+
+const MAX_OBJECTS: u32 = 1 << 17;
+/// The IEEE's number for the vendor, which verbs reports in place of the PCI one.
+const VENDOR_OUI: u32 = 0x02c9;
+
+const CAP_SYS_IMAGE_GUID: u32 = 1 << 11;
+const CAP_RAW_IP_CSUM: u32 = 1 << 26;
+const CAP_MANAGED_FLOW_STEERING: u32 = 1 << 29;
+const CAPS: u32 = CAP_SYS_IMAGE_GUID | CAP_RAW_IP_CSUM | CAP_MANAGED_FLOW_STEERING;
+const RAW_PACKET_CAP_IP_CSUM: u32 = 1 << 2;
+
+pub fn get_context(context: &mut Context, port: &Port, call: &mut Call) -> Result<(), Errno> {
+    const WANTS_DEVX: u32 = 1;
+    const INLINE_NONE: u8 = 1;
+    const INLINE_L2: u8 = 2;
+    const QUERY_DEVICE_HAS_DRIVER_DATA: u8 = 1;
+
+    let [_total_registers, _low_latency_registers, flags] = [(); 3].map(|()| call.driver.u32());
+    if flags & WANTS_DEVX != 0 {
+        // libmlx5 always asks, and tries again without unless the program insists.
+        return Err(EOPNOTSUPP);
+    }
+    let async_fd = context.create_async_channel()?;
+    call.core_out.u32(async_fd as u32).u32(1); // num_comp_vectors
+
+    let needs_inline = port.wire.config.nic.min_inline() > 0;
+    call.driver_out
+        .u32(MAX_OBJECTS) // qp_tab_size
+        .u32(uar::REGISTER_LEN as u32) // bf_reg_size
+        .u32(uar::PAGES as u32 * 2) // tot_bfregs, which counts two of each page's four
+        .u32(64) // cache_line_size
+        .u16(1024) // max_sq_desc_sz
+        .u16(MAX_RECEIVE_WQE_LEN as u16) // max_rq_desc_sz
+        .u32(MAX_WQES) // max_send_wqebb
+        .u32(MAX_WQES) // max_recv_wr
+        .u32(MAX_WQES) // max_srq_recv_wr; so that an attempt reaches us, and is told why not
+        .u16(1) // num_ports
+        .u16(0) // flow_action_flags
+        .u32(0) // comp_mask
+        .u32(call.driver_room as u32) // response_length
+        .u8(1) // cqe_version
+        .u8(QUERY_DEVICE_HAS_DRIVER_DATA) // cmds_supp_uhw
+        .u8(if needs_inline { INLINE_L2 } else { INLINE_NONE })
+        .u8(0) // clock_info_versions
+        .u64(0) // hca_core_clock_offset
+        .u32(sys::page_size().ilog2()) // log_uar_size
+        .u32(1); // num_uars_per_page
+    Ok(())
+}
+
+pub fn device(port: &Port, call: &mut Call) {
+    let nic = port.wire.config.nic;
+    let [major, minor, sub_minor] = nic.firmware().map(u64::from);
+    call.core_out
+        .u64(major << 32 | minor << 16 | sub_minor) // fw_ver
+        .u64(NODE_GUID.to_be())
+        .u64(NODE_GUID.to_be()) // sys_image_guid
+        .u64(u64::MAX) // max_mr_size
+        .u64(!0xfff) // page_size_cap
+        .u32(VENDOR_OUI)
+        .u32(nic.pci_device().into())
+        .u32(0) // hw_ver
+        .u32(uar::REGISTERS as u32 - 1) // max_qp
+        .u32(MAX_WQES) // max_qp_wr
+        .u32(CAPS)
+        .u32(30) // max_sge
+        .u32(0) // max_sge_rd
+        .u32(MAX_OBJECTS) // max_cq
+        .u32(MAX_CQES - 1) // max_cqe
+        .u32(MAX_OBJECTS) // max_mr
+        .u32(MAX_OBJECTS) // max_pd
+        .zeros(20 * size_of::<u32>()) // from max_qp_rd_atom to max_srq_sge
+        .u16(1) // max_pkeys
+        .u8(0) // local_ca_ack_delay
+        .u8(1) // phys_port_cnt
+        .zeros(4);
+    if call.is_extended() {
+        call.core_out
+            .u32(0) // comp_mask
+            .u32(call.core_room as u32) // response_length
+            .zeros(24) // odp_caps
+            .u64(0) // timestamp_mask
+            .u64(0) // hca_core_clock
+            .u64(CAPS.into()) // device_cap_flags_ex
+            .zeros(16) // rss_caps
+            .u32(0) // max_wq_type_rq
+            .u32(RAW_PACKET_CAP_IP_CSUM);
+        call.driver_out.u32(0).u32(call.driver_room as u32); // comp_mask, response_length
+    }
+}
+
+pub fn port(call: &mut Call) -> Result<(), Errno> {
+    const ACTIVE: u8 = 4;
+    const MTU_4096: u8 = 5;
+    const WIDTH_4X: u8 = 2;
+    const SPEED_25_GBPS: u8 = 32;
+    const LINK_UP: u8 = 5;
+    const ETHERNET: u8 = 2;
+
+    if call.core.u8() != PORT {
+        return Err(EINVAL);
+    }
+    call.core_out
+        .u32(0) // port_cap_flags
+        .u32(1 << 30) // max_msg_sz
+        .zeros(8) // bad_pkey_cntr, qkey_viol_cntr
+        .u32(0) // gid_tbl_len: there is no RoCE
+        .u16(1) // pkey_tbl_len
+        .zeros(4) // lid, sm_lid
+        .u8(ACTIVE)
+        .u8(MTU_4096) // max_mtu, which is RoCE's and does not bind raw queues
+        .u8(MTU_4096) // active_mtu
+        .zeros(5) // from lmc to init_type_reply
+        .u8(WIDTH_4X)
+        .u8(SPEED_25_GBPS)
+        .u8(LINK_UP)
+        .u8(ETHERNET);
+    Ok(())
+}

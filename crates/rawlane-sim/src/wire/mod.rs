@@ -1,0 +1,205 @@
+//! The wire between processes: a switch in one shared file.
+//!
+//! Flow rules live in a table that everybody reads, so the sender decides where a frame goes and
+//! copies it into the inbox of each queue that gets it. A frame is therefore out of its sender's
+//! hands when the send completes, and a queue without buffers holds up only its own senders.
+//!
+//! Each process is a *member*, and holds a lock on one byte of the file. When that lock can be
+//! taken, the member is dead, and whoever notices frees what it had.
+
+mod inbox;
+pub mod rule;
+mod switch;
+mod table;
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
+
+pub use inbox::{Address, Inbox};
+pub use switch::{Origin, Route, Switch, to_hub};
+
+use crate::config::{Config, Nic};
+use crate::memory::Mapping;
+use crate::sys;
+
+const MEMBERS: usize = 256;
+
+/// Offsets in the file. Its pages take memory only once they are used.
+mod layout {
+    pub const NIC: usize = 0;
+    pub const LOSSLESS: usize = 1;
+    pub const TAP: usize = 2;
+    pub const NO_NET_RAW: usize = 3;
+    pub const MEMLOCK: usize = 8;
+    pub const NEXT_NUMBER: usize = 16;
+    pub const RULE_GENERATION: usize = 24;
+    pub const DROPS: usize = 64;
+    pub const DROPS_LOCK: usize = 72;
+
+    pub const MEMBERS: usize = 1 << 12;
+    pub const MEMBER_LEN: usize = 64;
+    pub const MEMBER_ALIVE: usize = 0;
+    pub const MEMBER_ASLEEP: usize = 4;
+
+    pub const INBOX_HEADS: usize = 1 << 16;
+    pub const RULES: usize = 1 << 20;
+    pub const INBOX_RINGS: usize = 1 << 22;
+    pub const LEN: usize = INBOX_RINGS + super::inbox::COUNT * super::inbox::RING_LEN;
+}
+
+/// One member's hold on the wire.
+pub struct Wire {
+    memory: Mapping,
+    /// Opened apart from the mapping, which would keep the lock alive in a forked child.
+    lock: File,
+    drop_counter: File,
+    /// Counted from 1, so that 0 can mean nobody.
+    member: u32,
+    pub config: Config,
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).open(path)
+}
+
+impl Wire {
+    /// Makes the file, and joins as the first member.
+    pub fn create(path: &Path, drop_counter: &Path, config: Config) -> io::Result<Self> {
+        File::create(path)?.set_len(layout::LEN as u64)?;
+        std::fs::write(drop_counter, "0\n")?;
+        let memory = Mapping::of_whole(&open(path)?)?;
+        for (at, value) in [
+            (layout::NIC, config.nic as u8),
+            (layout::LOSSLESS, config.lossless.into()),
+            (layout::TAP, config.tap.into()),
+            (layout::NO_NET_RAW, config.no_net_raw.into()),
+        ] {
+            memory.u8(at).store(value, Relaxed);
+        }
+        let memlock = config.memlock.unwrap_or(u64::MAX);
+        memory.u64(layout::MEMLOCK).store(memlock, Relaxed);
+        Self::join(path, drop_counter)
+    }
+
+    pub fn join(path: &Path, drop_counter: &Path) -> io::Result<Self> {
+        let memory = Mapping::of_whole(&open(path)?)?;
+        if memory.len() != layout::LEN {
+            return Err(io::Error::other("the wire has another version's layout"));
+        }
+        let byte = |at| memory.u8(at).load(Relaxed);
+        let memlock = memory.u64(layout::MEMLOCK).load(Relaxed);
+        let config = Config {
+            nic: Nic::ALL[usize::from(byte(layout::NIC)) % Nic::ALL.len()],
+            lossless: byte(layout::LOSSLESS) != 0,
+            tap: byte(layout::TAP) != 0,
+            no_net_raw: byte(layout::NO_NET_RAW) != 0,
+            memlock: (memlock != u64::MAX).then_some(memlock),
+        };
+        let lock = open(path)?;
+        let member = (1..MEMBERS)
+            .find(|&member| sys::lock_byte(&lock, member, true))
+            .ok_or_else(|| io::Error::other("255 processes use the device already"))?;
+        let wire = Self {
+            memory,
+            lock,
+            drop_counter: open(drop_counter)?,
+            member: member as u32,
+            config,
+        };
+        wire.free_all_of(wire.member);
+        wire.member_word(wire.member, layout::MEMBER_ALIVE)
+            .store(1, Release);
+        Ok(wire)
+    }
+
+    /// The descriptor whose closing tells the others that this member is gone.
+    pub fn lifeline(&self) -> &File {
+        &self.lock
+    }
+
+    /// A number that is not zero and that nobody else on the wire gets.
+    pub fn unique_number(&self) -> u32 {
+        self.memory.u32(layout::NEXT_NUMBER).fetch_add(1, Relaxed) + 1
+    }
+
+    /// Frees the rules, inboxes and locks of members that have died.
+    pub fn reap(&self) {
+        for member in (1..MEMBERS as u32).filter(|&member| member != self.member) {
+            let alive = self.member_word(member, layout::MEMBER_ALIVE);
+            if alive.load(Acquire) != 0 && sys::lock_byte(&self.lock, member as usize, true) {
+                self.free_all_of(member);
+                alive.store(0, Release);
+                sys::lock_byte(&self.lock, member as usize, false);
+            }
+        }
+    }
+
+    fn free_all_of(&self, member: u32) {
+        self.free_rules_of(member);
+        self.free_inboxes_of(member);
+        let lock = self.memory.u32(layout::DROPS_LOCK);
+        if lock.compare_exchange(member, 0, SeqCst, Relaxed).is_ok() {
+            self.count_drops(0);
+        }
+    }
+
+    fn member_word(&self, member: u32, field: usize) -> &AtomicU32 {
+        let index = member as usize % MEMBERS;
+        self.memory
+            .u32(layout::MEMBERS + index * layout::MEMBER_LEN + field)
+    }
+
+    /// Sleeps until a frame comes for this member, for at most `timeout`.
+    pub fn sleep(&self, timeout: Duration, has_work: impl FnOnce() -> bool) {
+        // A sender stores its frame and then reads the flag; we store the flag and then look for
+        // frames. All four are sequentially consistent, so one side sees the other.
+        let asleep = self.member_word(self.member, layout::MEMBER_ASLEEP);
+        asleep.store(1, SeqCst);
+        if !has_work() {
+            sys::futex_wait(asleep, 1, timeout);
+        }
+        asleep.store(0, Relaxed);
+    }
+
+    pub fn wake_self(&self) {
+        self.wake(self.member);
+    }
+
+    fn wake(&self, member: u32) {
+        let asleep = self.member_word(member, layout::MEMBER_ASLEEP);
+        if asleep.swap(0, SeqCst) != 0 {
+            sys::futex_wake(asleep);
+        }
+    }
+
+    fn drops(&self) -> &AtomicU64 {
+        self.memory.u64(layout::DROPS)
+    }
+
+    /// Adds to `out_of_buffer`, and rewrites its file so that any way of reading it works.
+    pub fn count_drops(&self, count: u64) {
+        self.drops().fetch_add(count, SeqCst);
+        let lock = self.memory.u32(layout::DROPS_LOCK);
+        // Whoever holds the lock looks again after letting go, and so writes our share too.
+        while lock
+            .compare_exchange(0, self.member, SeqCst, SeqCst)
+            .is_ok()
+        {
+            let total = self.drops().load(SeqCst);
+            // The number never gets shorter, so it covers the last one.
+            let text = format!("{total}\n");
+            if let Err(error) = self.drop_counter.write_all_at(text.as_bytes(), 0) {
+                sys::say(format_args!("cannot update out_of_buffer: {error}"));
+            }
+            lock.store(0, SeqCst);
+            if self.drops().load(SeqCst) == total {
+                break;
+            }
+        }
+    }
+}

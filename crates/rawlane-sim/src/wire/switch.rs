@@ -1,0 +1,172 @@
+//! Decides who gets a frame, and carries it there.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::inbox::Push;
+use super::rule::{Rule, key_of};
+use super::{Address, Wire};
+use crate::config::{HOST_MAC, PEER_MAC};
+use crate::packet::is_multicast;
+
+/// A device thread that is merely slow must not cause drops that a card would not have, so senders
+/// wait for it. One that takes nothing for this long belongs to a stopped process.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Bits of the label on frames for the launcher.
+pub mod to_hub {
+    pub const HOST: u32 = 1;
+    pub const PEER: u32 = 2;
+    pub const TAP: u32 = 4;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Origin<'a> {
+    Context(u32),
+    /// The kernel's stack on `sim0`.
+    Host,
+    /// The second station.
+    Peer,
+    /// A frame that only these contexts see.
+    Injected(&'a [u32]),
+}
+
+/// The inboxes that a frame has yet to reach, each with its label.
+#[derive(Default)]
+pub struct Route(Vec<(Address, u32)>);
+
+impl Route {
+    pub fn is_done(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn abandon(&mut self) -> usize {
+        self.0.drain(..).count()
+    }
+}
+
+struct Stall {
+    inbox: Address,
+    head: u64,
+    since: Instant,
+}
+
+/// One sender's view of the wire.
+pub struct Switch {
+    wire: Arc<Wire>,
+    rules: Vec<Rule>,
+    generation: u64,
+    stalls: Vec<Stall>,
+    to_wake: Vec<u32>,
+    drops: u64,
+}
+
+impl Switch {
+    pub fn new(wire: Arc<Wire>) -> Self {
+        Self {
+            wire,
+            rules: Vec::new(),
+            generation: 0,
+            stalls: Vec::new(),
+            to_wake: Vec::new(),
+            drops: 0,
+        }
+    }
+
+    /// Fills `route` with the queues that get the frame, and returns what the launcher has to do
+    /// with it, as [`to_hub`] bits. A context's frame is routed to the launcher for that.
+    pub fn steer(&mut self, frame: &[u8], origin: Origin, route: &mut Route) -> u32 {
+        let trapped = self.apply_rules(frame, origin, route);
+        let reaches = |mac: &[u8]| is_multicast(frame) || frame.starts_with(mac);
+        let mut work = 0;
+        if !trapped && reaches(&HOST_MAC) && !matches!(origin, Origin::Host) {
+            work |= to_hub::HOST;
+        }
+        if reaches(&PEER_MAC) && !matches!(origin, Origin::Peer) {
+            work |= to_hub::PEER;
+        }
+        if self.wire.config.tap {
+            work |= to_hub::TAP;
+        }
+        if work != 0 && matches!(origin, Origin::Context(_)) {
+            route.0.push((Address::HUB, work));
+        }
+        work
+    }
+
+    /// Returns whether a rule keeps the frame from the kernel's stack.
+    fn apply_rules(&mut self, frame: &[u8], origin: Origin, route: &mut Route) -> bool {
+        let generation = self.wire.rule_generation();
+        if generation != self.generation {
+            self.generation = generation;
+            self.rules = self.wire.rules();
+        }
+        let key = key_of(frame);
+        let sees = |rule: &Rule| match origin {
+            Origin::Context(sender) if sender == rule.context => match is_multicast(frame) {
+                true => rule.loopback.multicast,
+                false => rule.loopback.unicast,
+            },
+            Origin::Injected(contexts) => contexts.contains(&rule.context),
+            _ => true,
+        };
+        route.0.clear();
+        for table in self.rules.chunk_by(|a, b| a.flow.level == b.flow.level) {
+            let mut hits = table
+                .iter()
+                .filter(|rule| sees(rule) && rule.flow.pattern.matches(&key));
+            let Some(first) = hits.next() else { continue };
+            let start = route.0.len();
+            route.0.push((first.inbox, first.flow.tag));
+            for twin in hits.filter(|rule| rule.flow.merges_with(&first.flow)) {
+                if route.0[start..].iter().all(|hop| hop.0 != twin.inbox) {
+                    route.0.push((twin.inbox, twin.flow.tag));
+                }
+            }
+            if first.flow.traps() {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Copies the frame to each inbox on the route that has room. Returns whether none is left.
+    pub fn forward(&mut self, frame: &[u8], route: &mut Route) -> bool {
+        route.0.retain(|&(inbox, label)| {
+            match self.wire.push(inbox, label, frame) {
+                Push::Stored { owner } if !self.to_wake.contains(&owner) => {
+                    self.to_wake.push(owner);
+                }
+                Push::Stored { .. } | Push::Closed => {}
+                Push::Blocked { head } if self.has_given_up_on(inbox, head) => self.drops += 1,
+                Push::Blocked { .. } => return true,
+            }
+            false
+        });
+        route.is_done()
+    }
+
+    fn has_given_up_on(&mut self, inbox: Address, head: u64) -> bool {
+        if self.wire.config.lossless || inbox == Address::HUB {
+            return false;
+        }
+        let unmoved = |stall: &&Stall| stall.inbox == inbox && stall.head == head;
+        if let Some(stall) = self.stalls.iter().find(unmoved) {
+            return stall.since.elapsed() > PATIENCE;
+        }
+        self.stalls.retain(|stall| stall.inbox.index != inbox.index);
+        let since = Instant::now();
+        self.stalls.push(Stall { inbox, head, since });
+        false
+    }
+
+    /// Ends a batch: wakes those who got frames, and publishes drops.
+    pub fn flush(&mut self) {
+        for member in self.to_wake.drain(..) {
+            self.wire.wake(member);
+        }
+        if self.drops > 0 {
+            self.wire.count_drops(std::mem::take(&mut self.drops));
+        }
+    }
+}
