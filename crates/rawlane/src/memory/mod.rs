@@ -1,0 +1,17 @@
+//! Memory that a device may read or write, and who holds each part of it.
+//!
+//! Memory is moved to the device and to the user, never borrowed. Each holder keeps the region
+//! mapped, so forgetting one leaks but cannot corrupt.
+
+#![allow(unsafe_code)]
+
+pub(crate) mod barrier;
+mod pool;
+mod region;
+mod shape;
+mod slots;
+
+pub(crate) use pool::{Buffer, Pool};
+pub(crate) use region::{Region, locked_memory_limit};
+pub(crate) use shape::{Run, Shape, Slot};
+pub(crate) use slots::{Lease, Slots, View};
