@@ -1,0 +1,82 @@
+//! Distances on a counter that wraps.
+
+use super::plan::Settings;
+
+/// Below this many values, a counter comes round again before the packets after a jump can speak.
+const FEWEST_VALUES_FOR_JUMPS: u64 = 256;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Counter {
+    /// The highest value: a power of two, less one.
+    pub max: u64,
+    /// How far behind the highest key a packet may be placed.
+    pub window: u64,
+}
+
+/// Where a key lies from the highest so far.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Step {
+    Ahead(u64),
+    Behind(u64),
+    FarAhead(u64),
+    FarBehind(u64),
+}
+
+impl Counter {
+    pub(super) fn of(settings: &Settings) -> Self {
+        Self {
+            max: settings.layout.key.max(),
+            window: settings.window(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn step(&self, highest: u64, key: u64) -> Step {
+        let ahead = key.wrapping_sub(highest) & self.max;
+        let behind = highest.wrapping_sub(key) & self.max;
+        if behind <= self.window {
+            Step::Behind(behind)
+        } else if ahead <= self.window + 1 || !self.can_jump() {
+            Step::Ahead(ahead)
+        } else if ahead <= behind {
+            Step::FarAhead(ahead)
+        } else {
+            Step::FarBehind(behind)
+        }
+    }
+
+    /// How far `key` is ahead of `from` (or behind, if negative), the shorter way round.
+    pub(super) fn distance(&self, from: u64, key: u64) -> i64 {
+        let unused_bits = self.max.leading_zeros();
+        (key.wrapping_sub(from) << unused_bits) as i64 >> unused_bits
+    }
+
+    fn can_jump(&self) -> bool {
+        self.max >= FEWEST_VALUES_FOR_JUMPS - 1
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steps_go_the_shorter_way_round() {
+        let (max, window) = (0xffff, 10);
+        let counter = Counter { max, window };
+        assert_eq!(counter.step(0x3_ffff, 0), Step::Ahead(1));
+        assert_eq!(counter.step(5, 5), Step::Behind(0));
+        assert_eq!(counter.step(5, 0xfffb), Step::Behind(10));
+        assert_eq!(counter.step(5, 0xfffa), Step::FarBehind(11));
+        assert_eq!(counter.step(5, 16), Step::Ahead(11));
+        assert_eq!(counter.step(5, 17), Step::FarAhead(12));
+        assert_eq!(counter.distance(2, 0xffff), -3);
+    }
+
+    #[test]
+    fn a_short_counter_takes_all_outside_the_window_as_ahead() {
+        let counter = Counter { max: 15, window: 4 };
+        assert_eq!(counter.step(0, 11), Step::Ahead(11));
+        assert_eq!(counter.step(0, 12), Step::Behind(4));
+    }
+}

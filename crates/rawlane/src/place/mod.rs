@@ -1,0 +1,421 @@
+//! Placement: from packets in any order to blocks in key order, with every packet accounted for.
+//!
+//! Safe code, with no clock and no I/O. `docs/architecture.md` explains the method.
+
+mod counter;
+mod hold;
+mod ledger;
+mod output;
+mod plan;
+mod store;
+mod warning;
+mod window;
+
+use std::sync::Arc;
+
+use counter::Counter;
+use hold::{Flow, Hold, Ruling, SAMPLE, Suspect};
+use ledger::{Ledger, Refusal};
+pub use ledger::{Outcomes, Report};
+pub(crate) use output::Piece;
+pub use plan::Fill;
+use plan::Payloads;
+pub(crate) use plan::{Settings, Supply};
+use warning::Warning;
+use window::{Jump, Verdict, Window};
+
+use crate::Result;
+use crate::backend::{Arrival, Content, Defect, SlotQueue};
+use crate::layout::{Packet, Unfit};
+use crate::memory::{Region, Run, Slot, Slots};
+
+/// What to do with a packet when the consumer holds all the blocks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WhenFull {
+    Wait,
+    Discard,
+}
+
+/// How much to deliver that would otherwise wait for more packets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Flush {
+    /// All before the first hole that may still be filled.
+    Settled,
+    /// All, as the stream has gone quiet.
+    Idle,
+    /// All, as nothing more will come.
+    End,
+}
+
+#[derive(Debug)]
+pub(crate) struct Placer {
+    settings: Settings,
+    supply: Supply,
+    /// The memory that the device can write, if there is a device.
+    region: Option<Arc<Region>>,
+    /// `None` until the payloads' size is known.
+    window: Option<Window>,
+    hold: Hold,
+    ledger: Ledger,
+    /// Landed packets that have not been looked at.
+    unread: Run,
+}
+
+impl Placer {
+    pub(crate) fn new(
+        settings: Settings,
+        supply: Supply,
+        region: Option<Arc<Region>>,
+    ) -> Result<Self> {
+        let (buffer, index) = (0, 0);
+        let mut placer = Self {
+            hold: Hold::new(Counter::of(&settings), supply.max_datagram),
+            settings,
+            supply,
+            region,
+            window: None,
+            ledger: Ledger::new(),
+            unread: Slot { buffer, index }.run(0),
+        };
+        if let Some(payloads) = placer.settings.given_payloads() {
+            placer.open_window(payloads)?;
+        }
+        Ok(placer)
+    }
+
+    fn open_window(&mut self, payloads: Payloads) -> Result<()> {
+        let (settings, supply) = (&self.settings, self.supply);
+        let region = match &self.region {
+            Some(region) => Arc::clone(region),
+            None => Arc::new(Region::new(
+                settings.memory_for(supply, payloads.slot_len)?,
+            )?),
+        };
+        let shape = settings.shape(supply, payloads.slot_len, region.len())?;
+        let slots = Slots::new(region, shape)?;
+        self.window = Some(Window::new(settings, supply, payloads, shape, slots));
+        Ok(())
+    }
+
+    /// Deals with the packets left over from before, and tells whether it can take a new arrival.
+    /// It cannot while it waits for the consumer to give back a block.
+    #[inline]
+    pub(crate) fn catch_up(&mut self, when_full: WhenFull) -> Result<bool> {
+        while let Some(window) = &mut self.window {
+            if !window.store.has_room() {
+                window.seal_blocks(&mut self.ledger);
+                // Blocks that the consumer has not even been offered are no reason to discard.
+                if when_full == WhenFull::Wait || window.output.has_ready() {
+                    return Ok(false);
+                }
+            }
+            if self.hold.has_backlog() {
+                self.route_backlog()?;
+            } else if self.unread.len > 0 {
+                self.read_landed()?;
+            } else {
+                break;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Takes an arrival. [`Self::catch_up`] must have returned `true` since the last one.
+    #[inline]
+    pub(crate) fn take(&mut self, arrival: Arrival<'_>) -> Result<()> {
+        match arrival {
+            Arrival::Landed(lease) => {
+                if let Some(window) = &mut self.window {
+                    self.unread = window.store.take_back(lease);
+                }
+                Ok(())
+            }
+            Arrival::Other(content, spent) => {
+                if let (Some(lease), Some(window)) = (spent, &mut self.window) {
+                    let slot = window.store.take_back(lease).first;
+                    window.store.vacate(slot);
+                }
+                match content {
+                    Content::Datagram(datagram) => return self.route(datagram),
+                    Content::Defect(defect) => self.ledger.refuse(refusal_of(defect)),
+                    Content::Nothing => {}
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Looks at unread packets: as many as are in place, or else one.
+    #[inline]
+    fn read_landed(&mut self) -> Result<()> {
+        let Some(window) = &mut self.window else {
+            return Ok(());
+        };
+        if !self.hold.has_suspects() {
+            window.keep_in_sequence(&mut self.unread, &mut self.ledger);
+            if self.unread.len == 0 {
+                return Ok(());
+            }
+        }
+        let slot = self.unread.take_front(1).first;
+        let verdict = window
+            .landed_key(slot)
+            .map_or(Verdict::Hold, |(source, key)| {
+                window.admit(source, key, &self.ledger)
+            });
+        let refusal = match verdict {
+            Verdict::Hold => return self.route_joined(slot),
+            Verdict::Ignore => None,
+            Verdict::Refuse(refusal) => Some(refusal),
+            Verdict::Place {
+                position,
+                reordered,
+            } => match window.store.adopt(position, slot) {
+                Some(copied) => {
+                    let bytes = window.shape.payload_len as u64;
+                    self.ledger.place(1, bytes, copied, reordered);
+                    return self.judge(Flow::Running);
+                }
+                None => Some(Refusal::Overrun),
+            },
+        };
+        window.store.vacate(slot);
+        if let Some(refusal) = refusal {
+            self.ledger.refuse(refusal);
+        }
+        self.judge(Flow::Running)
+    }
+
+    /// Puts a landed packet together again, for the path that takes any datagram.
+    #[cold]
+    fn route_joined(&mut self, slot: Slot) -> Result<()> {
+        let mut datagram = self.hold.borrow_buffer();
+        if let Some(window) = &mut self.window {
+            let (record, payload) = window.store.slots().read(slot.run(1));
+            let header = &record[window.shape.prefix_len..][..window.shape.header_len];
+            datagram.extend_from_slice(header);
+            datagram.extend_from_slice(payload);
+            window.store.vacate(slot);
+        }
+        self.route_owned(datagram)
+    }
+
+    #[cold]
+    fn route_backlog(&mut self) -> Result<()> {
+        let datagram = self.hold.pop_backlog();
+        datagram.map_or(Ok(()), |datagram| self.route_owned(datagram))
+    }
+
+    fn route_owned(&mut self, datagram: Vec<u8>) -> Result<()> {
+        let routed = self.route(&datagram);
+        self.hold.recycle(datagram);
+        routed
+    }
+
+    /// Copies a datagram to its place, holds it, or refuses it.
+    fn route(&mut self, datagram: &[u8]) -> Result<()> {
+        let parsed = self.settings.layout.parse(datagram);
+        let outcome = parsed
+            .map_err(|unfit| refusal_of_unfit(unfit, datagram.len()))
+            .and_then(|packet| self.place_or_hold(packet, datagram));
+        if let Err(refusal) = outcome {
+            self.ledger.refuse(refusal);
+        }
+        self.judge(Flow::Running)
+    }
+
+    #[inline]
+    fn place_or_hold(
+        &mut self,
+        packet: Packet,
+        datagram: &[u8],
+    ) -> std::result::Result<(), Refusal> {
+        let Some(window) = &mut self.window else {
+            self.suspect(packet, datagram);
+            return Ok(());
+        };
+        let (len, expected) = (packet.payload.len(), window.payloads.slot_len);
+        if len > expected && window.payloads.fill != Fill::Skip {
+            return Err(Refusal::Malformed(Warning::Oversize { len, expected }));
+        }
+        match window.admit(packet.source, packet.key, &self.ledger) {
+            Verdict::Hold => self.suspect(packet, datagram),
+            Verdict::Ignore => {}
+            Verdict::Refuse(refusal) => return Err(refusal),
+            Verdict::Place {
+                position,
+                reordered,
+            } => {
+                let header = &datagram[..window.shape.header_len];
+                let put = window
+                    .store
+                    .put(position, header, &datagram[packet.payload]);
+                put.ok_or(Refusal::Overrun)?;
+                self.ledger.place(1, len as u64, true, reordered);
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn suspect(&mut self, packet: Packet, datagram: &[u8]) {
+        let refusal = match self
+            .window
+            .as_ref()
+            .map(|window| (window, window.jump(&packet)))
+        {
+            Some((window, Jump::Behind(by))) => window.outcome_behind(by, &self.ledger),
+            Some((_, Jump::OtherSource)) => {
+                Refusal::Foreign(Warning::OtherSource { id: packet.source })
+            }
+            _ => Refusal::Stray,
+        };
+        let suspect = Suspect {
+            packet,
+            refusal,
+            advances: self.window.as_ref().map_or(0, Window::advances),
+        };
+        self.hold.push(suspect, datagram);
+    }
+
+    #[inline]
+    fn judge(&mut self, flow: Flow) -> Result<()> {
+        if self.hold.has_suspects() {
+            self.judge_suspects(flow)?;
+        }
+        Ok(())
+    }
+
+    /// Rules on suspects until one has to wait or is followed.
+    #[cold]
+    fn judge_suspects(&mut self, flow: Flow) -> Result<()> {
+        let Some(window) = &mut self.window else {
+            return self.learn(flow);
+        };
+        loop {
+            let Some(first) = self.hold.suspects().next() else {
+                return Ok(());
+            };
+            match self
+                .hold
+                .rule(window.jump(&first.packet), window.advances(), flow)
+            {
+                Ruling::Wait => return Ok(()),
+                Ruling::Dismiss => self.hold.dismiss_first().into_iter().for_each(|refusal| {
+                    self.ledger.refuse(refusal);
+                }),
+                Ruling::Follow => {
+                    window.follow(&first.packet, &mut self.ledger);
+                    self.hold.reconsider();
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    /// Opens the window once the held packets show the payloads' size.
+    fn learn(&mut self, flow: Flow) -> Result<()> {
+        let enough = match flow {
+            Flow::Running => SAMPLE,
+            // One packet before a silence may be a stray of any size.
+            Flow::Idle => 2,
+            Flow::Ended => 1,
+        };
+        if self.hold.suspects().len() < enough {
+            return Ok(());
+        }
+        let counter = Counter::of(&self.settings);
+        let mut sample: Vec<_> = self.hold.suspects().map(|one| &one.packet).collect();
+        let last_key = sample[sample.len() - 1].key;
+        sample.sort_by_key(|packet| counter.distance(last_key, packet.key));
+        let lens: Vec<_> = sample.iter().map(|packet| packet.payload.len()).collect();
+        self.open_window(self.settings.learn_payloads(self.supply, &lens))?;
+        self.hold.reconsider();
+        Ok(())
+    }
+
+    /// Ends a batch: repairs, and seals the blocks that are done.
+    #[inline]
+    pub(crate) fn settle(&mut self) {
+        if let Some(window) = &mut self.window {
+            window.seal_blocks(&mut self.ledger);
+        }
+    }
+
+    /// Fills the queue. [`Self::catch_up`] must have returned `true` since the last arrival.
+    #[inline]
+    pub(crate) fn aim(&mut self, queue: &mut dyn SlotQueue) {
+        if queue.room() == 0 {
+            return;
+        }
+        if let Some(window) = &mut self.window {
+            window.aim(queue);
+        }
+        queue.post_scratch(queue.room());
+        queue.commit();
+    }
+
+    /// Delivers early. `false` means that it has to be asked again when blocks have come back.
+    pub(crate) fn flush(&mut self, flush: Flush, when_full: WhenFull) -> Result<bool> {
+        let flow = match flush {
+            Flush::Settled => Flow::Running,
+            Flush::Idle => Flow::Idle,
+            Flush::End => Flow::Ended,
+        };
+        loop {
+            if !self.catch_up(when_full)? {
+                return Ok(false);
+            }
+            self.judge(flow)?;
+            if !self.hold.has_backlog() {
+                break;
+            }
+        }
+        match (&mut self.window, flush) {
+            (None, _) => {}
+            (Some(window), Flush::Settled) => window.seal_settled(&mut self.ledger),
+            (Some(window), Flush::Idle) => window.seal_all(&mut self.ledger),
+            (Some(window), Flush::End) => window.finish(&mut self.ledger),
+        }
+        Ok(true)
+    }
+
+    /// Whether the positions asked for are all settled.
+    #[inline]
+    pub(crate) fn has_all_wanted(&self) -> bool {
+        self.settings.limit.is_some() && self.window.as_ref().is_some_and(Window::has_all_wanted)
+    }
+
+    #[inline]
+    pub(crate) fn has_ready(&self) -> bool {
+        let window = self.window.as_ref();
+        window.is_some_and(|window| window.output.has_ready())
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<Piece> {
+        self.window.as_mut()?.output.pop()
+    }
+
+    pub(crate) fn report(&mut self) -> &mut Report {
+        self.ledger.report()
+    }
+}
+
+fn refusal_of(defect: Defect) -> Refusal {
+    match defect {
+        Defect::LongerThanMtu => Refusal::Malformed(Warning::LongerThanMtu),
+        Defect::BadChecksum => Refusal::Malformed(Warning::BadChecksum),
+        Defect::BadHeaders => Refusal::Malformed(Warning::BadHeaders),
+        Defect::Fragment => Refusal::Malformed(Warning::Fragment),
+        Defect::CutByCapture => Refusal::Malformed(Warning::CutByCapture),
+        Defect::OtherDestination => Refusal::Foreign(Warning::OtherDestination),
+    }
+}
+
+fn refusal_of_unfit(unfit: Unfit, len: usize) -> Refusal {
+    match unfit {
+        Unfit::TooShort { needed } => Refusal::Malformed(Warning::Runt { len, needed }),
+        Unfit::OtherProtocol => Refusal::Foreign(Warning::OtherProtocol),
+        Unfit::Control => Refusal::Control,
+    }
+}

@@ -1,0 +1,362 @@
+//! The open blocks, and the repair that brings each packet to its own slot.
+//!
+//! A position's *home* is its slot in its block's buffer. While the device holds that slot, the
+//! packet is *parked* at the same index of a second buffer, the block's annex.
+
+use std::collections::VecDeque;
+
+use super::plan::{BUFFERS_PER_PACKET, max_lending_buffers};
+use crate::memory::{Lease, Run, Shape, Slot, Slots, View};
+
+/// Payloads longer than their slot, by slot index. Only a stream joined without fill has any.
+pub(crate) type Overlong = Vec<(usize, Box<[u8]>)>;
+
+/// Where a position's packet is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Found {
+    Home(Slot),
+    Parked(Slot),
+    /// No packet, and a home that can be filled.
+    Hole(Slot),
+    /// No packet, and no home that we may write.
+    Nowhere,
+}
+
+#[derive(Debug, Default)]
+struct Extras {
+    annex: Option<usize>,
+    /// Packets that are in the annex, or may yet have to go there.
+    annex_users: usize,
+    overlong: Overlong,
+}
+
+#[derive(Debug)]
+pub(super) struct Store {
+    slots: Slots,
+    block_len: u64,
+    payload_len: usize,
+    fill_byte: u8,
+    max_lending_buffers: usize,
+    /// The buffer of each block from `first_block` on. A block gets one when it needs it.
+    open: VecDeque<Option<usize>>,
+    first_block: u64,
+    /// By buffer.
+    extras: Box<[Extras]>,
+    /// The most recently freed comes first, as it is the likeliest to be cached.
+    free: Vec<usize>,
+    /// Closed buffers that the device or the user may still hold part of.
+    retired: Vec<usize>,
+    /// Landed packets whose home was taken: where each is, and its home.
+    moves: Vec<(Slot, Slot)>,
+}
+
+impl Store {
+    pub(super) fn new(slots: Slots, shape: &Shape, depth: usize, fill_byte: u8) -> Self {
+        Self {
+            slots,
+            block_len: shape.slots_per_buffer as u64,
+            payload_len: shape.payload_len,
+            fill_byte,
+            max_lending_buffers: max_lending_buffers(depth, shape.slots_per_buffer),
+            open: VecDeque::with_capacity(4 * shape.buffers),
+            first_block: 0,
+            extras: (0..shape.buffers).map(|_| Extras::default()).collect(),
+            free: (0..shape.buffers).rev().collect(),
+            retired: Vec::with_capacity(shape.buffers),
+            moves: Vec::with_capacity(depth),
+        }
+    }
+
+    pub(super) fn slots(&self) -> &Slots {
+        &self.slots
+    }
+
+    /// The first position of the next block.
+    #[inline]
+    pub(super) fn block_end(&self, position: u64) -> u64 {
+        position - position % self.block_len + self.block_len
+    }
+
+    /// The position's index in `open` and in its block. Its block is not closed.
+    #[inline]
+    fn locate(&self, position: u64) -> (usize, usize) {
+        let block = position / self.block_len - self.first_block;
+        (block as usize, (position % self.block_len) as usize)
+    }
+
+    #[inline]
+    pub(super) fn home(&self, position: u64) -> Option<Slot> {
+        let (block, index) = self.locate(position);
+        let buffer = (*self.open.get(block)?)?;
+        Some(Slot { buffer, index })
+    }
+
+    fn open_home(&mut self, position: u64) -> Option<Slot> {
+        let (block, index) = self.locate(position);
+        if block >= self.open.len() {
+            self.open.resize(block + 1, None);
+        }
+        if self.open[block].is_none() {
+            self.reclaim();
+            self.open[block] = self.free.pop();
+        }
+        self.open[block].map(|buffer| Slot { buffer, index })
+    }
+
+    /// A packet whose move is pending counts as being at home.
+    #[inline]
+    pub(super) fn find(&self, position: u64) -> Found {
+        let Some(home) = self.home(position) else {
+            return Found::Nowhere;
+        };
+        if self.slots.len(home).is_some() {
+            Found::Home(home)
+        } else if let Some(parked) = self.parked(home) {
+            Found::Parked(parked)
+        } else if self.slots.is_ours(home) {
+            Found::Hole(home)
+        } else {
+            Found::Nowhere
+        }
+    }
+
+    /// The length of the position's payload, if it has one.
+    #[inline]
+    pub(super) fn len(&self, position: u64) -> Option<u32> {
+        match self.find(position) {
+            Found::Home(slot) | Found::Parked(slot) => self.slots.len(slot),
+            Found::Hole(_) | Found::Nowhere => None,
+        }
+    }
+
+    #[inline]
+    fn parked(&self, home: Slot) -> Option<Slot> {
+        let buffer = self.extras[home.buffer].annex?;
+        let slot = Slot { buffer, ..home };
+        (self.slots.is_ours(slot) && self.slots.len(slot).is_some()).then_some(slot)
+    }
+
+    /// How many positions from `position` on, within its block and before `end`, are at home.
+    pub(super) fn count_at_home(&self, position: u64, end: u64) -> u64 {
+        let Some(home) = self.home(position) else {
+            return 0;
+        };
+        let len = end.min(self.block_end(position)) - position;
+        let present = self.slots.present(home.run(len as usize));
+        // Whole chunks first, which the compiler checks at once.
+        let whole = |chunk: &&[bool; 32]| chunk.iter().fold(true, |all, &one| all & one);
+        let skipped = 32 * present.as_chunks().0.iter().take_while(whole).count();
+        (skipped + present[skipped..].iter().take_while(|&&one| one).count()) as u64
+    }
+
+    /// The first position from `position` on, before `end`, that has no packet; else `end`.
+    pub(super) fn first_absent(&self, mut position: u64, end: u64) -> u64 {
+        while position < end && self.len(position).is_some() {
+            position += self.count_at_home(position, end).max(1);
+        }
+        position.min(end)
+    }
+
+    /// The first position from `position` on, before `end`, that has a packet.
+    pub(super) fn first_present(&self, mut position: u64, end: u64) -> Option<u64> {
+        while position < end {
+            if self.home(position).is_none() {
+                position = self.block_end(position);
+            } else if self.len(position).is_none() {
+                position += 1;
+            } else {
+                return Some(position);
+            }
+        }
+        None
+    }
+
+    /// Whether the next packet is sure to find room.
+    #[inline]
+    pub(super) fn has_room(&mut self) -> bool {
+        self.has_free(BUFFERS_PER_PACKET)
+    }
+
+    #[inline]
+    fn has_free(&mut self, buffers: usize) -> bool {
+        if self.free.len() < buffers {
+            self.reclaim();
+        }
+        self.free.len() >= buffers
+    }
+
+    fn reclaim(&mut self) {
+        let reclaimed = self
+            .retired
+            .extract_if(.., |&mut buffer| self.slots.reclaim(buffer));
+        self.free.extend(reclaimed);
+    }
+
+    /// Lends the homes of up to `most` positions, unless buffers are short.
+    pub(super) fn lend(&mut self, position: u64, most: u64) -> Option<Lease> {
+        let home = self.home(position);
+        let may_lend = home.is_some_and(|home| self.slots.is_lending(home.buffer))
+            || (self.slots.lending_buffers() < self.max_lending_buffers
+                && (home.is_some() || self.has_free(BUFFERS_PER_PACKET + 1)));
+        if !may_lend {
+            return None;
+        }
+        let home = home.or_else(|| self.open_home(position))?;
+        let len = most.min(self.block_len - home.index as u64);
+        Some(self.slots.lend(home.run(len as usize)))
+    }
+
+    #[inline]
+    pub(super) fn take_back(&mut self, lease: Lease) -> Run {
+        self.slots.take_back(lease)
+    }
+
+    /// Keeps landed packets where they are, which is at home.
+    #[inline]
+    pub(super) fn keep(&mut self, run: Run) {
+        self.slots.mark(run, Some(self.payload_len as u32));
+        self.slots.release(run);
+    }
+
+    /// Frees a landed slot of its packet, and brings home the one that was waiting for it.
+    #[inline]
+    pub(super) fn vacate(&mut self, slot: Slot) {
+        self.slots.release(slot.run(1));
+        if let Some(parked) = self.parked(slot) {
+            self.relocate(parked, slot, parked);
+            self.leave_annex(slot.buffer, 1);
+        }
+    }
+
+    /// Copies a packet, and moves its mark from the slot `marked`.
+    fn relocate(&mut self, from: Slot, to: Slot, marked: Slot) {
+        self.slots.copy(from, to);
+        let len = self.slots.len(marked);
+        self.slots.mark(marked.run(1), None);
+        self.slots.mark(to.run(1), len);
+    }
+
+    fn enter_annex(&mut self, home: Slot) -> Option<Slot> {
+        if self.extras[home.buffer].annex.is_none() && self.has_free(1) {
+            self.extras[home.buffer].annex = self.free.pop();
+        }
+        let extras = &mut self.extras[home.buffer];
+        let buffer = extras.annex?;
+        extras.annex_users += 1;
+        Some(Slot { buffer, ..home })
+    }
+
+    fn leave_annex(&mut self, buffer: usize, users: usize) {
+        let extras = &mut self.extras[buffer];
+        extras.annex_users -= users;
+        if extras.annex_users == 0 {
+            self.retired.extend(extras.annex.take());
+        }
+    }
+
+    /// Copies in a packet that the back end lends. `None` if there is no room.
+    #[inline]
+    pub(super) fn put(&mut self, position: u64, header: &[u8], payload: &[u8]) -> Option<()> {
+        let home = self.open_home(position)?;
+        let slot = if self.slots.is_ours(home) {
+            home
+        } else {
+            self.enter_annex(home)?
+        };
+        let (header_slot, payload_slot) = self.slots.write(slot);
+        header_slot.copy_from_slice(header);
+        if let Some((used, padding)) = payload_slot.split_at_mut_checked(payload.len()) {
+            used.copy_from_slice(payload);
+            if !padding.is_empty() {
+                padding.fill(self.fill_byte);
+            }
+        } else {
+            payload_slot.copy_from_slice(&payload[..self.payload_len]);
+            let overlong = &mut self.extras[home.buffer].overlong;
+            overlong.push((home.index, payload.into()));
+        }
+        self.slots.mark(slot.run(1), Some(payload.len() as u32));
+        Some(())
+    }
+
+    /// Takes a landed packet as the one for `position`, and tells whether it needs copying.
+    /// `None` if there is no room; the slot is then still to be vacated.
+    pub(super) fn adopt(&mut self, position: u64, landed: Slot) -> Option<bool> {
+        let home = self.open_home(position)?;
+        if home == landed {
+            self.keep(landed.run(1));
+            return Some(false);
+        }
+        if self.slots.is_ours(home) {
+            self.slots.copy(landed, home);
+            self.vacate(landed);
+        } else {
+            self.enter_annex(home)?;
+            self.moves.push((landed, home));
+        }
+        self.slots.mark(home.run(1), Some(self.payload_len as u32));
+        Some(true)
+    }
+
+    /// Makes the moves that had to wait, newest first. After a loss each packet sits in the home
+    /// of the one before, so only the newest is parked, and each move clears the way for the next.
+    #[inline]
+    pub(super) fn repair(&mut self) {
+        while let Some((landed, home)) = self.moves.pop() {
+            match self.extras[home.buffer].annex {
+                Some(buffer) if !self.slots.is_ours(home) => {
+                    self.relocate(landed, Slot { buffer, ..home }, home);
+                }
+                _ => {
+                    self.slots.copy(landed, home);
+                    self.leave_annex(home.buffer, 1);
+                }
+            }
+            self.vacate(landed);
+        }
+    }
+
+    /// A hole may hold the bytes of a packet that landed there on its way elsewhere.
+    pub(super) fn fill(&mut self, hole: Slot) {
+        self.slots.write(hole).1.fill(self.fill_byte);
+    }
+
+    /// Hands `run`, at home or in the annex of `position`'s block, to the user.
+    pub(super) fn share(&mut self, position: u64, run: Run) -> (View, Overlong) {
+        let view = self.slots.share(run);
+        let block = self.home(position).unwrap_or(run.first).buffer;
+        if block != run.first.buffer {
+            self.leave_annex(block, run.len);
+        }
+        let inside = |(index, _): &mut (usize, _)| run.indices().contains(index);
+        let overlong = self.extras[block].overlong.extract_if(.., inside);
+        let rebased = overlong.map(|(index, payload)| (index - run.first.index, payload));
+        let mut overlong: Overlong = rebased.collect();
+        overlong.sort_unstable_by_key(|&(index, _)| index);
+        (view, overlong)
+    }
+
+    /// Closes the blocks that end at or before `position`.
+    pub(super) fn close_before(&mut self, position: u64) {
+        while self.first_block < position / self.block_len {
+            self.close_first();
+            self.first_block += 1;
+        }
+    }
+
+    /// Closes every block, so that positions can start again from 0.
+    pub(super) fn close_all(&mut self) {
+        while !self.open.is_empty() {
+            self.close_first();
+        }
+        self.first_block = 0;
+    }
+
+    fn close_first(&mut self) {
+        if let Some(Some(buffer)) = self.open.pop_front() {
+            let extras = std::mem::take(&mut self.extras[buffer]);
+            self.retired.extend(extras.annex);
+            self.retired.push(buffer);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! What a user is told about packets that were not placed. The text carries no running count, so
+//! it stays the same from one report to the next.
+
+use std::fmt;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Warning {
+    Runt { len: usize, needed: usize },
+    Oversize { len: usize, expected: usize },
+    LongerThanMtu,
+    BadChecksum,
+    BadHeaders,
+    Fragment,
+    CutByCapture,
+    OtherDestination,
+    OtherProtocol,
+    OtherSource { id: u32 },
+    Late,
+    Overrun,
+    Unfilled { first_key: u64, len: u64 },
+    TooManyGaps { listed: usize },
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Runt { len, needed } => write!(
+                f,
+                "a packet of {len} bytes is malformed, as its header and key need {needed}; if \
+                 many are, check --header-len and --seq"
+            ),
+            Self::Oversize { len, expected } => write!(
+                f,
+                "a payload of {len} bytes is malformed, as the stream's are {expected}; to keep \
+                 such payloads, give --payload-len {len} or --fill skip"
+            ),
+            Self::LongerThanMtu => f.write_str(
+                "a frame longer than the interface's MTU is malformed; raise the MTU, then start \
+                 the receiver again",
+            ),
+            Self::BadChecksum => f.write_str(
+                "a packet with a wrong IP or UDP checksum is malformed; check the sender and the \
+                 link",
+            ),
+            Self::BadHeaders => f.write_str(
+                "a packet whose IP or UDP header does not match its length is malformed; check the \
+                 sender",
+            ),
+            Self::Fragment => f.write_str(
+                "an IP fragment is malformed, as the card does not reassemble them; raise the MTU \
+                 along the path, or send smaller packets",
+            ),
+            Self::CutByCapture => f.write_str(
+                "a packet that the capture's snap length cut short is malformed; capture with \
+                 tcpdump -s 0",
+            ),
+            Self::OtherDestination => {
+                f.write_str("a frame that is not UDP to the stream's address and port is foreign")
+            }
+            Self::OtherProtocol => f.write_str(
+                "a packet that is not of the stream's format is foreign; if many are, check \
+                 --format",
+            ),
+            Self::OtherSource { id } => write!(
+                f,
+                "a packet from another source ({id:#010x}) is foreign; to pick one sender, receive \
+                 from udp://SENDER@GROUP:PORT"
+            ),
+            Self::Late => f.write_str(
+                "a packet came after its key had been given up; raise --window or --flush-after \
+                 to wait longer",
+            ),
+            Self::Overrun => f.write_str(
+                "packets were discarded as overrun, because the consumer held all the blocks; use \
+                 a faster disk or consumer, or raise --memory",
+            ),
+            Self::Unfilled { first_key, len } => write!(
+                f,
+                "the gap of {len} packets at key {first_key} is larger than --max-fill; such gaps \
+                 are listed but not filled"
+            ),
+            Self::TooManyGaps { listed } => write!(
+                f,
+                "only the first {listed} gaps are listed; `lost` counts them all"
+            ),
+        }
+    }
+}
