@@ -1,10 +1,11 @@
-//! The headers that go in front of a UDP payload that is sent.
+//! The usual 42 bytes in front of a UDP payload: writing them, and recognising them quickly.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use super::{ethernet, ip, udp};
+use super::{ethernet, field, ip, udp};
 
 const IPV4_HEADER_LEN: usize = 20;
+const VERSION_AND_WORDS: u8 = 0x45;
 const DONT_FRAGMENT: u16 = 0x4000;
 
 /// Ethernet, IPv4 and UDP headers together, with no VLAN tag and no options.
@@ -36,7 +37,7 @@ impl Udp4Header {
         link[6..12].copy_from_slice(&self.source_mac);
         link[12..14].copy_from_slice(&ethernet::IPV4.to_be_bytes());
 
-        ip[0] = 0x45; // version 4, five words
+        ip[0] = VERSION_AND_WORDS;
         ip[2..4].copy_from_slice(&ip_len.to_be_bytes());
         ip[6..8].copy_from_slice(&DONT_FRAGMENT.to_be_bytes());
         ip[8] = self.ttl;
@@ -48,6 +49,36 @@ impl Udp4Header {
         udp[2..4].copy_from_slice(&self.destination.port().to_be_bytes());
         udp[4..6].copy_from_slice(&udp_len.to_be_bytes());
         bytes
+    }
+}
+
+/// Recognises untagged UDP in IPv4 without options, of one payload length, in two comparisons.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct PlainUdp4 {
+    /// From the EtherType to the IP id.
+    start: u64,
+    udp_len: [u8; 2],
+}
+
+impl PlainUdp4 {
+    /// Leaves out the type of service and the id.
+    const START_MASK: u64 = u64::from_le_bytes([0xff, 0xff, 0xff, 0, 0xff, 0xff, 0, 0]);
+
+    #[inline]
+    pub fn new(udp_payload_len: usize) -> Self {
+        let udp_len = (udp_payload_len + udp::HEADER_LEN) as u16;
+        let [high, low] = udp_len.wrapping_add(IPV4_HEADER_LEN as u16).to_be_bytes();
+        let [type_high, type_low] = ethernet::IPV4.to_be_bytes();
+        Self {
+            start: u64::from_le_bytes([type_high, type_low, VERSION_AND_WORDS, 0, high, low, 0, 0]),
+            udp_len: udp_len.to_be_bytes(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn matches(&self, headers: &[u8; UDP4_HEADER_LEN]) -> bool {
+        u64::from_le_bytes(field(headers, 12)) & Self::START_MASK == self.start
+            && field(headers, 38) == self.udp_len
     }
 }
 

@@ -8,7 +8,7 @@ pub(crate) mod ip;
 mod tests;
 mod udp;
 
-pub(crate) use header::{UDP4_HEADER_LEN, Udp4Header, multicast_mac};
+pub(crate) use header::{PlainUdp4, UDP4_HEADER_LEN, Udp4Header, multicast_mac};
 pub(crate) use udp::Udp;
 
 /// Why a frame yields no UDP datagram.

@@ -1,0 +1,308 @@
+//! One UDP stream through a send ring.
+//!
+//! Each packet is gathered from a header slot of ours and the user's buffer, which the queue keeps
+//! until the card has reported the last packet that points into it.
+
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::net::{SocketAddr, SocketAddrV4};
+use std::ops::Range;
+use std::slice;
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
+
+use super::completion_ring::{CompletionRing, Status};
+use super::segment::Pointer;
+use super::send_ring::{INLINE_LEN, SendRing};
+use super::{check_fits, ipv4_address};
+use crate::backend::verbs::{Devices, Direction, QueuePair, Registration};
+use crate::host::{self, Interface};
+use crate::memory::{Buffer, Region};
+use crate::wire::{UDP4_HEADER_LEN, Udp4Header};
+use crate::{Endpoint, Error, Result};
+
+/// Packets in flight. A power of two.
+const DEPTH: usize = 1024;
+const PIECES: u32 = 2;
+const MAX_BLOCKS_PER_PACKET: usize = 2;
+const CACHE_LINE: usize = 64;
+/// Spare bytes after each header, so that a field in it can be written as a whole word.
+const HEADER_SLACK: usize = 8;
+
+/// A buffer that packets point into.
+struct Held {
+    buffer: Buffer,
+    /// The number of the packet after its last.
+    until: u64,
+}
+
+/// A doorbell's packets, which one completion reports.
+struct Batch {
+    descriptor_index: u16,
+    until: u64,
+}
+
+pub(crate) struct SendQueue {
+    /// First, so that the card has stopped before the buffers are given back.
+    _pair: QueuePair,
+    ring: SendRing,
+    completions: CompletionRing,
+    needs_inline: bool,
+    network: Udp4Header,
+    interface: Interface,
+    headers: Arc<Registration>,
+    header_len: usize,
+    header_stride: usize,
+    /// The payload length that each header slot's network headers state.
+    stated_lens: Box<[u32; DEPTH]>,
+    payloads: Arc<Registration>,
+    held: VecDeque<Held>,
+    batches: VecDeque<Batch>,
+    /// Counts of packets.
+    posted: u64,
+    announced: u64,
+    completed: u64,
+    _port: Socket,
+}
+
+// SAFETY: the rings' pointers are to memory that this queue alone uses and keeps alive.
+unsafe impl Send for SendQueue {}
+
+impl SendQueue {
+    /// A queue that puts `stream_header` before every payload, and sends from `payloads`.
+    pub(crate) fn open(
+        endpoint: Endpoint,
+        interface: Option<&str>,
+        ttl: u8,
+        stream_header: &[u8],
+        payloads: &Arc<Region>,
+    ) -> Result<Self> {
+        let destination = ipv4_address(endpoint)?;
+        let devices = Devices::list()?;
+        let route = host::route(*destination.ip(), interface)?;
+        let device = devices.open(&route.interface.name)?;
+        check_fits(stream_header.len(), &route.interface)?;
+        let mut pair = QueuePair::new(&device, Direction::Send, DEPTH as u32, PIECES)?;
+        // SAFETY: the queue pair is ready, and is kept for as long as the ring.
+        let ring = unsafe { SendRing::new(&pair.memory()?) }
+            .filter(|ring| ring.blocks() as usize >= DEPTH * MAX_BLOCKS_PER_PACKET)
+            .ok_or_else(|| Error::device("libmlx5 made a send ring of an unknown shape"))?;
+        // libmlx5 has no query for what the kernel told it of the port, but its own sends show it.
+        pair.rehearse_send(&[0; 64])?;
+
+        let header_len = UDP4_HEADER_LEN + stream_header.len();
+        let header_stride = (header_len + HEADER_SLACK).next_multiple_of(CACHE_LINE);
+        let headers = Arc::new(Region::new(DEPTH * header_stride)?);
+        for slot in 0..DEPTH {
+            let start = headers.at(slot * header_stride + UDP4_HEADER_LEN, stream_header.len());
+            // SAFETY: the region is new, and the range is inside it.
+            unsafe { start.copy_from_nonoverlapping(stream_header.as_ptr(), stream_header.len()) };
+        }
+        let (port, source) = reserve_source_port(route.source)?;
+        Ok(Self {
+            needs_inline: ring.first_inline_len() > 0,
+            ring,
+            completions: CompletionRing::new(pair.completions())?,
+            headers: pair.register(&headers)?,
+            header_len,
+            header_stride,
+            stated_lens: Box::new([u32::MAX; DEPTH]),
+            payloads: pair.register(payloads)?,
+            network: Udp4Header {
+                source_mac: route.interface.mac,
+                destination_mac: route.destination_mac()?,
+                source,
+                destination,
+                ttl,
+            },
+            interface: route.interface,
+            held: VecDeque::with_capacity(DEPTH),
+            batches: VecDeque::with_capacity(DEPTH),
+            posted: 0,
+            announced: 0,
+            completed: 0,
+            _port: port,
+            _pair: pair,
+        })
+    }
+
+    pub(crate) fn interface(&self) -> &str {
+        &self.interface.name
+    }
+
+    pub(crate) fn check_fits(&self, payload_len: usize) -> Result<()> {
+        let datagram_len = (self.header_len - UDP4_HEADER_LEN).saturating_add(payload_len);
+        check_fits(datagram_len.min(u32::MAX as usize), &self.interface)
+    }
+
+    /// How many more packets can be posted.
+    #[inline]
+    pub(crate) fn room(&self) -> usize {
+        DEPTH - self.in_flight()
+    }
+
+    #[inline]
+    pub(crate) fn in_flight(&self) -> usize {
+        (self.posted - self.completed) as usize
+    }
+
+    /// Makes `buffer` the one that packets are posted from, until [`Self::end`].
+    pub(crate) fn begin(&mut self, buffer: Buffer) -> Result<()> {
+        if !self.payloads.region.contains(buffer.bytes().as_ptr()) {
+            return Err(Error::invalid(
+                "this buffer is another sender's; send it with the sender that gave it out",
+            ));
+        }
+        self.held.push_back(Held {
+            buffer,
+            until: u64::MAX,
+        });
+        Ok(())
+    }
+
+    /// Lets the buffer go back to its pool once its packets have completed.
+    pub(crate) fn end(&mut self) {
+        if let Some(held) = self.held.back_mut() {
+            held.until = held.until.min(self.posted);
+        }
+        self.free_buffers();
+    }
+
+    /// Posts `count` packets whose payloads lie back to back from `first` on. `stamp` gets each
+    /// one's stream header to finish.
+    #[inline]
+    pub(crate) fn post(&mut self, first: Range<usize>, count: usize, stamp: impl FnMut(&mut [u8])) {
+        let open = self.held.back().filter(|held| held.until == u64::MAX);
+        let buffer = open.expect("a buffer that has begun").buffer.bytes();
+        let payloads = buffer[first.start..][..count * first.len()].as_ptr();
+        assert!(count <= self.room() && first.len() <= usize::from(u16::MAX));
+        let len = first.len() as u32;
+        // SAFETY: there is room, and the payloads are in a buffer that is held until they complete.
+        unsafe {
+            if self.needs_inline {
+                self.write_packets::<true>(payloads, len, count, stamp);
+            } else {
+                self.write_packets::<false>(payloads, len, count, stamp);
+            }
+        }
+    }
+
+    /// # Safety
+    /// There is room for `count` packets, and their payloads stay unchanged until they complete.
+    #[inline(always)]
+    unsafe fn write_packets<const INLINE: bool>(
+        &mut self,
+        mut payload: *const u8,
+        len: u32,
+        count: usize,
+        mut stamp: impl FnMut(&mut [u8]),
+    ) {
+        // Local copies, which the compiler knows that the writes below cannot change.
+        let mut ring = self.ring;
+        let (header_key, payload_key) = (self.headers.key, self.payloads.key);
+        let (header_len, stride) = (self.header_len as u32, self.header_stride);
+        let headers = self.headers.region.at(0, DEPTH * stride);
+        assert!(header_len as usize >= UDP4_HEADER_LEN && stride >= UDP4_HEADER_LEN);
+        for packet in self.posted..self.posted + count as u64 {
+            let index = packet as usize % DEPTH;
+            // SAFETY: the slot is in the region, and the packet that last used it has completed.
+            let slot = unsafe { slice::from_raw_parts_mut(headers.add(index * stride), stride) };
+            let (network, record) = slot.split_at_mut(UDP4_HEADER_LEN);
+            if self.stated_lens[index] != len {
+                self.stated_lens[index] = len;
+                restate(network, &self.network, header_len + len);
+            }
+            stamp(record);
+            let pieces = [
+                Pointer::new(slot.as_ptr(), header_len, header_key),
+                Pointer::new(payload, len, payload_key),
+            ];
+            let inline = slot.first_chunk::<INLINE_LEN>().filter(|_| INLINE);
+            // SAFETY: the ring has blocks for `DEPTH` packets, and the caller vouches for the rest.
+            unsafe { ring.post(inline, &pieces, true) };
+            payload = payload.wrapping_add(len as usize);
+        }
+        self.ring = ring;
+        self.posted += count as u64;
+    }
+
+    /// Sends what was posted, with one doorbell and one completion.
+    #[inline]
+    pub(crate) fn announce(&mut self) {
+        if self.announced == self.posted {
+            return;
+        }
+        self.announced = self.posted;
+        // SAFETY: a descriptor has been posted since the last doorbell.
+        let descriptor_index = unsafe { self.ring.signal_last() };
+        // SAFETY: as above.
+        unsafe { self.ring.ring_doorbell() };
+        self.batches.push_back(Batch {
+            descriptor_index,
+            until: self.posted,
+        });
+    }
+
+    /// Takes the completions that are ready. After an error nothing more is sent.
+    #[inline]
+    pub(crate) fn reap(&mut self) -> Result<()> {
+        let before = self.completed;
+        while let Some(entry) = self.completions.peek() {
+            let index = entry.descriptor_index();
+            match self.batches.front() {
+                Some(batch)
+                    if entry.status() == Status::Done && batch.descriptor_index == index =>
+                {
+                    self.completed = batch.until;
+                }
+                // The entry stays, so that every later call fails too.
+                _ => return Err(entry.error("send")),
+            }
+            self.batches.pop_front();
+            self.completions.consume(1);
+        }
+        if self.completed != before {
+            self.completions.release();
+            self.free_buffers();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn free_buffers(&mut self) {
+        while self
+            .held
+            .front()
+            .is_some_and(|held| held.until <= self.completed)
+        {
+            self.held.pop_front();
+        }
+    }
+
+    pub(crate) fn wait(&mut self, timeout: Duration) -> Result<()> {
+        self.completions.wait(timeout)
+    }
+}
+
+#[cold]
+fn restate(slot: &mut [u8], network: &Udp4Header, frame_len: u32) {
+    slot.copy_from_slice(&network.bytes((frame_len as usize - UDP4_HEADER_LEN) as u16));
+}
+
+/// A port that no other program will send from, and that answers no reply with an ICMP error.
+fn reserve_source_port(source: std::net::Ipv4Addr) -> Result<(Socket, SocketAddrV4)> {
+    let reserve = || {
+        let socket = Socket::new(Domain::IPV4, Type::DGRAM, None)?;
+        socket.bind(&SocketAddrV4::new(source, 0).into())?;
+        let port = socket
+            .local_addr()?
+            .as_socket()
+            .as_ref()
+            .map_or(0, SocketAddr::port);
+        Ok((socket, SocketAddrV4::new(source, port)))
+    };
+    reserve().map_err(|cause| Error::io(format_args!("reserve a UDP port on {source}"), cause))
+}
