@@ -1,11 +1,29 @@
 //! Zero-copy sequenced UDP streams on verbs Raw Packet queue pairs.
+//!
+//! A [`Receiver`] takes a stream from a ConnectX card or a [`Capture`], splits headers from
+//! payloads as its [`Layout`] says, and delivers the payloads back to back in key order, as
+//! [`Block`]s. Its [`Report`] gives every packet one outcome and lists every key that is missing.
+//! A [`Sender`] sends such streams.
+//!
+//! libibverbs and libmlx5 are loaded when first needed. Without a card, run the program under the
+//! software NIC: `rawlane sim -- PROGRAM`.
 
 mod backend;
+mod blocks;
 mod endpoint;
 mod error;
 mod host;
+mod layout;
+mod memory;
+mod place;
 mod wire;
 
+pub use backend::Backend;
 pub use backend::capture::Capture;
+pub use blocks::{
+    Block, Faults, Rate, Receiver, ReceiverBuilder, SendBuffer, SendReport, Sender, SenderBuilder,
+};
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
+pub use layout::{Field, Layout};
+pub use place::{Fill, Outcomes, Report};

@@ -1,3 +1,105 @@
-//! The sources and sinks of packets.
+//! The sources and sinks of packets. They know nothing of keys.
 
 pub(crate) mod capture;
+pub(crate) mod mlx5;
+mod verbs;
+
+use std::time::Duration;
+
+use crate::Result;
+use crate::memory::Lease;
+
+/// How live packets are received and sent.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Backend {
+    /// The fastest that works here. The report names it.
+    #[default]
+    Auto,
+    /// rawlane's own data path on a ConnectX card.
+    Mlx5,
+}
+
+/// What a source has for the placer, in the order of the wire.
+#[derive(Debug)]
+pub(crate) enum Arrival<'a> {
+    /// Sound datagrams of full size, one in each slot.
+    Landed(Lease),
+    /// Any other completion, and the slot that it used up.
+    Other(Content<'a>, Option<Lease>),
+}
+
+#[derive(Debug)]
+pub(crate) enum Content<'a> {
+    Datagram(&'a [u8]),
+    Defect(Defect),
+    /// The source is stopping, and no packet came.
+    Nothing,
+}
+
+/// Why a frame has no datagram for the stream.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Defect {
+    LongerThanMtu,
+    BadChecksum,
+    BadHeaders,
+    Fragment,
+    CutByCapture,
+    OtherDestination,
+}
+
+impl Arrival<'_> {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::Landed(lease) => lease.len(),
+            Self::Other(..) => 1,
+        }
+    }
+}
+
+/// One stream's datagrams.
+pub(crate) trait Source: Send {
+    const NAME: &'static str;
+    /// Whether packets come at their own pace, and are lost if they are not taken.
+    const IS_LIVE: bool;
+
+    /// Up to `most` packets, if any are waiting.
+    fn next(&mut self, most: usize) -> Result<Option<Arrival<'_>>>;
+
+    /// Takes no more packets. Those already taken still come from `next`.
+    fn stop(&mut self) -> Result<()>;
+
+    fn has_ended(&self) -> bool;
+
+    /// Sleeps until `next` may have something.
+    fn wait(&mut self, _timeout: Duration) -> Result<()> {
+        Ok(())
+    }
+
+    fn slot_queue(&mut self) -> Option<&mut dyn SlotQueue> {
+        None
+    }
+
+    fn host_drops(&self) -> Option<u64> {
+        None
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// A FIFO of places that a device fills, one packet each.
+pub(crate) trait SlotQueue {
+    /// How many more places it takes.
+    fn room(&self) -> usize;
+
+    fn post(&mut self, lease: Lease);
+
+    /// Posts places of the queue's own, whose packets are then lent.
+    fn post_scratch(&mut self, count: usize);
+
+    /// Tells the device of what was posted.
+    fn commit(&mut self);
+}

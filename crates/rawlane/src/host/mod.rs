@@ -12,4 +12,4 @@ mod tests;
 
 pub(crate) use interface::Interface;
 pub(crate) use port::hold_port;
-pub(crate) use route::{Route, receiving_interface, route};
+pub(crate) use route::{receiving_interface, route};

@@ -9,6 +9,7 @@ mod fragments;
 mod input;
 mod link;
 mod records;
+mod source;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +21,7 @@ use std::path::Path;
 
 use self::census::Census;
 use self::datagrams::{Datagram, Datagrams};
+pub(crate) use self::source::Replay;
 use crate::{Error, Result};
 
 /// One stream's UDP payloads, read from a pcap or pcapng capture that may be gzipped.

@@ -1,0 +1,14 @@
+//! The block level: a sequenced stream as large buffers in key order.
+
+mod block;
+mod faults;
+mod pace;
+mod pump;
+mod receiver;
+mod sender;
+
+pub use block::Block;
+pub use faults::Faults;
+pub use pace::Rate;
+pub use receiver::{Receiver, ReceiverBuilder};
+pub use sender::{SendBuffer, SendReport, Sender, SenderBuilder};

@@ -1,0 +1,240 @@
+//! Receiving a stream as blocks.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Block;
+use super::pump::{Pump, Pumping, Timing};
+use crate::backend::capture::Replay;
+use crate::backend::mlx5;
+use crate::layout::MAX_DATAGRAM;
+use crate::memory::Region;
+use crate::place::{Placer, Settings, Supply};
+use crate::wire::UDP4_HEADER_LEN;
+use crate::{Backend, Capture, Endpoint, Fill, Layout, Report, Result};
+
+/// Receives one sequenced stream, and delivers its payloads in key order.
+///
+/// It starts no thread: packets move only during [`recv`](Self::recv) and
+/// [`recv_timeout`](Self::recv_timeout). For a fast stream, call those in a tight loop and hand the
+/// blocks to another thread.
+///
+/// ```no_run
+/// use rawlane::{Layout, Receiver};
+///
+/// let mut receiver = Receiver::builder(Layout::rtp())
+///     .packets(1_000_000)
+///     .listen("udp://239.1.2.3:5004".parse()?)?;
+/// while let Some(block) = receiver.recv()? {
+///     println!("{} bytes from key {}", block.payload().len(), block.first_key());
+/// }
+/// println!("{} packets lost", receiver.report().lost);
+/// # Ok::<(), rawlane::Error>(())
+/// ```
+pub struct Receiver {
+    pump: Box<dyn Pumping>,
+    interface: Option<String>,
+}
+
+impl Receiver {
+    /// Begins setting up a receiver for a stream of this layout.
+    pub fn builder(layout: Layout) -> ReceiverBuilder {
+        ReceiverBuilder {
+            settings: Settings::new(layout),
+            timing: Timing {
+                flush_after: Duration::from_millis(500),
+                duration: None,
+                idle_timeout: None,
+            },
+            backend: Backend::Auto,
+            interface: None,
+            ring: 2048,
+        }
+    }
+
+    /// Waits for the next block. `None` is the end of the stream.
+    ///
+    /// # Errors
+    ///
+    /// A failure of the card or the file ends the stream, and is returned after the blocks that
+    /// came before it. A capture whose blocks are all held for ten seconds gives an error that
+    /// ends nothing.
+    pub fn recv(&mut self) -> Result<Option<Block>> {
+        Ok(self.pump.recv(None)?.map(Block))
+    }
+
+    /// As [`recv`](Self::recv), but `None` may also mean that no block was ready in time;
+    /// [`is_finished`](Self::is_finished) tells which. A time-out of zero polls without sleeping.
+    /// A capture's read from a pipe is not cut short.
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Block>> {
+        Ok(self.pump.recv(Some(timeout))?.map(Block))
+    }
+
+    /// Takes no more packets. Go on receiving until the end, to get those that have come.
+    pub fn stop(&mut self) {
+        self.pump.stop();
+    }
+
+    /// Whether the stream has ended and every block has been delivered.
+    pub fn is_finished(&self) -> bool {
+        self.pump.is_finished()
+    }
+
+    /// The network interface of a live stream.
+    pub fn interface(&self) -> Option<&str> {
+        self.interface.as_deref()
+    }
+
+    /// The account so far. Loss is counted as blocks are sealed, so it is final only at the end.
+    ///
+    /// This reads the card's counters: call it a few times a second, not for every block.
+    pub fn report(&mut self) -> &Report {
+        self.pump.report()
+    }
+}
+
+impl fmt::Debug for Receiver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receiver")
+            .field("interface", &self.interface)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The options of a [`Receiver`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct ReceiverBuilder {
+    settings: Settings,
+    timing: Timing,
+    backend: Backend,
+    interface: Option<String>,
+    ring: usize,
+}
+
+impl ReceiverBuilder {
+    /// The interface to listen on. By default, the one that the address or its route names.
+    pub fn interface(mut self, name: &str) -> Self {
+        self.interface = Some(name.into());
+        self
+    }
+
+    /// How to receive live packets.
+    pub fn backend(mut self, backend: Backend) -> Self {
+        self.backend = backend;
+        self
+    }
+
+    /// What stands for a lost packet. By default zeros, or [`Fill::Skip`] where the payload length
+    /// is learned and the first payloads differ in it.
+    pub fn fill(mut self, fill: Fill) -> Self {
+        self.settings.fill = Some(fill);
+        self
+    }
+
+    /// How far behind the highest key a packet may come and still be placed.
+    ///
+    /// By default 2,048, or a quarter of the counter's range if that is less. It must be below half
+    /// of that range, and at most 1,048,576.
+    pub fn window(mut self, packets: usize) -> Self {
+        self.settings.window = Some(packets);
+        self
+    }
+
+    /// A gap larger than this is reported, but no block covers it. By default 64 MiB.
+    pub fn max_fill(mut self, bytes: u64) -> Self {
+        self.settings.max_fill = bytes;
+        self
+    }
+
+    /// The memory for blocks. What the window and the ring do not need lets the consumer fall
+    /// behind. By default 128 MiB, or up to 1 GiB where they need more.
+    pub fn memory(mut self, bytes: usize) -> Self {
+        self.settings.memory = Some(bytes);
+        self
+    }
+
+    /// How many packets the card can take while the receiver is not called: from 2 to 32,768,
+    /// rounded up to a power of two. By default 2,048.
+    ///
+    /// Each costs a frame of memory, and each loss makes about this many payloads need a copy.
+    pub fn ring(mut self, packets: usize) -> Self {
+        self.ring = packets;
+        self
+    }
+
+    /// The slots in a whole block, at most 1,048,576. By default a power of two that gives up to
+    /// 2 MiB and 4,096 slots.
+    pub fn block_packets(mut self, packets: usize) -> Self {
+        self.settings.block_packets = Some(packets);
+        self
+    }
+
+    /// How long a live stream's packets wait for their block to fill. By default half a second.
+    ///
+    /// After this long the packets before the first hole are delivered. After this much silence
+    /// the holes are given up too.
+    pub fn flush_after(mut self, wait: Duration) -> Self {
+        self.timing.flush_after = wait;
+        self
+    }
+
+    /// Ends the stream after this many keys, present or lost. Packets past them are not counted.
+    pub fn packets(mut self, count: u64) -> Self {
+        self.settings.limit = Some(count);
+        self
+    }
+
+    /// Ends the stream this long after the receiver is ready.
+    pub fn duration(mut self, duration: Duration) -> Self {
+        self.timing.duration = Some(duration);
+        self
+    }
+
+    /// Ends a live stream after this much silence, once a packet has come.
+    pub fn idle_timeout(mut self, silence: Duration) -> Self {
+        self.timing.idle_timeout = Some(silence);
+        self
+    }
+
+    /// Starts receiving from the network. The receiver is ready for traffic when this returns.
+    pub fn listen(self, endpoint: Endpoint) -> Result<Receiver> {
+        self.settings.check()?;
+        let mut queue = match self.backend {
+            Backend::Auto | Backend::Mlx5 => {
+                mlx5::ReceiveQueue::open(endpoint, self.interface.as_deref(), self.ring)?
+            }
+        };
+        let layout = &self.settings.layout;
+        queue.check_fits(layout.header_len + layout.payload_len.unwrap_or(1))?;
+        let supply = Supply {
+            depth: queue.depth(),
+            prefix_len: UDP4_HEADER_LEN,
+            max_datagram: queue.max_datagram(),
+        };
+        // Registering takes long enough to lose packets, so it cannot wait for their size.
+        let region = Arc::new(Region::new(self.settings.memory_for_any(supply)?)?);
+        let placer = Placer::new(self.settings, supply, Some(Arc::clone(&region)))?;
+        queue.start(&region)?;
+        Ok(Receiver {
+            interface: Some(queue.interface().into()),
+            pump: Box::new(Pump::new(queue, placer, self.timing)),
+        })
+    }
+
+    /// Starts reading a capture, as fast as its blocks are taken.
+    pub fn read(self, capture: Capture) -> Result<Receiver> {
+        self.settings.check()?;
+        let supply = Supply {
+            depth: 0,
+            prefix_len: 0,
+            max_datagram: MAX_DATAGRAM,
+        };
+        let placer = Placer::new(self.settings, supply, None)?;
+        Ok(Receiver {
+            interface: None,
+            pump: Box::new(Pump::new(Replay::new(capture), placer, self.timing)),
+        })
+    }
+}
