@@ -16,6 +16,7 @@
 // into the command, where `preload` hands system calls to `uverbs`, which plays the kernel, and
 // `device` plays the card. Without, it is the launcher. The two halves meet on the `wire`.
 
+mod brake;
 mod config;
 mod device;
 #[cfg(not(preload))]

@@ -9,10 +9,13 @@ use std::time::{Duration, Instant};
 use super::error::{Doing, Error};
 use super::network::Network;
 use super::tap::Tap;
+use crate::brake::{self, Brake};
 use crate::packet;
 use crate::wire::{Inbox, Origin, Route, Switch, Wire, to_hub};
 
 pub const BACKLOG_LEN: usize = 256 << 20;
+/// Senders are held back while the backlog is longer than this, and moving.
+const BRAKE_ABOVE: usize = 16 << 20;
 /// How often the dead are looked for, and the kernel's drop counters read.
 const TICK: Duration = Duration::from_millis(10);
 const WAIT_FOR_ROOM: Duration = Duration::from_micros(50);
@@ -21,6 +24,7 @@ const LAST_BLOCK: Duration = Duration::from_millis(25);
 
 pub struct Hub {
     pub wire: Arc<Wire>,
+    pub brake: Brake,
     pub network: Network,
     pub tap: Option<Tap>,
     pub stopping: AtomicBool,
@@ -81,15 +85,19 @@ impl Hub {
             backlog_len: 0,
             station_drops: 0,
         };
-        let mut last_tick = Instant::now();
+        let (mut last_tick, mut last_move) = (Instant::now(), Instant::now());
         while !self.is_stopping() {
             if last_tick.elapsed() >= TICK {
                 last_tick = Instant::now();
                 self.wire.reap();
                 uplink.count_drops()?;
             }
-            match uplink.advance()? {
-                Progress::Moved => {}
+            let progress = uplink.advance()?;
+            let is_moving = last_move.elapsed() < brake::PATIENCE;
+            self.brake
+                .set(is_moving && uplink.backlog_len > BRAKE_ABOVE);
+            match progress {
+                Progress::Moved => last_move = Instant::now(),
                 Progress::Blocked => thread::sleep(WAIT_FOR_ROOM),
                 Progress::Idle => {
                     self.network.socket.wait(TICK);
@@ -176,7 +184,7 @@ impl Uplink<'_> {
 
     fn forward(&mut self) -> Result<Progress, Error> {
         const BATCH: usize = 64;
-        for _ in 0..BATCH {
+        for sent in 0..BATCH {
             let Some((origin, frame)) = self.frames.front() else {
                 break;
             };
@@ -185,7 +193,11 @@ impl Uplink<'_> {
                 self.hub.serve(frame, work)?;
             }
             if !self.switch.forward(frame, &mut self.route) {
-                return Ok(Progress::Blocked);
+                return Ok(if sent == 0 {
+                    Progress::Blocked
+                } else {
+                    Progress::Moved
+                });
             }
             self.backlog_len -= frame.len();
             self.frames.pop_front();

@@ -21,6 +21,7 @@ use std::{env, io, panic, thread};
 
 pub use error::Error;
 
+use crate::brake::Brake;
 use crate::config::{Config, DROP_COUNTER_PATH, Nic, WIRE_PATH};
 use crate::wire::Wire;
 use error::Doing;
@@ -126,6 +127,7 @@ impl Simulator {
         );
         Ok(Hub {
             wire: Arc::new(wire.doing("create the wire")?),
+            brake: Brake::open().doing("map the senders' brake")?,
             network,
             tap,
             stopping: false.into(),

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use super::network::HOST_INTERFACE;
 use super::os;
+use crate::brake;
 use crate::config::{DROP_COUNTER_PATH, NODE_GUID, Nic, PCI_VENDOR, WIRE_PATH};
 
 const CLASSES: &str = "/sys/class";
@@ -26,8 +27,8 @@ pub fn install(nic: Nic, peer_namespace: &File) -> io::Result<()> {
     write(PEER_PATH, "")?;
     bind(&path_of(peer_namespace), Path::new(PEER_PATH))?;
     // Any user may use a card, and the command may change its user.
-    for shared in [WIRE_PATH, DROP_COUNTER_PATH] {
-        write(shared, "")?;
+    for shared in [WIRE_PATH, DROP_COUNTER_PATH, brake::PATH] {
+        write(shared, [0])?;
         fs::set_permissions(shared, Permissions::from_mode(0o666))?;
     }
     // Some containers allow no new sysfs. `/sys/class/net` then shows the outside's interfaces.

@@ -1,4 +1,4 @@
-//! The symbols that the preload library exports.
+//! The hooks that put the device behind its path, and the two symbols for stepping it by hand.
 //!
 //! Every process under the simulator runs these, so they pass on whatever is not about the device
 //! without locking or allocating. `open` and `ioctl` are variadic in C; on the supported ABIs
@@ -10,26 +10,22 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::sync::{Mutex, Once};
-use std::{mem, process, ptr, slice};
+use std::{process, ptr, slice};
 
 use super::ioctl::{self as verbs_ioctl, RDMA_VERBS_IOCTL};
+use super::next::{fail, next};
 use super::runtime::Runtime;
 use crate::device::uar;
 use crate::memory::Dma;
-use crate::sys::{self, EINVAL, EMFILE, ENODEV, ENOSYS, EPROTONOSUPPORT, Errno};
+use crate::sys::{self, EINVAL, EMFILE, ENODEV, Errno};
 
 const DEVICE_PATH: &CStr = c"/dev/infiniband/uverbs0";
 /// A character device with the number that our sysfs gives, so that `fstat` needs no hook.
 const STAND_IN: &CStr = c"/dev/null";
-const RTLD_NEXT: *mut c_void = ptr::without_provenance_mut(usize::MAX);
 const MAP_FAILED: *mut c_void = ptr::without_provenance_mut(usize::MAX);
 const MAP_ANONYMOUS: c_int = 0x20;
-const AF_NETLINK: c_int = 16;
-const NETLINK_RDMA: c_int = 20;
 
 unsafe extern "C" {
-    fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
-    safe fn __errno_location() -> *mut c_int;
     safe fn pthread_atfork(
         before: Option<extern "C" fn()>,
         in_parent: Option<extern "C" fn()>,
@@ -40,27 +36,6 @@ unsafe extern "C" {
 static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
 /// One bit for each descriptor that is an open of the device.
 static OURS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
-
-/// Calls the definition that this library hides.
-macro_rules! next {
-    ($name:ident($($argument:ident),*) as $signature:ty) => {{
-        static FOUND: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
-        if FOUND.load(Relaxed).is_null() {
-            let name = concat!(stringify!($name), "\0");
-            FOUND.store(dlsym(RTLD_NEXT, name.as_ptr().cast()), Relaxed);
-        }
-        match mem::transmute::<*mut c_void, Option<$signature>>(FOUND.load(Relaxed)) {
-            Some(function) => function($($argument),*),
-            None => fail(ENOSYS),
-        }
-    }};
-}
-
-fn fail(errno: Errno) -> c_int {
-    // SAFETY: libc gives each thread a valid place for errno.
-    unsafe { *__errno_location() = errno.0 };
-    -1
-}
 
 fn runtime() -> Option<&'static Runtime> {
     // SAFETY: the pointer is null or comes from a `&'static Runtime`.
@@ -176,17 +151,6 @@ unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -
     type Ioctl = unsafe extern "C" fn(c_int, c_ulong, ...) -> c_int;
     // SAFETY: the arguments are the caller's own, under the same contract.
     unsafe { next!(ioctl(fd, request, argument) as Ioctl) }
-}
-
-/// Without RDMA netlink, libibverbs looks for devices in sysfs.
-#[cfg_attr(preload, unsafe(no_mangle))]
-unsafe extern "C" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
-    if (domain, protocol) == (AF_NETLINK, NETLINK_RDMA) {
-        return fail(EPROTONOSUPPORT);
-    }
-    type Socket = unsafe extern "C" fn(c_int, c_int, c_int) -> c_int;
-    // SAFETY: the arguments are the caller's own, under the same contract.
-    unsafe { next!(socket(domain, kind, protocol) as Socket) }
 }
 
 /// The file and offset behind a page of the device. Its offset is `command << 8 | index`, in pages.

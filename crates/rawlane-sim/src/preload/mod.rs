@@ -1,7 +1,10 @@
 //! What is loaded into the command: hooks on a few libc calls, and the thread that steps the device.
 
 // In the launcher's build nothing calls the hooks. They are compiled there to be linted.
-#[cfg_attr(not(preload), allow(dead_code))]
+#![cfg_attr(not(preload), allow(dead_code))]
+
 mod hooks;
 mod ioctl;
+mod next;
 mod runtime;
+mod sockets;
