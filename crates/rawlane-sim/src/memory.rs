@@ -139,3 +139,11 @@ impl Drop for Mapping {
         unsafe { sys::munmap(self.0.at(0, 0), self.0.len) };
     }
 }
+
+/// Zeroed memory that stays mapped for good, with its address and the right to pin it.
+#[cfg(test)]
+pub fn leak_for_test(len: usize) -> (u64, &'static Window, Dma) {
+    let mapping = Mapping::of_whole(&sys::memory_file(len).unwrap()).unwrap();
+    let window: &Window = Box::leak(Box::new(mapping));
+    (window.base as u64, window, Dma(()))
+}

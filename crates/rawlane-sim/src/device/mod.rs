@@ -12,6 +12,8 @@ mod memlock;
 mod qp;
 mod receive;
 mod send;
+#[cfg(test)]
+mod tests;
 pub mod uar;
 mod wqe;
 

@@ -118,6 +118,8 @@ impl ReceiveQueue {
         {
             if self.state == ReceiveState::Ready {
                 self.state = ReceiveState::Failed;
+                // The flush may make this count a possible one, but it was not posted afterwards.
+                self.has_warned_of_failure = true;
                 self.say(
                     self.consumed,
                     format_args!(
