@@ -1,0 +1,100 @@
+//! `rawlane sim`, with programs that know nothing of rawlane.
+
+mod launcher;
+mod traffic;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::sync::LazyLock;
+
+const RAWLANE: &str = env!("CARGO_BIN_EXE_rawlane");
+const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
+
+/// `start COMMAND…` runs a receiver until it says "ready"; `finish` waits for it to succeed.
+const PRELUDE: &str = r#"
+set -eu
+started=()
+start() {
+    rm -f ready; mkfifo ready
+    "$@" >ready <&0 &
+    started+=($!)
+    read -r <ready
+}
+finish() { for pid in "${started[@]}"; do wait "$pid"; done; }
+drops() { cat "$SYSFS_PATH/class/infiniband/mlx5_0/ports/1/hw_counters/out_of_buffer"; }
+udp="python3 $TESTS/sim/udp.py"
+peer="$RAWLANE sim --peer --"
+"#;
+
+/// The folder of the compiled C programs.
+static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("sim-programs");
+    fs::create_dir_all(&folder).unwrap();
+    for name in ["verbs-client", "seqsend", "raw-udp"] {
+        // Another test process may be running the last copy.
+        let fresh = folder.join(format!("{name}.{}", std::process::id()));
+        let status = Command::new("cc")
+            .args([
+                "-O2",
+                &format!("{TESTS}/c/{name}.c"),
+                "-libverbs",
+                "-ldl",
+                "-o",
+            ])
+            .arg(&fresh)
+            .status()
+            .expect("the tests need a C compiler");
+        assert!(status.success(), "the tests need libibverbs-dev");
+        fs::rename(fresh, folder.join(name)).unwrap();
+    }
+    folder
+});
+
+struct Run {
+    code: Option<i32>,
+    stdout: String,
+    stderr: String,
+    /// Where it ran.
+    folder: tempfile::TempDir,
+}
+
+/// Runs a bash script under `rawlane sim OPTIONS`.
+fn sim(options: &str, script: &str) -> Run {
+    let folder = tempfile::tempdir().unwrap();
+    let path = format!("{}:{}", PROGRAMS.display(), std::env::var("PATH").unwrap());
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = Command::new(RAWLANE)
+        .arg("sim")
+        .args(options.split_whitespace())
+        .args([
+            "--",
+            "timeout",
+            "50",
+            "bash",
+            "-c",
+            &format!("{PRELUDE}{script}"),
+        ])
+        .envs([("PATH", &*path), ("RAWLANE", RAWLANE), ("TESTS", TESTS)])
+        .current_dir(&folder)
+        .output()
+        .unwrap();
+    let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Run {
+        code: status.code(),
+        stdout,
+        stderr,
+        folder,
+    }
+}
+
+/// As [`sim`], for a script that must succeed without a complaint.
+#[track_caller]
+fn passes(options: &str, script: &str) -> Run {
+    let run = sim(options, script);
+    assert_eq!((run.code, &*run.stderr), (Some(0), ""), "{}", run.stdout);
+    run
+}
