@@ -58,6 +58,8 @@ static struct end open_end(void)
 	struct ibv_qp_attr attr = { .port_num = 1 };
 	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
 		MUST(!ibv_modify_qp(end.qp, &attr, IBV_QP_STATE | (attr.qp_state == IBV_QPS_INIT ? IBV_QP_PORT : 0)));
+	MUST(!ibv_query_qp(end.qp, &attr, IBV_QP_STATE | IBV_QP_PORT, &init));
+	MUST(attr.qp_state == IBV_QPS_RTS && attr.port_num == 1 && attr.cap.max_recv_wr == DEPTH);
 	return end;
 }
 

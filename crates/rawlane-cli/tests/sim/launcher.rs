@@ -14,6 +14,7 @@ fn ibv_devinfo_shows_the_card() {
         for line in [
             "hca_id: mlx5_0",
             "PORT_ACTIVE",
+            "IP csum offload",
             "Ethernet",
             &format!("part_id: {part}"),
         ] {

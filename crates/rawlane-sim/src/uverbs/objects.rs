@@ -142,7 +142,7 @@ pub fn query_qp(context: &Context, call: &mut Call) -> Result<(), Errno> {
         .u32(request.receive_wqes)
         .u32(0) // max_send_sge
         .u32(receive_sges)
-        .zeros(24) // from max_inline_data to alt_pkey_index
+        .zeros(28) // from max_inline_data to alt_pkey_index
         .u8(state)
         .u8(state) // cur_qp_state
         .zeros(6) // from path_mtu to min_rnr_timer
