@@ -2,6 +2,8 @@
 
 pub(crate) mod capture;
 pub(crate) mod mlx5;
+#[cfg(test)]
+pub(crate) mod model;
 mod verbs;
 
 use std::time::Duration;

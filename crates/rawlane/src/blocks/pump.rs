@@ -295,3 +295,6 @@ impl<S: Source> Pumping for Pump<S> {
         report
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -114,6 +114,9 @@ impl Hold {
         let Some(first) = self.suspects().next() else {
             return Ruling::Wait;
         };
+        if jump == Jump::CaughtUp {
+            return Ruling::Follow;
+        }
         let carried_on = advances - first.advances;
         if carried_on >= DISMISS_AFTER {
             return Ruling::Dismiss;

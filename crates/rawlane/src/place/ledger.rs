@@ -107,6 +107,11 @@ impl Ledger {
         self.report.reordered += packets * u64::from(reordered);
     }
 
+    /// Placed packets turn out to have come after one with a higher key.
+    pub(super) fn overtake(&mut self, packets: u64) {
+        self.report.reordered += packets;
+    }
+
     /// Takes back a placed packet that turned out to lie past the last position wanted.
     pub(super) fn forget(&mut self, bytes: u64) {
         self.report.received -= 1;

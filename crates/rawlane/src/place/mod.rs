@@ -305,7 +305,7 @@ impl Placer {
                     self.ledger.refuse(refusal);
                 }),
                 Ruling::Follow => {
-                    window.follow(&first.packet, &mut self.ledger);
+                    window.follow(&first.packet, first.advances, &mut self.ledger);
                     self.hold.reconsider();
                     return Ok(());
                 }

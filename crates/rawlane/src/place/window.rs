@@ -64,6 +64,8 @@ pub(super) enum Jump {
     Ahead(u64),
     Behind(u64),
     OtherSource,
+    /// The count has come near it while it was held.
+    CaughtUp,
 }
 
 #[derive(Debug)]
@@ -170,8 +172,9 @@ impl Window {
             None => Jump::Start,
             Some(span) if span.source != packet.source => Jump::OtherSource,
             Some(span) => match self.counter.step(span.key(span.highest), packet.key) {
-                Step::Ahead(by) | Step::FarAhead(by) => Jump::Ahead(by),
-                Step::Behind(by) | Step::FarBehind(by) => Jump::Behind(by),
+                Step::FarAhead(by) => Jump::Ahead(by),
+                Step::FarBehind(by) => Jump::Behind(by),
+                Step::Ahead(_) | Step::Behind(_) => Jump::CaughtUp,
             },
         }
     }
@@ -202,8 +205,15 @@ impl Window {
     }
 
     /// Seals what there is, and counts on from `packet`, which is to be admitted next.
-    pub(super) fn follow(&mut self, packet: &Packet, ledger: &mut Ledger) {
+    /// It came when [`Self::advances`] was `advances_then`.
+    pub(super) fn follow(&mut self, packet: &Packet, advances_then: u64, ledger: &mut Ledger) {
         let jump = self.jump(packet);
+        if matches!(jump, Jump::Ahead(_) | Jump::CaughtUp) {
+            ledger.overtake(self.advances - advances_then);
+        }
+        if jump == Jump::CaughtUp {
+            return;
+        }
         self.close_span(ledger);
         let (key, outage_from) = match (jump, self.span) {
             (Jump::Ahead(by), Some(old)) => {
