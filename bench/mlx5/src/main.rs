@@ -1,0 +1,137 @@
+//! Sends a stream and receives it again through the public API, with the software NIC stepped by
+//! hand in between. `libmlx5.c` does the same through libmlx5, and `bench/run` measures both.
+//!
+//! Usage: `rawlane-bench-mlx5 WARM_UP_PACKETS MEASURED_PACKETS LOSS`
+
+mod ffi;
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use rawlane::{Backend, Block, Faults, Layout, Receiver, Sender};
+
+const STREAM: &str = "udp://239.255.42.1:47000";
+const PAYLOAD_LEN: usize = 1024;
+const RING: usize = 1024;
+const PACKETS_PER_STEP: usize = 256;
+
+type Work<'a> = &'a mut dyn FnMut() -> Result<()>;
+
+// callgrind counts what runs inside these two. Their bodies differ, or they would be merged.
+#[inline(never)]
+fn measured_send(work: Work<'_>) -> Result<()> {
+    black_box((work(), "send")).0
+}
+
+#[inline(never)]
+fn measured_receive(work: Work<'_>) -> Result<()> {
+    black_box((work(), "receive")).0
+}
+
+struct Meter {
+    measured: fn(Work<'_>) -> Result<()>,
+    spent: Duration,
+}
+
+impl Meter {
+    fn new(measured: fn(Work<'_>) -> Result<()>) -> Self {
+        let spent = Duration::ZERO;
+        Self { measured, spent }
+    }
+
+    fn run(&mut self, is_warm: bool, work: Work<'_>) -> Result<()> {
+        if !is_warm {
+            return work();
+        }
+        let start = Instant::now();
+        let result = (self.measured)(work);
+        self.spent += start.elapsed();
+        result
+    }
+}
+
+fn byte_of(key: u64) -> u8 {
+    (key % 251) as u8
+}
+
+/// Returns how many payloads the block has.
+fn verify(block: &Block) -> Result<u64> {
+    let mut present = 0;
+    for (slot, key) in (0..block.len()).zip(block.first_key()..) {
+        if let Some(payload) = block.packet(slot) {
+            ensure!(payload == [byte_of(key); PAYLOAD_LEN], "key {key} is wrong");
+            present += 1;
+        }
+    }
+    Ok(present)
+}
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let [warm_up, measured, loss] = &arguments[..] else {
+        bail!("usage: rawlane-bench-mlx5 WARM_UP_PACKETS MEASURED_PACKETS LOSS");
+    };
+    let (warm_up, measured): (u64, u64) = (warm_up.parse()?, measured.parse()?);
+    let step = ffi::manual_step()?;
+    let layout = Layout::new(8, "0:u64be".parse()?)?.payload_len(PAYLOAD_LEN);
+    let mut receiver = Receiver::builder(layout.clone())
+        .backend(Backend::Mlx5)
+        .ring(RING)
+        // Under valgrind the timer would fire at random, and the count would not repeat.
+        .flush_after(Duration::MAX)
+        .listen(STREAM.parse()?)?;
+    let mut sender = Sender::builder()
+        .backend(Backend::Mlx5)
+        .layout(layout)
+        .faults(Faults::new(1).drop(loss.parse()?))
+        .connect(STREAM.parse()?)?;
+
+    let (mut sending, mut receiving) = (Meter::new(measured_send), Meter::new(measured_receive));
+    let mut blocks = Vec::with_capacity(64);
+    let mut verified = 0;
+    for first_key in (0..warm_up + measured).step_by(PACKETS_PER_STEP) {
+        let is_warm = first_key >= warm_up;
+        let mut buffer = None;
+        sending.run(is_warm, &mut || {
+            buffer = Some(sender.buffer()?);
+            Ok(())
+        })?;
+        let payloads = buffer
+            .iter_mut()
+            .flat_map(|all| all.chunks_mut(PAYLOAD_LEN));
+        for (payload, key) in payloads.take(PACKETS_PER_STEP).zip(first_key..) {
+            payload.fill(byte_of(key));
+        }
+        sending.run(is_warm, &mut || match buffer.take() {
+            Some(buffer) => Ok(sender.send(buffer, PACKETS_PER_STEP * PAYLOAD_LEN)?),
+            None => bail!("no buffer"),
+        })?;
+        step();
+        receiving.run(is_warm, &mut || {
+            blocks.clear();
+            while let Some(block) = receiver.recv_timeout(Duration::ZERO)? {
+                blocks.push(block);
+            }
+            Ok(())
+        })?;
+        for block in &blocks {
+            verified += verify(block)?;
+        }
+    }
+    sender.flush()?;
+    receiver.stop();
+    step();
+    while let Some(block) = receiver.recv()? {
+        verified += verify(&block)?;
+    }
+    let result = serde_json::json!({
+        "sent": sender.report().sent,
+        "dropped": sender.report().dropped,
+        "verified": verified,
+        "send_ns": sending.spent.as_nanos() as u64,
+        "receive_ns": receiving.spent.as_nanos() as u64,
+    });
+    println!("{result}");
+    Ok(())
+}
