@@ -56,6 +56,8 @@ impl PacketSocket {
         };
         let version = libc::tpacket_versions::TPACKET_V3 as c_int;
         set_option(&socket, PACKET_IGNORE_OUTGOING, &1)?;
+        // A new link's queue drops frames until a kernel worker has seen its carrier.
+        set_option(&socket, libc::PACKET_QDISC_BYPASS, &1)?;
         set_option(&socket, libc::PACKET_VERSION, &version)?;
         set_option(&socket, libc::PACKET_RX_RING, &request)?;
         let ring = Mapping::new(&socket, ring_len)?;
