@@ -1,14 +1,32 @@
 //! The `rawlane` command.
 
+#[macro_use]
+mod terminal;
+
+mod demo;
+mod files;
+mod input;
+mod ledger;
+mod options;
+mod output;
+mod recv;
+mod report;
+mod send;
+mod signals;
 mod sim;
+mod status;
+mod values;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Zero-copy UDP on mlx5 Raw Packet queue pairs
+/// Receives and sends fast sequenced UDP streams, and accounts for every packet
 #[derive(Parser)]
-#[command(name = "rawlane", version)]
+#[command(name = "rawlane", version, max_term_width = 100)]
+#[command(after_help = "Start with `rawlane demo`. It needs no card and no root.
+
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 done but loss was above --max-loss.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -16,15 +34,24 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Receive a stream, or read it from a capture, and write its payloads in key order
+    Recv(recv::Args),
+    /// Send a file as a stream, or replay one stream of a capture
+    Send(send::Args),
+    /// Send a faulty stream through the software NIC, check every byte and show the ledger
+    Demo(demo::Args),
     Sim(sim::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
+        Command::Recv(args) => recv::run(&args),
+        Command::Send(args) => send::run(&args),
+        Command::Demo(args) => demo::run(&args),
         Command::Sim(args) => sim::run(args),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("rawlane: {error:#}");
-        ExitCode::FAILURE
+        say!("error: {error:#}");
+        status::of_failure(&error)
     })
 }

@@ -1,0 +1,175 @@
+//! The file or pipe that a command reads.
+
+use std::fs::File;
+use std::io::{self, Cursor, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rawlane::Capture;
+
+use crate::files;
+use crate::signals::{PATIENCE, Stop};
+use crate::status::usage;
+
+const CHUNK_LEN: usize = 256 << 10;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// When to stop waiting for a pipe that stays open.
+#[derive(Clone, Copy, Default)]
+pub struct Limits {
+    pub duration: Option<Duration>,
+    pub idle_timeout: Option<Duration>,
+}
+
+pub struct Input {
+    name: String,
+    /// Bytes that were looked at, and are still to be read.
+    peeked: Cursor<Vec<u8>>,
+    rest: Box<dyn Read + Send>,
+    /// Where to open it again, if it is a regular file.
+    regular_path: Option<PathBuf>,
+}
+
+impl Input {
+    pub fn open(path: &Path, stop: &Stop, limits: Limits) -> Result<Self> {
+        let (name, file, path) = if files::is_dash(path) {
+            (
+                "standard input".into(),
+                files::unbuffered(io::stdin()),
+                Path::new("/dev/stdin"),
+            )
+        } else {
+            (format!("{path:?}"), File::open(path), path)
+        };
+        let mut file = file.with_context(|| format!("cannot open {name}"))?;
+        let metadata = file
+            .metadata()
+            .with_context(|| format!("cannot open {name}"))?;
+        if metadata.is_dir() {
+            return Err(usage(format!("{name} is a directory; name a file")));
+        }
+        let is_regular = metadata.is_file() && matches!(file.stream_position(), Ok(0));
+        Ok(Self {
+            name,
+            peeked: Cursor::default(),
+            rest: if is_regular {
+                Box::new(file)
+            } else {
+                Box::new(Pipe::new(file, stop, limits)?)
+            },
+            regular_path: is_regular.then(|| path.into()),
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether a read may have to wait for another program.
+    pub fn is_pipe(&self) -> bool {
+        self.regular_path.is_none()
+    }
+
+    pub fn is_capture(&mut self) -> Result<bool> {
+        self.peek(12)?;
+        if self.peeked.get_ref().starts_with(&GZIP_MAGIC) {
+            self.peek(4096)?;
+        }
+        Ok(Capture::recognizes(self.peeked.get_ref()))
+    }
+
+    pub fn into_capture(self) -> Result<Capture> {
+        // A capture that is opened by name lists its streams before it gives any payload.
+        Ok(match &self.regular_path {
+            Some(path) => Capture::open(path)?,
+            None => Capture::from_reader(self)?,
+        })
+    }
+
+    fn peek(&mut self, more: u64) -> Result<usize> {
+        let read = self
+            .rest
+            .by_ref()
+            .take(more)
+            .read_to_end(self.peeked.get_mut());
+        read.with_context(|| format!("cannot read {}", self.name))
+    }
+}
+
+impl Read for Input {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.peeked.read(buffer)? {
+            0 => self.rest.read(buffer),
+            len => Ok(len),
+        }
+    }
+}
+
+/// Reads on a thread of its own, so that a silent pipe cannot hold up a stop. A stop looks like
+/// the end of the input.
+struct Pipe {
+    chunks: mpsc::Receiver<io::Result<Vec<u8>>>,
+    current: Cursor<Vec<u8>>,
+    stop: Stop,
+    limits: Limits,
+    opened: Instant,
+    has_spoken: bool,
+}
+
+impl Pipe {
+    fn new(mut file: File, stop: &Stop, limits: Limits) -> Result<Self> {
+        let (sender, chunks) = mpsc::sync_channel(4);
+        let pump = move || {
+            let mut buffer = vec![0; CHUNK_LEN];
+            loop {
+                let chunk = match file.read(&mut buffer) {
+                    Ok(0) => return,
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                    result => result.map(|len| buffer[..len].to_vec()),
+                };
+                let has_failed = chunk.is_err();
+                if sender.send(chunk).is_err() || has_failed {
+                    return;
+                }
+            }
+        };
+        thread::Builder::new()
+            .name("input".into())
+            .spawn(pump)
+            .context("cannot start a thread")?;
+        Ok(Self {
+            chunks,
+            current: Cursor::default(),
+            stop: stop.clone(),
+            limits,
+            opened: Instant::now(),
+            has_spoken: false,
+        })
+    }
+
+    fn should_give_up(&self, waiting_since: Instant) -> bool {
+        let is_past = |limit: Option<Duration>, since: Instant| {
+            limit.is_some_and(|limit| since.elapsed() >= limit)
+        };
+        self.stop.is_requested()
+            || is_past(self.limits.duration, self.opened)
+            || self.has_spoken && is_past(self.limits.idle_timeout, waiting_since)
+    }
+}
+
+impl Read for Pipe {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let waiting_since = Instant::now();
+        while self.current.position() == self.current.get_ref().len() as u64 {
+            match self.chunks.recv_timeout(PATIENCE) {
+                Ok(chunk) => (self.current, self.has_spoken) = (Cursor::new(chunk?), true),
+                Err(RecvTimeoutError::Timeout) if !self.should_give_up(waiting_since) => {}
+                Err(_) => return Ok(0),
+            }
+        }
+        self.current.read(buffer)
+    }
+}

@@ -1,0 +1,34 @@
+//! Exit statuses, which scripts depend on.
+
+use std::fmt;
+use std::process::ExitCode;
+
+use rawlane::ErrorKind;
+
+const WRONG_USAGE: u8 = 2;
+pub const TOO_MUCH_LOSS: u8 = 3;
+
+#[derive(Debug)]
+struct Usage(String);
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+/// A mistake in the command line that its parser cannot see.
+pub fn usage(message: impl Into<String>) -> anyhow::Error {
+    Usage(message.into()).into()
+}
+
+pub fn of_failure(error: &anyhow::Error) -> ExitCode {
+    let kind = error.downcast_ref().map(rawlane::Error::kind);
+    if error.is::<Usage>() || kind == Some(ErrorKind::InvalidInput) {
+        WRONG_USAGE.into()
+    } else {
+        ExitCode::FAILURE
+    }
+}
