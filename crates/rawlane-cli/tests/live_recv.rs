@@ -17,8 +17,29 @@ fn wait_for_output(scratch: &Scratch, len: u64) {
     });
 }
 
+/// Sends to [`GROUP`] with a C program that shares nothing with rawlane.
+fn seqsend(scratch: &Scratch, options: &str) {
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/c/seqsend.c");
+    let script =
+        format!("cc -O2 -o seqsend '{source}' && ./seqsend -d 239.1.2.3 -p 5000 {options}");
+    scratch.shell(&script).exits(0);
+}
+
+/// What `seqsend` sends for the keys below `count`, with zeros for those it drops.
+fn seqsend_output(count: u64, len: usize, is_dropped: impl Fn(u64) -> bool) -> Vec<u8> {
+    let pattern: Vec<u8> = (0..251).cycle().take(251 + len).collect();
+    let mut output = vec![0; count as usize * len];
+    for (key, payload) in (0..).zip(output.chunks_mut(len)) {
+        if !is_dropped(key) {
+            payload.copy_from_slice(&pattern[key as usize % 251..][..len]);
+        }
+    }
+    output
+}
+
+/// No fault may hit the last two keys, where the recording ends.
 fn faulty_stream_comes_out_exact(len: usize, count: u64) {
-    let every = |period: u64, key: u64| (key + 1).is_multiple_of(period) && key + 20 < count;
+    let every = |period: u64, key: u64| (key + 1).is_multiple_of(period);
     let mut order: Vec<u64> = (0..count).collect();
     for key in (0..count).filter(|&key| every(53, key)) {
         order.swap(key as usize, key as usize + 1);
@@ -42,20 +63,10 @@ fn faulty_stream_comes_out_exact(len: usize, count: u64) {
 
     let scratch = Scratch::new();
     let running = listen(&scratch, &format!("{LAYOUT} --packets {count}"));
-    send_all(GROUP, keys.iter().map(|&key| datagram(key, len)));
+    seqsend(&scratch, &format!("-s {len} -n {count} -D 97 -S 53 -U 71"));
     running.finish().exits(0);
 
-    let position = |key| {
-        if copies(key) == 0 {
-            vec![0; len]
-        } else {
-            payload(key, len)
-        }
-    };
-    scratch.assert_holds(
-        "out",
-        &(0..count).map(position).collect::<Vec<_>>().concat(),
-    );
+    scratch.assert_holds("out", &seqsend_output(count, len, |key| copies(key) == 0));
     assert_reports(
         &scratch.ledger("report.json"),
         json!({
@@ -88,9 +99,9 @@ fn a_clean_stream_is_hardly_copied() {
     in_sim("--lossless", || {
         let scratch = Scratch::new();
         let running = listen(&scratch, &format!("{LAYOUT} --packets 150k"));
-        send_all(GROUP, (0..150_000).map(|key| datagram(key, 1024)));
+        seqsend(&scratch, "-s 1024 -n 150000");
         running.finish().exits(0);
-        scratch.assert_holds("out", &payloads(0..150_000, 1024));
+        scratch.assert_holds("out", &seqsend_output(150_000, 1024, |_| false));
         let report = scratch.ledger("report.json");
         assert_reports(&report, json!({"received": 150_000, "lost": 0}));
         assert!(
