@@ -21,8 +21,8 @@ enum { RING = 1024, BURST = 32, PER_STEP = 256, HEADERS = 42 + 8, FRAME = HEADER
 #define REQUIRE(ok) do { if (!(ok)) { fprintf(stderr, "libmlx5.c:%d: %s\n", __LINE__, #ok); exit(1); } } while (0)
 
 static const uint8_t network_headers[42] = {
-	0x01, 0x00, 0x5e, 0x7f, 42, 1, 2, 0, 0, 0, 0, 9, 0x08, 0x00,
-	0x45, 0, (FRAME - 14) >> 8, (FRAME - 14) & 0xff, 0, 0, 0x40, 0, 1, 17, 0, 0, 192, 0, 2, 1, 239, 255, 42, 1,
+	2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 1, 0x08, 0x00,
+	0x45, 0, (FRAME - 14) >> 8, (FRAME - 14) & 0xff, 0, 0, 0x40, 0, 1, 17, 0, 0, 192, 0, 2, 1, 192, 0, 2, 1,
 	0x12, 0x34, 47000 >> 8, 47000 & 0xff, (FRAME - 34) >> 8, (FRAME - 34) & 0xff, 0, 0,
 };
 

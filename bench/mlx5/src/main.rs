@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use rawlane::{Backend, Block, Faults, Layout, Receiver, Sender};
 
-const STREAM: &str = "udp://239.255.42.1:47000";
+/// The card's own address. Multicast would also go to the second station, which a step cannot hurry.
+const STREAM: &str = "udp://192.0.2.1:47000";
 const PAYLOAD_LEN: usize = 1024;
 const RING: usize = 1024;
 const PACKETS_PER_STEP: usize = 256;
