@@ -13,6 +13,7 @@ use super::pace::Pacer;
 use crate::backend::mlx5::{self, SendQueue};
 use crate::layout::{KeyWriter, MAX_DATAGRAM};
 use crate::memory::{Buffer, Pool};
+use crate::wire::UDP4_HEADER_LEN;
 use crate::{Backend, Endpoint, Error, Faults, Layout, Rate, Result};
 
 const DEFAULT_PAYLOAD_LEN: usize = 1024;
@@ -240,13 +241,11 @@ impl Sender {
         while done < count && !self.is_cancelled() {
             let now = self.admit(count - done, len)?;
             let start = first.start + done * len;
-            match self.keys {
-                Some(keys) => self.queue.post(start..start + len, now, |header| {
-                    keys.write(header, key);
-                    key = key.wrapping_add(1);
-                }),
-                None => self.queue.post(start..start + len, now, |_| {}),
-            }
+            self.queue.post(start..start + len, now, |headers, stride| {
+                if let Some(keys) = &self.keys {
+                    key = keys.write(headers, stride, key);
+                }
+            });
             done += now;
             self.report.sent += now as u64;
             self.report.payload_bytes += (now * len) as u64;
@@ -411,7 +410,8 @@ impl SenderBuilder {
         }
         let layout = self.layout.as_ref();
         layout.map(Layout::check).transpose()?;
-        let keys = layout.map(KeyWriter::new).transpose()?;
+        let keys = layout.map(|layout| KeyWriter::new(layout, UDP4_HEADER_LEN));
+        let keys = keys.transpose()?;
         let header = layout.map(Layout::blank_header).unwrap_or_default();
         let payload_len = layout.and_then(|layout| layout.payload_len);
         let payload_len = payload_len.unwrap_or(DEFAULT_PAYLOAD_LEN);

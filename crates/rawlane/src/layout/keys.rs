@@ -90,23 +90,47 @@ impl KeyReader {
 pub(crate) struct KeyWriter(Word);
 
 impl KeyWriter {
-    /// Records must be at least eight bytes long, however short the header.
-    pub(crate) fn new(layout: &Layout) -> Result<Self> {
-        let record_len = layout.header_len.max(size_of::<u64>());
-        match layout.key.word(0, record_len) {
-            Some(word) if layout.key.end() <= layout.header_len => Ok(Self(word)),
-            _ => Err(Error::invalid(format!(
+    /// For records in which `prefix_len` bytes, at least eight, come before the stream header.
+    pub(crate) fn new(layout: &Layout, prefix_len: usize) -> Result<Self> {
+        let word = layout
+            .key
+            .word(-(prefix_len as isize), prefix_len + layout.header_len);
+        word.map(Self).ok_or_else(|| {
+            Error::invalid(format!(
                 "the key {} does not fit in a header of {} bytes; to send, give --header-len {} \
                  or more",
                 layout.key,
                 layout.header_len,
                 layout.key.end()
-            ))),
+            ))
+        })
+    }
+
+    /// Numbers the records from `key` on, and returns the next key.
+    #[inline]
+    pub(crate) fn write(&self, records: &mut [u8], record_len: usize, key: u64) -> u64 {
+        // One loop for each byte order, so that neither decides it again for every packet.
+        match self.0.big_endian {
+            true => self.write_as::<true>(records, record_len, key),
+            false => self.write_as::<false>(records, record_len, key),
         }
     }
 
     #[inline(always)]
-    pub(crate) fn write(&self, record: &mut [u8], key: u64) {
-        self.0.write(record, key);
+    fn write_as<const BIG_ENDIAN: bool>(
+        &self,
+        records: &mut [u8],
+        len: usize,
+        mut key: u64,
+    ) -> u64 {
+        let word = Word {
+            big_endian: BIG_ENDIAN,
+            ..self.0
+        };
+        for record in records.chunks_exact_mut(len) {
+            word.write(record, key);
+            key = key.wrapping_add(1);
+        }
+        key
     }
 }

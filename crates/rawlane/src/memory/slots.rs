@@ -83,14 +83,15 @@ struct Buffer {
 }
 
 impl Buffer {
-    #[inline]
+    #[inline(always)]
     fn assert_all(&self, slots: Range<usize>, allowed: impl Fn(Holder) -> bool) {
-        // No early exit, so that the compiler checks many slots at once.
-        let holders = self.holders[slots].iter();
-        assert!(holders.fold(true, |all, &holder| all & allowed(holder)));
+        // No early exit within a chunk, so that the compiler checks it at once.
+        let (chunks, rest) = self.holders[slots].as_chunks::<16>();
+        let whole = |chunk: &[Holder; 16]| chunk.iter().fold(true, |all, &one| all & allowed(one));
+        assert!(chunks.iter().all(whole) && rest.iter().all(|&one| allowed(one)));
     }
 
-    #[inline]
+    #[inline(always)]
     fn pass(&mut self, slots: Range<usize>, from: Holder, to: Holder) {
         self.assert_all(slots.clone(), |holder| holder == from);
         self.holders[slots].fill(to);
@@ -173,7 +174,7 @@ impl Slots {
         lease.run
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(&mut self, run: Run) {
         let buffer = &mut self.buffers[run.first.buffer];
         buffer.pass(run.indices(), Holder::Landed, Holder::Us);
@@ -234,7 +235,7 @@ impl Slots {
     }
 
     /// Notes payloads of this length in the slots, or none.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn mark(&mut self, run: Run, len: Option<u32>) {
         let buffer = &self.buffers[run.first.buffer];
         buffer.assert_all(run.indices(), |holder| holder != Holder::User);

@@ -41,8 +41,11 @@ fn split_header<const N: usize>(bytes: &[u8]) -> Result<(&[u8; N], &[u8]), Flaw>
 }
 
 /// The `N` bytes at a constant offset of a fixed-size header.
+#[inline(always)]
 fn field<const N: usize, const LEN: usize>(header: &[u8; LEN], offset: usize) -> [u8; N] {
-    std::array::from_fn(|i| header[offset + i])
+    let mut field = [0; N];
+    field.copy_from_slice(&header[offset..offset + N]);
+    field
 }
 
 fn be16<const LEN: usize>(header: &[u8; LEN], offset: usize) -> u16 {

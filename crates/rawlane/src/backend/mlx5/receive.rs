@@ -72,6 +72,8 @@ pub(crate) struct ReceiveQueue {
     completions: CompletionRing,
     posted: VecDeque<Posted>,
     depth: usize,
+    /// The lengths of the last descriptors' header and payload, and how many in a row had them.
+    same_split: ((u32, u32), usize),
     scratch: Scratch,
     blocks: Option<Arc<Registration>>,
     flow: UdpFlow,
@@ -115,6 +117,7 @@ impl ReceiveQueue {
             completions: CompletionRing::new(pair.completions())?,
             posted: VecDeque::with_capacity(depth),
             depth,
+            same_split: Default::default(),
             scratch: Scratch {
                 start: scratch.region.at(0, depth * slot_len),
                 slot_len: slot_len as u32,
@@ -341,18 +344,28 @@ impl SlotQueue for ReceiveQueue {
         assert!((1..=self.room()).contains(&lease.len()));
         assert!(header_len as usize >= UDP4_HEADER_LEN && payload_len > 0);
 
-        let spills = self
-            .scratch
-            .pointers(self.ring.posted(), header_len + payload_len);
-        let lists = lease
-            .addresses()
-            .zip(spills)
-            .map(|((header, payload), spill)| {
-                let header = Pointer::new(header, header_len, key);
-                [header, Pointer::new(payload, payload_len, key), spill]
-            });
-        // SAFETY: there is room, no piece is empty, and the lease is kept until each completes.
-        unsafe { self.ring.post(lists) };
+        let split = (header_len, payload_len);
+        if self.same_split.0 != split {
+            self.same_split = (split, 0);
+        }
+        if self.same_split.1 >= self.depth {
+            // SAFETY: as below, and the descriptors of a lap ago have these lengths and this spill.
+            unsafe { self.ring.repost(lease.addresses()) };
+        } else {
+            let spills = self
+                .scratch
+                .pointers(self.ring.posted(), header_len + payload_len);
+            let lists = lease
+                .addresses()
+                .zip(spills)
+                .map(|((header, payload), spill)| {
+                    let header = Pointer::new(header, header_len, key);
+                    [header, Pointer::new(payload, payload_len, key), spill]
+                });
+            // SAFETY: there is room, no piece is empty, and the lease is kept until each completes.
+            unsafe { self.ring.post(lists) };
+            self.same_split.1 += lease.len();
+        }
         let apart = match self.posted.back_mut() {
             Some(Posted::Slots(last)) => last.join(lease),
             _ => Some(lease),
@@ -365,6 +378,7 @@ impl SlotQueue for ReceiveQueue {
             return;
         }
         assert!(count <= self.room());
+        self.same_split.1 = 0;
         let slots = self.scratch.pointers(self.ring.posted(), 0).take(count);
         // SAFETY: there is room, so these descriptors' scratch slots are free too.
         unsafe { self.ring.post(slots.map(|slot| [slot])) };

@@ -75,6 +75,26 @@ impl ReceiveRing {
         self.posted = posted;
     }
 
+    /// Posts descriptors that differ from those a lap earlier only in their first two addresses.
+    ///
+    /// # Safety
+    /// As for [`Self::post`], of the lists that result.
+    #[inline(always)]
+    pub(super) unsafe fn repost(&mut self, addresses: impl Iterator<Item = (*mut u8, *mut u8)>) {
+        let (descriptors, index_mask, mut posted) =
+            (self.descriptors, self.index_mask, self.posted);
+        for (first, second) in addresses {
+            // SAFETY: the index is masked to the ring, and the card is done with this descriptor.
+            unsafe {
+                let descriptor = descriptors.add((posted & index_mask) as usize);
+                (*descriptor)[0].set_address(first);
+                (*descriptor)[1].set_address(second);
+            }
+            posted = posted.wrapping_add(1);
+        }
+        self.posted = posted;
+    }
+
     #[inline]
     pub(super) fn ring_doorbell(&mut self) {
         // The card may fetch the descriptors as soon as it sees the new count.

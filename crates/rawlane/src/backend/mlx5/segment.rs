@@ -11,6 +11,12 @@ impl Segment {
         Self([first.to_be(), second.to_be()])
     }
 
+    /// Of a segment that is a pointer.
+    #[inline(always)]
+    pub(super) fn set_address(&mut self, address: *const u8) {
+        self.0[1] = (address.expose_provenance() as u64).to_be();
+    }
+
     #[inline(always)]
     pub(super) fn from_bytes(bytes: [u8; 16]) -> Self {
         Self(zerocopy::transmute!(bytes))

@@ -29,8 +29,6 @@ const DEPTH: usize = 1024;
 const PIECES: u32 = 2;
 const MAX_BLOCKS_PER_PACKET: usize = 2;
 const CACHE_LINE: usize = 64;
-/// Spare bytes after each header, so that a field in it can be written as a whole word.
-const HEADER_SLACK: usize = 8;
 
 /// A buffer that packets point into.
 struct Held {
@@ -94,7 +92,7 @@ impl SendQueue {
         pair.rehearse_send(&[0; 64])?;
 
         let header_len = UDP4_HEADER_LEN + stream_header.len();
-        let header_stride = (header_len + HEADER_SLACK).next_multiple_of(CACHE_LINE);
+        let header_stride = header_len.next_multiple_of(CACHE_LINE);
         let headers = Arc::new(Region::new(DEPTH * header_stride)?);
         for slot in 0..DEPTH {
             let start = headers.at(slot * header_stride + UDP4_HEADER_LEN, stream_header.len());
@@ -171,62 +169,80 @@ impl SendQueue {
         self.free_buffers();
     }
 
-    /// Posts `count` packets whose payloads lie back to back from `first` on. `stamp` gets each
-    /// one's stream header to finish.
+    /// Posts `count` packets whose payloads lie back to back from `first` on. `stamp` gets their
+    /// headers to finish, as arrays of records of the given length that end in the stream header.
     #[inline]
-    pub(crate) fn post(&mut self, first: Range<usize>, count: usize, stamp: impl FnMut(&mut [u8])) {
+    pub(crate) fn post(
+        &mut self,
+        first: Range<usize>,
+        mut count: usize,
+        mut stamp: impl FnMut(&mut [u8], usize),
+    ) {
         let open = self.held.back().filter(|held| held.until == u64::MAX);
         let buffer = open.expect("a buffer that has begun").buffer.bytes();
-        let payloads = buffer[first.start..][..count * first.len()].as_ptr();
+        let mut payload = buffer[first.start..][..count * first.len()].as_ptr();
         assert!(count <= self.room() && first.len() <= usize::from(u16::MAX));
-        let len = first.len() as u32;
-        // SAFETY: there is room, and the payloads are in a buffer that is held until they complete.
-        unsafe {
-            if self.needs_inline {
-                self.write_packets::<true>(payloads, len, count, stamp);
-            } else {
-                self.write_packets::<false>(payloads, len, count, stamp);
+        let (len, stride) = (first.len() as u32, self.header_stride);
+        while count > 0 {
+            let index = self.posted as usize % DEPTH;
+            let now = count.min(DEPTH - index);
+            let headers = self.headers.region.at(index * stride, now * stride);
+            // SAFETY: there is room, so the packets that last used these slots have completed.
+            let headers = unsafe { slice::from_raw_parts_mut(headers, now * stride) };
+            let stated = &mut self.stated_lens[index..index + now];
+            if stated
+                .iter()
+                .fold(false, |any, &stated| any | (stated != len))
+            {
+                stated.fill(len);
+                let datagram_len = self.header_len - UDP4_HEADER_LEN + len as usize;
+                let network = self.network.bytes(datagram_len as u16);
+                for slot in headers.chunks_exact_mut(stride) {
+                    slot[..UDP4_HEADER_LEN].copy_from_slice(&network);
+                }
             }
+            stamp(headers, stride);
+            // SAFETY: there is room, and the payloads' buffer is held until they complete.
+            unsafe {
+                // One loop for each shape of descriptor, so that each has a constant size.
+                match (self.needs_inline, len) {
+                    (false, 1..) => self.write_descriptors::<false>(headers, payload, len),
+                    (true, 1..) => self.write_descriptors::<true>(headers, payload, len),
+                    (false, 0) => self.write_descriptors::<false>(headers, payload, 0),
+                    (true, 0) => self.write_descriptors::<true>(headers, payload, 0),
+                }
+            }
+            self.posted += now as u64;
+            payload = payload.wrapping_add(now * len as usize);
+            count -= now;
         }
     }
 
     /// # Safety
-    /// There is room for `count` packets, and their payloads stay unchanged until they complete.
+    /// There is room for a packet for each header, and their bytes stay until they complete.
     #[inline(always)]
-    unsafe fn write_packets<const INLINE: bool>(
+    unsafe fn write_descriptors<const INLINE: bool>(
         &mut self,
+        headers: &[u8],
         mut payload: *const u8,
         len: u32,
-        count: usize,
-        mut stamp: impl FnMut(&mut [u8]),
     ) {
         // Local copies, which the compiler knows that the writes below cannot change.
         let mut ring = self.ring;
         let (header_key, payload_key) = (self.headers.key, self.payloads.key);
         let (header_len, stride) = (self.header_len as u32, self.header_stride);
-        let headers = self.headers.region.at(0, DEPTH * stride);
-        assert!(header_len as usize >= UDP4_HEADER_LEN && stride >= UDP4_HEADER_LEN);
-        for packet in self.posted..self.posted + count as u64 {
-            let index = packet as usize % DEPTH;
-            // SAFETY: the slot is in the region, and the packet that last used it has completed.
-            let slot = unsafe { slice::from_raw_parts_mut(headers.add(index * stride), stride) };
-            let (network, record) = slot.split_at_mut(UDP4_HEADER_LEN);
-            if self.stated_lens[index] != len {
-                self.stated_lens[index] = len;
-                restate(network, &self.network, header_len + len);
-            }
-            stamp(record);
+        assert!(header_len as usize > INLINE_LEN && stride > INLINE_LEN);
+        for header in headers.chunks_exact(stride) {
             let pieces = [
-                Pointer::new(slot.as_ptr(), header_len, header_key),
+                Pointer::new(header.as_ptr(), header_len, header_key),
                 Pointer::new(payload, len, payload_key),
             ];
-            let inline = slot.first_chunk::<INLINE_LEN>().filter(|_| INLINE);
+            let inline = header.first_chunk::<INLINE_LEN>().filter(|_| INLINE);
             // SAFETY: the ring has blocks for `DEPTH` packets, and the caller vouches for the rest.
             unsafe { ring.post(inline, &pieces, true) };
             payload = payload.wrapping_add(len as usize);
         }
         self.ring = ring;
-        self.posted += count as u64;
     }
 
     /// Sends what was posted, with one doorbell and one completion.
@@ -285,11 +301,6 @@ impl SendQueue {
     pub(crate) fn wait(&mut self, timeout: Duration) -> Result<()> {
         self.completions.wait(timeout)
     }
-}
-
-#[cold]
-fn restate(slot: &mut [u8], network: &Udp4Header, frame_len: u32) {
-    slot.copy_from_slice(&network.bytes((frame_len as usize - UDP4_HEADER_LEN) as u16));
 }
 
 /// A port that no other program will send from, and that answers no reply with an ICMP error.
