@@ -8,10 +8,24 @@ use std::process::{Command, ExitCode, ExitStatus};
 use anyhow::Context;
 use rawlane_sim::{Nic, Simulator};
 
+use crate::values;
+
+const START_UP_OPTIONS: [&str; 8] = [
+    "nic",
+    "lossless",
+    "tap",
+    "memlock",
+    "no_net_raw",
+    "no_roce",
+    "no_devx",
+    "cqe_version",
+];
+
 /// Run a command with a software ConnectX, in a private network
 ///
 /// The command and its children see the verbs device mlx5_0 and its interface sim0 (192.0.2.1/24,
-/// MTU 9000). No root is needed, and no traffic can leave. The exit status is the command's.
+/// 2001:db8::1/64, MTU 9000). No root is needed, and no traffic can leave. The exit status is the
+/// command's.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The card to play
@@ -27,19 +41,39 @@ pub struct Args {
     tap: Option<PathBuf>,
 
     /// Fault: limit each process's locked memory, as in 64K or 8MiB
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = values::size::<u64>)]
     memlock: Option<u64>,
 
     /// Fault: refuse raw queue pairs, as the kernel does without CAP_NET_RAW
     #[arg(long)]
     no_net_raw: bool,
 
+    /// Fault: leave the port without a GID, so that an RC queue pair cannot reach RTR
+    #[arg(long)]
+    no_roce: bool,
+
+    /// Fault: refuse to open a context with DevX
+    #[arg(long)]
+    no_devx: bool,
+
+    /// Fault: with 0, the kernel refuses raw queue pairs
+    #[arg(long, value_name = "0|1", default_value_t = 1, value_parser = clap::value_parser!(u8).range(..=1))]
+    cqe_version: u8,
+
+    /// From inside a simulation: raise link-down, link-up or remove, and run no command
+    #[arg(long, value_name = "NAME", exclusive = true)]
+    fault: Option<String>,
+
     /// From inside a simulation: run a socket program on the second station, 192.0.2.2
-    #[arg(long, conflicts_with_all = ["nic", "lossless", "tap", "memlock", "no_net_raw"])]
+    #[arg(long, conflicts_with_all = START_UP_OPTIONS)]
     peer: bool,
 
     /// A dynamically linked program, and its arguments
-    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    #[arg(
+        value_name = "COMMAND",
+        required_unless_present = "fault",
+        trailing_var_arg = true
+    )]
     command: Vec<OsString>,
 }
 
@@ -54,6 +88,10 @@ enum Card {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if let Some(name) = &args.fault {
+        rawlane_sim::raise_fault(name)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let (program, arguments) = args.command.split_first().context("name a command")?;
     let mut command = Command::new(program);
     command.args(arguments);
@@ -68,7 +106,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             Card::Cx7 => Nic::Cx7,
         })
         .lossless(args.lossless)
-        .no_net_raw(args.no_net_raw);
+        .no_net_raw(args.no_net_raw)
+        .no_roce(args.no_roce)
+        .no_devx(args.no_devx)
+        .only_cqe_version_0(args.cqe_version == 0);
     if let Some(path) = args.tap {
         simulator = simulator.tap(path);
     }
@@ -82,19 +123,4 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 pub fn exit_code(status: ExitStatus) -> ExitCode {
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     code.map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8))
-}
-
-fn parse_size(text: &str) -> Result<u64, String> {
-    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit());
-    let count = text[..text.len() - unit.len()].parse::<u64>().ok();
-    let scale = match unit.trim().to_ascii_uppercase().as_str() {
-        "" | "B" => Some(1),
-        "K" | "KIB" => Some(1 << 10),
-        "M" | "MIB" => Some(1 << 20),
-        "G" | "GIB" => Some(1 << 30),
-        _ => None,
-    };
-    (count.zip(scale))
-        .and_then(|(count, scale)| count.checked_mul(scale))
-        .ok_or_else(|| "give a size such as 65536, 64K or 8MiB".into())
 }

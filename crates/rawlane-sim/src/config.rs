@@ -1,5 +1,7 @@
 //! What the launcher and every process under it agree on.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
+
 /// The card to play.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -45,9 +47,46 @@ pub(crate) struct Config {
     pub lossless: bool,
     pub tap: bool,
     pub no_net_raw: bool,
+    pub no_roce: bool,
+    pub no_devx: bool,
+    pub only_cqe_version_0: bool,
     pub memlock: Option<u64>,
 }
 
+impl Config {
+    /// An entry of the GID table. Each address is there twice: for RoCE v1, and then for v2.
+    pub fn gid(&self, index: u8) -> Option<Ipv6Addr> {
+        let addresses = [link_local(HOST_MAC), HOST_ADDRESS.to_ipv6_mapped()];
+        let address = addresses.get(usize::from(index / 2));
+        address.copied().filter(|_| !self.no_roce)
+    }
+}
+
+/// The address that RFC 4291 derives from a MAC address.
+pub(crate) fn link_local([a, b, c, d, e, f]: [u8; 6]) -> Ipv6Addr {
+    [
+        0xfe,
+        0x80,
+        0,
+        0,
+        0,
+        0,
+        0,
+        0,
+        a ^ 2,
+        b,
+        c,
+        0xff,
+        0xfe,
+        d,
+        e,
+        f,
+    ]
+    .into()
+}
+
+pub(crate) const GID_TABLE_LEN: u8 = 8;
+pub(crate) const HOST_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 pub(crate) const PCI_VENDOR: u16 = 0x15b3;
 pub(crate) const NODE_GUID: u64 = 0x0200_00ff_fe00_0001;
 pub(crate) const MTU: usize = 9000;
@@ -56,5 +95,5 @@ pub(crate) const PEER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 
 // These lie on a tmpfs that exists only in the simulator's mount namespace.
 pub(crate) const WIRE_PATH: &str = "/sys/class/rawlane_sim/wire";
-pub(crate) const DROP_COUNTER_PATH: &str =
-    "/sys/class/infiniband/mlx5_0/ports/1/hw_counters/out_of_buffer";
+/// The card's `out_of_buffer` is another name for this, which outlives the card's removal.
+pub(crate) const DROP_COUNTER_PATH: &str = "/sys/class/rawlane_sim/drops";

@@ -19,6 +19,7 @@
 mod brake;
 mod config;
 mod device;
+mod fault;
 #[cfg(not(preload))]
 mod launch;
 mod memory;
@@ -30,4 +31,4 @@ mod wire;
 
 pub use config::Nic;
 #[cfg(not(preload))]
-pub use launch::{Error, Simulator, exec_at_peer};
+pub use launch::{Error, Simulator, exec_at_peer, raise_fault};

@@ -117,9 +117,13 @@ fn mistakes_get_one_message_with_the_remedy() {
             1,
             "cannot create the capture",
         ),
-        ("--memlock lots -- true", 2, "such as 65536"),
+        ("--memlock lots -- true", 2, "a number of bytes"),
+        ("--fault link-down", 1, "only inside a simulation"),
+        ("--fault send-error", 1, "name link-down, link-up or remove"),
+        ("--fault remove -- true", 2, "cannot be used with"),
+        ("--cqe-version 2 -- true", 2, "0..=1"),
         ("--peer --lossless -- true", 2, "cannot be used with"),
-        ("--lossless", 2, "<COMMAND>"),
+        ("--lossless", 2, "COMMAND"),
     ] {
         let output = Command::new(RAWLANE)
             .arg("sim")

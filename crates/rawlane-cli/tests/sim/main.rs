@@ -1,5 +1,6 @@
 //! `rawlane sim`, with programs that know nothing of rawlane.
 
+mod faults;
 mod launcher;
 mod traffic;
 
@@ -31,7 +32,7 @@ peer="$RAWLANE sim --peer --"
 static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("sim-programs");
     fs::create_dir_all(&folder).unwrap();
-    for name in ["verbs-client", "seqsend", "raw-udp"] {
+    for name in ["verbs-client", "seqsend", "raw-udp", "faults"] {
         // Another test process may be running the last copy.
         let fresh = folder.join(format!("{name}.{}", std::process::id()));
         let status = Command::new("cc")
@@ -39,6 +40,7 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
                 "-O2",
                 &format!("{TESTS}/c/{name}.c"),
                 "-libverbs",
+                "-lmlx5",
                 "-ldl",
                 "-o",
             ])
@@ -97,4 +99,25 @@ fn passes(options: &str, script: &str) -> Run {
     let run = sim(options, script);
     assert_eq!((run.code, &*run.stderr), (Some(0), ""), "{}", run.stdout);
     run
+}
+
+/// Runs one case of a C program with the device thread, and again with the manual step. It must
+/// succeed, and the NIC must say one line for each of `complaints`, with those words in it.
+#[track_caller]
+fn case(options: &str, command: &str, complaints: &[&str]) {
+    for manual in [0, 1] {
+        let run = sim(options, &format!("RAWLANE_SIM_MANUAL={manual} {command}"));
+        let said = format!(
+            "{command} {options}, manual={manual}:\n{}{}",
+            run.stdout, run.stderr
+        );
+        assert_eq!(run.code, Some(0), "{said}");
+        assert_eq!(run.stderr.lines().count(), complaints.len(), "{said}");
+        for (line, words) in run.stderr.lines().zip(complaints) {
+            assert!(
+                line.starts_with("rawlane sim: ") && line.contains(words),
+                "{said}"
+            );
+        }
+    }
 }

@@ -191,3 +191,27 @@ fn injected_faults_give_the_kernels_errors() {
     let run = sim("--no-net-raw", "raw-udp send 239.1.1.1 1 1");
     assert!(run.stderr.contains("ibv_create_qp") && run.stderr.contains("not permitted"));
 }
+
+#[test]
+fn ipv6_passes_between_the_stations() {
+    passes(
+        "",
+        "net=\"python3 $TESTS/sim/stations.py\"
+         start $peer $net recv6 2001:db8::2; $net send6 2001:db8::2; finish
+         start $net recv6 2001:db8::1; $peer $net send6 2001:db8::1; finish
+         start $peer $net recv6 ff3e::1234; $net send6 ff3e::1234; finish
+         start $net recv6 ff3e::1234; $peer $net send6 ff3e::1234; finish
+         ip -6 neighbour | grep -q '2001:db8::2 .* 02:00:00:00:00:02'
+         ip -6 route | grep -q '^default dev sim0'",
+    );
+}
+
+#[test]
+fn tagged_frames_pass_unchanged_between_the_stations() {
+    passes(
+        "",
+        "net=\"python3 $TESTS/sim/stations.py\"
+         start $peer $net recv-tagged; $net send-tagged; finish
+         start $net recv-tagged; $peer $net send-tagged; finish",
+    );
+}

@@ -1,6 +1,7 @@
 //! One open of the device, and the life of the objects that are made in it.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 use std::os::fd::RawFd;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
@@ -8,6 +9,7 @@ use std::time::Instant;
 use super::channel::Channel;
 use super::cq::{self, Cq, CqRequest};
 use super::cqe::Identity;
+use super::events::{Event, Reporter};
 use super::keys::{Pointer, Region};
 use super::memlock::Charge;
 use super::qp::{Qp, QpRequest, QpState};
@@ -55,14 +57,43 @@ impl Context {
         })
     }
 
-    pub(super) fn close(self, port: &mut Port) {
-        for flow in self.flows.values() {
+    /// Destroys every object. Whoever waits on a completion channel finds it closed.
+    pub(super) fn clear(&mut self, port: &mut Port) {
+        for flow in take(&mut self.flows).values() {
             port.wire.remove_rule(flow.slot);
         }
-        for inbox in self.qps.into_values().flat_map(|qp| qp.receive?.inbox) {
+        for inbox in take(&mut self.qps)
+            .into_values()
+            .flat_map(|qp| qp.receive?.inbox)
+        {
             port.wire.release_inbox(inbox);
         }
-        port.keys.remove_all_in(&self.pds);
+        port.keys.remove_all_in(&take(&mut self.pds));
+        self.cqs.clear();
+        self.channels.clear();
+    }
+
+    pub(super) fn announce(&self, event: Event, element: u64) {
+        if let Some(channel) = &self.async_events {
+            event.post(channel, element);
+        }
+    }
+
+    fn reporter(&self, user_handle: u64) -> Result<Reporter, Errno> {
+        let channel = self.async_events.clone().ok_or(EINVAL)?;
+        Ok(Reporter::new(channel, user_handle))
+    }
+
+    pub(super) fn kill_cqs(&mut self) {
+        self.cqs.values_mut().for_each(Cq::kill);
+        self.stop_queues_of_dead_cqs();
+    }
+
+    fn stop_queues_of_dead_cqs(&mut self) {
+        for (&number, _) in self.cqs.iter().filter(|(_, cq)| cq.is_dead()) {
+            let users = self.qps.values_mut().filter(|qp| qp.completes_on(number));
+            users.for_each(Qp::lose_cq);
+        }
     }
 
     /// Does a batch of each queue's work. Returns whether there was any.
@@ -79,6 +110,7 @@ impl Context {
                 worked |= queue.run(port, cq);
             }
         }
+        self.stop_queues_of_dead_cqs();
         let doorbell = self.uar.take_arm();
         if let Some(number) = doorbell.map(cq::number_in)
             && !self.cqs.contains_key(&number)
@@ -191,7 +223,7 @@ impl Context {
                 .ok_or(EBADF)
         };
         let channel = request.channel.map(find).transpose()?;
-        let async_events = self.async_events.clone().ok_or(EINVAL)?;
+        let async_events = self.reporter(request.user_handle)?;
         let len = u64::from(entries) * u64::from(entry_len);
         let memory = self.pin(port, request.ring, len, request.record)?;
         let number = port.wire.unique_number();
@@ -225,6 +257,10 @@ impl Context {
         if port.wire.config.no_net_raw {
             return Err(EPERM);
         }
+        if port.wire.config.only_cqe_version_0 {
+            let rule = "a raw QP needs CQE version 1, and this card has only version 0 (EINVAL)";
+            return port.log.refuse(EINVAL, rule);
+        }
         let is_valid = |count: u32, cq| {
             count == 0 || count.is_power_of_two() && count <= MAX_WQES && self.cqs.contains_key(cq)
         };
@@ -241,6 +277,7 @@ impl Context {
         let qp = Qp {
             request,
             commanded: QpState::Reset,
+            events: self.reporter(request.user_handle)?,
             send: (request.send_blocks > 0)
                 .then(|| self.send_queue(port, identity, &request))
                 .transpose()?,
@@ -331,14 +368,15 @@ impl Context {
         }
     }
 
-    pub fn destroy_qp(&mut self, port: &Port, number: u32) -> Result<(), Errno> {
+    /// Returns how many async events the program has read.
+    pub fn destroy_qp(&mut self, port: &Port, number: u32) -> Result<u32, Errno> {
         if self.flows.values().any(|flow| flow.qp == number) {
             let rule = "destroyed while a flow points to it (EBUSY)";
             return port
                 .log
                 .refuse(EBUSY, format_args!("QP {number:#x}: {rule}"));
         }
-        self.qps.remove(&number).map(drop).ok_or(EINVAL)
+        Ok(self.qps.remove(&number).ok_or(EINVAL)?.events.close())
     }
 
     pub fn create_flow(&mut self, port: &mut Port, number: u32, flow: Flow) -> Result<u32, Errno> {

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::channel::Channel;
 use super::cqe::{self, Cqe};
+use super::events::{Event, Reporter};
 use super::log::Log;
 use super::{Overdue, Pinned};
 use crate::packet::be32;
@@ -21,8 +22,6 @@ const SEQUENCE_MASK: u32 = 3;
 /// Left in the arm word once it is read. The first arm writes zero, and all CQs share one register,
 /// so nothing else shows which CQs were armed.
 const TAKEN: u32 = !0;
-
-const IB_EVENT_CQ_ERR: u64 = 0;
 
 pub struct CqRequest {
     pub user_handle: u64,
@@ -42,7 +41,7 @@ pub struct Cq {
     ignore_overrun: bool,
     memory: Pinned,
     channel: Option<Arc<Channel>>,
-    async_events: Arc<Channel>,
+    async_events: Reporter,
     log: Log,
 
     produced: u32,
@@ -64,7 +63,7 @@ impl Cq {
         request: &CqRequest,
         memory: Pinned,
         channel: Option<Arc<Channel>>,
-        async_events: Arc<Channel>,
+        async_events: Reporter,
         log: Log,
     ) -> Self {
         memory.record.u32(ARM_WORD).store(TAKEN, Relaxed);
@@ -127,15 +126,19 @@ impl Cq {
     }
 
     fn overflow(&mut self, consumed: u32) {
-        self.overrun = true;
         self.say(format_args!(
             "CQE {} overruns the {} entries, since the consumer index is {consumed}; poll sooner, \
              publish the index or make the CQ larger (IBV_EVENT_CQ_ERR, and the CQ is dead)",
             self.produced & INDEX_MASK,
             self.entries,
         ));
-        let event = [self.user_handle, IB_EVENT_CQ_ERR].map(u64::to_ne_bytes);
-        self.async_events.post(event.as_flattened());
+        self.kill();
+    }
+
+    pub fn kill(&mut self) {
+        if !std::mem::replace(&mut self.overrun, true) {
+            self.async_events.report(Event::CqError);
+        }
     }
 
     /// Looks for a request to arm. `doorbell` is what the context's CQ register held.
@@ -200,7 +203,7 @@ impl Cq {
         let revoke = |channel: &Arc<Channel>| channel.revoke(self.user_handle);
         [
             (self.events).wrapping_sub(self.channel.as_ref().map_or(0, revoke)),
-            u32::from(self.overrun).saturating_sub(revoke(&self.async_events)),
+            self.async_events.close(),
         ]
     }
 }

@@ -6,6 +6,7 @@ mod channel;
 mod context;
 mod cq;
 mod cqe;
+mod events;
 mod keys;
 mod log;
 mod memlock;
@@ -29,14 +30,17 @@ pub use qp::{QpRequest, QpState};
 pub use receive::MAX_WQE_LEN as MAX_RECEIVE_WQE_LEN;
 
 use crate::config::MTU;
+use crate::fault::{Countdown, QueueFault};
 use crate::memory::{Dma, Window};
 use crate::packet;
-use crate::sys::{EBADF, Errno};
+use crate::sys::{EBADF, ENODEV, Errno};
 use crate::wire::{Address, Origin, Route, Switch, Wire};
 use cqe::Syndrome;
+use events::Event;
 use keys::Keys;
 use memlock::{Charge, Memlock};
 
+pub const PORT_NUMBER: u8 = 1;
 pub const MAX_WQES: u32 = 1 << 15;
 pub const MAX_CQES: u32 = 1 << 22;
 /// How many descriptors a queue gets through before the next has its turn.
@@ -52,12 +56,17 @@ pub struct Port {
     memlock: Memlock,
     /// The frame that is being received.
     frame: Vec<u8>,
+    send_error: Countdown,
+    receive_error: Countdown,
 }
 
 pub struct Device {
     port: Port,
     /// By the descriptor through which the program reaches each.
     contexts: BTreeMap<i32, Context>,
+    /// What the contexts have been told of the port.
+    link_changes: u32,
+    is_removed: bool,
 }
 
 impl Device {
@@ -67,24 +76,34 @@ impl Device {
             memlock: Memlock::new(wire.config.memlock),
             keys: Keys::default(),
             frame: Vec::new(),
+            send_error: Countdown::default(),
+            receive_error: Countdown::default(),
             wire,
             log,
             dma,
         };
-        let contexts = BTreeMap::new();
-        Self { port, contexts }
+        Self {
+            link_changes: port.wire.link_changes(),
+            is_removed: false,
+            contexts: BTreeMap::new(),
+            port,
+        }
     }
 
     pub fn open(&mut self, fd: i32) -> Result<(), Errno> {
         self.close(fd);
+        self.notice_port();
+        if self.is_removed {
+            return Err(ENODEV);
+        }
         let context = Context::new(self.port.wire.unique_number())?;
         self.contexts.insert(fd, context);
         Ok(())
     }
 
     pub fn close(&mut self, fd: i32) {
-        if let Some(context) = self.contexts.remove(&fd) {
-            context.close(&mut self.port);
+        if let Some(mut context) = self.contexts.remove(&fd) {
+            context.clear(&mut self.port);
         }
     }
 
@@ -92,8 +111,42 @@ impl Device {
         Ok((self.contexts.get_mut(&fd).ok_or(EBADF)?, &mut self.port))
     }
 
+    pub fn is_removed(&self) -> bool {
+        self.is_removed
+    }
+
+    /// Tells every context of each change to the port since the last call.
+    pub fn notice_port(&mut self) {
+        while self.link_changes != self.port.wire.link_changes() {
+            self.link_changes = self.link_changes.wrapping_add(1);
+            let event = match self.link_changes % 2 {
+                0 => Event::PortActive,
+                _ => Event::PortError,
+            };
+            for context in self.contexts.values() {
+                context.announce(event, PORT_NUMBER.into());
+            }
+        }
+        if !self.is_removed && self.port.wire.is_removed() {
+            self.is_removed = true;
+            for context in self.contexts.values_mut() {
+                context.announce(Event::DeviceFatal, 0);
+                context.clear(&mut self.port);
+            }
+        }
+    }
+
+    pub fn raise(&mut self, fault: QueueFault) {
+        match fault {
+            QueueFault::SendError(count) => self.port.send_error = Countdown(count),
+            QueueFault::ReceiveError(count) => self.port.receive_error = Countdown(count),
+            QueueFault::CqOverrun => self.contexts.values_mut().for_each(Context::kill_cqs),
+        }
+    }
+
     /// Gives each queue one turn. Returns whether any had work.
     pub fn step(&mut self, now: Instant) -> bool {
+        self.notice_port();
         let mut worked = false;
         for context in self.contexts.values_mut() {
             worked |= context.step(&mut self.port, now);

@@ -1,5 +1,6 @@
 //! A Raw Packet queue pair: two independent queues under one state.
 
+use super::events::{Event, Reporter};
 use super::receive::{ReceiveQueue, ReceiveState};
 use super::send::{SendQueue, SendState};
 use crate::wire::rule::Loopback;
@@ -39,6 +40,7 @@ impl QpState {
 
 #[derive(Clone, Copy, Default)]
 pub struct QpRequest {
+    pub user_handle: u64,
     pub pd: u32,
     pub send_cq: u32,
     pub receive_cq: u32,
@@ -59,6 +61,7 @@ pub struct Qp {
     pub(super) commanded: QpState,
     pub(super) send: Option<SendQueue>,
     pub(super) receive: Option<ReceiveQueue>,
+    pub(super) events: Reporter,
 }
 
 impl Qp {
@@ -75,6 +78,19 @@ impl Qp {
     /// The doorbell register. Register 0 is nobody's, and is given to QPs that cannot send.
     pub fn register(&self) -> usize {
         self.send.as_ref().map_or(0, |queue| queue.register)
+    }
+
+    pub(super) fn completes_on(&self, cq: u32) -> bool {
+        self.send.is_some() && self.request.send_cq == cq
+            || self.receive.is_some() && self.request.receive_cq == cq
+    }
+
+    /// Stops both queues, because one of them has nowhere to complete.
+    pub(super) fn lose_cq(&mut self) {
+        if !matches!(self.commanded, QpState::Reset | QpState::Err) {
+            self.enter(QpState::Err);
+            self.events.report(Event::QpFatal);
+        }
     }
 
     pub(super) fn enter(&mut self, state: QpState) {

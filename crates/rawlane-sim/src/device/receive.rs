@@ -169,6 +169,9 @@ impl ReceiveQueue {
             frames += 1;
             match self.state {
                 _ if cq.is_dead() => {}
+                ReceiveState::Ready if has_buffer && port.receive_error.strikes() => {
+                    self.fail_unprovoked(cq)
+                }
                 ReceiveState::Ready if has_buffer => self.deliver(&port.frame, tag, &port.keys, cq),
                 ReceiveState::Ready | ReceiveState::Init => drops += 1,
                 ReceiveState::Reset | ReceiveState::Failed | ReceiveState::Flushing => {}
@@ -193,6 +196,18 @@ impl ReceiveQueue {
             }
         }
         self.consumed != start
+    }
+
+    fn fail_unprovoked(&mut self, cq: &mut Cq) {
+        cq.push(&Cqe::receive_error(
+            self.identity,
+            self.consumed,
+            Syndrome::Protection,
+        ));
+        self.consumed = self.consumed.wrapping_add(1);
+        self.state = ReceiveState::Failed;
+        // The program has done no wrong, and cannot know yet that it should stop posting.
+        self.has_warned_of_failure = true;
     }
 
     fn deliver(&mut self, frame: &[u8], tag: u32, keys: &Keys, cq: &mut Cq) {

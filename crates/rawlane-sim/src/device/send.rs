@@ -172,6 +172,11 @@ impl SendQueue {
             self.fetch();
             if self.state != SendState::Ready {
                 error = Some(Syndrome::Flushed);
+            } else if port.send_error.strikes() {
+                self.state = SendState::Failed;
+                // The program has done no wrong, and cannot know yet that it should stop posting.
+                self.has_warned_of_failure = true;
+                error = Some(Syndrome::Protection);
             } else if let Err(fault) = self.start(port) {
                 self.say(self.executed, format_args!("{fault}"));
                 self.state = SendState::Failed;

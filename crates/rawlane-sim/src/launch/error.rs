@@ -26,12 +26,18 @@ pub enum Error {
         /// What the kernel said.
         cause: io::Error,
     },
-    /// The second station was asked for outside a simulation.
+    /// The second station or a fault was asked for outside a simulation.
     #[error(
-        "--peer works only inside a simulation; start one first, as in \
+        "--peer and --fault work only inside a simulation; start one first, as in \
          `rawlane sim -- sh -c 'rawlane sim --peer -- COMMAND'`"
     )]
     NotInside,
+    /// The name is not that of a fault of the whole port.
+    #[error(
+        "{0:?} is not a fault of the port; name link-down, link-up or remove. \
+         A process raises faults in its own queues by calling rawlane_sim_fault"
+    )]
+    UnknownFault(String),
     /// The calling process has more than one thread.
     #[error("the simulator must be started before the process starts any thread")]
     Threads,

@@ -8,9 +8,11 @@ use std::time::{Duration, Instant};
 
 use super::error::{Doing, Error};
 use super::network::Network;
+use super::sysfs;
 use super::tap::Tap;
 use crate::brake::{self, Brake};
-use crate::packet;
+use crate::fault::PortFault;
+use crate::packet::{self, Headers};
 use crate::wire::{Inbox, Origin, Route, Switch, Wire, to_hub};
 
 pub const BACKLOG_LEN: usize = 256 << 20;
@@ -83,7 +85,7 @@ impl Hub {
             filled: VecDeque::new(),
             frames: VecDeque::new(),
             backlog_len: 0,
-            station_drops: 0,
+            station_drops: [0; 2],
         };
         let (mut last_tick, mut last_move) = (Instant::now(), Instant::now());
         while !self.is_stopping() {
@@ -91,6 +93,10 @@ impl Hub {
                 last_tick = Instant::now();
                 self.wire.reap();
                 uplink.count_drops()?;
+            }
+            if let Some(fault) = self.wire.requested_fault() {
+                uplink.carry_out(fault)?;
+                self.wire.finish_request();
             }
             let progress = uplink.advance()?;
             let is_moving = last_move.elapsed() < brake::PATIENCE;
@@ -115,6 +121,30 @@ impl Hub {
     }
 }
 
+/// Whether this is an MLDv2 report (RFC 3810) of nothing but solicited-node groups. A kernel sends
+/// those by itself for each address, and they would turn up at random in every test.
+fn is_chatter(frame: &[u8]) -> bool {
+    const HOP_BY_HOP: u8 = 0;
+    /// A hop-by-hop header with the router alert, and the ICMPv6 type.
+    const REPORT: [u8; 9] = [58, 0, 5, 2, 0, 0, 1, 0, 143];
+    const FIRST_RECORD: usize = 16;
+    /// Without sources: four bytes, and the group.
+    const RECORD_LEN: usize = 20;
+    const SOLICITED_NODE: [u8; 13] = [0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0xff];
+
+    let ip = Headers::parse(frame)
+        .ip
+        .filter(|ip| ip.v6 && ip.protocol == HOP_BY_HOP);
+    let report = ip.and_then(|ip| frame.get(ip.header.end..ip.end));
+    let records = report
+        .filter(|report| report.starts_with(&REPORT))
+        .and_then(|report| report.get(FIRST_RECORD..));
+    records.is_some_and(|records| {
+        (records.as_chunks::<RECORD_LEN>().0.iter())
+            .all(|record| record[4..].starts_with(&SOLICITED_NODE))
+    })
+}
+
 #[derive(PartialEq)]
 enum Progress {
     Moved,
@@ -133,7 +163,8 @@ struct Uplink<'a> {
     filled: VecDeque<usize>,
     frames: VecDeque<(Origin<'static>, Vec<u8>)>,
     backlog_len: usize,
-    station_drops: u64,
+    /// What the host and the peer had dropped when they were last asked.
+    station_drops: [u64; 2],
 }
 
 impl Uplink<'_> {
@@ -170,7 +201,7 @@ impl Uplink<'_> {
         let Network { socket, host, peer } = &self.hub.network;
         socket.take(self.next_block, |port, frame| {
             let origin = match port {
-                _ if packet::exceeds_mtu(&frame) => return,
+                _ if packet::exceeds_mtu(&frame) || is_chatter(&frame) => return,
                 _ if port == host.hub_port => Origin::Host,
                 _ if port == peer.hub_port => Origin::Peer,
                 _ => return,
@@ -205,12 +236,41 @@ impl Uplink<'_> {
         Ok(Progress::Moved)
     }
 
+    fn carry_out(&mut self, fault: PortFault) -> Result<(), Error> {
+        const ACTION: &str = "change the card's files in /sys/class";
+        let Hub { wire, network, .. } = self.hub;
+        let is_up = fault == PortFault::LinkUp;
+        if wire.is_removed() || fault != PortFault::Remove && is_up == wire.link_is_up() {
+            return Ok(());
+        }
+        // What was sent before the fault meets the port as it was.
+        thread::sleep(LAST_BLOCK);
+        let start = Instant::now();
+        while self.advance()? == Progress::Moved && start.elapsed() < LAST_BLOCK * 10 {}
+        self.count_drops()?;
+        // It fails if the command has deleted its interface, which then has no carrier anyway.
+        let _ = network.host.set_carrier(is_up);
+        match fault {
+            PortFault::Remove => sysfs::remove_card().doing(ACTION)?,
+            _ => sysfs::describe_link(is_up).doing(ACTION)?,
+        }
+        if is_up {
+            self.count_drops()?;
+        }
+        wire.publish(fault);
+        Ok(())
+    }
+
     fn count_drops(&mut self) -> Result<(), Error> {
         const ACTION: &str = "read the kernel's drop counters";
         let Network { socket, host, peer } = &self.hub.network;
-        let total = host.dropped().doing(ACTION)? + peer.dropped().doing(ACTION)?;
-        let in_stations = total.saturating_sub(self.station_drops);
-        self.station_drops = total;
+        let totals = [host.dropped().doing(ACTION)?, peer.dropped().doing(ACTION)?];
+        let before = std::mem::replace(&mut self.station_drops, totals);
+        // Without a carrier, frames are meant to vanish.
+        let in_stations = match self.hub.wire.carries_frames() {
+            true => totals[0].saturating_sub(before[0]) + totals[1].saturating_sub(before[1]),
+            false => 0,
+        };
         let drops = in_stations + socket.take_drops().doing(ACTION)?;
         match (drops, self.hub.wire.config.lossless) {
             (0, _) => {}

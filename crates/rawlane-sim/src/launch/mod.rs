@@ -23,6 +23,7 @@ pub use error::Error;
 
 use crate::brake::Brake;
 use crate::config::{Config, DROP_COUNTER_PATH, Nic, WIRE_PATH};
+use crate::fault::{self, Named};
 use crate::wire::Wire;
 use error::Doing;
 use hub::Hub;
@@ -77,6 +78,24 @@ impl Simulator {
         self
     }
 
+    /// A fault: the port has no GID, so an RC queue pair cannot reach RTR.
+    pub fn no_roce(mut self, disable: bool) -> Self {
+        self.config.no_roce = disable;
+        self
+    }
+
+    /// A fault: no context can be opened with DevX.
+    pub fn no_devx(mut self, refuse: bool) -> Self {
+        self.config.no_devx = refuse;
+        self
+    }
+
+    /// A fault: the card has only CQE version 0, under which raw queue pairs are refused.
+    pub fn only_cqe_version_0(mut self, is_old: bool) -> Self {
+        self.config.only_cqe_version_0 = is_old;
+        self
+    }
+
     /// Runs the command to its end, passing on SIGINT, SIGTERM, SIGHUP and SIGQUIT.
     ///
     /// This takes the calling process over, so make it the last thing that the process does. It must
@@ -118,7 +137,7 @@ impl Simulator {
             true => hub::BACKLOG_LEN,
             false => LOSSY_RING_LEN,
         })?;
-        sysfs::install(self.config.nic, &network.peer.namespace)
+        sysfs::install(&self.config, &network.peer.namespace)
             .doing("put the card's files in /sys/class, which must be mounted")?;
         let wire = Wire::create(
             Path::new(WIRE_PATH),
@@ -161,4 +180,16 @@ pub fn exec_at_peer(mut command: Command) -> Error {
     let cause = command.exec();
     let program = command.get_program().into();
     Error::Command { program, cause }
+}
+
+/// Raises `link-down`, `link-up` or `remove` in the simulation that this process is inside, and
+/// returns once it has happened.
+pub fn raise_fault(name: &str) -> Result<(), Error> {
+    let Some(Named::Port(fault)) = fault::parse(name) else {
+        return Err(Error::UnknownFault(name.into()));
+    };
+    if !Path::new(WIRE_PATH).exists() {
+        return Err(Error::NotInside);
+    }
+    (Wire::join_simulation().and_then(|wire| wire.request(fault))).doing("raise the fault")
 }

@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 
 use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
-use netlink_packet_route::address::{AddressAttribute, AddressMessage};
+use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
 use netlink_packet_route::link::{
     InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
 };
@@ -19,9 +19,17 @@ use netlink_packet_route::route::{
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 use socket2::{Domain, Socket, Type};
 
+use super::os;
 use crate::config::MTU;
 
 pub struct Netlink(Socket);
+
+fn family(address: IpAddr) -> AddressFamily {
+    match address {
+        IpAddr::V4(_) => AddressFamily::Inet,
+        IpAddr::V6(_) => AddressFamily::Inet6,
+    }
+}
 
 impl Netlink {
     pub fn new() -> io::Result<Self> {
@@ -44,6 +52,12 @@ impl Netlink {
             NetlinkPayload::Error(error) if error.code.is_some() => Err(error.to_io()),
             _ => Ok(()),
         }
+    }
+
+    /// Whether the kernel has seen the interface's carrier, which it does some time after a change.
+    pub fn is_running(&self, interface: u32) -> io::Result<bool> {
+        let flags = os::interface_flags(&self.0, interface)?;
+        Ok(flags & libc::IFF_RUNNING != 0)
     }
 
     /// Makes a veth pair with one end here, and one of the same name in `far_namespace`.
@@ -70,29 +84,34 @@ impl Netlink {
         ])))
     }
 
-    pub fn set_up(&self, interface: u32) -> io::Result<()> {
+    pub fn set_up(&self, interface: u32, is_up: bool) -> io::Result<()> {
         let mut link = LinkMessage::default();
         link.header.index = interface;
-        link.header.flags = LinkFlags::Up;
+        link.header.flags.set(LinkFlags::Up, is_up);
         link.header.change_mask = LinkFlags::Up;
         self.request(RouteNetlinkMessage::SetLink(link))
     }
 
-    pub fn add_address(&self, interface: u32, address: Ipv4Addr, prefix: u8) -> io::Result<()> {
+    pub fn add_address(&self, interface: u32, address: IpAddr, prefix: u8) -> io::Result<()> {
         let mut message = AddressMessage::default();
-        message.header.family = AddressFamily::Inet;
+        message.header.family = family(address);
         message.header.prefix_len = prefix;
         message.header.index = interface;
+        message
+            .header
+            .flags
+            .set(AddressHeaderFlags::Nodad, address.is_ipv6());
         message.attributes = vec![
-            AddressAttribute::Local(address.into()),
-            AddressAttribute::Address(address.into()),
+            AddressAttribute::Local(address),
+            AddressAttribute::Address(address),
         ];
         self.request(RouteNetlinkMessage::NewAddress(message))
     }
 
-    pub fn add_default_route(&self, interface: u32) -> io::Result<()> {
+    /// For the family of `address`.
+    pub fn add_default_route(&self, interface: u32, address: IpAddr) -> io::Result<()> {
         let mut route = RouteMessage::default();
-        route.header.address_family = AddressFamily::Inet;
+        route.header.address_family = family(address);
         route.header.table = RouteHeader::RT_TABLE_MAIN;
         route.header.protocol = RouteProtocol::Boot;
         route.header.scope = RouteScope::Link;
@@ -101,13 +120,16 @@ impl Netlink {
         self.request(RouteNetlinkMessage::NewRoute(route))
     }
 
-    pub fn add_neighbour(&self, interface: u32, address: Ipv4Addr, mac: [u8; 6]) -> io::Result<()> {
+    pub fn add_neighbour(&self, interface: u32, address: IpAddr, mac: [u8; 6]) -> io::Result<()> {
         let mut neighbour = NeighbourMessage::default();
-        neighbour.header.family = AddressFamily::Inet;
+        neighbour.header.family = family(address);
         neighbour.header.ifindex = interface;
         neighbour.header.state = NeighbourState::Permanent;
         neighbour.attributes = vec![
-            NeighbourAttribute::Destination(NeighbourAddress::Inet(address)),
+            NeighbourAttribute::Destination(match address {
+                IpAddr::V4(address) => NeighbourAddress::Inet(address),
+                IpAddr::V6(address) => NeighbourAddress::Inet6(address),
+            }),
             NeighbourAttribute::LinkLayerAddress(mac.into()),
         ];
         self.request(RouteNetlinkMessage::NewNeighbour(neighbour))

@@ -51,6 +51,19 @@ pub fn interface_index(name: &str) -> io::Result<u32> {
     }
 }
 
+/// The flags of an interface in the network namespace where the socket was made.
+pub fn interface_flags(socket: &impl AsRawFd, interface: u32) -> io::Result<c_int> {
+    // SAFETY: zeros are a valid request. The first call fills in the name, and the second the flags.
+    unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_ifru.ifru_ifindex = interface as c_int;
+        for call in [libc::SIOCGIFNAME, libc::SIOCGIFFLAGS] {
+            check(libc::ioctl(socket.as_raw_fd(), call, &raw mut request))?;
+        }
+        Ok(request.ifr_ifru.ifru_flags.into())
+    }
+}
+
 fn prctl(option: c_int, first: c_int, second: c_int) -> io::Result<()> {
     let [first, second, zero] = [first, second, 0].map(|value| value as c_ulong);
     // SAFETY: no caller uses an option that takes a pointer.

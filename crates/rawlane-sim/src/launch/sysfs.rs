@@ -5,6 +5,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
+use std::net::Ipv6Addr;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -12,17 +13,22 @@ use std::path::{Path, PathBuf};
 use super::network::HOST_INTERFACE;
 use super::os;
 use crate::brake;
-use crate::config::{DROP_COUNTER_PATH, NODE_GUID, Nic, PCI_VENDOR, WIRE_PATH};
+use crate::config::{
+    Config, DROP_COUNTER_PATH, GID_TABLE_LEN, NODE_GUID, Nic, PCI_VENDOR, WIRE_PATH,
+};
 
 const CLASSES: &str = "/sys/class";
+const PORT: &str = "infiniband/mlx5_0/ports/1";
 pub const LIBRARY_PATH: &str = "/sys/class/rawlane_sim/librawlane_sim.so";
 pub const PEER_PATH: &str = "/sys/class/rawlane_sim/peer";
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librawlane_sim.so"));
 
 /// Call this in the host station's network namespace.
-pub fn install(nic: Nic, peer_namespace: &File) -> io::Result<()> {
+pub fn install(config: &Config, peer_namespace: &File) -> io::Result<()> {
     cover_classes()?;
-    describe_card(nic)?;
+    describe_card(config.nic)?;
+    describe_gids(config)?;
+    describe_link(true)?;
     write(LIBRARY_PATH, LIBRARY)?;
     write(PEER_PATH, "")?;
     bind(&path_of(peer_namespace), Path::new(PEER_PATH))?;
@@ -31,6 +37,9 @@ pub fn install(nic: Nic, peer_namespace: &File) -> io::Result<()> {
         write(shared, [0])?;
         fs::set_permissions(shared, Permissions::from_mode(0o666))?;
     }
+    let counters = Path::new(CLASSES).join(PORT).join("hw_counters");
+    fs::create_dir(&counters)?;
+    fs::hard_link(DROP_COUNTER_PATH, counters.join("out_of_buffer"))?;
     // Some containers allow no new sysfs. `/sys/class/net` then shows the outside's interfaces.
     let _ = show_own_interfaces();
     Ok(())
@@ -104,10 +113,48 @@ fn describe_card(nic: Nic) -> io::Result<()> {
         ("device/numa_node", "-1"),
         (&format!("device/net/{HOST_INTERFACE}/dev_port"), "0"),
         ("ports/1/link_layer", "Ethernet"),
-        ("ports/1/state", "4: ACTIVE"),
-        ("ports/1/phys_state", "5: LinkUp"),
     ] {
         write(format!("infiniband/mlx5_0/{name}"), format!("{value}\n"))?;
     }
     Ok(())
+}
+
+fn describe_gids(config: &Config) -> io::Result<()> {
+    for index in 0..GID_TABLE_LEN {
+        let gid = config.gid(index);
+        let groups = gid.unwrap_or(Ipv6Addr::UNSPECIFIED).segments();
+        let text = groups.map(|group| format!("{group:04x}")).join(":");
+        write(format!("{PORT}/gids/{index}"), text + "\n")?;
+        // libibverbs wants a type even for an empty entry, whose file a kernel refuses to read.
+        let kind = ["IB/RoCE v1\n", "RoCE v2\n"][usize::from(index % 2)];
+        write(format!("{PORT}/gid_attrs/types/{index}"), kind)?;
+        if gid.is_some() {
+            write(
+                format!("{PORT}/gid_attrs/ndevs/{index}"),
+                format!("{HOST_INTERFACE}\n"),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+pub fn describe_link(is_up: bool) -> io::Result<()> {
+    let values = match is_up {
+        true => ["4: ACTIVE\n", "5: LinkUp\n"],
+        false => ["1: DOWN\n", "3: Disabled\n"],
+    };
+    // By renaming, so that no reader finds a file empty.
+    let classes = Path::new(CLASSES);
+    let draft = classes.join("rawlane_sim/draft");
+    for (name, value) in ["state", "phys_state"].into_iter().zip(values) {
+        write(&draft, value)?;
+        fs::rename(&draft, classes.join(PORT).join(name))?;
+    }
+    Ok(())
+}
+
+pub fn remove_card() -> io::Result<()> {
+    ["infiniband_verbs/uverbs0", "infiniband/mlx5_0"]
+        .iter()
+        .try_for_each(|folder| fs::remove_dir_all(Path::new(CLASSES).join(folder)))
 }

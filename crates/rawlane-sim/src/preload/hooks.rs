@@ -1,4 +1,4 @@
-//! The hooks that put the device behind its path, and the two symbols for stepping it by hand.
+//! The hooks that put the device behind its path, and the symbols through which tests drive it.
 //!
 //! Every process under the simulator runs these, so they pass on whatever is not about the device
 //! without locking or allocating. `open` and `ioctl` are variadic in C; on the supported ABIs
@@ -16,8 +16,10 @@ use super::ioctl::{self as verbs_ioctl, RDMA_VERBS_IOCTL};
 use super::next::{fail, next};
 use super::runtime::Runtime;
 use crate::device::uar;
+use crate::fault::{self, Named};
 use crate::memory::Dma;
 use crate::sys::{self, EINVAL, EMFILE, ENODEV, Errno};
+use crate::wire::Wire;
 
 const DEVICE_PATH: &CStr = c"/dev/infiniband/uverbs0";
 /// A character device with the number that our sysfs gives, so that `fstat` needs no hook.
@@ -213,4 +215,32 @@ unsafe extern "C" fn rawlane_sim_inject(frame: *const u8, len: usize) {
         // SAFETY: the caller's.
         runtime.with(|device| device.inject(unsafe { slice::from_raw_parts(frame, len) }));
     }
+}
+
+/// Raises a fault. Returns 0 once it has happened, or -1.
+///
+/// # Safety
+/// `name` must be null or a C string.
+#[cfg_attr(preload, unsafe(no_mangle))]
+unsafe extern "C" fn rawlane_sim_fault(name: *const c_char) -> c_int {
+    // SAFETY: the caller's.
+    let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
+    match (
+        name.and_then(|name| fault::parse(name.to_str().ok()?)),
+        runtime(),
+    ) {
+        (None, _) => return fail(EINVAL),
+        (Some(Named::Queue(_)), None) => return fail(ENODEV),
+        (Some(Named::Queue(fault)), Some(runtime)) => runtime.with(|device| device.raise(fault)),
+        (Some(Named::Port(fault)), runtime) => {
+            if let Err(error) = Wire::join_simulation().and_then(|wire| wire.request(fault)) {
+                sys::say(format_args!("cannot raise the fault: {error}"));
+                return fail(error.into());
+            }
+            if let Some(runtime) = runtime {
+                runtime.with(|device| device.notice_port());
+            }
+        }
+    }
+    0
 }

@@ -7,7 +7,7 @@
 use std::{ptr, slice};
 
 use crate::device::Device;
-use crate::sys::{ENOSPC, EPROTONOSUPPORT, Errno};
+use crate::sys::{EIO, ENOSPC, EPROTONOSUPPORT, Errno};
 use crate::uverbs::fields::{Reader, Writer};
 use crate::uverbs::{self, Call};
 
@@ -44,6 +44,10 @@ struct Attribute {
 /// # Safety
 /// `header` must be what libibverbs passes: followed by its attributes, whose buffers are valid.
 pub unsafe fn execute(device: &mut Device, fd: i32, header: *mut Header) -> Result<(), Errno> {
+    device.notice_port();
+    if device.is_removed() {
+        return Err(EIO);
+    }
     // SAFETY: the caller's.
     let attributes = unsafe {
         if ((*header).object, (*header).method) != (OBJECT_DEVICE, METHOD_INVOKE_WRITE) {

@@ -1,12 +1,10 @@
 //! A process's one device, and the thread that steps it.
 
-use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{env, io, process, thread};
 
-use crate::config::{DROP_COUNTER_PATH, WIRE_PATH};
 use crate::device::{Device, Log};
 use crate::memory::Dma;
 use crate::sys;
@@ -28,10 +26,7 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn start(dma: Dma) -> io::Result<&'static Self> {
-        let wire = Arc::new(Wire::join(
-            Path::new(WIRE_PATH),
-            Path::new(DROP_COUNTER_PATH),
-        )?);
+        let wire = Arc::new(Wire::join_simulation()?);
         let runtime: &Self = Box::leak(Box::new(Self {
             device: Mutex::new(Device::new(Arc::clone(&wire), dma, Log::default())),
             waiting: AtomicUsize::new(0),

@@ -7,7 +7,7 @@ mod flow;
 mod objects;
 mod query;
 
-use crate::device::{Context, Port};
+use crate::device::{Context, PORT_NUMBER as PORT, Port};
 use crate::sys::{EINVAL, EOPNOTSUPP, Errno};
 use fields::{Reader, Writer};
 
@@ -38,7 +38,6 @@ const EX_DESTROY_FLOW: u32 = EXTENDED | 51;
 
 /// Classic commands that have a response start with its address.
 const RESPONSE_ADDRESS_LEN: usize = 8;
-const PORT: u8 = 1;
 
 /// One command. Request and response each have a part for all devices and a part for mlx5.
 pub struct Call<'a> {
@@ -73,7 +72,7 @@ pub fn execute(context: &mut Context, port: &mut Port, call: &mut Call) -> Resul
     match call.command {
         GET_CONTEXT => query::get_context(context, port, call)?,
         QUERY_DEVICE | EX_QUERY_DEVICE => query::device(port, call),
-        QUERY_PORT => query::port(call)?,
+        QUERY_PORT => query::port(port, call)?,
         ALLOC_PD => {
             let pd = context.alloc_pd(port);
             call.core_out.u32(pd);
@@ -91,7 +90,11 @@ pub fn execute(context: &mut Context, port: &mut Port, call: &mut Call) -> Resul
         CREATE_QP | EX_CREATE_QP => objects::create_qp(context, port, call)?,
         QUERY_QP => objects::query_qp(context, call)?,
         MODIFY_QP | EX_MODIFY_QP => objects::modify_qp(context, port, call)?,
-        DESTROY_QP => context.destroy_qp(port, call.core.u32())?,
+        DESTROY_QP => {
+            _ = call
+                .core_out
+                .u32(context.destroy_qp(port, call.core.u32())?)
+        }
         EX_CREATE_FLOW => flow::create(context, port, call)?,
         EX_DESTROY_FLOW => {
             let _comp_mask = call.core.u32();

@@ -73,7 +73,7 @@ pub fn create_qp(context: &mut Context, port: &Port, call: &mut Call) -> Result<
     const LOOPBACK_UNICAST: u32 = 1 << 6;
     const LOOPBACK_MULTICAST: u32 = 1 << 7;
 
-    let _user_handle = call.core.u64();
+    let user_handle = call.core.u64();
     let [pd, send_cq, receive_cq, _srq] = [(); 4].map(|()| call.core.u32());
     let capacities: [u8; 20] = call.core.bytes();
     let [signal_all, kind, has_srq, _] = call.core.bytes();
@@ -102,6 +102,7 @@ pub fn create_qp(context: &mut Context, port: &Port, call: &mut Call) -> Result<
         return unsupported(port, what);
     }
     let request = QpRequest {
+        user_handle,
         pd,
         send_cq,
         receive_cq,

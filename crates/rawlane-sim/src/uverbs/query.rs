@@ -1,7 +1,7 @@
 //! What the device says about itself. It claims nothing that it does not do.
 
 use super::{Call, PORT};
-use crate::config::NODE_GUID;
+use crate::config::{GID_TABLE_LEN, NODE_GUID};
 use crate::device::{Context, MAX_CQES, MAX_RECEIVE_WQE_LEN, MAX_WQES, Port, uar};
 use crate::sys::{self, EINVAL, EOPNOTSUPP, Errno};
 
@@ -44,7 +44,7 @@ pub fn get_context(context: &mut Context, port: &Port, call: &mut Call) -> Resul
         .u16(0) // flow_action_flags
         .u32(0) // comp_mask
         .u32(call.driver_room as u32) // response_length
-        .u8(1) // cqe_version
+        .u8((!port.wire.config.only_cqe_version_0).into()) // cqe_version
         .u8(QUERY_DEVICE_HAS_DRIVER_DATA) // cmds_supp_uhw
         .u8(if needs_inline { INLINE_L2 } else { INLINE_NONE })
         .u8(0) // clock_info_versions
@@ -95,31 +95,34 @@ pub fn device(port: &Port, call: &mut Call) {
     }
 }
 
-pub fn port(call: &mut Call) -> Result<(), Errno> {
+pub fn port(port: &Port, call: &mut Call) -> Result<(), Errno> {
+    const DOWN: u8 = 1;
     const ACTIVE: u8 = 4;
     const MTU_4096: u8 = 5;
     const WIDTH_4X: u8 = 2;
     const SPEED_25_GBPS: u8 = 32;
+    const DISABLED: u8 = 3;
     const LINK_UP: u8 = 5;
     const ETHERNET: u8 = 2;
 
     if call.core.u8() != PORT {
         return Err(EINVAL);
     }
+    let is_up = port.wire.link_is_up();
     call.core_out
         .u32(0) // port_cap_flags
         .u32(1 << 30) // max_msg_sz
         .zeros(8) // bad_pkey_cntr, qkey_viol_cntr
-        .u32(0) // gid_tbl_len: there is no RoCE
+        .u32(GID_TABLE_LEN.into())
         .u16(1) // pkey_tbl_len
         .zeros(4) // lid, sm_lid
-        .u8(ACTIVE)
+        .u8(if is_up { ACTIVE } else { DOWN })
         .u8(MTU_4096) // max_mtu, which is RoCE's and does not bind raw queues
         .u8(MTU_4096) // active_mtu
         .zeros(5) // from lmc to init_type_reply
         .u8(WIDTH_4X)
         .u8(SPEED_25_GBPS)
-        .u8(LINK_UP)
+        .u8(if is_up { LINK_UP } else { DISABLED })
         .u8(ETHERNET);
     Ok(())
 }

@@ -8,6 +8,7 @@
 //! taken, the member is dead, and whoever notices frees what it had.
 
 mod inbox;
+mod link;
 pub mod rule;
 mod switch;
 mod table;
@@ -23,7 +24,7 @@ use std::time::Duration;
 pub use inbox::{Address, Inbox};
 pub use switch::{Origin, Route, Switch, to_hub};
 
-use crate::config::{Config, Nic};
+use crate::config::{Config, DROP_COUNTER_PATH, Nic, WIRE_PATH};
 use crate::memory::Mapping;
 use crate::sys;
 
@@ -35,9 +36,15 @@ mod layout {
     pub const LOSSLESS: usize = 1;
     pub const TAP: usize = 2;
     pub const NO_NET_RAW: usize = 3;
+    pub const NO_ROCE: usize = 4;
+    pub const NO_DEVX: usize = 5;
+    pub const ONLY_CQE_VERSION_0: usize = 6;
+    pub const REMOVED: usize = 7;
     pub const MEMLOCK: usize = 8;
     pub const NEXT_NUMBER: usize = 16;
     pub const RULE_GENERATION: usize = 24;
+    pub const LINK_CHANGES: usize = 32;
+    pub const FAULT_REQUEST: usize = 36;
     pub const DROPS: usize = 64;
     pub const DROPS_LOCK: usize = 72;
 
@@ -78,12 +85,20 @@ impl Wire {
             (layout::LOSSLESS, config.lossless.into()),
             (layout::TAP, config.tap.into()),
             (layout::NO_NET_RAW, config.no_net_raw.into()),
+            (layout::NO_ROCE, config.no_roce.into()),
+            (layout::NO_DEVX, config.no_devx.into()),
+            (layout::ONLY_CQE_VERSION_0, config.only_cqe_version_0.into()),
         ] {
             memory.u8(at).store(value, Relaxed);
         }
         let memlock = config.memlock.unwrap_or(u64::MAX);
         memory.u64(layout::MEMLOCK).store(memlock, Relaxed);
         Self::join(path, drop_counter)
+    }
+
+    /// Joins the wire of the simulation that this process is in.
+    pub fn join_simulation() -> io::Result<Self> {
+        Self::join(Path::new(WIRE_PATH), Path::new(DROP_COUNTER_PATH))
     }
 
     pub fn join(path: &Path, drop_counter: &Path) -> io::Result<Self> {
@@ -98,6 +113,9 @@ impl Wire {
             lossless: byte(layout::LOSSLESS) != 0,
             tap: byte(layout::TAP) != 0,
             no_net_raw: byte(layout::NO_NET_RAW) != 0,
+            no_roce: byte(layout::NO_ROCE) != 0,
+            no_devx: byte(layout::NO_DEVX) != 0,
+            only_cqe_version_0: byte(layout::ONLY_CQE_VERSION_0) != 0,
             memlock: (memlock != u64::MAX).then_some(memlock),
         };
         let lock = open(path)?;

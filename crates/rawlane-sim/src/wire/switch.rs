@@ -76,6 +76,10 @@ impl Switch {
     /// Fills `route` with the queues that get the frame, and returns what the launcher has to do
     /// with it, as [`to_hub`] bits. A context's frame is routed to the launcher for that.
     pub fn steer(&mut self, frame: &[u8], origin: Origin, route: &mut Route) -> u32 {
+        route.0.clear();
+        if !self.wire.carries_frames() {
+            return 0;
+        }
         let trapped = self.apply_rules(frame, origin, route);
         let reaches = |mac: &[u8]| is_multicast(frame) || frame.starts_with(mac);
         let mut work = 0;
@@ -110,7 +114,6 @@ impl Switch {
             Origin::Injected(contexts) => contexts.contains(&rule.context),
             _ => true,
         };
-        route.0.clear();
         for table in self.rules.chunk_by(|a, b| a.flow.level == b.flow.level) {
             let mut hits = table
                 .iter()
