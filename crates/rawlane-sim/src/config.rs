@@ -35,6 +35,15 @@ impl Nic {
         }
     }
 
+    /// The base-2 logarithm of the fewest strides in a descriptor, if the card has a striding ring.
+    pub(crate) fn min_log_strides(self) -> Option<u32> {
+        match self {
+            Self::Cx4 => None,
+            Self::Cx5 => Some(9),
+            Self::Cx7 => Some(3),
+        }
+    }
+
     pub(crate) fn min_inline(self) -> usize {
         if self == Self::Cx4 { 18 } else { 0 }
     }

@@ -2,6 +2,7 @@
 
 mod faults;
 mod launcher;
+mod queues;
 mod traffic;
 
 use std::fs;
@@ -32,7 +33,7 @@ peer="$RAWLANE sim --peer --"
 static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("sim-programs");
     fs::create_dir_all(&folder).unwrap();
-    for name in ["verbs-client", "seqsend", "raw-udp", "faults"] {
+    for name in ["verbs-client", "seqsend", "raw-udp", "faults", "queues"] {
         // Another test process may be running the last copy.
         let fresh = folder.join(format!("{name}.{}", std::process::id()));
         let status = Command::new("cc")

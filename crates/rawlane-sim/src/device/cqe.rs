@@ -1,9 +1,13 @@
 //! The 64 bytes of a completion, in version 1 of the format.
 
-use crate::packet::{Headers, TCP, ipv4};
+use crate::packet::{Headers, TCP, be32, ipv4};
+use crate::wire::Label;
 
 pub const LEN: usize = 64;
 
+const WQE_ID: usize = 2;
+const HASH: usize = 12;
+const HASH_TYPE: usize = 16;
 const HEADERS_OK: usize = 28;
 const HEADER_TYPES: usize = 29;
 const USER_INDEX: usize = 32;
@@ -13,6 +17,11 @@ const SYNDROME: usize = 55;
 const QUEUE: usize = 56;
 const WQE_COUNTER: usize = 60;
 pub const OP_OWN: usize = 63;
+
+// A striding queue's byte count.
+const FILLER: u32 = 1 << 31;
+const STRIDES_SHIFT: u32 = 16;
+const STRIDES_MASK: u32 = 0x3fff;
 
 const SENT: u8 = 0;
 const RECEIVED: u8 = 2;
@@ -45,6 +54,16 @@ pub struct Identity {
     pub user_index: u32,
 }
 
+impl Identity {
+    pub fn new(number: u32, user_index: u32) -> Self {
+        const MASK: u32 = 0xff_ffff;
+        Self {
+            number: number & MASK,
+            user_index: user_index & MASK,
+        }
+    }
+}
+
 /// A completion that lacks only its owner bit.
 pub struct Cqe(pub [u8; LEN]);
 
@@ -75,11 +94,13 @@ impl Cqe {
         cqe
     }
 
-    pub fn received(queue: Identity, wqe: u16, frame: &[u8], flow_tag: u32) -> Self {
+    pub fn received(queue: Identity, wqe: u16, frame: &[u8], label: Label) -> Self {
         let mut cqe = Self::new(RECEIVED, queue, wqe);
-        if flow_tag != 0 {
-            cqe.set(QUEUE, &flow_tag.to_be_bytes());
+        if label.tag != 0 {
+            cqe.set(QUEUE, &label.tag.to_be_bytes());
         }
+        cqe.set(HASH, &label.hash.value.to_be_bytes());
+        cqe.0[HASH_TYPE] = label.hash.kind;
         cqe.set(BYTE_COUNT, &(frame.len() as u32).to_be_bytes());
         cqe.0[HEADERS_OK] = L2_OK;
         if let Some(ip) = Headers::parse(frame).ip {
@@ -98,6 +119,23 @@ impl Cqe {
                 | bit(ip.fragment, TYPE_FRAGMENT);
         }
         cqe
+    }
+
+    /// Uses up the end of a striding descriptor. Its length is zero, as DPDK needs.
+    pub fn filler(queue: Identity, wqe: u16) -> Self {
+        let mut cqe = Self::new(RECEIVED, queue, wqe);
+        cqe.set(BYTE_COUNT, &FILLER.to_be_bytes());
+        cqe
+    }
+
+    /// Makes this a striding queue's completion, which used `count` strides from `first` on.
+    pub fn in_strides(mut self, first: u32, count: u32) -> Self {
+        self.0
+            .copy_within(WQE_COUNTER..WQE_COUNTER + size_of::<u16>(), WQE_ID);
+        self.set(WQE_COUNTER, &(first as u16).to_be_bytes());
+        let byte_count = be32(&self.0, BYTE_COUNT) | (count & STRIDES_MASK) << STRIDES_SHIFT;
+        self.set(BYTE_COUNT, &byte_count.to_be_bytes());
+        self
     }
 
     pub fn is_error(&self) -> bool {

@@ -12,6 +12,7 @@ pub enum Event {
     DeviceFatal = 8,
     PortActive = 9,
     PortError = 10,
+    WqFatal = 19,
 }
 
 impl Event {

@@ -68,6 +68,13 @@ impl Keys {
         self.regions.values().any(|region| region.pd == pd)
     }
 
+    /// Writes to what a pointer stands for, after its first `skip` bytes.
+    pub fn write(&self, pd: u32, at: Pointer, skip: usize, bytes: &[u8]) -> Result<(), String> {
+        let (memory, offset) = self.resolve(pd, at, true)?;
+        memory.write(offset + skip, bytes);
+        Ok(())
+    }
+
     /// The memory and offset that a pointer stands for, or the rule that it breaks.
     pub fn resolve(&self, pd: u32, at: Pointer, write: bool) -> Result<(&Window, usize), String> {
         let Pointer { len, key, address } = at;

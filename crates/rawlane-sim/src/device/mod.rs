@@ -12,10 +12,12 @@ mod log;
 mod memlock;
 mod qp;
 mod receive;
+mod scatter;
 mod send;
 #[cfg(test)]
 mod tests;
 pub mod uar;
+mod wq;
 mod wqe;
 
 use std::collections::BTreeMap;
@@ -28,6 +30,8 @@ pub use cq::CqRequest;
 pub use log::Log;
 pub use qp::{QpRequest, QpState};
 pub use receive::MAX_WQE_LEN as MAX_RECEIVE_WQE_LEN;
+pub use scatter::Strides;
+pub use wq::{WqRequest, WqState};
 
 use crate::config::MTU;
 use crate::fault::{Countdown, QueueFault};
@@ -183,18 +187,15 @@ impl Device {
         self.settle();
     }
 
-    fn qps(&self) -> impl Iterator<Item = &qp::Qp> {
-        self.contexts.values().flat_map(|c| c.qps.values())
-    }
-
     pub fn has_queues(&self) -> bool {
-        self.qps().next().is_some()
+        self.contexts.values().any(Context::has_queues)
     }
 
     /// The inboxes in which a new frame means new work.
     pub fn open_inboxes(&self) -> impl Iterator<Item = Address> {
-        self.qps()
-            .flat_map(|qp| &qp.receive)
+        self.contexts
+            .values()
+            .flat_map(Context::receive_queues)
             .filter(|queue| queue.takes_frames(self.port.wire.config.lossless))
             .flat_map(|queue| Some(queue.inbox.as_ref()?.address))
     }

@@ -3,6 +3,7 @@
 use super::events::{Event, Reporter};
 use super::receive::{ReceiveQueue, ReceiveState};
 use super::send::{SendQueue, SendState};
+use crate::wire::hash::Hasher;
 use crate::wire::rule::Loopback;
 
 /// Numbered as in `enum ibv_qp_state`.
@@ -53,6 +54,8 @@ pub struct QpRequest {
     pub receive_wqe_shift: u32,
     pub signal_all: bool,
     pub loopback: Loopback,
+    /// A hash QP has no queue of its own. It spreads frames over the WQs of this table.
+    pub spread: Option<(u32, Hasher)>,
 }
 
 pub struct Qp {

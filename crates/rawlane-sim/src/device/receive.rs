@@ -1,18 +1,17 @@
-//! A plain receive queue: one descriptor, which is a scatter list, for each frame.
+//! A receive queue. A plain one takes one frame into each descriptor, and a striding one many.
 
 use std::sync::atomic::Ordering::Acquire;
 
 use super::cq::Cq;
 use super::cqe::{Cqe, Identity, Syndrome};
-use super::keys::{Keys, Pointer};
+use super::keys::Keys;
 use super::log::Log;
-use super::{BATCH, Fault, Pinned, Port};
-use crate::wire::Inbox;
+use super::scatter::{Strides, scatter};
+use super::{BATCH, Pinned, Port};
+use crate::wire::{Inbox, Label};
 
 /// In the QP's doorbell record: how many descriptors were posted.
 const RECEIVE_COUNT: usize = 0;
-/// The key that ends a scatter list early.
-const END_OF_LIST: u32 = 0x100;
 pub const MAX_WQE_LEN: usize = 512;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,10 +26,18 @@ pub enum ReceiveState {
     Flushing,
 }
 
+#[derive(Clone, Copy)]
+pub struct Shape {
+    /// "QP" or "WQ".
+    pub owner: &'static str,
+    pub wqe_len: usize,
+    pub strides: Option<Strides>,
+}
+
 pub struct ReceiveQueue {
-    identity: Identity,
+    pub identity: Identity,
     pd: u32,
-    wqe_len: usize,
+    shape: Shape,
     memory: Pinned,
     log: Log,
     pub state: ReceiveState,
@@ -41,21 +48,23 @@ pub struct ReceiveQueue {
     prefetched: Vec<u8>,
     posted: u16,
     consumed: u16,
+    /// The first free stride of the descriptor at `consumed`.
+    stride: u32,
+    /// That descriptor as it is now.
+    live: Vec<u8>,
+    /// The last descriptor that was reported as edited.
+    edited: Option<u16>,
+    /// What the record held when the queue was reset.
+    stale_record: u16,
     has_warned_of_failure: bool,
 }
 
 impl ReceiveQueue {
-    pub(super) fn new(
-        identity: Identity,
-        pd: u32,
-        wqe_len: usize,
-        memory: Pinned,
-        log: Log,
-    ) -> Self {
+    pub(super) fn new(identity: Identity, pd: u32, shape: Shape, memory: Pinned, log: Log) -> Self {
         Self {
             identity,
             pd,
-            wqe_len,
+            shape,
             prefetched: vec![0; memory.ring.len()],
             memory,
             log,
@@ -63,23 +72,28 @@ impl ReceiveQueue {
             inbox: None,
             posted: 0,
             consumed: 0,
+            stride: 0,
+            live: Vec::new(),
+            edited: None,
+            stale_record: 0,
             has_warned_of_failure: false,
         }
     }
 
     fn say(&self, wqe: u16, message: std::fmt::Arguments) {
-        let number = self.identity.number;
-        self.log
-            .say(format_args!("QP {number:#x}, receive WQE {wqe}: {message}"));
+        let (owner, number) = (self.shape.owner, self.identity.number);
+        self.log.say(format_args!(
+            "{owner} {number:#x}, receive WQE {wqe}: {message}"
+        ));
     }
 
     fn size(&self) -> usize {
-        self.prefetched.len() / self.wqe_len
+        self.prefetched.len() / self.shape.wqe_len
     }
 
     fn bytes_of(&self, wqe: u16) -> std::ops::Range<usize> {
-        let start = usize::from(wqe) % self.size() * self.wqe_len;
-        start..start + self.wqe_len
+        let start = (usize::from(wqe) * self.shape.wqe_len) & (self.prefetched.len() - 1);
+        start..start + self.shape.wqe_len
     }
 
     fn record(&self) -> u16 {
@@ -88,8 +102,21 @@ impl ReceiveQueue {
 
     pub fn reset(&mut self) {
         self.state = ReceiveState::Reset;
-        (self.posted, self.consumed) = (0, 0);
+        (self.posted, self.consumed, self.stride) = (0, 0, 0);
+        (self.edited, self.stale_record) = (None, self.record());
         self.has_warned_of_failure = false;
+    }
+
+    /// For a WQ, whose record libmlx5 has cleared by the time that we hear of RDY.
+    pub fn watch_for_early_posts(&mut self) {
+        if self.state == ReceiveState::Reset {
+            let before = self.stale_record;
+            self.stale_record = self.record();
+            if ![0, before].contains(&self.stale_record) {
+                let rule = "libmlx5 clears the record at RDY, so post only afterwards (lost)";
+                self.say(0, format_args!("posted before RDY; {rule}"));
+            }
+        }
     }
 
     pub fn make_ready(&mut self) {
@@ -151,28 +178,37 @@ impl ReceiveQueue {
     /// Takes a batch of frames from the inbox. Returns whether it got anywhere.
     pub(super) fn run(&mut self, port: &mut Port, cq: &mut Cq) -> bool {
         self.prefetch();
-        let (mut frames, mut drops) = (0, 0);
-        while frames < BATCH && self.inbox.as_ref().is_some_and(|i| !i.is_empty(&port.wire)) {
+        let (mut turns, mut drops) = (0, 0);
+        while turns < BATCH
+            && let Some(len) = self.inbox.as_mut().and_then(|i| i.peek(&port.wire))
+        {
             // Buffers that were posted before the frame came must not be missed.
             self.prefetch();
-            let has_buffer = self.posted != self.consumed;
+            let has_buffer = self.state == ReceiveState::Ready && self.posted != self.consumed;
             // Drops are published before any later frame is, so a buffer ends their batch.
             if !cq.is_dead() && !self.takes_frames(port.wire.config.lossless)
                 || has_buffer && drops > 0
             {
                 break;
             }
-            let Some(tag) = (self.inbox.as_mut()).and_then(|i| i.pop(&port.wire, &mut port.frame))
+            turns += 1;
+            if has_buffer && self.needs_filler(len) {
+                self.complete(Cqe::filler(self.identity, self.consumed), None, cq);
+                continue;
+            }
+            let Some(label) =
+                (self.inbox.as_mut()).and_then(|i| i.pop(&port.wire, &mut port.frame))
             else {
                 break;
             };
-            frames += 1;
             match self.state {
                 _ if cq.is_dead() => {}
-                ReceiveState::Ready if has_buffer && port.receive_error.strikes() => {
-                    self.fail_unprovoked(cq)
+                _ if has_buffer && port.receive_error.strikes() => {
+                    self.fail(Syndrome::Protection, cq);
+                    // The program has done no wrong, and cannot know yet that it should stop posting.
+                    self.has_warned_of_failure = true;
                 }
-                ReceiveState::Ready if has_buffer => self.deliver(&port.frame, tag, &port.keys, cq),
+                _ if has_buffer => self.deliver(&port.frame, label, &port.keys, cq),
                 ReceiveState::Ready | ReceiveState::Init => drops += 1,
                 ReceiveState::Reset | ReceiveState::Failed | ReceiveState::Flushing => {}
             }
@@ -180,70 +216,85 @@ impl ReceiveQueue {
         if drops > 0 {
             port.wire.count_drops(drops);
         }
-        self.flush_if_stopped(cq) || frames > 0
+        self.flush_if_stopped(cq) || turns > 0
+    }
+
+    /// A frame never spans two descriptors.
+    fn needs_filler(&self, frame_len: usize) -> bool {
+        self.shape.strides.is_some_and(|strides| {
+            self.stride > 0 && self.stride + strides.needed_for(frame_len) > strides.count()
+        })
+    }
+
+    /// Reports what became of the current descriptor. On a striding queue that concerns `used`
+    /// strides, or else all that are left.
+    fn complete(&mut self, mut cqe: Cqe, used: Option<u32>, cq: &mut Cq) {
+        if let Some(strides) = self.shape.strides {
+            let used = used.unwrap_or(strides.count() - self.stride);
+            cqe = cqe.in_strides(self.stride, used);
+            self.stride = (self.stride + used) % strides.count();
+        }
+        if self.stride == 0 {
+            self.consumed = self.consumed.wrapping_add(1);
+        }
+        cq.push(&cqe);
+    }
+
+    fn complete_in_error(&mut self, syndrome: Syndrome, cq: &mut Cq) {
+        self.complete(
+            Cqe::receive_error(self.identity, self.consumed, syndrome),
+            None,
+            cq,
+        );
+    }
+
+    fn fail(&mut self, syndrome: Syndrome, cq: &mut Cq) {
+        self.state = ReceiveState::Failed;
+        self.complete_in_error(syndrome, cq);
     }
 
     fn flush_if_stopped(&mut self, cq: &mut Cq) -> bool {
         let start = self.consumed;
         if matches!(self.state, ReceiveState::Failed | ReceiveState::Flushing) {
             while self.consumed != self.posted {
-                cq.push(&Cqe::receive_error(
-                    self.identity,
-                    self.consumed,
-                    Syndrome::Flushed,
-                ));
-                self.consumed = self.consumed.wrapping_add(1);
+                self.complete_in_error(Syndrome::Flushed, cq);
             }
         }
         self.consumed != start
     }
 
-    fn fail_unprovoked(&mut self, cq: &mut Cq) {
-        cq.push(&Cqe::receive_error(
-            self.identity,
-            self.consumed,
-            Syndrome::Protection,
-        ));
-        self.consumed = self.consumed.wrapping_add(1);
-        self.state = ReceiveState::Failed;
-        // The program has done no wrong, and cannot know yet that it should stop posting.
-        self.has_warned_of_failure = true;
-    }
-
-    fn deliver(&mut self, frame: &[u8], tag: u32, keys: &Keys, cq: &mut Cq) {
+    fn deliver(&mut self, frame: &[u8], label: Label, keys: &Keys, cq: &mut Cq) {
         let index = self.consumed;
-        self.consumed = index.wrapping_add(1);
         let bytes = self.bytes_of(index);
-        let live = &mut [0; MAX_WQE_LEN][..self.wqe_len];
-        self.memory.ring.read(bytes.start, live);
-        let wqe = &self.prefetched[bytes];
-        if live != wqe {
+        let wqe = &self.prefetched[bytes.clone()];
+        let used = self
+            .shape
+            .strides
+            .map(|strides| strides.needed_for(frame.len()));
+        self.live.clear();
+        self.memory
+            .ring
+            .append_to(bytes.start, wqe.len(), &mut self.live);
+        if self.live != wqe && self.edited.replace(index) != Some(index) {
             let rule = "the card prefetches descriptors (the posted one is used)";
             self.say(index, format_args!("edited after it was posted; {rule}"));
         }
-        cq.push(&match scatter(wqe, frame, keys, self.pd) {
-            Ok(true) => Cqe::received(self.identity, index, frame, tag),
+        let outcome = match self.shape.strides {
+            None => scatter(wqe, 0, frame, keys, self.pd),
+            Some(strides) if used > Some(strides.count()) => Ok(false),
+            Some(strides) => {
+                let skip = (self.stride as usize) << strides.log_len;
+                (strides.list_of(wqe)).and_then(|list| scatter(list, skip, frame, keys, self.pd))
+            }
+        };
+        match outcome {
+            Ok(true) => self.complete(Cqe::received(self.identity, index, frame, label), used, cq),
             // The sender's doing, not the program's: the queue carries on.
-            Ok(false) => Cqe::receive_error(self.identity, index, Syndrome::Length),
+            Ok(false) => self.complete_in_error(Syndrome::Length, cq),
             Err(fault) => {
                 self.say(index, format_args!("{fault}"));
-                self.state = ReceiveState::Failed;
-                Cqe::receive_error(self.identity, index, fault.syndrome)
+                self.fail(fault.syndrome, cq);
             }
-        });
-    }
-}
-
-/// Writes as much of the frame as the list takes, and returns whether that is all of it.
-fn scatter(wqe: &[u8], mut frame: &[u8], keys: &Keys, pd: u32) -> Result<bool, Fault> {
-    for pointer in wqe.as_chunks().0.iter().map(Pointer::decode) {
-        if frame.is_empty() || pointer.key == END_OF_LIST {
-            break;
         }
-        let (memory, offset) = keys.resolve(pd, pointer, true).map_err(Fault::protection)?;
-        let (piece, rest) = frame.split_at(frame.len().min(pointer.len as usize));
-        memory.write(offset, piece);
-        frame = rest;
     }
-    Ok(frame.is_empty())
 }

@@ -63,8 +63,8 @@ impl Hub {
         let mut frame = Vec::new();
         loop {
             let is_last_round = self.is_stopping();
-            while let Some(work) = inbox.pop(&self.wire, &mut frame) {
-                self.serve(&frame, work)?;
+            while let Some(label) = inbox.pop(&self.wire, &mut frame) {
+                self.serve(&frame, label.tag)?;
             }
             self.tap.as_ref().map_or(Ok(()), Tap::flush)?;
             if is_last_round {

@@ -5,7 +5,9 @@
 pub mod fields;
 mod flow;
 mod objects;
+mod qp;
 mod query;
+mod wq;
 
 use crate::device::{Context, PORT_NUMBER as PORT, Port};
 use crate::sys::{EINVAL, EOPNOTSUPP, Errno};
@@ -35,6 +37,11 @@ const EX_CREATE_QP: u32 = EXTENDED | CREATE_QP;
 const EX_MODIFY_QP: u32 = EXTENDED | MODIFY_QP;
 const EX_CREATE_FLOW: u32 = EXTENDED | 50;
 const EX_DESTROY_FLOW: u32 = EXTENDED | 51;
+const EX_CREATE_WQ: u32 = EXTENDED | 52;
+const EX_MODIFY_WQ: u32 = EXTENDED | 53;
+const EX_DESTROY_WQ: u32 = EXTENDED | 54;
+const EX_CREATE_TABLE: u32 = EXTENDED | 55;
+const EX_DESTROY_TABLE: u32 = EXTENDED | 56;
 
 /// Classic commands that have a response start with its address.
 const RESPONSE_ADDRESS_LEN: usize = 8;
@@ -54,6 +61,11 @@ pub struct Call<'a> {
 impl Call<'_> {
     fn is_extended(&self) -> bool {
         self.command & EXTENDED != 0
+    }
+
+    /// Starts a response with its `comp_mask` and `response_length`.
+    fn begin_extended_response(&mut self) {
+        self.core_out.u32(0).u32(self.core_room as u32);
     }
 
     /// Ends an extended response with its `comp_mask` and `response_length`.
@@ -87,9 +99,9 @@ pub fn execute(context: &mut Context, port: &mut Port, call: &mut Call) -> Resul
             let [completion_events, async_events] = context.destroy_cq(port, call.core.u32())?;
             call.core_out.u32(completion_events).u32(async_events);
         }
-        CREATE_QP | EX_CREATE_QP => objects::create_qp(context, port, call)?,
-        QUERY_QP => objects::query_qp(context, call)?,
-        MODIFY_QP | EX_MODIFY_QP => objects::modify_qp(context, port, call)?,
+        CREATE_QP | EX_CREATE_QP => qp::create_qp(context, port, call)?,
+        QUERY_QP => qp::query_qp(context, call)?,
+        MODIFY_QP | EX_MODIFY_QP => qp::modify_qp(context, port, call)?,
         DESTROY_QP => {
             _ = call
                 .core_out
@@ -100,6 +112,14 @@ pub fn execute(context: &mut Context, port: &mut Port, call: &mut Call) -> Resul
             let _comp_mask = call.core.u32();
             context.destroy_flow(port, call.core.u32())?;
         }
+        EX_CREATE_WQ => wq::create(context, port, call)?,
+        EX_MODIFY_WQ => wq::modify(context, port, call)?,
+        EX_DESTROY_WQ => wq::destroy(context, port, call)?,
+        EX_CREATE_TABLE => wq::create_table(context, port, call)?,
+        EX_DESTROY_TABLE => {
+            let _comp_mask = call.core.u32();
+            context.destroy_table(port, call.core.u32())?;
+        }
         ATTACH_MCAST | DETACH_MCAST => {
             let _gid: [u8; 16] = call.core.bytes();
             let qp = call.core.u32();
@@ -108,16 +128,19 @@ pub fn execute(context: &mut Context, port: &mut Port, call: &mut Call) -> Resul
             return port.log.refuse(EINVAL, message);
         }
         command => {
-            let (number, name) = (command & !EXTENDED, unsupported(command));
-            let message =
-                format_args!("verbs command {number}{name} is not supported (EOPNOTSUPP)");
-            return port.log.refuse(EOPNOTSUPP, message);
+            let (number, name) = (command & !EXTENDED, name_of(command));
+            return unsupported(port, format_args!("verbs command {number}{name}"));
         }
     }
     Ok(())
 }
 
-fn unsupported(command: u32) -> &'static str {
+fn unsupported<T>(port: &Port, what: impl std::fmt::Display) -> Result<T, Errno> {
+    let message = format_args!("{what} is not supported (EOPNOTSUPP)");
+    port.log.refuse(EOPNOTSUPP, message)
+}
+
+fn name_of(command: u32) -> &'static str {
     match command & !EXTENDED {
         5 => ", CREATE_AH,",
         11 => ", REREG_MR,",
@@ -125,8 +148,6 @@ fn unsupported(command: u32) -> &'static str {
         19 => ", RESIZE_CQ,",
         32 | 39 => ", CREATE_SRQ,",
         37 => ", OPEN_XRCD,",
-        52 => ", CREATE_WQ,",
-        55 => ", CREATE_RWQ_IND_TBL,",
         57 => ", MODIFY_CQ,",
         _ => "",
     }

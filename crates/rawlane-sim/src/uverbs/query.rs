@@ -1,11 +1,16 @@
 //! What the device says about itself. It claims nothing that it does not do.
 
+use super::fields::Writer;
+use super::qp::{RAW_PACKET, TOEPLITZ};
 use super::{Call, PORT};
-use crate::config::{GID_TABLE_LEN, NODE_GUID};
-use crate::device::{Context, MAX_CQES, MAX_RECEIVE_WQE_LEN, MAX_WQES, Port, uar};
+use crate::config::{GID_TABLE_LEN, NODE_GUID, Nic};
+use crate::device::{Context, MAX_CQES, MAX_RECEIVE_WQE_LEN, MAX_WQES, Port, Strides, uar};
 use crate::sys::{self, EINVAL, EOPNOTSUPP, Errno};
+use crate::wire::hash::{MAX_TABLE_LEN, fields};
 
 const MAX_OBJECTS: u32 = 1 << 17;
+/// As a set of QP types.
+const RAW_QPS: u32 = 1 << RAW_PACKET;
 /// The IEEE's number for the vendor, which verbs reports in place of the PCI one.
 const VENDOR_OUI: u32 = 0x02c9;
 
@@ -88,10 +93,33 @@ pub fn device(port: &Port, call: &mut Call) {
             .u64(0) // timestamp_mask
             .u64(0) // hca_core_clock
             .u64(CAPS.into()) // device_cap_flags_ex
-            .zeros(16) // rss_caps
-            .u32(0) // max_wq_type_rq
+            .u32(RAW_QPS) // rss_caps
+            .u32(MAX_OBJECTS) // max_rwq_indirection_tables
+            .u32(MAX_TABLE_LEN as u32)
+            .zeros(4)
+            .u32(MAX_WQES) // max_wq_type_rq
             .u32(RAW_PACKET_CAP_IP_CSUM);
         call.driver_out.u32(0).u32(call.driver_room as u32); // comp_mask, response_length
+        driver_capabilities(nic, &mut call.driver_out);
+    }
+}
+
+fn driver_capabilities(nic: Nic, out: &mut Writer) {
+    out.zeros(8) // tso_caps
+        .u64((fields::IPV4 | fields::IPV6 | fields::TCP | fields::UDP).into()) // rss_caps
+        .u8(TOEPLITZ)
+        .zeros(7)
+        .zeros(8) // cqe_comp_caps
+        .zeros(16) // packet_pacing_caps
+        .u32(0) // mlx5_ib_support_multi_pkt_send_wqes
+        .u32(0) // flags
+        .zeros(8); // sw_parsing_caps
+    if let Some(fewest) = nic.min_log_strides() {
+        out.u32(*Strides::LOG_LENS.start()) // striding_rq_caps
+            .u32(*Strides::LOG_LENS.end())
+            .u32(fewest)
+            .u32(Strides::MAX_LOG_COUNT)
+            .u32(RAW_QPS);
     }
 }
 

@@ -5,6 +5,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use super::hash::Hash;
 use super::{Wire, layout};
 use crate::packet::MAX_FRAME;
 
@@ -22,7 +23,9 @@ const WRITER: usize = 136;
 // A record is these words and then the frame.
 const RECORD_LEN: usize = 0;
 const RECORD_TICKET: usize = 4;
-const RECORD_LABEL: usize = 8;
+/// The kind of hash, above a tag of 24 bits.
+const RECORD_TAG: usize = 8;
+const RECORD_HASH: usize = 12;
 const RECORD_FRAME: usize = 16;
 /// No record starts after this, so none wraps.
 const LAST_START: usize = RING_LEN - record_len(MAX_FRAME);
@@ -55,6 +58,16 @@ impl Address {
         ticket: 1,
     };
 }
+
+/// What a frame's sender found out about it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Label {
+    /// The flow's tag, or the launcher's work.
+    pub tag: u32,
+    pub hash: Hash,
+}
+
+const TAG_BITS: u32 = 24;
 
 pub(super) enum Push {
     Stored {
@@ -133,7 +146,7 @@ impl Wire {
         })
     }
 
-    pub(super) fn push(&self, to: Address, label: u32, frame: &[u8]) -> Push {
+    pub(super) fn push(&self, to: Address, label: Label, frame: &[u8]) -> Push {
         assert!(frame.len() <= MAX_FRAME);
         let Address { index, ticket } = to;
         if self.inbox_word(index, TICKET).load(Acquire) != ticket {
@@ -155,7 +168,11 @@ impl Wire {
             for (field, value) in [
                 (RECORD_LEN, frame.len() as u32),
                 (RECORD_TICKET, ticket),
-                (RECORD_LABEL, label),
+                (
+                    RECORD_TAG,
+                    u32::from(label.hash.kind) << TAG_BITS | label.tag,
+                ),
+                (RECORD_HASH, label.hash.value),
             ] {
                 self.memory.u32(record + field).store(value, Relaxed);
             }
@@ -170,27 +187,43 @@ impl Wire {
 }
 
 impl Inbox {
-    pub fn is_empty(&self, wire: &Wire) -> bool {
-        wire.inbox_position(self.address.index, TAIL).load(Acquire) == self.head
-    }
-
-    /// Moves the oldest frame into `frame`, and returns the label that its sender gave it.
-    pub fn pop(&mut self, wire: &Wire, frame: &mut Vec<u8>) -> Option<u32> {
+    /// The length of the oldest frame.
+    pub fn peek(&mut self, wire: &Wire) -> Option<usize> {
         let Address { index, ticket } = self.address;
-        while !self.is_empty(wire) {
+        while wire.inbox_position(index, TAIL).load(Acquire) != self.head {
             let record = wire.record(index, self.head);
             let word = |field| wire.memory.u32(record + field).load(Relaxed);
             let len = (word(RECORD_LEN) as usize).min(MAX_FRAME);
-            // A slow writer may have meant it for the inbox's last owner.
-            let label = (word(RECORD_TICKET) == ticket).then(|| word(RECORD_LABEL));
-            frame.clear();
-            wire.memory.append_to(record + RECORD_FRAME, len, frame);
-            self.head = after(self.head, len);
-            wire.inbox_position(index, HEAD).store(self.head, Release);
-            if label.is_some() {
-                return label;
+            if word(RECORD_TICKET) == ticket {
+                return Some(len);
             }
+            // A slow writer meant it for the inbox's last owner.
+            self.pass(wire, len);
         }
         None
+    }
+
+    fn pass(&mut self, wire: &Wire, len: usize) {
+        self.head = after(self.head, len);
+        wire.inbox_position(self.address.index, HEAD)
+            .store(self.head, Release);
+    }
+
+    /// Moves the oldest frame into `frame`, and returns the label that its sender gave it.
+    pub fn pop(&mut self, wire: &Wire, frame: &mut Vec<u8>) -> Option<Label> {
+        let len = self.peek(wire)?;
+        let record = wire.record(self.address.index, self.head);
+        let [tag, value] =
+            [RECORD_TAG, RECORD_HASH].map(|at| wire.memory.u32(record + at).load(Relaxed));
+        frame.clear();
+        wire.memory.append_to(record + RECORD_FRAME, len, frame);
+        self.pass(wire, len);
+        Some(Label {
+            tag: tag % (1 << TAG_BITS),
+            hash: Hash {
+                value,
+                kind: (tag >> TAG_BITS) as u8,
+            },
+        })
     }
 }

@@ -7,6 +7,7 @@
 //! Each process is a *member*, and holds a lock on one byte of the file. When that lock can be
 //! taken, the member is dead, and whoever notices frees what it had.
 
+pub mod hash;
 mod inbox;
 mod link;
 pub mod rule;
@@ -21,7 +22,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
-pub use inbox::{Address, Inbox};
+pub use inbox::{Address, Inbox, Label};
 pub use switch::{Origin, Route, Switch, to_hub};
 
 use crate::config::{Config, DROP_COUNTER_PATH, Nic, WIRE_PATH};
@@ -55,7 +56,7 @@ mod layout {
 
     pub const INBOX_HEADS: usize = 1 << 16;
     pub const RULES: usize = 1 << 20;
-    pub const INBOX_RINGS: usize = 1 << 22;
+    pub const INBOX_RINGS: usize = 1 << 25;
     pub const LEN: usize = INBOX_RINGS + super::inbox::COUNT * super::inbox::RING_LEN;
 }
 

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::Address;
+use super::hash::{Hash, Hasher};
+use super::{Address, Label};
 use crate::packet::{Headers, MACS_LEN, be32, ipv4, ipv6};
 
 pub const KEY_LEN: usize = 64;
@@ -130,16 +131,33 @@ impl Flow {
     }
 }
 
-/// A flow, and the queue that it feeds.
-#[derive(Clone, Copy, Debug)]
+/// A flow, and the queues that it feeds.
+#[derive(Clone, Debug)]
 pub struct Rule {
     pub flow: Flow,
     /// Unique, and higher for later rules.
     pub id: u32,
     pub context: u32,
-    pub inbox: Address,
+    /// A power of two of them, among which the hash chooses.
+    pub inboxes: Vec<Address>,
+    pub hasher: Option<Hasher>,
     /// Whether the queue takes its own context's frames.
     pub loopback: Loopback,
+}
+
+impl Rule {
+    /// Where a frame that matches goes.
+    pub(super) fn hop(&self, frame: &[u8]) -> (Address, Label) {
+        let hash = (self.hasher.as_ref()).map_or_else(Hash::default, |hasher| hasher.hash(frame));
+        let inbox = self.inboxes[hash.value as usize & (self.inboxes.len() - 1)];
+        (
+            inbox,
+            Label {
+                tag: self.flow.tag,
+                hash,
+            },
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::inbox::Push;
 use super::rule::{Rule, key_of};
-use super::{Address, Wire};
+use super::{Address, Label, Wire};
 use crate::config::{HOST_MAC, PEER_MAC};
 use crate::packet::is_multicast;
 
@@ -33,7 +33,7 @@ pub enum Origin<'a> {
 
 /// The inboxes that a frame has yet to reach, each with its label.
 #[derive(Default)]
-pub struct Route(Vec<(Address, u32)>);
+pub struct Route(Vec<(Address, Label)>);
 
 impl Route {
     pub fn is_done(&self) -> bool {
@@ -93,7 +93,13 @@ impl Switch {
             work |= to_hub::TAP;
         }
         if work != 0 && matches!(origin, Origin::Context(_)) {
-            route.0.push((Address::HUB, work));
+            route.0.push((
+                Address::HUB,
+                Label {
+                    tag: work,
+                    ..Label::default()
+                },
+            ));
         }
         work
     }
@@ -120,10 +126,11 @@ impl Switch {
                 .filter(|rule| sees(rule) && rule.flow.pattern.matches(&key));
             let Some(first) = hits.next() else { continue };
             let start = route.0.len();
-            route.0.push((first.inbox, first.flow.tag));
+            route.0.push(first.hop(frame));
             for twin in hits.filter(|rule| rule.flow.merges_with(&first.flow)) {
-                if route.0[start..].iter().all(|hop| hop.0 != twin.inbox) {
-                    route.0.push((twin.inbox, twin.flow.tag));
+                let hop = twin.hop(frame);
+                if route.0[start..].iter().all(|earlier| earlier.0 != hop.0) {
+                    route.0.push(hop);
                 }
             }
             if first.flow.traps() {

@@ -4,27 +4,35 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::fence;
 
+use super::hash::{self, Hasher, MAX_TABLE_LEN};
 use super::rule::{Flow, KEY_LEN, Loopback, Pattern, Rule};
 use super::{Address, Wire, layout};
 
 const SLOTS: usize = 4096;
 
 // A slot. Its rule counts while its id is not zero.
-const SLOT_LEN: usize = 192;
+const SLOT_LEN: usize = INBOXES + MAX_TABLE_LEN * INBOX_LEN;
 const OWNER: usize = 0;
 const ID: usize = 4;
 const CONTEXT: usize = 8;
-const INBOX: usize = 12;
-const TICKET: usize = 16;
+const INBOX_COUNT: usize = 12;
+const HASH_FIELDS: usize = 16;
 const TAG: usize = 20;
 const LEVEL: usize = 24;
 const LOOPBACK_UNICAST: usize = 28;
 const LOOPBACK_MULTICAST: usize = 32;
 const VALUE: usize = 64;
 const MASK: usize = VALUE + KEY_LEN;
+const HASH_KEY: usize = MASK + KEY_LEN;
+/// An index and a ticket for each.
+const INBOXES: usize = HASH_KEY + hash::KEY_LEN;
+const INBOX_LEN: usize = 8;
+const TICKET: usize = 4;
 
 /// Slots are taken from the front, and this word says how many ever were.
 const SLOTS_USED: usize = layout::RULES + SLOTS * SLOT_LEN;
+
+const _: () = assert!(SLOTS_USED < layout::INBOX_RINGS);
 
 fn offset(slot: usize, field: usize) -> usize {
     layout::RULES + slot * SLOT_LEN + field
@@ -63,14 +71,25 @@ impl Wire {
             .fetch_max(slot as u32 + 1, Release);
         for (field, value) in [
             (CONTEXT, rule.context),
-            (INBOX, rule.inbox.index),
-            (TICKET, rule.inbox.ticket),
+            (INBOX_COUNT, rule.inboxes.len() as u32),
+            (
+                HASH_FIELDS,
+                rule.hasher.map_or(0, |hasher| hasher.fields.into()),
+            ),
             (TAG, rule.flow.tag),
             (LEVEL, rule.flow.level.into()),
             (LOOPBACK_UNICAST, rule.loopback.unicast.into()),
             (LOOPBACK_MULTICAST, rule.loopback.multicast.into()),
         ] {
             self.rule_word(slot, field).store(value, Relaxed);
+        }
+        for (at, inbox) in (INBOXES..SLOT_LEN).step_by(INBOX_LEN).zip(&rule.inboxes) {
+            self.rule_word(slot, at).store(inbox.index, Relaxed);
+            self.rule_word(slot, at + TICKET)
+                .store(inbox.ticket, Relaxed);
+        }
+        if let Some(hasher) = &rule.hasher {
+            self.memory.write(offset(slot, HASH_KEY), &hasher.key);
         }
         let Pattern { value, mask } = &rule.flow.pattern;
         self.memory.write(offset(slot, VALUE), value);
@@ -105,6 +124,14 @@ impl Wire {
         let mut pattern = Pattern::ANY;
         self.memory.read(offset(slot, VALUE), &mut pattern.value);
         self.memory.read(offset(slot, MASK), &mut pattern.mask);
+        let mut hasher = Hasher {
+            fields: word(HASH_FIELDS) as u8,
+            key: [0; hash::KEY_LEN],
+        };
+        self.memory.read(offset(slot, HASH_KEY), &mut hasher.key);
+        let inboxes = (INBOXES..SLOT_LEN)
+            .step_by(INBOX_LEN)
+            .take(word(INBOX_COUNT).max(1) as usize);
         let rule = Rule {
             flow: Flow {
                 pattern,
@@ -113,10 +140,13 @@ impl Wire {
             },
             id,
             context: word(CONTEXT),
-            inbox: Address {
-                index: word(INBOX),
-                ticket: word(TICKET),
-            },
+            inboxes: inboxes
+                .map(|at| Address {
+                    index: word(at),
+                    ticket: word(at + TICKET),
+                })
+                .collect(),
+            hasher: (hasher.fields != 0).then_some(hasher),
             loopback: Loopback {
                 unicast: word(LOOPBACK_UNICAST) != 0,
                 multicast: word(LOOPBACK_MULTICAST) != 0,

@@ -30,7 +30,7 @@ fn what_is_in_use_cannot_be_destroyed() {
     assert_eq!(context.destroy_qp(port, end.qp), Err(EBUSY));
     assert_eq!(context.destroy_cq(port, end.cq), Err(EBUSY));
     assert_eq!(context.dealloc_pd(port, end.pd), Err(EBUSY));
-    for rule in ["a flow points", "a QP uses", "a region or QP"] {
+    for rule in ["a flow points", "a QP uses", "a key, QP or WQ"] {
         rig.said(&[rule]);
     }
 }

@@ -1,0 +1,114 @@
+//! A context's flows, and the inboxes of the queues that they feed.
+
+use super::Context;
+use crate::device::Port;
+use crate::device::cq::Cq;
+use crate::device::receive::ReceiveQueue;
+use crate::sys::{EEXIST, EINVAL, ENOMEM, Errno};
+use crate::wire::Address;
+use crate::wire::rule::{Flow, Rule};
+
+pub struct InstalledFlow {
+    pub qp: u32,
+    pub slot: usize,
+    /// The QP itself, or the WQs of its table.
+    queues: Vec<u32>,
+}
+
+impl Context {
+    /// The receive queue of a QP or a WQ, and its CQ.
+    fn receive_side(&mut self, number: u32) -> Option<(&mut ReceiveQueue, &mut Cq)> {
+        let (queue, cq) = match (self.qps.get_mut(&number), self.wqs.get_mut(&number)) {
+            (Some(qp), _) => (qp.receive.as_mut()?, qp.request.receive_cq),
+            (_, wq) => wq.map(|wq| (&mut wq.queue, wq.request.cq))?,
+        };
+        Some((queue, self.cqs.get_mut(&cq)?))
+    }
+
+    /// Takes in the frames that have reached the inbox of a QP or a WQ.
+    pub(super) fn drain(&mut self, port: &mut Port, number: u32) {
+        /// Ends it even while frames keep coming. More than this do not fit in an inbox.
+        const MAX_BATCHES: usize = 512;
+        if let Some((queue, cq)) = self.receive_side(number) {
+            for _ in 0..MAX_BATCHES {
+                if !queue.run(port, cq) {
+                    break;
+                }
+            }
+        }
+    }
+
+    fn open_inbox(&mut self, port: &Port, number: u32) -> Option<Address> {
+        let (queue, _) = self.receive_side(number)?;
+        queue.inbox = queue.inbox.take().or_else(|| port.wire.claim_inbox());
+        Some(queue.inbox.as_ref()?.address)
+    }
+
+    fn close_unfed_inboxes(&mut self, port: &mut Port, queues: &[u32]) {
+        for &number in queues {
+            if !self
+                .flows
+                .values()
+                .any(|flow| flow.queues.contains(&number))
+            {
+                self.drain(port, number);
+                if let Some(inbox) = self
+                    .receive_side(number)
+                    .and_then(|side| side.0.inbox.take())
+                {
+                    port.wire.release_inbox(inbox);
+                }
+            }
+        }
+    }
+
+    pub fn create_flow(&mut self, port: &mut Port, number: u32, flow: Flow) -> Result<u32, Errno> {
+        let qp = self.qp(number)?;
+        let request = qp.request;
+        let log = port.log.clone();
+        let refuse = |errno, rule| log.refuse(errno, format_args!("QP {number:#x}: {rule}"));
+        let queues = match request.spread {
+            Some((table, _)) => self.tables.get(&table).ok_or(EINVAL)?.clone(),
+            None if qp.receive.is_some() => vec![number],
+            None => return refuse(EINVAL, "a flow needs a QP with a receive queue (EINVAL)"),
+        };
+        port.wire.reap();
+        let conflicts = |rule: &Rule| rule.flow.merges_with(&flow) && rule.flow.tag != flow.tag;
+        if port.wire.rules().iter().any(conflicts) {
+            return refuse(EEXIST, "an identical flow exists with another tag (EEXIST)");
+        }
+        let inboxes = queues.iter().map(|&queue| self.open_inbox(port, queue));
+        let Some(inboxes) = inboxes.collect() else {
+            self.close_unfed_inboxes(port, &queues);
+            return refuse(ENOMEM, "at most 255 queues can have flows (ENOMEM)");
+        };
+        let rule = Rule {
+            flow,
+            id: port.wire.unique_number(),
+            context: self.id,
+            inboxes,
+            hasher: request.spread.map(|(_, hasher)| hasher),
+            loopback: request.loopback,
+        };
+        let Some(slot) = port.wire.add_rule(&rule) else {
+            self.close_unfed_inboxes(port, &queues);
+            return refuse(ENOMEM, "the flow table is full (ENOMEM)");
+        };
+        self.flows.insert(
+            rule.id,
+            InstalledFlow {
+                qp: number,
+                slot,
+                queues,
+            },
+        );
+        Ok(rule.id)
+    }
+
+    pub fn destroy_flow(&mut self, port: &mut Port, id: u32) -> Result<(), Errno> {
+        let flow = self.flows.remove(&id).ok_or(EINVAL)?;
+        port.wire.remove_rule(flow.slot);
+        self.close_unfed_inboxes(port, &flow.queues);
+        Ok(())
+    }
+}

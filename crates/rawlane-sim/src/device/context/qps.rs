@@ -1,0 +1,134 @@
+//! The life of a context's queue pairs.
+
+use std::time::Instant;
+
+use super::Context;
+use crate::device::cqe::Identity;
+use crate::device::keys::Pointer;
+use crate::device::qp::{Qp, QpRequest, QpState};
+use crate::device::receive::{MAX_WQE_LEN, ReceiveQueue, Shape};
+use crate::device::send::SendQueue;
+use crate::device::wqe::BLOCK_LEN;
+use crate::device::{MAX_WQES, Port, uar};
+use crate::sys::{EBUSY, EINVAL, ENOMEM, EPERM, Errno};
+
+impl Context {
+    pub fn create_qp(&mut self, port: &Port, request: QpRequest) -> Result<u32, Errno> {
+        if port.wire.config.no_net_raw {
+            return Err(EPERM);
+        }
+        if port.wire.config.only_cqe_version_0 {
+            let rule = "a raw QP needs CQE version 1, and this card has only version 0 (EINVAL)";
+            return port.log.refuse(EINVAL, rule);
+        }
+        let is_valid = |count: u32, cq| {
+            count == 0 || count.is_power_of_two() && count <= MAX_WQES && self.cqs.contains_key(cq)
+        };
+        if !self.pds.contains(&request.pd)
+            || !is_valid(request.send_blocks, &request.send_cq)
+            || !is_valid(request.receive_wqes, &request.receive_cq)
+        {
+            return Err(EINVAL);
+        }
+        if let Some((table, hasher)) = request.spread
+            && self.tables.get(&table).ok_or(EINVAL)?.len() > 1
+            && hasher.fields == 0
+        {
+            let rule = "a hash QP that hashes no field needs a table of one WQ (EINVAL)";
+            return port.log.refuse(EINVAL, rule);
+        }
+        let identity = Identity::new(port.wire.unique_number(), request.user_index);
+        let qp = Qp {
+            request,
+            commanded: QpState::Reset,
+            events: self.reporter(request.user_handle)?,
+            send: (request.send_blocks > 0)
+                .then(|| self.send_queue(port, identity, &request))
+                .transpose()?,
+            receive: (request.receive_wqes > 0)
+                .then(|| self.receive_queue(port, identity, &request))
+                .transpose()?,
+        };
+        self.qps.insert(identity.number, qp);
+        Ok(identity.number)
+    }
+
+    fn send_queue(
+        &mut self,
+        port: &Port,
+        identity: Identity,
+        request: &QpRequest,
+    ) -> Result<SendQueue, Errno> {
+        // With a register of its own, a missing doorbell cannot hide behind another queue's.
+        let is_free = |&register: &usize| self.qps.values().all(|qp| qp.register() != register);
+        let Some(register) = (1..uar::REGISTERS).find(is_free) else {
+            let most = uar::REGISTERS - 1;
+            let message = format_args!("a context has at most {most} send queues (ENOMEM)");
+            return port.log.refuse(ENOMEM, message);
+        };
+        self.uar.take_send(register);
+        let len = u64::from(request.send_blocks) * BLOCK_LEN as u64;
+        let memory = self.pin(port, request.send_ring, len, request.record)?;
+        let log = port.log.clone();
+        Ok(SendQueue::new(
+            identity, self.id, request.pd, register, memory, log,
+        ))
+    }
+
+    fn receive_queue(
+        &mut self,
+        port: &Port,
+        identity: Identity,
+        request: &QpRequest,
+    ) -> Result<ReceiveQueue, Errno> {
+        let wqe_len = (1usize.checked_shl(request.receive_wqe_shift))
+            .filter(|len| (Pointer::LEN..=MAX_WQE_LEN).contains(len))
+            .ok_or(EINVAL)?;
+        let len = u64::from(request.receive_wqes) * wqe_len as u64;
+        let memory = self.pin(port, request.receive_ring, len, request.record)?;
+        let shape = Shape {
+            owner: "QP",
+            wqe_len,
+            strides: None,
+        };
+        Ok(ReceiveQueue::new(
+            identity,
+            request.pd,
+            shape,
+            memory,
+            port.log.clone(),
+        ))
+    }
+
+    pub fn qp(&self, number: u32) -> Result<&Qp, Errno> {
+        self.qps.get(&number).ok_or(EINVAL)
+    }
+
+    pub fn modify_qp(&mut self, port: &mut Port, number: u32, next: QpState) -> Result<(), Errno> {
+        // What came before the command must meet the state before it.
+        self.drain(port, number);
+        let qp = self.qps.get_mut(&number).ok_or(EINVAL)?;
+        if let Some(queue) = &mut qp.send {
+            queue.notice_doorbell(&self.uar, Instant::now());
+        }
+        if !qp.state().may_become(next) {
+            let (from, to) = (qp.state().name(), next.name());
+            let rule = "the way is RESET, INIT, RTR, RTS (EINVAL)";
+            let message = format_args!("QP {number:#x}: cannot go from {from} to {to}; {rule}");
+            return port.log.refuse(EINVAL, message);
+        }
+        qp.enter(next);
+        Ok(())
+    }
+
+    /// Returns how many async events the program has read.
+    pub fn destroy_qp(&mut self, port: &Port, number: u32) -> Result<u32, Errno> {
+        if self.flows.values().any(|flow| flow.qp == number) {
+            let rule = "destroyed while a flow points to it (EBUSY)";
+            return port
+                .log
+                .refuse(EBUSY, format_args!("QP {number:#x}: {rule}"));
+        }
+        Ok(self.qps.remove(&number).ok_or(EINVAL)?.events.close())
+    }
+}
