@@ -1,13 +1,15 @@
 //! This host's network interfaces and their addresses.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
-use netlink_packet_core::{DecodeError, NetlinkDeserializable, NetlinkHeader, NlasIterator};
+use netlink_packet_core::{
+    DecodeError, NetlinkDeserializable, NetlinkHeader, NlasIterator, parse_u32,
+};
+use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::address::{AddressAttribute, AddressMessage};
 use netlink_packet_route::link::{LinkFlags, LinkHeader, LinkMessage};
-use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 
-use super::netlink;
+use super::{Vlan, netlink, vlan};
 use crate::{Error, Result};
 
 /// The size of `struct ifinfomsg`, which a link's attributes follow.
@@ -21,23 +23,33 @@ pub(crate) struct Interface {
     /// All zeros where the link is not Ethernet.
     pub mac: [u8; 6],
     pub mtu: usize,
-    /// The primary address comes first.
-    pub addresses: Vec<Ipv4Addr>,
+    /// Each family's primary address comes before its others.
+    pub addresses: Vec<IpAddr>,
+    /// Only for 802.1Q, and only where the parent is in this network namespace.
+    pub vlan: Option<Vlan>,
     is_up: bool,
+}
+
+/// An interface as one message describes it, which knows a VLAN's parent only by index.
+pub(super) struct Link {
+    interface: Interface,
+    vlan_id: Option<u16>,
+    parent_index: Option<u32>,
 }
 
 /// Reads only the attributes that matter here. Decoding a whole link message fails whenever a
 /// newer kernel has grown one of its many other attributes.
-impl NetlinkDeserializable for Interface {
+impl NetlinkDeserializable for Link {
     type Error = DecodeError;
 
     fn deserialize(_: &NetlinkHeader, payload: &[u8]) -> std::result::Result<Self, DecodeError> {
         let header = LinkHeader::parse(payload)?;
-        let mut interface = Self {
+        let mut interface = Interface {
             index: header.index,
             is_up: header.flags.contains(LinkFlags::Up),
-            ..Self::default()
+            ..Interface::default()
         };
+        let (mut vlan_id, mut parent_index, mut parent_is_elsewhere) = (None, None, false);
         for attribute in NlasIterator::new(payload.get(LINK_HEADER_LEN..).unwrap_or_default()) {
             let attribute = attribute?;
             let value = attribute.value();
@@ -46,12 +58,25 @@ impl NetlinkDeserializable for Interface {
                     interface.name = String::from_utf8_lossy(value).trim_end_matches('\0').into();
                 }
                 libc::IFLA_ADDRESS => interface.mac = value.try_into().unwrap_or_default(),
-                libc::IFLA_MTU => interface.mtu = netlink_packet_core::parse_u32(value)? as usize,
+                libc::IFLA_MTU => interface.mtu = parse_u32(value)? as usize,
+                libc::IFLA_LINKINFO => vlan_id = vlan::id(value)?,
+                libc::IFLA_LINK => parent_index = Some(parse_u32(value)?),
+                libc::IFLA_LINK_NETNSID => parent_is_elsewhere = true,
                 _ => {}
             }
         }
-        Ok(interface)
+        Ok(Self {
+            interface,
+            vlan_id,
+            // Another namespace's index may be that of an unrelated interface here.
+            parent_index: parent_index.filter(|_| !parent_is_elsewhere),
+        })
     }
+}
+
+/// The interface called `name`, which must be up.
+pub(crate) fn interface(name: &str) -> Result<Interface> {
+    Interfaces::list()?.named(name).cloned()
 }
 
 /// A snapshot of all interfaces. Its look-ups refuse an interface that is down.
@@ -61,25 +86,33 @@ impl Interfaces {
     pub fn list() -> Result<Self> {
         let failed = |cause| Error::io("list the network interfaces", cause);
         let links = RouteNetlinkMessage::GetLink(LinkMessage::default());
-        let mut interfaces: Vec<Interface> = netlink::dump(links).map_err(failed)?;
+        let mut interfaces = Self::from_links(&netlink::dump(links).map_err(failed)?);
 
-        let mut question = AddressMessage::default();
-        question.header.family = AddressFamily::Inet;
-        for answer in netlink::dump(RouteNetlinkMessage::GetAddress(question)).map_err(failed)? {
+        // A question of no family gets the addresses of every family.
+        let question = RouteNetlinkMessage::GetAddress(AddressMessage::default());
+        for answer in netlink::dump(question).map_err(failed)? {
             if let RouteNetlinkMessage::NewAddress(message) = answer
-                && let Some(holder) = interfaces
-                    .iter_mut()
-                    .find(|i| i.index == message.header.index)
+                && let Some(holder) =
+                    (interfaces.0.iter_mut()).find(|i| i.index == message.header.index)
             {
-                holder
-                    .addresses
-                    .extend(message.attributes.iter().filter_map(|a| match a {
-                        AddressAttribute::Local(IpAddr::V4(address)) => Some(address),
-                        _ => None,
-                    }));
+                holder.addresses.extend(own_address(&message));
             }
         }
-        Ok(Self(interfaces))
+        Ok(interfaces)
+    }
+
+    pub fn from_links(links: &[Link]) -> Self {
+        let vlan_of = |link: &Link| {
+            let (id, index) = link.vlan_id.zip(link.parent_index)?;
+            let parent = links.iter().find(|other| other.interface.index == index)?;
+            let parent = parent.interface.name.clone();
+            Some(Vlan { id, parent })
+        };
+        let complete = |link: &Link| Interface {
+            vlan: vlan_of(link),
+            ..link.interface.clone()
+        };
+        Self(links.iter().map(complete).collect())
     }
 
     pub fn named(&self, name: &str) -> Result<&Interface> {
@@ -100,10 +133,31 @@ impl Interfaces {
         })?)
     }
 
-    /// The interface that has `address`, if any has.
-    pub fn holding(&self, address: Ipv4Addr) -> Result<Option<&Interface>> {
-        let holders = self.0.iter().filter(|i| i.addresses.contains(&address));
+    /// The interface that has `address`, if any has. A link-local address means something only on
+    /// one link, so it is looked for only on the `named` one.
+    pub fn holding(
+        &self,
+        address: IpAddr,
+        named: Option<&Interface>,
+    ) -> Result<Option<&Interface>> {
+        let scope = named.filter(|_| is_link_local(address));
+        let holders = (self.0.iter())
+            .filter(|i| i.addresses.contains(&address))
+            .filter(|i| scope.is_none_or(|scope| scope.index == i.index));
+        if is_link_local(address) && holders.clone().filter(|i| i.is_up).count() > 1 {
+            return Err(needs_scope(address));
+        }
         holders.min_by_key(|i| !i.is_up).map(require_up).transpose()
+    }
+
+    /// The link that a link-local neighbour must be on, if there is only one to choose from.
+    pub fn only_link(&self, neighbour: IpAddr) -> Result<&Interface> {
+        let mut links =
+            (self.0.iter()).filter(|i| i.is_up && i.addresses.iter().copied().any(is_link_local));
+        match (links.next(), links.next()) {
+            (Some(only), None) => Ok(only),
+            _ => Err(needs_scope(neighbour)),
+        }
     }
 
     /// Every address with its interface, for a message.
@@ -124,15 +178,58 @@ impl Interfaces {
 }
 
 impl Interface {
-    /// The address that stands for this interface.
-    pub(super) fn primary_address(&self) -> Result<Ipv4Addr> {
-        self.addresses.first().copied().ok_or_else(|| {
+    /// The interface that the card knows: a VLAN's parent, or else this one.
+    pub fn port_name(&self) -> &str {
+        self.vlan.as_ref().map_or(&self.name, |vlan| &vlan.parent)
+    }
+
+    /// The address that stands for this interface towards `peer`: of its family, and if possible
+    /// of its scope.
+    pub(super) fn address_towards(&self, peer: IpAddr) -> Result<IpAddr> {
+        let candidates = (self.addresses.iter().copied()).filter(|a| a.is_ipv6() == peer.is_ipv6());
+        let best = candidates.min_by_key(|&a| is_link_local(a) != is_link_local(peer));
+        best.ok_or_else(|| {
             Error::unavailable(format!(
-                "{0} has no IPv4 address; give it one with `sudo ip address add ADDR/LEN dev {0}`",
-                self.name
+                "{0} has no {1} address; give it one with `sudo ip address add ADDR/LEN dev {0}`",
+                self.name,
+                if peer.is_ipv6() { "IPv6" } else { "IPv4" }
             ))
         })
     }
+
+    /// A socket address, with this interface as its scope if it needs one.
+    pub(super) fn scoped(&self, address: IpAddr, port: u16) -> SocketAddr {
+        match address {
+            IpAddr::V6(ip) if is_link_local(address) => {
+                SocketAddrV6::new(ip, port, 0, self.index).into()
+            }
+            _ => SocketAddr::new(address, port),
+        }
+    }
+}
+
+/// Whether `address` is in fe80::/10. Linux gives IPv4's link-local addresses no scope.
+pub(super) fn is_link_local(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
+}
+
+/// `Address` is the peer's where there is a `Local` too. IPv6 sends `Local` only then.
+fn own_address(message: &AddressMessage) -> Option<IpAddr> {
+    let mut own = None;
+    for attribute in &message.attributes {
+        match attribute {
+            AddressAttribute::Local(address) => return Some(*address),
+            AddressAttribute::Address(address) => own = Some(*address),
+            _ => {}
+        }
+    }
+    own
+}
+
+fn needs_scope(address: IpAddr) -> Error {
+    Error::invalid(format!(
+        "{address} is link-local and does not say which link it is on; name one with --interface"
+    ))
 }
 
 fn require_up(interface: &Interface) -> Result<&Interface> {

@@ -3,13 +3,16 @@
 //! Everything is asked over netlink, which answers for the caller's network namespace. `/sys`
 //! answers for the namespace that mounted it.
 
+mod ffi;
 mod interface;
 mod netlink;
 mod port;
 mod route;
 #[cfg(test)]
 mod tests;
+mod vlan;
 
-pub(crate) use interface::Interface;
-pub(crate) use port::hold_port;
-pub(crate) use route::{receiving_interface, route};
+pub(crate) use interface::{Interface, interface};
+pub(crate) use port::{hold_port, reserve_source_port};
+pub(crate) use route::{Route, receiving_interface, route};
+pub(crate) use vlan::Vlan;

@@ -1,11 +1,11 @@
-//! The kernel socket that stands in for a receiver which bypasses the kernel.
+//! The kernel sockets that stand in for a receiver or a sender which bypasses the kernel.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, SocketAddr};
 
 use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
 
-use super::Interface;
+use super::{Interface, Route, ffi};
 use crate::{Error, Result};
 
 /// Opens a socket that keeps the stream coming for as long as it lives. It is never read.
@@ -13,49 +13,85 @@ use crate::{Error, Result};
 /// For a group it holds the membership, because verbs tells no switch of a flow rule. For a
 /// unicast address it reserves the port, so that no other program listens there in vain.
 pub(crate) fn hold_port(
-    address: SocketAddrV4,
-    sender: Option<Ipv4Addr>,
+    address: SocketAddr,
+    sender: Option<IpAddr>,
     interface: &Interface,
 ) -> Result<Socket> {
-    let socket = Socket::new(Domain::IPV4, Type::DGRAM, None)
-        // The kernel rounds this up to its minimum.
-        .and_then(|socket| socket.set_recv_buffer_size(0).map(|()| socket))
-        .map_err(|cause| Error::io("open a UDP socket", cause))?;
+    if let Some(sender) = sender.filter(|sender| sender.is_ipv6() != address.is_ipv6()) {
+        return Err(Error::invalid(format!(
+            "{sender} cannot send to {address}; give two IPv4 or two IPv6 addresses"
+        )));
+    }
+    let socket = open(address)?;
     if address.ip().is_multicast() {
         join(&socket, address.ip(), sender, interface)?;
     } else {
-        reserve(&socket, address)?;
+        reserve(&socket, address, interface)?;
     }
     Ok(socket)
+}
+
+/// A port that no other program will send from, and that answers no reply with an ICMP error.
+/// The address is as packets state it, without a scope.
+pub(crate) fn reserve_source_port(route: &Route) -> Result<(Socket, SocketAddr)> {
+    let mut source = SocketAddr::new(route.source, 0);
+    let socket = open(source)?;
+    reserve(&socket, source, &route.interface)?;
+    let bound = (socket.local_addr())
+        .map_err(|cause| Error::io(format_args!("reserve a port on {}", route.source), cause))?;
+    source.set_port(bound.as_socket().map_or(0, |bound| bound.port()));
+    Ok((socket, source))
+}
+
+fn open(address: SocketAddr) -> Result<Socket> {
+    let open = || {
+        let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+        // The kernel rounds this up to its minimum.
+        socket.set_recv_buffer_size(0)?;
+        if address.is_ipv6() {
+            // Otherwise `::` would take the port from IPv4 too.
+            socket.set_only_v6(true)?;
+        }
+        Ok(socket)
+    };
+    open().map_err(|cause| Error::io(format_args!("open a UDP socket for {address}"), cause))
 }
 
 /// The socket stays unbound: the kernel then queues nothing for it, and it is in no other
 /// receiver's way.
 fn join(
     socket: &Socket,
-    group: &Ipv4Addr,
-    sender: Option<Ipv4Addr>,
+    group: IpAddr,
+    sender: Option<IpAddr>,
     interface: &Interface,
 ) -> Result<()> {
-    match sender {
-        Some(sender) => socket.join_ssm_v4(&sender, group, &interface.primary_address()?),
-        None => socket.join_multicast_v4_n(group, &InterfaceIndexOrAddress::Index(interface.index)),
+    let index = interface.index;
+    match (group, sender) {
+        (_, Some(sender)) => ffi::join_source_group(socket, group, sender, index),
+        (IpAddr::V4(group), None) => {
+            socket.join_multicast_v4_n(&group, &InterfaceIndexOrAddress::Index(index))
+        }
+        (IpAddr::V6(group), None) => socket.join_multicast_v6(&group, index),
     }
     .map_err(|cause| Error::io(format_args!("join {group} on {}", interface.name), cause))
 }
 
-fn reserve(socket: &Socket, address: SocketAddrV4) -> Result<()> {
-    let port = address.port();
+fn reserve(socket: &Socket, address: SocketAddr, interface: &Interface) -> Result<()> {
+    let (ip, port) = (address.ip(), address.port());
     socket
-        .bind(&address.into())
+        .bind(&interface.scoped(ip, port).into())
         .map_err(|cause| match cause.kind() {
-            io::ErrorKind::AddrInUse => Error::unavailable(format!(
-                "UDP port {port} is in use on {}; choose another port, or stop the program that \
-             `ss -ulpn sport = {port}` shows",
-                address.ip()
+            io::ErrorKind::AddrInUse if port != 0 => Error::unavailable(format!(
+                "UDP port {port} is in use on {ip}; choose another port, or stop the program that \
+                 `ss -ulpn sport = {port}` shows"
             )),
-            io::ErrorKind::PermissionDenied => Error::unavailable(format!(
+            io::ErrorKind::PermissionDenied if port != 0 => Error::unavailable(format!(
                 "UDP port {port} needs CAP_NET_BIND_SERVICE; choose a port from 1024 up"
+            )),
+            io::ErrorKind::AddrNotAvailable if ip.is_ipv6() => Error::unavailable(format!(
+                "{ip} is not ready for use; wait while `ip -6 address show dev {}` calls it \
+                 tentative, or choose another address if it says dadfailed",
+                interface.name
             )),
             _ => Error::io(format_args!("reserve {address}"), cause),
         })

@@ -1,19 +1,21 @@
 //! Which interface a stream uses, and which Ethernet address its packets go to.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use netlink_packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage};
-use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteType};
+use netlink_packet_route::route::{
+    RouteAddress, RouteAttribute, RouteMessage, RouteType, RouteVia,
+};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 use socket2::{Domain, Socket, Type};
 
-use super::interface::{Interface, Interfaces};
+use super::interface::{Interface, Interfaces, is_link_local};
 use super::netlink;
 use crate::{Error, Result, wire};
 
-/// The kernel's own patience: three ARP requests, a second apart.
+/// The kernel's own patience: three ARP requests or neighbour solicitations, a second apart.
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
 const RESOLVE_POLL: Duration = Duration::from_millis(5);
 const DISCARD_PORT: u16 = 9;
@@ -23,18 +25,18 @@ const DISCARD_PORT: u16 = 9;
 pub(crate) struct Route {
     pub interface: Interface,
     /// The address that packets come from.
-    pub source: Ipv4Addr,
+    pub source: IpAddr,
     next_hop: NextHop,
 }
 
 #[derive(Debug, Clone, Copy)]
 enum NextHop {
     Known([u8; 6]),
-    Neighbour(Ipv4Addr),
+    Neighbour(IpAddr),
 }
 
 /// The interface on which packets for `address` arrive.
-pub(crate) fn receiving_interface(address: Ipv4Addr, named: Option<&str>) -> Result<Interface> {
+pub(crate) fn receiving_interface(address: IpAddr, named: Option<&str>) -> Result<Interface> {
     let interfaces = Interfaces::list()?;
     let named = named.map(|name| interfaces.named(name)).transpose()?;
     let interface = if address.is_multicast() || address.is_unspecified() {
@@ -43,13 +45,15 @@ pub(crate) fn receiving_interface(address: Ipv4Addr, named: Option<&str>) -> Res
             None if address.is_multicast() => {
                 interfaces.with_index(look_up(address, None)?.interface_index)?
             }
-            None => interfaces.with_index(default_interface_index()?)?,
+            None => interfaces.with_index(default_interface_index(address)?)?,
         }
     } else {
-        let holder = interfaces.holding(address)?.ok_or_else(|| {
+        let holder = interfaces.holding(address, named)?.ok_or_else(|| {
+            let scope = named.filter(|_| is_link_local(address));
+            let owner = scope.map_or("this host", |interface| &interface.name);
             Error::unavailable(format!(
-                "{address} is not an address of this host; listen on a multicast group or on \
-                 one of its own addresses: {}",
+                "{address} is not an address of {owner}; listen on a multicast group or on \
+                 one of this host's addresses: {}",
                 interfaces.describe_addresses()
             ))
         })?;
@@ -60,24 +64,36 @@ pub(crate) fn receiving_interface(address: Ipv4Addr, named: Option<&str>) -> Res
 }
 
 /// The way that packets for `destination` leave.
-pub(crate) fn route(destination: Ipv4Addr, named: Option<&str>) -> Result<Route> {
+pub(crate) fn route(destination: IpAddr, named: Option<&str>) -> Result<Route> {
     if destination.is_unspecified() {
-        return Err(Error::invalid(
-            "cannot send to 0.0.0.0; name the receiver's address or a multicast group",
-        ));
+        return Err(Error::invalid(format!(
+            "cannot send to {destination}; name the receiver's address or a multicast group"
+        )));
+    }
+    let canonical = destination.to_canonical();
+    if canonical != destination {
+        return Err(Error::invalid(format!(
+            "{destination} is an IPv4 address in IPv6 form; write it as {canonical}"
+        )));
     }
     let interfaces = Interfaces::list()?;
     let named = named.map(|name| interfaces.named(name)).transpose()?;
-    if let Some(holder) = interfaces.holding(destination)? {
+    if let Some(holder) = interfaces.holding(destination, named)? {
         let interface = named.unwrap_or(holder);
         return Ok(Route {
             interface: interface.clone(),
-            source: *interface.addresses.first().unwrap_or(&destination),
+            source: interface
+                .address_towards(destination)
+                .unwrap_or(destination),
             next_hop: NextHop::Known(holder.mac),
         });
     }
 
-    let found = look_up(destination, named)?;
+    let through = match named {
+        None if is_link_local(destination) => Some(interfaces.only_link(destination)?),
+        named => named,
+    };
+    let found = look_up(destination, through)?;
     let interface = interfaces.with_index(found.interface_index)?;
     let next_hop = match found.kind {
         _ if destination.is_multicast() => NextHop::Known(wire::multicast_mac(destination)),
@@ -88,7 +104,7 @@ pub(crate) fn route(destination: Ipv4Addr, named: Option<&str>) -> Result<Route>
     Ok(Route {
         source: found
             .source
-            .map_or_else(|| interface.primary_address(), Ok)?,
+            .map_or_else(|| interface.address_towards(destination), Ok)?,
         interface: interface.clone(),
         next_hop,
     })
@@ -114,35 +130,45 @@ impl Route {
                 return Ok(mac);
             }
         }
+        let protocol = if neighbour.is_ipv6() {
+            "neighbour discovery"
+        } else {
+            "ARP"
+        };
         Err(Error::unavailable(format!(
-            "{neighbour} does not answer ARP on {0}; check the address and the link, or give its \
-             Ethernet address with `sudo ip neighbour replace {neighbour} lladdr MAC dev {0}`",
+            "{neighbour} does not answer {protocol} on {0}; check the address and the link, or \
+             give its Ethernet address with `sudo ip neighbour replace {neighbour} lladdr MAC \
+             dev {0}`",
             self.interface.name
         )))
     }
 
     /// Makes the kernel resolve `neighbour`. Asking it to needs CAP_NET_ADMIN, but anyone may
     /// give it a packet to deliver. The packet is TCP so that no UDP stream can mistake it.
-    fn probe(&self, neighbour: Ipv4Addr) -> io::Result<Socket> {
-        let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    fn probe(&self, neighbour: IpAddr) -> io::Result<Socket> {
+        let target = self.interface.scoped(neighbour, DISCARD_PORT);
+        let socket = Socket::new(Domain::for_address(target), Type::STREAM, None)?;
         socket.set_nonblocking(true)?;
         match socket.bind_device(Some(self.interface.name.as_bytes())) {
             // Before Linux 5.7 this needs a privilege; the routing table then decides alone.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
             result => result?,
         }
-        match socket.connect(&SocketAddrV4::new(neighbour, DISCARD_PORT).into()) {
+        match socket.connect(&target.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
             _ => Ok(socket),
         }
     }
 
-    fn neighbour_mac(&self, neighbour: Ipv4Addr) -> Result<Option<[u8; 6]>> {
+    fn neighbour_mac(&self, neighbour: IpAddr) -> Result<Option<[u8; 6]>> {
         let mut question = NeighbourMessage::default();
-        question.header.family = AddressFamily::Inet;
+        question.header.family = family(neighbour);
         let entries = netlink::dump(RouteNetlinkMessage::GetNeighbour(question))
             .map_err(|cause| Error::io("read the neighbour table", cause))?;
-        let wanted = NeighbourAttribute::Destination(NeighbourAddress::Inet(neighbour));
+        let wanted = NeighbourAttribute::Destination(match neighbour {
+            IpAddr::V4(ip) => NeighbourAddress::Inet(ip),
+            IpAddr::V6(ip) => NeighbourAddress::Inet6(ip),
+        });
         // The kernel leaves the address out of an entry that is incomplete or has failed.
         Ok(entries.into_iter().find_map(|entry| match entry {
             RouteNetlinkMessage::NewNeighbour(entry)
@@ -167,11 +193,11 @@ impl Route {
 struct Found {
     kind: RouteType,
     interface_index: u32,
-    source: Option<Ipv4Addr>,
-    gateway: Option<Ipv4Addr>,
+    source: Option<IpAddr>,
+    gateway: Option<IpAddr>,
 }
 
-fn look_up(destination: Ipv4Addr, through: Option<&Interface>) -> Result<Found> {
+fn look_up(destination: IpAddr, through: Option<&Interface>) -> Result<Found> {
     ask_route(destination, through).map_err(|cause| {
         Error::unavailable(format!(
             "there is no route to {destination}: {cause}; name an interface with --interface, \
@@ -180,21 +206,26 @@ fn look_up(destination: Ipv4Addr, through: Option<&Interface>) -> Result<Found> 
     })
 }
 
-fn default_interface_index() -> Result<u32> {
-    // No network has this address (RFC 5737), so only the default route matches it.
-    let found = ask_route(Ipv4Addr::new(203, 0, 113, 255), None).map_err(|_| {
-        Error::unavailable(
-            "0.0.0.0 names no interface and there is no default route; name one with --interface",
-        )
+fn default_interface_index(unspecified: IpAddr) -> Result<u32> {
+    // No network has these addresses (RFC 5737, RFC 3849), so only a default route matches them.
+    let nowhere = match unspecified {
+        IpAddr::V4(_) => Ipv4Addr::new(203, 0, 113, 255).into(),
+        IpAddr::V6(_) => Ipv6Addr::new(0x2001, 0xdb8, 0xffff, 0xffff, 0, 0, 0, 0xffff).into(),
+    };
+    let found = ask_route(nowhere, None).map_err(|_| {
+        Error::unavailable(format!(
+            "{unspecified} names no interface and there is no default route; name one with \
+             --interface"
+        ))
     })?;
     Ok(found.interface_index)
 }
 
-fn ask_route(destination: Ipv4Addr, through: Option<&Interface>) -> io::Result<Found> {
+fn ask_route(destination: IpAddr, through: Option<&Interface>) -> io::Result<Found> {
     let mut question = RouteMessage::default();
-    question.header.address_family = AddressFamily::Inet;
-    question.header.destination_prefix_length = 32;
-    question.attributes = vec![RouteAttribute::Destination(RouteAddress::Inet(destination))];
+    question.header.address_family = family(destination);
+    question.header.destination_prefix_length = if destination.is_ipv6() { 128 } else { 32 };
+    question.attributes = vec![RouteAttribute::Destination(destination.into())];
     question
         .attributes
         .extend(through.map(|interface| RouteAttribute::Oif(interface.index)));
@@ -210,10 +241,27 @@ fn ask_route(destination: Ipv4Addr, through: Option<&Interface>) -> io::Result<F
     for attribute in answer.attributes {
         match attribute {
             RouteAttribute::Oif(index) => found.interface_index = index,
-            RouteAttribute::PrefSource(RouteAddress::Inet(ip)) => found.source = Some(ip),
-            RouteAttribute::Gateway(RouteAddress::Inet(ip)) => found.gateway = Some(ip),
+            RouteAttribute::PrefSource(address) => found.source = ip_of(address),
+            RouteAttribute::Gateway(address) => found.gateway = ip_of(address),
+            // An IPv4 route may have an IPv6 gateway (RFC 8950).
+            RouteAttribute::Via(RouteVia::Inet6(ip)) => found.gateway = Some(ip.into()),
             _ => {}
         }
     }
     Ok(found)
+}
+
+fn family(address: IpAddr) -> AddressFamily {
+    match address {
+        IpAddr::V4(_) => AddressFamily::Inet,
+        IpAddr::V6(_) => AddressFamily::Inet6,
+    }
+}
+
+fn ip_of(address: RouteAddress) -> Option<IpAddr> {
+    match address {
+        RouteAddress::Inet(ip) => Some(ip.into()),
+        RouteAddress::Inet6(ip) => Some(ip.into()),
+        _ => None,
+    }
 }

@@ -17,3 +17,25 @@ pub(super) fn is_valid(sum: u64) -> bool {
     // Folding the carries back in is reduction modulo 0xffff, and an intact sum folds to 0xffff.
     sum != 0 && sum.is_multiple_of(0xffff)
 }
+
+/// As [`sum`], for bytes that lie in pieces of any lengths.
+pub(super) fn sum_pieces<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> u64 {
+    let (mut total, mut is_odd) = (0, false);
+    for piece in pieces {
+        // A piece at an odd offset has the halves of its words swapped, and so has its sum.
+        let folded = fold(sum(piece));
+        total += u64::from(if is_odd { folded.swap_bytes() } else { folded });
+        is_odd ^= piece.len() % 2 == 1;
+    }
+    total
+}
+
+/// The checksum field that makes the data behind `sum` intact.
+pub(super) fn complement(sum: u64) -> u16 {
+    !fold(sum)
+}
+
+fn fold(sum: u64) -> u16 {
+    sum.checked_sub(1)
+        .map_or(0, |less| (less % 0xffff) as u16 + 1)
+}

@@ -1,11 +1,9 @@
-//! The usual 42 bytes in front of a UDP payload: writing them, and recognising them quickly.
+//! Writing the headers in front of a UDP payload.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
-use super::{ethernet, field, ip, udp};
+use super::{Framing, checksum, ethernet, ip, udp};
 
-const IPV4_HEADER_LEN: usize = 20;
-const VERSION_AND_WORDS: u8 = 0x45;
 const DONT_FRAGMENT: u16 = 0x4000;
 
 /// Ethernet, IPv4 and UDP headers together, with no VLAN tag and no options.
@@ -13,77 +11,122 @@ pub(crate) const UDP4_HEADER_LEN: usize = 42;
 
 /// What the headers of all of a stream's packets have in common.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Udp4Header {
+pub(crate) struct UdpHeader {
     pub source_mac: [u8; 6],
     pub destination_mac: [u8; 6],
-    pub source: SocketAddrV4,
-    pub destination: SocketAddrV4,
+    /// The id for an 802.1Q tag.
+    pub vlan: Option<u16>,
+    /// Of the same family as `destination`.
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
+    /// IPv6 calls it the hop limit.
     pub ttl: u8,
 }
 
-impl Udp4Header {
-    /// The headers for a payload of at most 65,507 bytes. The card fills in both checksums.
-    ///
-    /// The IP id stays 0, as RFC 6864 allows for a packet that may not be fragmented.
-    pub fn bytes(&self, udp_payload_len: u16) -> [u8; UDP4_HEADER_LEN] {
-        let udp_len = udp_payload_len.saturating_add(udp::HEADER_LEN as u16);
-        let ip_len = udp_len.saturating_add(IPV4_HEADER_LEN as u16);
+impl UdpHeader {
+    pub fn framing(&self) -> Framing {
+        Framing {
+            ipv6: self.source.is_ipv6() || self.destination.is_ipv6(),
+            tagged: self.vlan.is_some(),
+        }
+    }
 
-        let mut bytes = [0; UDP4_HEADER_LEN];
-        let (link, rest) = bytes.split_at_mut(14);
-        let (ip, udp) = rest.split_at_mut(IPV4_HEADER_LEN);
+    /// Fills the first `framing().len()` bytes of `out`, for a payload that fits
+    /// [`Framing::max_datagram`]. The checksums stay zero, for the card to fill in.
+    ///
+    /// The IPv4 id stays 0, as RFC 6864 allows for a packet that may not be fragmented.
+    pub fn write(&self, out: &mut [u8], udp_payload_len: u16) {
+        let framing = self.framing();
+        let out = &mut out[..framing.len()];
+        out.fill(0);
+        let (link, ip, udp) = split(framing, out);
+        let udp_len = udp_payload_len.saturating_add(udp::HEADER_LEN as u16);
+
+        let ether_type = match (self.source.ip(), self.destination.ip()) {
+            (IpAddr::V4(source), IpAddr::V4(destination)) => {
+                let ip_len = udp_len.saturating_add(ip.len() as u16);
+                ip[0] = ip::V4_FIRST_BYTE;
+                ip[2..4].copy_from_slice(&ip_len.to_be_bytes());
+                ip[6..8].copy_from_slice(&DONT_FRAGMENT.to_be_bytes());
+                ip[8] = self.ttl;
+                ip[9] = ip::UDP;
+                ip[12..16].copy_from_slice(&source.octets());
+                ip[16..20].copy_from_slice(&destination.octets());
+                ethernet::IPV4
+            }
+            (source, destination) => {
+                ip[0] = ip::V6_FIRST_BYTE;
+                ip[4..6].copy_from_slice(&udp_len.to_be_bytes());
+                ip[6] = ip::UDP;
+                ip[7] = self.ttl;
+                ip[8..24].copy_from_slice(&as_ipv6(source).octets());
+                ip[24..40].copy_from_slice(&as_ipv6(destination).octets());
+                ethernet::IPV6
+            }
+        };
 
         link[0..6].copy_from_slice(&self.destination_mac);
         link[6..12].copy_from_slice(&self.source_mac);
-        link[12..14].copy_from_slice(&ethernet::IPV4.to_be_bytes());
-
-        ip[0] = VERSION_AND_WORDS;
-        ip[2..4].copy_from_slice(&ip_len.to_be_bytes());
-        ip[6..8].copy_from_slice(&DONT_FRAGMENT.to_be_bytes());
-        ip[8] = self.ttl;
-        ip[9] = ip::UDP;
-        ip[12..16].copy_from_slice(&self.source.ip().octets());
-        ip[16..20].copy_from_slice(&self.destination.ip().octets());
+        if let Some(id) = self.vlan {
+            link[12..14].copy_from_slice(&ethernet::VLAN.to_be_bytes());
+            link[14..16].copy_from_slice(&id.to_be_bytes());
+        }
+        link[framing.ip_offset() - 2..].copy_from_slice(&ether_type.to_be_bytes());
 
         udp[0..2].copy_from_slice(&self.source.port().to_be_bytes());
         udp[2..4].copy_from_slice(&self.destination.port().to_be_bytes());
         udp[4..6].copy_from_slice(&udp_len.to_be_bytes());
-        bytes
+    }
+
+    /// Sets the checksums in what [`Self::write`] wrote, whatever they held before.
+    ///
+    /// `payload` is the whole UDP payload: bytes of `headers` past the UDP header are not read.
+    pub fn finish_checksums<'a>(
+        &self,
+        headers: &mut [u8],
+        payload: impl IntoIterator<Item = &'a [u8]>,
+    ) {
+        let framing = self.framing();
+        let (_, ip, udp) = split(framing, headers);
+        let addresses = if framing.ipv6 {
+            &ip[8..]
+        } else {
+            let sum = checksum::sum(&ip[..10]) + checksum::sum(&ip[12..]);
+            ip[10..12].copy_from_slice(&checksum::complement(sum).to_be_bytes());
+            &ip[12..]
+        };
+        let pseudo_header =
+            checksum::sum(addresses) + u64::from(ip::UDP) + checksum::sum(&udp[4..6]);
+        let sum = pseudo_header + checksum::sum(&udp[..6]) + checksum::sum_pieces(payload);
+        // Zero would say that there is no checksum (RFC 768).
+        let field = match checksum::complement(sum) {
+            0 => 0xffff,
+            field => field,
+        };
+        udp[6..8].copy_from_slice(&field.to_be_bytes());
     }
 }
 
-/// Recognises untagged UDP in IPv4 without options, of one payload length, in two comparisons.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct PlainUdp4 {
-    /// From the EtherType to the IP id.
-    start: u64,
-    udp_len: [u8; 2],
+/// The link, IP and UDP headers.
+fn split(framing: Framing, headers: &mut [u8]) -> (&mut [u8], &mut [u8], &mut [u8]) {
+    let (front, udp) = headers[..framing.len()].split_at_mut(framing.udp_offset());
+    let (link, ip) = front.split_at_mut(framing.ip_offset());
+    (link, ip, udp)
 }
 
-impl PlainUdp4 {
-    /// Leaves out the type of service and the id.
-    const START_MASK: u64 = u64::from_le_bytes([0xff, 0xff, 0xff, 0, 0xff, 0xff, 0, 0]);
-
-    #[inline]
-    pub fn new(udp_payload_len: usize) -> Self {
-        let udp_len = (udp_payload_len + udp::HEADER_LEN) as u16;
-        let [high, low] = udp_len.wrapping_add(IPV4_HEADER_LEN as u16).to_be_bytes();
-        let [type_high, type_low] = ethernet::IPV4.to_be_bytes();
-        Self {
-            start: u64::from_le_bytes([type_high, type_low, VERSION_AND_WORDS, 0, high, low, 0, 0]),
-            udp_len: udp_len.to_be_bytes(),
-        }
-    }
-
-    #[inline(always)]
-    pub fn matches(&self, headers: &[u8; UDP4_HEADER_LEN]) -> bool {
-        u64::from_le_bytes(field(headers, 12)) & Self::START_MASK == self.start
-            && field(headers, 38) == self.udp_len
+fn as_ipv6(address: IpAddr) -> Ipv6Addr {
+    match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped(),
+        IpAddr::V6(address) => address,
     }
 }
 
-/// The Ethernet address of an IPv4 group: its low 23 bits behind 01:00:5e (RFC 1112).
-pub(crate) fn multicast_mac(group: Ipv4Addr) -> [u8; 6] {
-    let [_, b, c, d] = group.octets();
-    [0x01, 0x00, 0x5e, b & 0x7f, c, d]
+/// The Ethernet address of a group: its low 23 bits behind 01:00:5e for IPv4 (RFC 1112), and its
+/// low 32 bits behind 33:33 for IPv6 (RFC 2464).
+pub(crate) fn multicast_mac(group: IpAddr) -> [u8; 6] {
+    let [.., a, b, c, d] = as_ipv6(group).octets();
+    match group {
+        IpAddr::V4(_) => [0x01, 0x00, 0x5e, b & 0x7f, c, d],
+        IpAddr::V6(_) => [0x33, 0x33, a, b, c, d],
+    }
 }

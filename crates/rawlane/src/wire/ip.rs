@@ -4,6 +4,11 @@ use std::net::IpAddr;
 
 use super::{Flaw, be16, ethernet, field, split_header};
 
+/// Version 4, and five words of header: no options.
+pub(super) const V4_FIRST_BYTE: u8 = 0x45;
+/// Version 6, in the high half.
+pub(super) const V6_FIRST_BYTE: u8 = 0x60;
+
 pub(super) const UDP: u8 = 17;
 const HOP_BY_HOP: u8 = 0;
 const ROUTING: u8 = 43;

@@ -2,13 +2,15 @@
 
 mod checksum;
 pub(crate) mod ethernet;
+mod framing;
 mod header;
 pub(crate) mod ip;
 #[cfg(test)]
 mod tests;
 mod udp;
 
-pub(crate) use header::{PlainUdp4, UDP4_HEADER_LEN, Udp4Header, multicast_mac};
+pub(crate) use framing::{Framing, PlainUdp};
+pub(crate) use header::{UDP4_HEADER_LEN, UdpHeader, multicast_mac};
 pub(crate) use udp::Udp;
 
 /// Why a frame yields no UDP datagram.

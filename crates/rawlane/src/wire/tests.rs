@@ -1,4 +1,4 @@
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use etherparse::{PacketBuilder, SlicedPacket, TransportSlice, VlanId};
 
@@ -40,14 +40,17 @@ fn changed(offset: usize, byte: u8) -> [u8; 45] {
 
 #[test]
 fn built_headers_equal_the_literal_bytes() {
-    let header = Udp4Header {
+    let header = UdpHeader {
+        vlan: None,
         source_mac: [2, 0, 0, 0, 0, 1],
         destination_mac: multicast_mac([239, 129, 2, 3].into()),
         source: "192.0.2.1:1234".parse().unwrap(),
         destination: "239.129.2.3:5000".parse().unwrap(),
         ttl: 16,
     };
-    assert_eq!(header.bytes(3), FRAME[..UDP4_HEADER_LEN]);
+    let mut bytes = [0xee; UDP4_HEADER_LEN];
+    header.write(&mut bytes, 3);
+    assert_eq!(bytes, FRAME[..UDP4_HEADER_LEN]);
     let Some(TransportSlice::Udp(udp)) = SlicedPacket::from_ethernet(&FRAME).unwrap().transport
     else {
         panic!("not UDP");
@@ -152,4 +155,137 @@ fn damaged_frames_never_panic_and_agree_with_an_independent_parser() {
         }
     }
     assert!(compared > 10_000);
+}
+
+/// A stream of each framing.
+fn streams() -> [UdpHeader; 4] {
+    let v4 = ["192.0.2.1:1234", "239.1.2.3:5000"];
+    let v6 = ["[2001:db8::1]:1234", "[ff3e::8102:304]:5000"];
+    [(v4, None), (v4, Some(0x123)), (v6, None), (v6, Some(0x123))].map(|(ends, vlan)| {
+        let [source, destination] = ends.map(|end| end.parse::<SocketAddr>().unwrap());
+        UdpHeader {
+            source_mac: [2, 0, 0, 0, 0, 1],
+            destination_mac: multicast_mac(destination.ip()),
+            vlan,
+            source,
+            destination,
+            ttl: 16,
+        }
+    })
+}
+
+fn written(header: &UdpHeader, payload: &[u8]) -> Vec<u8> {
+    let mut frame = [&vec![0xee; header.framing().len()], payload].concat();
+    header.write(&mut frame, payload.len() as u16);
+    frame
+}
+
+#[test]
+fn tagged_ipv6_headers_equal_the_literal_bytes() {
+    #[rustfmt::skip]
+    let expected = [
+        0x33, 0x33, 0x81, 2, 3, 4, 2, 0, 0, 0, 0, 1, 0x81, 0x00, 0x01, 0x23, 0x86, 0xdd,
+        0x60, 0, 0, 0, 0, 11, 17, 16,
+        0x20, 0x01, 0x0d, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1,
+        0xff, 0x3e, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x81, 2, 3, 4,
+        0x04, 0xd2, 0x13, 0x88, 0, 11, 0, 0,
+        b'a', b'b', b'c',
+    ];
+    assert_eq!(written(&streams()[3], b"abc"), expected);
+}
+
+#[test]
+fn framings_know_their_lengths() {
+    let framings = streams().map(|header| header.framing());
+    assert_eq!(framings.map(Framing::len), [42, 46, 62, 66]);
+    let longest = |mtu| framings.map(|framing| framing.max_datagram(mtu));
+    assert_eq!(longest(1500), [1472, 1472, 1452, 1452]);
+    assert_eq!(longest(1 << 20), [65_507, 65_507, 65_527, 65_527]);
+    assert_eq!(longest(27), [0; 4]);
+}
+
+#[test]
+fn finished_frames_equal_those_of_an_independent_library() {
+    let mut rng = fastrand::Rng::with_seed(3);
+    for header in streams() {
+        for len in (0..40).chain([1451, 8952]) {
+            let payload: Vec<u8> = (0..len).map(|_| rng.u8(..)).collect();
+            let mut frame = written(&header, &payload);
+            let (front, back) = payload.split_at(rng.usize(..=len));
+            let (middle, back) = back.split_at(rng.usize(..=back.len()));
+            header.finish_checksums(&mut frame, [&b"an earlier packet"[..]]);
+            header.finish_checksums(&mut frame, [front, &[], middle, back]);
+
+            let link = || PacketBuilder::ethernet2(header.source_mac, header.destination_mac);
+            let tagged = |id| link().single_vlan(VlanId::try_new(id).unwrap());
+            let ip = match (header.source.ip(), header.destination.ip()) {
+                (IpAddr::V4(from), IpAddr::V4(to)) => match header.vlan {
+                    Some(id) => tagged(id).ipv4(from.octets(), to.octets(), 16),
+                    None => link().ipv4(from.octets(), to.octets(), 16),
+                },
+                (IpAddr::V6(from), IpAddr::V6(to)) => match header.vlan {
+                    Some(id) => tagged(id).ipv6(from.octets(), to.octets(), 16),
+                    None => link().ipv6(from.octets(), to.octets(), 16),
+                },
+                _ => unreachable!(),
+            };
+            let mut expected = Vec::new();
+            ip.udp(1234, 5000).write(&mut expected, &payload).unwrap();
+            assert_eq!(frame, expected);
+        }
+    }
+}
+
+#[test]
+fn a_udp_checksum_is_never_zero() {
+    for header in streams() {
+        let mut frame = written(&header, &[0, 0]);
+        let at = header.framing().len() - 2;
+        header.finish_checksums(&mut frame, []);
+        // A payload equal to the checksum without it makes the checksum zero.
+        let payload = [frame[at], frame[at + 1]];
+        header.finish_checksums(&mut frame, [&payload[..]]);
+        assert_eq!(frame[at..at + 2], [0xff, 0xff]);
+    }
+}
+
+#[test]
+fn the_quick_way_takes_only_its_own_framing_and_length() {
+    for header in streams() {
+        let (framing, mut frame) = (header.framing(), written(&header, b"abc"));
+        for len in 0..frame.len() {
+            assert_eq!(framing.plain_payload(&frame[..len]), None);
+            let matches = PlainUdp::new(framing, 3).matches(&frame[..len]);
+            assert_eq!(matches, len >= framing.len());
+        }
+        frame.resize(80, 0xee);
+        for other in streams().map(|other| other.framing()) {
+            let expected = (other == framing).then_some(&b"abc"[..]);
+            assert_eq!(other.plain_payload(&frame), expected);
+        }
+        for len in [0, 2, 4, 3 + (1 << 16), usize::MAX] {
+            assert!(!PlainUdp::new(framing, len).matches(&frame));
+        }
+        assert_eq!(framing.source(&frame), header.source);
+        assert_eq!(framing.destination(&frame), header.destination);
+        assert!(framing.destination(&[]).ip().is_unspecified());
+    }
+}
+
+#[test]
+fn the_quick_way_agrees_with_the_parser_on_every_changed_bit() {
+    for header in streams() {
+        let framing = header.framing();
+        for bit in 0..framing.len() * 8 {
+            let mut frame = written(&header, b"abc");
+            frame[bit / 8] ^= 1 << (bit % 8);
+            let other_tag = framing.tagged && frame[12..14] != [0x81, 0];
+            let expected = (parse_ethernet(&frame).ok())
+                .map(|udp| udp.payload)
+                .filter(|payload| payload == b"abc" && !other_tag);
+            assert_eq!(framing.plain_payload(&frame), expected, "bit {bit}");
+            let matches = PlainUdp::new(framing, 3).matches(&frame);
+            assert_eq!(matches, expected.is_some(), "bit {bit}");
+        }
+    }
 }

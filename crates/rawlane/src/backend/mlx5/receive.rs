@@ -22,7 +22,7 @@ use crate::backend::verbs::{Devices, Direction, QueuePair, Registration, UdpFlow
 use crate::backend::{Arrival, Content, Defect, SlotQueue, Source};
 use crate::host::{self, Interface};
 use crate::memory::{Lease, Region};
-use crate::wire::{self, Flaw, PlainUdp4, UDP4_HEADER_LEN};
+use crate::wire::{self, Flaw, Framing, PlainUdp, UDP4_HEADER_LEN};
 use crate::{Endpoint, Error, Result};
 
 const DEPTHS: std::ops::RangeInclusive<usize> = 2..=32_768;
@@ -101,7 +101,7 @@ impl ReceiveQueue {
         }
         let depth = depth.next_power_of_two();
         let devices = Devices::list()?;
-        let interface = host::receiving_interface(*destination.ip(), interface)?;
+        let interface = host::receiving_interface((*destination.ip()).into(), interface)?;
         let device = devices.open(&interface.name)?;
         let mut pair = QueuePair::new(&device, Direction::Receive, depth as u32, PIECES as u32)?;
         // SAFETY: the queue pair is ready, and is kept for as long as the ring.
@@ -127,7 +127,7 @@ impl ReceiveQueue {
             blocks: None,
             flow: UdpFlow {
                 destination_mac: match *destination.ip() {
-                    group if group.is_multicast() => wire::multicast_mac(group),
+                    group if group.is_multicast() => wire::multicast_mac(group.into()),
                     _ => interface.mac,
                 },
                 destination,
@@ -177,7 +177,11 @@ impl ReceiveQueue {
         if is_group {
             self.pair.steer(&self.flow)?;
         }
-        self._port = Some(host::hold_port(destination, sender, &self.interface)?);
+        self._port = Some(host::hold_port(
+            destination.into(),
+            sender.map(IpAddr::V4),
+            &self.interface,
+        )?);
         if !is_group {
             self.pair.steer(&self.flow)?;
         }
@@ -193,7 +197,11 @@ impl ReceiveQueue {
     #[inline]
     fn count_landed(&self, lease: &Lease, most: usize) -> usize {
         let frame_len = lease.header_len() + lease.payload_len();
-        let expected = PlainUdp4::new(frame_len as usize - UDP4_HEADER_LEN);
+        let framing = Framing {
+            ipv6: false,
+            tagged: false,
+        };
+        let expected = PlainUdp::new(framing, frame_len as usize - UDP4_HEADER_LEN);
         let frame_len = frame_len.max(MIN_FRAME_LEN);
         let entries = self.completions.received(most.min(lease.len()));
         entries

@@ -6,13 +6,12 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::net::{SocketAddr, SocketAddrV4};
 use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
-use socket2::{Domain, Socket, Type};
+use socket2::Socket;
 
 use super::completion_ring::{CompletionRing, Status};
 use super::segment::Pointer;
@@ -21,7 +20,7 @@ use super::{check_fits, ipv4_address};
 use crate::backend::verbs::{Devices, Direction, QueuePair, Registration};
 use crate::host::{self, Interface};
 use crate::memory::{Buffer, Region};
-use crate::wire::{UDP4_HEADER_LEN, Udp4Header};
+use crate::wire::{UDP4_HEADER_LEN, UdpHeader};
 use crate::{Endpoint, Error, Result};
 
 /// Packets in flight. A power of two.
@@ -49,7 +48,7 @@ pub(crate) struct SendQueue {
     ring: SendRing,
     completions: CompletionRing,
     needs_inline: bool,
-    network: Udp4Header,
+    network: UdpHeader,
     interface: Interface,
     headers: Arc<Registration>,
     header_len: usize,
@@ -80,7 +79,7 @@ impl SendQueue {
     ) -> Result<Self> {
         let destination = ipv4_address(endpoint)?;
         let devices = Devices::list()?;
-        let route = host::route(*destination.ip(), interface)?;
+        let route = host::route((*destination.ip()).into(), interface)?;
         let device = devices.open(&route.interface.name)?;
         check_fits(stream_header.len(), &route.interface)?;
         let mut pair = QueuePair::new(&device, Direction::Send, DEPTH as u32, PIECES)?;
@@ -99,7 +98,7 @@ impl SendQueue {
             // SAFETY: the region is new, and the range is inside it.
             unsafe { start.copy_from_nonoverlapping(stream_header.as_ptr(), stream_header.len()) };
         }
-        let (port, source) = reserve_source_port(route.source)?;
+        let (port, source) = host::reserve_source_port(&route)?;
         Ok(Self {
             needs_inline: ring.first_inline_len() > 0,
             ring,
@@ -109,11 +108,12 @@ impl SendQueue {
             header_stride,
             stated_lens: Box::new([u32::MAX; DEPTH]),
             payloads: pair.register(payloads)?,
-            network: Udp4Header {
+            network: UdpHeader {
                 source_mac: route.interface.mac,
                 destination_mac: route.destination_mac()?,
+                vlan: None,
                 source,
-                destination,
+                destination: destination.into(),
                 ttl,
             },
             interface: route.interface,
@@ -196,7 +196,8 @@ impl SendQueue {
             {
                 stated.fill(len);
                 let datagram_len = self.header_len - UDP4_HEADER_LEN + len as usize;
-                let network = self.network.bytes(datagram_len as u16);
+                let mut network = [0; UDP4_HEADER_LEN];
+                self.network.write(&mut network, datagram_len as u16);
                 for slot in headers.chunks_exact_mut(stride) {
                     slot[..UDP4_HEADER_LEN].copy_from_slice(&network);
                 }
@@ -301,19 +302,4 @@ impl SendQueue {
     pub(crate) fn wait(&mut self, timeout: Duration) -> Result<()> {
         self.completions.wait(timeout)
     }
-}
-
-/// A port that no other program will send from, and that answers no reply with an ICMP error.
-fn reserve_source_port(source: std::net::Ipv4Addr) -> Result<(Socket, SocketAddrV4)> {
-    let reserve = || {
-        let socket = Socket::new(Domain::IPV4, Type::DGRAM, None)?;
-        socket.bind(&SocketAddrV4::new(source, 0).into())?;
-        let port = socket
-            .local_addr()?
-            .as_socket()
-            .as_ref()
-            .map_or(0, SocketAddr::port);
-        Ok((socket, SocketAddrV4::new(source, port)))
-    };
-    reserve().map_err(|cause| Error::io(format_args!("reserve a UDP port on {source}"), cause))
 }

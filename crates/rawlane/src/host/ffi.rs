@@ -1,0 +1,52 @@
+//! The one socket option that socket2 lacks.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsRawFd;
+
+use socket2::{SockAddr, SockAddrStorage, Socket};
+
+/// `struct group_source_req` (RFC 3678), from types that safe code can fill.
+#[repr(C)]
+struct GroupSourceRequest {
+    interface_index: u32,
+    group: SockAddrStorage,
+    source: SockAddrStorage,
+}
+
+const _: () = assert!(size_of::<GroupSourceRequest>() == size_of::<libc::group_source_req>());
+
+/// Joins `group` for the packets of `source` alone. Both are of the socket's family.
+pub(super) fn join_source_group(
+    socket: &Socket,
+    group: IpAddr,
+    source: IpAddr,
+    interface_index: u32,
+) -> io::Result<()> {
+    let storage = |ip| SockAddr::from(SocketAddr::new(ip, 0)).as_storage();
+    let request = GroupSourceRequest {
+        interface_index,
+        group: storage(group),
+        source: storage(source),
+    };
+    let level = match group {
+        IpAddr::V4(_) => libc::IPPROTO_IP,
+        IpAddr::V6(_) => libc::IPPROTO_IPV6,
+    };
+    // SAFETY: the socket is open, and the kernel only reads `request`, whose size it is told.
+    let status = unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            level,
+            libc::MCAST_JOIN_SOURCE_GROUP,
+            (&raw const request).cast(),
+            size_of_val(&request) as libc::socklen_t,
+        )
+    };
+    match status {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
