@@ -44,6 +44,10 @@ impl Nic {
         }
     }
 
+    pub(crate) fn has_indirect_keys(self) -> bool {
+        self != Self::Cx4
+    }
+
     pub(crate) fn min_inline(self) -> usize {
         if self == Self::Cx4 { 18 } else { 0 }
     }

@@ -36,6 +36,7 @@ pub const ENOSPC: Errno = Errno(28);
 pub const ENOSYS: Errno = Errno(38);
 pub const EPROTONOSUPPORT: Errno = Errno(93);
 pub const EOPNOTSUPP: Errno = Errno(95);
+pub const EREMOTEIO: Errno = Errno(121);
 
 impl From<io::Error> for Errno {
     fn from(error: io::Error) -> Self {
@@ -210,7 +211,7 @@ mod tests {
             ($($name:ident)*) => { $(assert_eq!($name, Errno(libc::$name));)* };
         }
         same_errno!(EPERM EIO EBADF ENOMEM EFAULT EBUSY EEXIST ENODEV EINVAL EMFILE ENOSPC ENOSYS);
-        same_errno!(EPROTONOSUPPORT EOPNOTSUPP);
+        same_errno!(EPROTONOSUPPORT EOPNOTSUPP EREMOTEIO);
         same!(F_OFD_SETLK F_DUPFD_CLOEXEC AF_UNIX SOCK_SEQPACKET SOCK_CLOEXEC MSG_PEEK);
         same!(MSG_DONTWAIT MSG_NOSIGNAL MFD_CLOEXEC SIG_SETMASK MAP_SHARED);
         same!(F_WRLCK F_UNLCK FUTEX_WAIT FUTEX_WAKE);

@@ -1,6 +1,7 @@
 //! `rawlane sim`, with programs that know nothing of rawlane.
 
 mod faults;
+mod keys;
 mod launcher;
 mod queues;
 mod traffic;
@@ -33,7 +34,14 @@ peer="$RAWLANE sim --peer --"
 static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("sim-programs");
     fs::create_dir_all(&folder).unwrap();
-    for name in ["verbs-client", "seqsend", "raw-udp", "faults", "queues"] {
+    for name in [
+        "verbs-client",
+        "seqsend",
+        "raw-udp",
+        "faults",
+        "queues",
+        "keys",
+    ] {
         // Another test process may be running the last copy.
         let fresh = folder.join(format!("{name}.{}", std::process::id()));
         let status = Command::new("cc")

@@ -45,6 +45,7 @@ pub enum Syndrome {
     Operation = 2,
     Protection = 4,
     Flushed = 5,
+    Bind = 6,
 }
 
 /// How completions name a queue.

@@ -1,17 +1,18 @@
-//! Memory regions, and the check that every DMA goes through.
+//! Memory keys, and the check that every DMA goes through.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 
+use super::indirect::Indirect;
 use super::memlock::Charge;
 use crate::memory::Window;
 
-/// Keys are never reused, and never equal the key that ends a scatter list.
-const FIRST_KEY: u32 = 0x1000;
-/// An index above a tag byte, as on a card, so that a key that is off by one is no key.
-const KEY_STEP: u32 = 0x101;
+/// A key is an index above a tag byte, as on a card, so that a key that is off by one is no key.
+pub const TAG_BITS: u32 = 8;
+/// Above those of the keys that end a scatter list and that mark a repeat block.
+const FIRST_INDEX: u32 = 0x10;
+const MAX_DEPTH: u8 = 4;
 
 pub struct Region {
-    pub pd: u32,
     /// The address that descriptors use for the first byte.
     pub iova: u64,
     pub writable: bool,
@@ -40,71 +41,191 @@ impl Pointer {
     }
 }
 
+pub enum Target {
+    Region(Region),
+    Indirect(Indirect),
+}
+
+pub struct Key {
+    pub pd: u32,
+    pub tag: u8,
+    pub target: Target,
+}
+
+/// One DMA, as it passes down through indirect keys.
+#[derive(Clone, Copy)]
+struct Access {
+    pd: u32,
+    write: bool,
+    depth: u8,
+}
+
+type Visit<'a> = dyn FnMut(&Window, Range<usize>) + 'a;
+
 #[derive(Default)]
 pub struct Keys {
-    regions: BTreeMap<u32, Region>,
-    issued: u32,
+    /// By index, from `FIRST_INDEX` on. None is used twice, so a stale key stays stale.
+    table: Vec<Option<Box<Key>>>,
+}
+
+fn position_of(key: u32) -> usize {
+    (key >> TAG_BITS).wrapping_sub(FIRST_INDEX) as usize
 }
 
 impl Keys {
-    pub fn insert(&mut self, region: Region) -> Option<u32> {
-        let key = self.issued.checked_mul(KEY_STEP)?.checked_add(FIRST_KEY)?;
-        self.issued += 1;
-        self.regions.insert(key, region);
-        Some(key)
+    /// Returns the key's number. Without a tag it gets a new one, as from the kernel.
+    pub fn insert(&mut self, pd: u32, tag: Option<u8>, target: Target) -> Option<u32> {
+        let index = FIRST_INDEX + self.table.len() as u32;
+        let tag = tag.unwrap_or(self.table.len() as u8);
+        let number = index.checked_mul(1 << TAG_BITS)? | u32::from(tag);
+        self.table.push(Some(Box::new(Key { pd, tag, target })));
+        Some(number)
     }
 
-    /// Removes the region, if it is in one of these protection domains.
-    pub fn remove(&mut self, key: u32, pds: &[u32]) -> Option<Region> {
-        pds.contains(&self.regions.get(&key)?.pd)
-            .then(|| self.regions.remove(&key))?
+    /// Removes the key with this index, if `is_meant` agrees.
+    pub fn remove(&mut self, key: u32, is_meant: impl FnOnce(&Key) -> bool) -> bool {
+        let entry = self.table.get_mut(position_of(key));
+        entry
+            .and_then(|entry| entry.take_if(|key| is_meant(key)))
+            .is_some()
     }
 
     pub fn remove_all_in(&mut self, pds: &[u32]) {
-        self.regions.retain(|_, region| !pds.contains(&region.pd));
+        for entry in &mut self.table {
+            entry.take_if(|key| pds.contains(&key.pd));
+        }
     }
 
     pub fn any_in(&self, pd: u32) -> bool {
-        self.regions.values().any(|region| region.pd == pd)
+        self.table.iter().flatten().any(|key| key.pd == pd)
+    }
+
+    fn find(&self, pd: u32, number: u32) -> Result<&Key, String> {
+        let problem = match self.table.get(position_of(number)) {
+            Some(Some(key)) if key.tag != number as u8 => {
+                "was never registered: its low byte is wrong"
+            }
+            Some(Some(key)) if key.pd != pd => "is of another protection domain",
+            Some(Some(key)) => return Ok(key),
+            Some(None) => "is stale: it was deregistered or destroyed",
+            None => "was never registered",
+        };
+        Err(format!("lkey {number:#x} {problem}"))
+    }
+
+    /// The tag and the rest of an indirect key.
+    pub fn indirect_mut(
+        &mut self,
+        pd: u32,
+        number: u32,
+    ) -> Result<(&mut u8, &mut Indirect), String> {
+        self.find(pd, number)?;
+        match self.table[position_of(number)].as_deref_mut() {
+            Some(Key {
+                tag,
+                target: Target::Indirect(key),
+                ..
+            }) => Ok((tag, key)),
+            _ => Err(format!(
+                "lkey {number:#x} is a region's, not an indirect key"
+            )),
+        }
     }
 
     /// Writes to what a pointer stands for, after its first `skip` bytes.
-    pub fn write(&self, pd: u32, at: Pointer, skip: usize, bytes: &[u8]) -> Result<(), String> {
-        let (memory, offset) = self.resolve(pd, at, true)?;
-        memory.write(offset + skip, bytes);
-        Ok(())
+    pub fn write(&self, pd: u32, at: Pointer, skip: usize, mut bytes: &[u8]) -> Result<(), String> {
+        let (access, part) = (
+            Access {
+                pd,
+                write: true,
+                depth: 0,
+            },
+            skip..skip + bytes.len(),
+        );
+        self.walk(access, at, part, &mut |memory, range| {
+            let (piece, rest) = bytes.split_at(range.len());
+            memory.write(range.start, piece);
+            bytes = rest;
+        })
     }
 
-    /// The memory and offset that a pointer stands for, or the rule that it breaks.
-    pub fn resolve(&self, pd: u32, at: Pointer, write: bool) -> Result<(&Window, usize), String> {
+    /// Appends the first `len` bytes of what a pointer stands for.
+    pub fn read(&self, pd: u32, at: Pointer, len: usize, into: &mut Vec<u8>) -> Result<(), String> {
+        let access = Access {
+            pd,
+            write: false,
+            depth: 0,
+        };
+        self.walk(access, at, 0..len, &mut |memory, range| {
+            memory.append_to(range.start, range.len(), into)
+        })
+    }
+
+    /// Checks all of a pointer against its key, and visits the memory behind `part` of it in order.
+    /// Fails with the rule that is broken.
+    fn walk(
+        &self,
+        access: Access,
+        at: Pointer,
+        part: Range<usize>,
+        visit: &mut Visit,
+    ) -> Result<(), String> {
         let Pointer { len, key, address } = at;
         if len == 0 {
             return Err("a pointer of length 0 means 2 GiB; leave empty segments out".into());
         }
-        let Some(region) = self.regions.get(&key) else {
-            let was_issued = key
-                .checked_sub(FIRST_KEY)
-                .is_some_and(|n| n % KEY_STEP == 0 && n / KEY_STEP < self.issued);
-            return Err(match was_issued {
-                true => format!("lkey {key:#x} is stale: its region was deregistered"),
-                false => format!("lkey {key:#x} was never registered"),
-            });
+        let target = &self.find(access.pd, key)?.target;
+        let (start, size, readable, writable) = match target {
+            Target::Region(region) => (
+                region.iova,
+                region.memory.len() as u64,
+                true,
+                region.writable,
+            ),
+            Target::Indirect(Indirect { is_free: true, .. }) => {
+                return Err(format!(
+                    "lkey {key:#x} is not configured, or was invalidated"
+                ));
+            }
+            Target::Indirect(key) => (key.start, key.len, key.readable, key.writable),
         };
-        if region.pd != pd {
-            return Err(format!("lkey {key:#x} is of another protection domain"));
-        }
-        if write && !region.writable {
+        if access.write && !writable {
             return Err(format!("lkey {key:#x} lacks IBV_ACCESS_LOCAL_WRITE"));
         }
-        let (start, size) = (region.iova, region.memory.len() as u64);
-        match address.checked_sub(start) {
-            Some(offset) if offset <= size && u64::from(len) <= size - offset => {
-                Ok((&region.memory, offset as usize))
-            }
-            _ => Err(format!(
-                "{len} bytes at {address:#x} are outside lkey {key:#x}, \
-                 which covers {size} bytes at {start:#x}"
-            )),
+        if !access.write && !readable {
+            return Err(format!("lkey {key:#x} lacks local read access"));
         }
+        let fits = |&offset: &u64| offset <= size && u64::from(len) <= size - offset;
+        let Some(offset) = address.checked_sub(start).filter(fits) else {
+            let hint = if start == 0 {
+                "; its addresses are offsets from zero"
+            } else {
+                ""
+            };
+            return Err(format!(
+                "{len} bytes at {address:#x} are outside lkey {key:#x}, \
+                 which covers {size} bytes at {start:#x}{hint}"
+            ));
+        };
+        let first = offset as usize + part.start;
+        match target {
+            Target::Region(region) => visit(&region.memory, first..first + part.len()),
+            Target::Indirect(_) if access.depth == MAX_DEPTH => {
+                return Err(format!(
+                    "indirect keys are nested more than {MAX_DEPTH} deep"
+                ));
+            }
+            Target::Indirect(indirect) => {
+                let access = Access {
+                    depth: access.depth + 1,
+                    ..access
+                };
+                for piece in indirect.layout.pieces(first as u64, part.len() as u64) {
+                    (self.walk(access, piece, 0..piece.len as usize, visit))
+                        .map_err(|rule| format!("under indirect key {key:#x}, {rule}"))?;
+                }
+            }
+        }
+        Ok(())
     }
 }

@@ -7,7 +7,9 @@ mod context;
 mod cq;
 mod cqe;
 mod events;
+mod indirect;
 mod keys;
+mod layout;
 mod log;
 mod memlock;
 mod qp;
@@ -27,6 +29,8 @@ use std::time::{Duration, Instant};
 
 pub use context::Context;
 pub use cq::CqRequest;
+pub use indirect::{CONTEXT_LEN as KEY_CONTEXT_LEN, Indirect};
+pub use keys::TAG_BITS as KEY_TAG_BITS;
 pub use log::Log;
 pub use qp::{QpRequest, QpState};
 pub use receive::MAX_WQE_LEN as MAX_RECEIVE_WQE_LEN;

@@ -1,4 +1,4 @@
-//! A Raw Packet queue pair: two independent queues under one state.
+//! A queue pair: two independent queues under one state. It is raw, or else an RC one for UMRs.
 
 use super::events::{Event, Reporter};
 use super::receive::{ReceiveQueue, ReceiveState};
@@ -30,7 +30,7 @@ impl QpState {
         format!("{self:?}").to_uppercase()
     }
 
-    pub(super) fn may_become(self, next: Self) -> bool {
+    pub fn may_become(self, next: Self) -> bool {
         use QpState::*;
         matches!(
             (self, next),
@@ -42,6 +42,7 @@ impl QpState {
 #[derive(Clone, Copy, Default)]
 pub struct QpRequest {
     pub user_handle: u64,
+    pub is_rc: bool,
     pub pd: u32,
     pub send_cq: u32,
     pub receive_cq: u32,
@@ -60,6 +61,8 @@ pub struct QpRequest {
 
 pub struct Qp {
     pub request: QpRequest,
+    /// The number of a raw QP's receive queue, for DevX. The QP's own is its send queue's.
+    pub rq_number: Option<u32>,
     /// What the program last asked for. A queue may have failed since.
     pub(super) commanded: QpState,
     pub(super) send: Option<SendQueue>,
@@ -72,7 +75,12 @@ impl Qp {
         if (self.receive.as_ref()).is_some_and(|queue| queue.state == ReceiveState::Failed) {
             QpState::Err
         } else if (self.send.as_ref()).is_some_and(|queue| queue.state == SendState::Failed) {
-            QpState::Sqe
+            // A connection fails as a whole.
+            if self.request.is_rc {
+                QpState::Err
+            } else {
+                QpState::Sqe
+            }
         } else {
             self.commanded
         }
@@ -109,6 +117,9 @@ impl Qp {
         if let Some(queue) = &mut self.receive {
             match state {
                 QpState::Reset => queue.reset(),
+                QpState::Init | QpState::Rtr if self.request.is_rc => {
+                    queue.state = ReceiveState::Ready
+                }
                 QpState::Init => queue.state = ReceiveState::Init,
                 QpState::Rtr => queue.make_ready(),
                 QpState::Err => queue.state = ReceiveState::Flushing,

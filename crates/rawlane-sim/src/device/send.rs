@@ -6,7 +6,9 @@ use std::time::Instant;
 
 use super::cq::Cq;
 use super::cqe::{Cqe, Identity, Syndrome};
+use super::indirect;
 use super::log::Log;
+use super::qp::QpRequest;
 use super::uar::Uar;
 use super::wqe::{self, BLOCK_LEN, Control};
 use super::{BATCH, Fault, Overdue, Pinned, Port};
@@ -30,6 +32,8 @@ pub struct SendQueue {
     identity: Identity,
     context: u32,
     pd: u32,
+    /// An RC QP's, which configures keys and sends nothing.
+    is_rc: bool,
     pub register: usize,
     memory: Pinned,
     log: Log,
@@ -53,7 +57,7 @@ impl SendQueue {
     pub(super) fn new(
         identity: Identity,
         context: u32,
-        pd: u32,
+        request: &QpRequest,
         register: usize,
         memory: Pinned,
         log: Log,
@@ -61,7 +65,8 @@ impl SendQueue {
         Self {
             identity,
             context,
-            pd,
+            pd: request.pd,
+            is_rc: request.is_rc,
             register,
             memory,
             log,
@@ -225,6 +230,9 @@ impl SendQueue {
         if control.opcode == wqe::NOP {
             return Ok(());
         }
+        if control.opcode == wqe::UMR {
+            return indirect::run_umr(&self.wqe, &mut port.keys, self.pd);
+        }
         let min_inline = port.wire.config.nic.min_inline();
         if wqe::gather(&self.wqe, min_inline, &port.keys, self.pd, &mut self.frame)? {
             let origin = Origin::Context(self.context);
@@ -261,7 +269,11 @@ impl SendQueue {
             format!("its size is {segments} DS, and must be from 1 to 63")
         } else if control.blocks() > rung {
             format!("its size is {segments} DS, but the doorbell record covers only {rung} blocks")
-        } else if ![wqe::NOP, wqe::SEND].contains(&opcode) {
+        } else if self.is_rc && ![wqe::NOP, wqe::UMR].contains(&opcode) {
+            format!("opcode {opcode:#04x} is not supported on an RC QP; only UMR and NOP are")
+        } else if !self.is_rc && opcode == wqe::UMR {
+            "a raw QP cannot run a UMR; use an RC QP that is connected to itself".into()
+        } else if !self.is_rc && ![wqe::NOP, wqe::SEND].contains(&opcode) {
             format!("opcode {opcode:#04x} is not supported on this queue; only SEND and NOP are")
         } else {
             return Ok(());

@@ -31,6 +31,16 @@ impl WqState {
     }
 }
 
+impl From<ReceiveState> for WqState {
+    fn from(state: ReceiveState) -> Self {
+        match state {
+            ReceiveState::Reset => Self::Reset,
+            ReceiveState::Init | ReceiveState::Ready => Self::Rdy,
+            ReceiveState::Failed | ReceiveState::Flushing => Self::Err,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct WqRequest {
     pub user_handle: u64,
@@ -52,11 +62,7 @@ pub struct Wq {
 
 impl Wq {
     pub fn state(&self) -> WqState {
-        match self.queue.state {
-            ReceiveState::Reset => WqState::Reset,
-            ReceiveState::Init | ReceiveState::Ready => WqState::Rdy,
-            ReceiveState::Failed | ReceiveState::Flushing => WqState::Err,
-        }
+        self.queue.state.into()
     }
 
     pub fn enter(&mut self, state: WqState) {

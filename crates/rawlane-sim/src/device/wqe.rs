@@ -13,6 +13,7 @@ const MAX_SEGMENTS: u8 = 63;
 
 pub const NOP: u8 = 0x00;
 pub const SEND: u8 = 0x0a;
+pub const UMR: u8 = 0x25;
 
 // The control segment.
 const INDEX: usize = 1;
@@ -102,12 +103,10 @@ pub fn gather(
             let data = rest.get(size_of::<u32>()..used);
             frame.extend(data.ok_or_else(|| too_small("its inline data"))?);
         } else {
-            let (memory, offset) = keys
-                .resolve(pd, pointer, false)
-                .map_err(Fault::protection)?;
             // One byte too many is enough to tell.
             let room = (MAX_FRAME + 1).saturating_sub(frame.len());
-            memory.append_to(offset, room.min(pointer.len as usize), frame);
+            keys.read(pd, pointer, room.min(pointer.len as usize), frame)
+                .map_err(Fault::protection)?;
         }
         rest = &rest[used.next_multiple_of(SEGMENT_LEN)..];
     }

@@ -1,13 +1,14 @@
 //! Unpacks `RDMA_VERBS_IOCTL` (`<rdma/rdma_user_ioctl_cmds.h>`).
 //!
-//! Only the method that wraps a classic command is answered. libibverbs falls back to it for all
-//! the others, and it spares us a hook on `write`.
+//! Apart from DevX, only the method that wraps a classic command is answered. libibverbs falls back
+//! to it for all the others, and it spares us a hook on `write`.
 #![allow(unsafe_code)]
 
 use std::{ptr, slice};
 
-use crate::device::Device;
-use crate::sys::{EIO, ENOSPC, EPROTONOSUPPORT, Errno};
+use crate::device::{Context, Device, Port};
+use crate::sys::{EINVAL, EIO, ENOSPC, EPROTONOSUPPORT, Errno};
+use crate::uverbs::devx::Command;
 use crate::uverbs::fields::{Reader, Writer};
 use crate::uverbs::{self, Call};
 
@@ -21,6 +22,15 @@ const WRITE_CMD: u16 = 2;
 const DRIVER_IN: u16 = 0x1000;
 const DRIVER_OUT: u16 = 0x1001;
 const VALID_OUTPUT: u16 = 2;
+
+// From `<rdma/mlx5_user_ioctl_cmds.h>`. The three methods number their attributes alike.
+const OBJECT_DEVX: u16 = 0x1001;
+const METHOD_CREATE: u16 = 0x1000;
+const METHOD_DESTROY: u16 = 0x1001;
+const METHOD_QUERY: u16 = 0x1003;
+const DEVX_HANDLE: u16 = 0x1000;
+const DEVX_IN: u16 = 0x1001;
+const DEVX_OUT: u16 = 0x1002;
 
 #[repr(C)]
 pub struct Header {
@@ -37,8 +47,42 @@ struct Attribute {
     len: u16,
     flags: u16,
     _reserved: u16,
-    /// An input of up to eight bytes, or else the address of the buffer.
+    /// A handle, an input of up to eight bytes, or else the address of the buffer.
     data: u64,
+}
+
+/// One call's attributes, whose buffers are valid.
+struct Attributes<'a>(&'a mut [Attribute]);
+
+impl Attributes<'_> {
+    fn find(&self, id: u16) -> Option<&Attribute> {
+        self.0.iter().find(|attribute| attribute.id == id)
+    }
+
+    fn input(&self, id: u16) -> Vec<u8> {
+        match self
+            .find(id)
+            .map(|attribute| (attribute.data, attribute.len.into()))
+        {
+            None => Vec::new(),
+            Some((data, len @ ..=8)) => data.to_ne_bytes()[..len].to_vec(),
+            // SAFETY: the buffer is valid.
+            Some((data, len)) => unsafe { slice::from_raw_parts(data as *const u8, len) }.to_vec(),
+        }
+    }
+
+    fn room(&self, id: u16) -> usize {
+        self.find(id).map_or(0, |attribute| attribute.len.into())
+    }
+
+    fn output(&mut self, id: u16, mut response: Vec<u8>) {
+        if let Some(attribute) = self.0.iter_mut().find(|attribute| attribute.id == id) {
+            response.resize(attribute.len.into(), 0);
+            // SAFETY: the buffer is valid, and the response has just been given its length.
+            unsafe { ptr::copy(response.as_ptr(), attribute.data as *mut u8, response.len()) };
+            attribute.flags |= VALID_OUTPUT;
+        }
+    }
 }
 
 /// # Safety
@@ -49,49 +93,72 @@ pub unsafe fn execute(device: &mut Device, fd: i32, header: *mut Header) -> Resu
         return Err(EIO);
     }
     // SAFETY: the caller's.
-    let attributes = unsafe {
-        if ((*header).object, (*header).method) != (OBJECT_DEVICE, METHOD_INVOKE_WRITE) {
-            return Err(EPROTONOSUPPORT);
-        }
+    let (object, method, attributes) = unsafe {
         let first = header.add(1).cast::<Attribute>();
-        slice::from_raw_parts_mut(first, (*header).attribute_count.into())
+        let attributes = slice::from_raw_parts_mut(first, (*header).attribute_count.into());
+        ((*header).object, (*header).method, Attributes(attributes))
     };
-    let find = |id| attributes.iter().find(|attribute| attribute.id == id);
-    let input = |id| match find(id).map(|attribute| (attribute.data, attribute.len.into())) {
-        None => Vec::new(),
-        Some((data, len @ ..=8)) => data.to_ne_bytes()[..len].to_vec(),
-        // SAFETY: the caller's.
-        Some((data, len)) => unsafe { slice::from_raw_parts(data as *const u8, len) }.to_vec(),
-    };
-    let room = |id| find(id).map_or(0, |attribute| attribute.len.into());
+    let (context, port) = device.context(fd)?;
+    match (object, method) {
+        (OBJECT_DEVICE, METHOD_INVOKE_WRITE) => classic(context, port, attributes),
+        (OBJECT_DEVX, METHOD_CREATE | METHOD_DESTROY | METHOD_QUERY) => {
+            devx(context, port, method, attributes)
+        }
+        _ => Err(EPROTONOSUPPORT),
+    }
+}
 
-    let (core, driver) = (input(CORE_IN), input(DRIVER_IN));
+fn classic(
+    context: &mut Context,
+    port: &mut Port,
+    mut attributes: Attributes,
+) -> Result<(), Errno> {
+    let (core, driver) = (attributes.input(CORE_IN), attributes.input(DRIVER_IN));
     if core.is_empty() {
         // This is how libibverbs asks whether the method exists.
         return Err(ENOSPC);
     }
     let mut call = Call {
-        command: Reader(&input(WRITE_CMD)).u64() as u32,
+        command: Reader(&attributes.input(WRITE_CMD)).u64() as u32,
         core: Reader(&core),
         driver: Reader(&driver),
         core_out: Writer::default(),
         driver_out: Writer::default(),
-        core_room: room(CORE_OUT),
-        driver_room: room(DRIVER_OUT),
+        core_room: attributes.room(CORE_OUT),
+        driver_room: attributes.room(DRIVER_OUT),
     };
-    let (context, port) = device.context(fd)?;
     uverbs::execute(context, port, &mut call)?;
-
-    for attribute in attributes {
-        let response = match attribute.id {
-            CORE_OUT => &mut call.core_out.0,
-            DRIVER_OUT => &mut call.driver_out.0,
-            _ => continue,
-        };
-        response.resize(attribute.len.into(), 0);
-        // SAFETY: the caller's; the response has just been given the buffer's length.
-        unsafe { ptr::copy(response.as_ptr(), attribute.data as *mut u8, response.len()) };
-        attribute.flags |= VALID_OUTPUT;
-    }
+    attributes.output(CORE_OUT, call.core_out.0);
+    attributes.output(DRIVER_OUT, call.driver_out.0);
     Ok(())
+}
+
+fn devx(
+    context: &mut Context,
+    port: &mut Port,
+    method: u16,
+    mut attributes: Attributes,
+) -> Result<(), Errno> {
+    let (input, mut output) = (
+        attributes.input(DEVX_IN),
+        vec![0; attributes.room(DEVX_OUT)],
+    );
+    let mut command = Command {
+        input: &input,
+        output: &mut output,
+    };
+    let handle = attributes
+        .0
+        .iter_mut()
+        .find(|attribute| attribute.id == DEVX_HANDLE);
+    let handle = &mut handle.ok_or(EINVAL)?.data;
+    let result = match method {
+        METHOD_CREATE => command
+            .create(context, port)
+            .map(|new| *handle = new.into()),
+        METHOD_DESTROY => context.destroy_key(port, *handle as u32),
+        _ => command.query(context, port, *handle as u32),
+    };
+    attributes.output(DEVX_OUT, output);
+    result
 }

@@ -2,10 +2,12 @@
 //!
 //! The structures are those of `<rdma/ib_user_verbs.h>` and `<rdma/mlx5-abi.h>`.
 
+pub mod devx;
 pub mod fields;
 mod flow;
 mod objects;
 mod qp;
+mod qp_modify;
 mod query;
 mod wq;
 
@@ -101,7 +103,7 @@ pub fn execute(context: &mut Context, port: &mut Port, call: &mut Call) -> Resul
         }
         CREATE_QP | EX_CREATE_QP => qp::create_qp(context, port, call)?,
         QUERY_QP => qp::query_qp(context, call)?,
-        MODIFY_QP | EX_MODIFY_QP => qp::modify_qp(context, port, call)?,
+        MODIFY_QP | EX_MODIFY_QP => qp_modify::execute(context, port, call)?,
         DESTROY_QP => {
             _ = call
                 .core_out

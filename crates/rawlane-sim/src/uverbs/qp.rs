@@ -1,13 +1,14 @@
-//! The commands for queue pairs.
+//! The commands that make and describe queue pairs.
 
 use super::{Call, PORT, unsupported};
-use crate::device::{Context, Port, QpRequest, QpState};
+use crate::device::{Context, Port, QpRequest};
 use crate::sys::{EINVAL, Errno};
 use crate::wire::hash::{self, Hasher, fields};
 use crate::wire::rule::Loopback;
 
 /// Two `ib_uverbs_qp_dest`.
-const DESTINATIONS_LEN: usize = 64;
+pub const DESTINATIONS_LEN: usize = 64;
+const RC: u8 = 2;
 pub const RAW_PACKET: u8 = 8;
 pub const TOEPLITZ: u8 = 1;
 
@@ -23,10 +24,10 @@ pub fn create_qp(context: &mut Context, port: &Port, call: &mut Call) -> Result<
     let capacities: [u8; 20] = call.core.bytes();
     let [signal_all, kind, has_srq, _] = call.core.bytes();
     let [comp_mask, create_flags, table] = [(); 3].map(|()| call.core.u32());
-    if kind != RAW_PACKET {
+    if kind != RAW_PACKET && (kind != RC || comp_mask & HAS_TABLE != 0) {
         return unsupported(
             port,
-            format_args!("QP type {kind}, which is not RAW_PACKET,"),
+            format_args!("QP type {kind}, which is neither RAW_PACKET nor a plain RC,"),
         );
     }
     if has_srq != 0 {
@@ -34,6 +35,7 @@ pub fn create_qp(context: &mut Context, port: &Port, call: &mut Call) -> Result<
     }
     let mut request = QpRequest {
         user_handle,
+        is_rc: kind == RC,
         pd,
         signal_all: signal_all != 0,
         ..QpRequest::default()
@@ -64,7 +66,16 @@ pub fn create_qp(context: &mut Context, port: &Port, call: &mut Call) -> Result<
         .bytes(&capacities)
         .u32(0);
     call.end_extended_response();
-    call.driver_out.u32(context.qp(number)?.register() as u32);
+    let qp = context.qp(number)?;
+    call.driver_out.u32(qp.register() as u32).u32(0); // bfreg_index, ece_options
+    if context.has_devx && !request.is_rc {
+        const HAS_RQN: u32 = 1 << 2;
+        const HAS_SQN: u32 = 1 << 3;
+        let mask =
+            qp.rq_number.map_or(0, |_| HAS_RQN) | if request.send_blocks > 0 { HAS_SQN } else { 0 };
+        call.driver_out.u32(mask).zeros(8); // comp_mask; tirn and tisn, which nothing here takes
+        call.driver_out.u32(qp.rq_number.unwrap_or(0)).u32(number);
+    }
     Ok(())
 }
 
@@ -76,6 +87,10 @@ fn read_rings(call: &mut Call, request: &mut QpRequest) -> u32 {
     request.receive_wqe_shift = driver.u32();
     let [flags, user_index, _register] = [(); 3].map(|()| driver.u32());
     (request.user_index, request.send_ring) = (user_index, driver.u64());
+    if request.is_rc {
+        let receive_len = u64::from(request.receive_wqes).wrapping_shl(request.receive_wqe_shift);
+        request.send_ring = request.receive_ring.wrapping_add(receive_len);
+    }
     flags
 }
 
@@ -129,37 +144,5 @@ pub fn query_qp(context: &Context, call: &mut Call) -> Result<(), Errno> {
         .u8(PORT)
         .zeros(5) // from timeout to alt_timeout
         .u8(request.signal_all.into());
-    Ok(())
-}
-
-pub fn modify_qp(context: &mut Context, port: &mut Port, call: &mut Call) -> Result<(), Errno> {
-    const STATE: u32 = 1;
-    const CURRENT_STATE: u32 = 1 << 1;
-    const PORT_NUMBER: u32 = 1 << 5;
-    const RATE_LIMIT: u32 = 1 << 25;
-
-    let (number, mask) = (call.core.skip(DESTINATIONS_LEN).u32(), call.core.u32());
-    let state = call.core.skip(24).u8(); // from qkey to alt_pkey_index
-    let port_number = call.core.skip(7).u8(); // from cur_qp_state to min_rnr_timer
-    if mask & RATE_LIMIT != 0 {
-        return unsupported(port, format_args!("QP {number:#x}: a rate limit"));
-    }
-    let current = context.qp(number)?.state();
-    let next = match mask & STATE {
-        0 => current,
-        _ => QpState::from_number(state).ok_or(EINVAL)?,
-    };
-    let needs_port = (current, next) == (QpState::Reset, QpState::Init);
-    let has_port = mask & PORT_NUMBER != 0;
-    if mask & !(STATE | CURRENT_STATE | PORT_NUMBER) != 0
-        || has_port != needs_port
-        || has_port && port_number != PORT
-    {
-        let rule = "a raw QP takes its state, and port 1 from RESET to INIT only (EINVAL)";
-        let message = format_args!("QP {number:#x}: attribute mask {mask:#x}; {rule}");
-        return port.log.refuse(EINVAL, message);
-    }
-    context.modify_qp(port, number, next)?;
-    call.end_extended_response();
     Ok(())
 }

@@ -27,7 +27,8 @@ pub fn get_context(context: &mut Context, port: &Port, call: &mut Call) -> Resul
     const QUERY_DEVICE_HAS_DRIVER_DATA: u8 = 1;
 
     let [_total_registers, _low_latency_registers, flags] = [(); 3].map(|()| call.driver.u32());
-    if flags & WANTS_DEVX != 0 {
+    context.has_devx = flags & WANTS_DEVX != 0;
+    if context.has_devx && port.wire.config.no_devx {
         // libmlx5 always asks, and tries again without unless the program insists.
         return Err(EOPNOTSUPP);
     }

@@ -69,8 +69,13 @@ impl Context {
         let refuse = |errno, rule| log.refuse(errno, format_args!("QP {number:#x}: {rule}"));
         let queues = match request.spread {
             Some((table, _)) => self.tables.get(&table).ok_or(EINVAL)?.clone(),
-            None if qp.receive.is_some() => vec![number],
-            None => return refuse(EINVAL, "a flow needs a QP with a receive queue (EINVAL)"),
+            None if qp.rq_number.is_some() => vec![number],
+            None => {
+                return refuse(
+                    EINVAL,
+                    "a flow needs a raw QP with a receive queue (EINVAL)",
+                );
+            }
         };
         port.wire.reap();
         let conflicts = |rule: &Rule| rule.flow.merges_with(&flow) && rule.flow.tag != flow.tag;

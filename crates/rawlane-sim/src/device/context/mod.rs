@@ -1,5 +1,6 @@
 //! One open of the device, and the life of the objects that are made in it.
 
+mod devx;
 mod flows;
 mod qps;
 mod wqs;
@@ -13,7 +14,7 @@ use std::time::Instant;
 use super::channel::Channel;
 use super::cq::{self, Cq, CqRequest};
 use super::events::{Event, Reporter};
-use super::keys::Region;
+use super::keys::{Key, Region, Target};
 use super::memlock::Charge;
 use super::qp::Qp;
 use super::receive::ReceiveQueue;
@@ -29,6 +30,9 @@ const RECORD_LEN: u64 = 8;
 pub struct Context {
     pub(super) id: u32,
     pub uar: Uar,
+    pub has_devx: bool,
+    /// The keys that DevX made, by their handles.
+    devx_keys: BTreeMap<u32, u32>,
     async_events: Option<Arc<Channel>>,
     channels: Vec<Arc<Channel>>,
     pds: Vec<u32>,
@@ -47,6 +51,8 @@ impl Context {
         Ok(Self {
             id,
             uar: Uar::new()?,
+            has_devx: false,
+            devx_keys: BTreeMap::new(),
             async_events: None,
             channels: Vec::new(),
             pds: Vec::new(),
@@ -203,17 +209,20 @@ impl Context {
             return Err(EINVAL);
         }
         let region = Region {
-            pd,
             iova,
             writable,
             _charge: port.memlock.charge(address, len)?,
             memory: port.dma.pin(address, len, writable)?,
         };
-        port.keys.insert(region).ok_or(ENOMEM)
+        port.keys
+            .insert(pd, None, Target::Region(region))
+            .ok_or(ENOMEM)
     }
 
     pub fn deregister(&mut self, port: &mut Port, key: u32) -> Result<(), Errno> {
-        port.keys.remove(key, &self.pds).map(drop).ok_or(EINVAL)
+        let is_ours =
+            |found: &Key| self.pds.contains(&found.pd) && matches!(found.target, Target::Region(_));
+        port.keys.remove(key, is_ours).then_some(()).ok_or(EINVAL)
     }
 
     fn pin(&mut self, port: &Port, ring: u64, len: u64, record: u64) -> Result<Pinned, Errno> {

@@ -14,10 +14,10 @@ use crate::sys::{EBUSY, EINVAL, ENOMEM, EPERM, Errno};
 
 impl Context {
     pub fn create_qp(&mut self, port: &Port, request: QpRequest) -> Result<u32, Errno> {
-        if port.wire.config.no_net_raw {
+        if !request.is_rc && port.wire.config.no_net_raw {
             return Err(EPERM);
         }
-        if port.wire.config.only_cqe_version_0 {
+        if !request.is_rc && port.wire.config.only_cqe_version_0 {
             let rule = "a raw QP needs CQE version 1, and this card has only version 0 (EINVAL)";
             return port.log.refuse(EINVAL, rule);
         }
@@ -37,9 +37,21 @@ impl Context {
             let rule = "a hash QP that hashes no field needs a table of one WQ (EINVAL)";
             return port.log.refuse(EINVAL, rule);
         }
-        let identity = Identity::new(port.wire.unique_number(), request.user_index);
+        // Version 0 has a shared receive queue's number where version 1 has the user index.
+        let user_index = if port.wire.config.only_cqe_version_0 {
+            0
+        } else {
+            request.user_index
+        };
+        let identity = Identity::new(port.wire.unique_number(), user_index);
+        let rq_number = match request.send_blocks {
+            _ if request.is_rc || request.receive_wqes == 0 => None,
+            0 => Some(identity.number),
+            _ => Some(port.wire.unique_number()),
+        };
         let qp = Qp {
             request,
+            rq_number,
             commanded: QpState::Reset,
             events: self.reporter(request.user_handle)?,
             send: (request.send_blocks > 0)
@@ -71,7 +83,7 @@ impl Context {
         let memory = self.pin(port, request.send_ring, len, request.record)?;
         let log = port.log.clone();
         Ok(SendQueue::new(
-            identity, self.id, request.pd, register, memory, log,
+            identity, self.id, request, register, memory, log,
         ))
     }
 

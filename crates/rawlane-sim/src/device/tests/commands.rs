@@ -55,7 +55,7 @@ fn what_a_raw_qp_cannot_have_is_named() {
             "on-demand",
         ),
         (32, vec![], EOPNOTSUPP, "CREATE_SRQ"),
-        (24, request(&|w| w.zeros(45).u8(2)), EOPNOTSUPP, "QP type 2"),
+        (24, request(&|w| w.zeros(45).u8(4)), EOPNOTSUPP, "QP type 4"),
         (
             24,
             request(&|w| w.zeros(45).u8(8).u8(1)),
