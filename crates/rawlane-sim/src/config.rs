@@ -48,6 +48,14 @@ impl Nic {
         self != Self::Cx4
     }
 
+    pub(crate) fn has_rate_limits(self) -> bool {
+        self != Self::Cx4
+    }
+
+    pub(crate) fn has_real_time_clock(self) -> bool {
+        self == Self::Cx7
+    }
+
     pub(crate) fn min_inline(self) -> usize {
         if self == Self::Cx4 { 18 } else { 0 }
     }

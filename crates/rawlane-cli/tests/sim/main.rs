@@ -4,6 +4,7 @@ mod faults;
 mod keys;
 mod launcher;
 mod queues;
+mod timing;
 mod traffic;
 
 use std::fs;
@@ -41,6 +42,7 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
         "faults",
         "queues",
         "keys",
+        "timing",
     ] {
         // Another test process may be running the last copy.
         let fresh = folder.join(format!("{name}.{}", std::process::id()));

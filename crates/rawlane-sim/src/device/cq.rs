@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Instant;
 
 use super::channel::Channel;
+use super::clock;
 use super::cqe::{self, Cqe};
 use super::events::{Event, Reporter};
 use super::log::Log;
@@ -31,6 +32,7 @@ pub struct CqRequest {
     pub record: u64,
     pub channel: Option<i32>,
     pub ignore_overrun: bool,
+    pub real_time: bool,
 }
 
 pub struct Cq {
@@ -39,6 +41,7 @@ pub struct Cq {
     entries: u32,
     entry_len: usize,
     ignore_overrun: bool,
+    real_time: bool,
     memory: Pinned,
     channel: Option<Arc<Channel>>,
     async_events: Reporter,
@@ -73,6 +76,7 @@ impl Cq {
             entries: request.entries,
             entry_len: request.entry_len as usize,
             ignore_overrun: request.ignore_overrun,
+            real_time: request.real_time,
             memory,
             channel,
             async_events,
@@ -97,7 +101,7 @@ impl Cq {
         self.overrun
     }
 
-    pub fn push(&mut self, cqe: &Cqe) {
+    pub fn push(&mut self, mut cqe: Cqe) {
         if self.overrun {
             return;
         }
@@ -111,7 +115,11 @@ impl Cq {
         if !self.ignore_overrun && self.produced.wrapping_sub(consumed) & mask >= self.entries {
             return self.overflow(consumed);
         }
-        let slot = (self.produced % self.entries) as usize;
+        // An error's syndrome takes the timestamp's place.
+        if !cqe.is_error() {
+            cqe.stamp(clock::timestamp(self.real_time));
+        }
+        let slot = (self.produced & (self.entries - 1)) as usize;
         let at = (slot + 1) * self.entry_len - cqe::LEN;
         let owner = u8::from(self.produced & self.entries != 0);
         let ring = &self.memory.ring;

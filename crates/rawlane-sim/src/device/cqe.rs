@@ -12,6 +12,7 @@ const HEADERS_OK: usize = 28;
 const HEADER_TYPES: usize = 29;
 const USER_INDEX: usize = 32;
 const BYTE_COUNT: usize = 44;
+const TIMESTAMP: usize = 48;
 const SYNDROME: usize = 55;
 /// A byte of opcode and the QP's number; a flow's tag displaces the number.
 const QUEUE: usize = 56;
@@ -137,6 +138,10 @@ impl Cqe {
         let byte_count = be32(&self.0, BYTE_COUNT) | (count & STRIDES_MASK) << STRIDES_SHIFT;
         self.set(BYTE_COUNT, &byte_count.to_be_bytes());
         self
+    }
+
+    pub fn stamp(&mut self, time: u64) {
+        self.set(TIMESTAMP, &time.to_be_bytes());
     }
 
     pub fn is_error(&self) -> bool {

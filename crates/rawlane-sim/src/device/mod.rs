@@ -3,6 +3,7 @@
 //! It trusts no descriptor. What a card would get wrong in silence, it reports on its [`Log`].
 
 mod channel;
+pub mod clock;
 mod context;
 mod cq;
 mod cqe;
@@ -12,6 +13,7 @@ mod keys;
 mod layout;
 mod log;
 mod memlock;
+mod pace;
 mod qp;
 mod receive;
 mod scatter;
@@ -32,6 +34,7 @@ pub use cq::CqRequest;
 pub use indirect::{CONTEXT_LEN as KEY_CONTEXT_LEN, Indirect};
 pub use keys::TAG_BITS as KEY_TAG_BITS;
 pub use log::Log;
+pub use pace::RATES;
 pub use qp::{QpRequest, QpState};
 pub use receive::MAX_WQE_LEN as MAX_RECEIVE_WQE_LEN;
 pub use scatter::Strides;

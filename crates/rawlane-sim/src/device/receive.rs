@@ -237,7 +237,7 @@ impl ReceiveQueue {
         if self.stride == 0 {
             self.consumed = self.consumed.wrapping_add(1);
         }
-        cq.push(&cqe);
+        cq.push(cqe);
     }
 
     fn complete_in_error(&mut self, syndrome: Syndrome, cq: &mut Cq) {

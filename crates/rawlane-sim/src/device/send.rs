@@ -8,6 +8,7 @@ use super::cq::Cq;
 use super::cqe::{Cqe, Identity, Syndrome};
 use super::indirect;
 use super::log::Log;
+use super::pace::Pacer;
 use super::qp::QpRequest;
 use super::uar::Uar;
 use super::wqe::{self, BLOCK_LEN, Control};
@@ -38,6 +39,7 @@ pub struct SendQueue {
     memory: Pinned,
     log: Log,
     pub state: SendState,
+    pub pacer: Option<Pacer>,
 
     // Positions in blocks. Each is at or before the next.
     /// What the program has been told is done, and may therefore write again.
@@ -71,6 +73,7 @@ impl SendQueue {
             memory,
             log,
             state: SendState::NotReady,
+            pacer: None,
             reported: 0,
             executed: 0,
             rung: 0,
@@ -98,6 +101,7 @@ impl SendQueue {
 
     pub fn reset(&mut self) {
         self.state = SendState::NotReady;
+        self.pacer = None;
         (self.reported, self.executed, self.rung) = (0, 0, 0);
         self.has_warned_of_failure = false;
         self.route.abandon();
@@ -154,6 +158,11 @@ impl SendQueue {
                 let rule = "go through RESET to recover (flushed)";
                 self.say(index, format_args!("posted after a fatal error; {rule}"));
             }
+            if self.executed == self.rung
+                && let Some(pacer) = &mut self.pacer
+            {
+                pacer.resume();
+            }
             self.rung = posted;
             self.unrung = Overdue::default();
         }
@@ -170,10 +179,15 @@ impl SendQueue {
         self.executed != start
     }
 
-    /// Returns false if the frame has to wait for room on the wire.
+    /// Returns false if the frame has to wait for its time, or for room on the wire.
     fn run_one(&mut self, port: &mut Port, cq: &mut Cq) -> bool {
         let mut error = None;
         if !self.is_waiting() {
+            if self.state == SendState::Ready
+                && self.pacer.as_ref().is_some_and(|pacer| !pacer.is_due())
+            {
+                return false;
+            }
             self.fetch();
             if self.state != SendState::Ready {
                 error = Some(Syndrome::Flushed);
@@ -203,7 +217,7 @@ impl SendQueue {
             self.reported = self.executed;
             // The program may exit the moment it sees the completion.
             port.switch.flush();
-            cq.push(&Cqe::sent(self.identity, index, control.opcode, error));
+            cq.push(Cqe::sent(self.identity, index, control.opcode, error));
         }
         true
     }
@@ -235,6 +249,9 @@ impl SendQueue {
         }
         let min_inline = port.wire.config.nic.min_inline();
         if wqe::gather(&self.wqe, min_inline, &port.keys, self.pd, &mut self.frame)? {
+            if let Some(pacer) = &mut self.pacer {
+                pacer.charge(self.frame.len());
+            }
             let origin = Origin::Context(self.context);
             port.switch.steer(&self.frame, origin, &mut self.route);
         } else {

@@ -156,11 +156,15 @@ unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -
 }
 
 /// The file and offset behind a page of the device. Its offset is `command << 8 | index`, in pages.
-fn doorbell_page(runtime: &Runtime, fd: c_int, offset: i64) -> Result<(c_int, i64), Errno> {
+fn device_page(runtime: &Runtime, fd: c_int, offset: i64) -> Result<(c_int, i64), Errno> {
     /// The commands for a regular, a write-combining and an uncached doorbell page.
     const DOORBELL_COMMANDS: [i64; 3] = [0, 2, 3];
+    const CLOCK_INFO_V1: (i64, i64) = (7, 0);
     let page_size = sys::page_size() as i64;
     let (command, index) = ((offset / page_size) >> 8, (offset / page_size) & 0xff);
+    if (command, index) == CLOCK_INFO_V1 {
+        return runtime.with(|device| Ok((device.context(fd)?.0.clock.file.as_raw_fd(), 0)));
+    }
     if !DOORBELL_COMMANDS.contains(&command) || index >= uar::PAGES as i64 {
         return Err(EINVAL);
     }
@@ -184,7 +188,7 @@ macro_rules! hook_mmap {
             offset: i64,
         ) -> *mut c_void {
             let source = match runtime_behind(fd).filter(|_| flags & MAP_ANONYMOUS == 0) {
-                Some(runtime) => doorbell_page(runtime, fd, offset),
+                Some(runtime) => device_page(runtime, fd, offset),
                 None => Ok((fd, offset)),
             };
             match source.map_err(fail) {

@@ -28,15 +28,25 @@ pub fn register(context: &mut Context, port: &mut Port, call: &mut Call) -> Resu
 }
 
 pub fn create_cq(context: &mut Context, port: &Port, call: &mut Call) -> Result<(), Errno> {
+    /// A card stamps every completion, asked or not.
+    const TIMESTAMPS: u32 = 1;
     const IGNORE_OVERRUN: u32 = 1 << 1;
+    const REAL_TIME: u16 = 1 << 2;
 
     let user_handle = call.core.u64();
     let [capacity, vector, channel, _comp_mask, flags] = [(); 5].map(|()| call.core.u32());
     let (ring, record, entry_len) = (call.driver.u64(), call.driver.u64(), call.driver.u32());
     let (compressed, _format, driver_flags) =
         (call.driver.u8(), call.driver.u8(), call.driver.u16());
-    if flags & !IGNORE_OVERRUN != 0 || compressed != 0 || driver_flags != 0 {
-        return unsupported(port, "a CQ with timestamps, compression or padding");
+    if flags & !(TIMESTAMPS | IGNORE_OVERRUN) != 0
+        || compressed != 0
+        || driver_flags & !REAL_TIME != 0
+    {
+        return unsupported(port, "a CQ with compression, padding or an unknown flag");
+    }
+    let real_time = driver_flags & REAL_TIME != 0;
+    if real_time && !port.wire.config.nic.has_real_time_clock() {
+        return unsupported(port, "on this card a CQ with real-time timestamps");
     }
     if vector != 0 {
         return Err(EINVAL);
@@ -49,6 +59,7 @@ pub fn create_cq(context: &mut Context, port: &Port, call: &mut Call) -> Result<
         record,
         channel: Some(channel as i32).filter(|&fd| fd >= 0),
         ignore_overrun: flags & IGNORE_OVERRUN != 0,
+        real_time,
     };
     let number = context.create_cq(port, &request)?;
     call.core_out.u32(number).u32(capacity);

@@ -6,7 +6,7 @@ use super::fields::Reader;
 use super::qp::DESTINATIONS_LEN;
 use super::{Call, PORT, unsupported};
 use crate::config::GID_TABLE_LEN;
-use crate::device::{Context, Port, QpState};
+use crate::device::{Context, Port, QpState, RATES};
 use crate::sys::{EINVAL, Errno};
 
 // `enum ibv_qp_attr_mask`.
@@ -26,6 +26,7 @@ const RNR_TIMER: u32 = 1 << 15;
 const SQ_PSN: u32 = 1 << 16;
 const READS_IN: u32 = 1 << 17;
 const DESTINATION_QP: u32 = 1 << 20;
+const RATE_LIMIT: u32 = 1 << 25;
 
 const MTUS: std::ops::RangeInclusive<u8> = 1..=5;
 
@@ -34,6 +35,7 @@ fn attributes(is_rc: bool, from: QpState, to: QpState) -> (u32, u32) {
     use QpState::*;
     match (is_rc, from, to) {
         (false, Reset, Init) => (PORT_NUMBER, 0),
+        (false, Rtr | Rts, Rts) => (0, RATE_LIMIT),
         (true, Reset, Init) => (PORT_NUMBER | PKEY | ACCESS, 0),
         (true, Init, Init) => (0, PORT_NUMBER | PKEY | ACCESS),
         (true, Init, Rtr) => (
@@ -76,6 +78,8 @@ pub fn execute(context: &mut Context, port: &mut Port, call: &mut Call) -> Resul
     let destination_qp = call.core.skip(12).u32(); // from qkey to sq_psn
     let [state, _current_state, path_mtu] = call.core.skip(8).bytes(); // to alt_pkey_index
     let port_number = call.core.skip(5).u8(); // from path_mig_state to min_rnr_timer
+    let rate = call.core.skip(7).u32(); // from timeout to reserved
+    let (_comp_mask, burst_len) = (call.driver.u32(), call.driver.u32());
 
     let qp = context.qp(number)?;
     let current = qp.state();
@@ -116,7 +120,22 @@ pub fn execute(context: &mut Context, port: &mut Port, call: &mut Call) -> Resul
             format_args!("QP {number:#x}: a connection to any QP but itself"),
         );
     }
+    let sets_rate = mask & RATE_LIMIT != 0;
+    if sets_rate && !port.wire.config.nic.has_rate_limits() {
+        return unsupported(
+            port,
+            format_args!("QP {number:#x}: on this card a rate limit"),
+        );
+    }
+    if sets_rate && (qp.request.send_blocks == 0 || rate != 0 && !RATES.contains(&rate)) {
+        return invalid(format!(
+            "a limit of {rate} kbit/s needs a send queue, and must be within packet_pacing_caps"
+        ));
+    }
     context.modify_qp(port, number, next)?;
+    if sets_rate {
+        context.limit_rate(number, rate, burst_len)?;
+    }
     call.end_extended_response();
     Ok(())
 }

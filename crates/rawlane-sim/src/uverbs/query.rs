@@ -4,7 +4,9 @@ use super::fields::Writer;
 use super::qp::{RAW_PACKET, TOEPLITZ};
 use super::{Call, PORT};
 use crate::config::{GID_TABLE_LEN, NODE_GUID, Nic};
-use crate::device::{Context, MAX_CQES, MAX_RECEIVE_WQE_LEN, MAX_WQES, Port, Strides, uar};
+use crate::device::{
+    Context, MAX_CQES, MAX_RECEIVE_WQE_LEN, MAX_WQES, Port, RATES, Strides, clock, uar,
+};
 use crate::sys::{self, EINVAL, EOPNOTSUPP, Errno};
 use crate::wire::hash::{MAX_TABLE_LEN, fields};
 
@@ -22,6 +24,8 @@ const RAW_PACKET_CAP_IP_CSUM: u32 = 1 << 2;
 
 pub fn get_context(context: &mut Context, port: &Port, call: &mut Call) -> Result<(), Errno> {
     const WANTS_DEVX: u32 = 1;
+    const HAS_REAL_TIME: u32 = 1 << 4;
+    const CLOCK_INFO_V1: u8 = 1;
     const INLINE_NONE: u8 = 1;
     const INLINE_L2: u8 = 2;
     const QUERY_DEVICE_HAS_DRIVER_DATA: u8 = 1;
@@ -35,7 +39,8 @@ pub fn get_context(context: &mut Context, port: &Port, call: &mut Call) -> Resul
     let async_fd = context.create_async_channel()?;
     call.core_out.u32(async_fd as u32).u32(1); // num_comp_vectors
 
-    let needs_inline = port.wire.config.nic.min_inline() > 0;
+    let nic = port.wire.config.nic;
+    let needs_inline = nic.min_inline() > 0;
     call.driver_out
         .u32(MAX_OBJECTS) // qp_tab_size
         .u32(uar::REGISTER_LEN as u32) // bf_reg_size
@@ -48,12 +53,16 @@ pub fn get_context(context: &mut Context, port: &Port, call: &mut Call) -> Resul
         .u32(MAX_WQES) // max_srq_recv_wr; so that an attempt reaches us, and is told why not
         .u16(1) // num_ports
         .u16(0) // flow_action_flags
-        .u32(0) // comp_mask
+        .u32(if nic.has_real_time_clock() {
+            HAS_REAL_TIME
+        } else {
+            0
+        }) // comp_mask
         .u32(call.driver_room as u32) // response_length
         .u8((!port.wire.config.only_cqe_version_0).into()) // cqe_version
         .u8(QUERY_DEVICE_HAS_DRIVER_DATA) // cmds_supp_uhw
         .u8(if needs_inline { INLINE_L2 } else { INLINE_NONE })
-        .u8(0) // clock_info_versions
+        .u8(CLOCK_INFO_V1) // clock_info_versions
         .u64(0) // hca_core_clock_offset
         .u32(sys::page_size().ilog2()) // log_uar_size
         .u32(1); // num_uars_per_page
@@ -91,8 +100,8 @@ pub fn device(port: &Port, call: &mut Call) {
             .u32(0) // comp_mask
             .u32(call.core_room as u32) // response_length
             .zeros(24) // odp_caps
-            .u64(0) // timestamp_mask
-            .u64(0) // hca_core_clock
+            .u64(u64::MAX >> 1) // timestamp_mask
+            .u64(clock::KHZ) // hca_core_clock
             .u64(CAPS.into()) // device_cap_flags_ex
             .u32(RAW_QPS) // rss_caps
             .u32(MAX_OBJECTS) // max_rwq_indirection_tables
@@ -106,13 +115,20 @@ pub fn device(port: &Port, call: &mut Call) {
 }
 
 fn driver_capabilities(nic: Nic, out: &mut Writer) {
+    const HAS_BURSTS: u8 = 1;
+
     out.zeros(8) // tso_caps
         .u64((fields::IPV4 | fields::IPV6 | fields::TCP | fields::UDP).into()) // rss_caps
         .u8(TOEPLITZ)
         .zeros(7)
-        .zeros(8) // cqe_comp_caps
-        .zeros(16) // packet_pacing_caps
-        .u32(0) // mlx5_ib_support_multi_pkt_send_wqes
+        .zeros(8); // cqe_comp_caps
+    if nic.has_rate_limits() {
+        out.u32(*RATES.start()).u32(*RATES.end()).u32(RAW_QPS); // packet_pacing_caps
+        out.u8(HAS_BURSTS).zeros(3);
+    } else {
+        out.zeros(16);
+    }
+    out.u32(0) // mlx5_ib_support_multi_pkt_send_wqes
         .u32(0) // flags
         .zeros(8); // sw_parsing_caps
     if let Some(fewest) = nic.min_log_strides() {

@@ -12,6 +12,7 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use super::channel::Channel;
+use super::clock::ClockPage;
 use super::cq::{self, Cq, CqRequest};
 use super::events::{Event, Reporter};
 use super::keys::{Key, Region, Target};
@@ -30,6 +31,7 @@ const RECORD_LEN: u64 = 8;
 pub struct Context {
     pub(super) id: u32,
     pub uar: Uar,
+    pub clock: ClockPage,
     pub has_devx: bool,
     /// The keys that DevX made, by their handles.
     devx_keys: BTreeMap<u32, u32>,
@@ -51,6 +53,7 @@ impl Context {
         Ok(Self {
             id,
             uar: Uar::new()?,
+            clock: ClockPage::new()?,
             has_devx: false,
             devx_keys: BTreeMap::new(),
             async_events: None,
@@ -122,6 +125,7 @@ impl Context {
 
     /// Does a batch of each queue's work. Returns whether there was any.
     pub(super) fn step(&mut self, port: &mut Port, now: Instant) -> bool {
+        self.clock.refresh(now);
         let mut worked = false;
         for qp in self.qps.values_mut() {
             if let (Some(queue), Some(cq)) = (&mut qp.send, self.cqs.get_mut(&qp.request.send_cq)) {

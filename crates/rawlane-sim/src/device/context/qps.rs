@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::Context;
 use crate::device::cqe::Identity;
 use crate::device::keys::Pointer;
+use crate::device::pace::Pacer;
 use crate::device::qp::{Qp, QpRequest, QpState};
 use crate::device::receive::{MAX_WQE_LEN, ReceiveQueue, Shape};
 use crate::device::send::SendQueue;
@@ -130,6 +131,13 @@ impl Context {
             return port.log.refuse(EINVAL, message);
         }
         qp.enter(next);
+        Ok(())
+    }
+
+    /// `rate` is in kbit/s, and 0 lifts the limit.
+    pub fn limit_rate(&mut self, number: u32, rate: u32, burst_len: u32) -> Result<(), Errno> {
+        let queue = self.qps.get_mut(&number).and_then(|qp| qp.send.as_mut());
+        queue.ok_or(EINVAL)?.pacer = (rate > 0).then(|| Pacer::new(rate, burst_len));
         Ok(())
     }
 

@@ -64,9 +64,9 @@ fn what_a_raw_qp_cannot_have_is_named() {
         ),
         (
             18,
-            request(&|w| w.zeros(24).u32(1)),
+            request(&|w| w.zeros(24).u32(4)),
             EOPNOTSUPP,
-            "timestamps",
+            "unknown flag",
         ),
     ] {
         assert_eq!(rig.command(&end, command, &core, &[]), Err(errno));

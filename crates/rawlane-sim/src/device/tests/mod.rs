@@ -75,7 +75,9 @@ struct Completion([u8; 64]);
 
 impl Completion {
     fn outcome(&self) -> (u8, u8) {
-        (self.0[63] >> 4, self.0[55])
+        // Only an error has a syndrome. The others have a timestamp there.
+        let opcode = self.0[63] >> 4;
+        (opcode, if opcode >= SEND_ERROR { self.0[55] } else { 0 })
     }
 
     fn wqe(&self) -> u16 {
@@ -156,6 +158,7 @@ impl Rig {
             record: records.0 + 64,
             channel: Some(channel),
             ignore_overrun: false,
+            real_time: false,
         };
         let cq = context.create_cq(port, &request)?;
         let mut request = QpRequest {

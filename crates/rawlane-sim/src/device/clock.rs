@@ -1,0 +1,96 @@
+//! The card's clock, and the page that tells a program how to turn its ticks into time.
+//!
+//! Ticks follow the system's real-time clock, so every process reads the same ones.
+
+use std::fs::File;
+use std::io;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::fence;
+use std::time::{Duration, Instant, SystemTime};
+
+use crate::memory::Mapping;
+use crate::sys;
+
+// Neither 1 GHz nor counted from 0, so that ticks cannot pass for nanoseconds, even when scaled.
+const TICKS_PER_PERIOD: u64 = 5;
+const PERIOD_NS: u64 = 32;
+pub const KHZ: u64 = 1_000_000 * TICKS_PER_PERIOD / PERIOD_NS;
+const ORIGIN: u64 = 0x0123_4567_89ab_cdef;
+
+// The kernel's conversion, which looks at only the low bits of a timestamp.
+const MASK: u64 = (1 << 41) - 1;
+const SHIFT: u32 = 23;
+const MULTIPLIER: u64 = (PERIOD_NS << SHIFT) / TICKS_PER_PERIOD;
+/// For how long a copy of the page converts without overflow.
+const LIFETIME_NS: u64 = u64::MAX / 2 / MULTIPLIER * PERIOD_NS / TICKS_PER_PERIOD;
+const REFRESH: Duration = Duration::from_secs(1);
+
+/// `struct mlx5_ib_clock_info`.
+mod page {
+    /// Odd while the rest is being changed.
+    pub const SEQUENCE: usize = 0;
+    pub const NANOSECONDS: usize = 8;
+    pub const TICKS: usize = 16;
+    pub const MULTIPLIER: usize = 32;
+    pub const SHIFT: usize = 36;
+    pub const MASK: usize = 40;
+    pub const LIFETIME: usize = 48;
+}
+
+fn since_epoch() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+fn ticks_at(time: Duration) -> u64 {
+    let ticks = time.as_nanos() * u128::from(TICKS_PER_PERIOD) / u128::from(PERIOD_NS);
+    ORIGIN.wrapping_add(ticks as u64)
+}
+
+/// The time for a completion: ticks, or else seconds above nanoseconds.
+pub fn timestamp(real_time: bool) -> u64 {
+    let time = since_epoch();
+    match real_time {
+        true => time.as_secs() << u32::BITS | u64::from(time.subsec_nanos()),
+        false => ticks_at(time),
+    }
+}
+
+pub struct ClockPage {
+    pub file: File,
+    view: Mapping,
+    due: Instant,
+}
+
+impl ClockPage {
+    pub fn new() -> io::Result<Self> {
+        let file = sys::memory_file(sys::page_size())?;
+        let view = Mapping::of_whole(&file)?;
+        view.u32(page::MULTIPLIER).store(MULTIPLIER as u32, Relaxed);
+        view.u32(page::SHIFT).store(SHIFT, Relaxed);
+        view.u64(page::MASK).store(MASK, Relaxed);
+        view.u64(page::LIFETIME).store(LIFETIME_NS, Relaxed);
+        let mut clock = Self {
+            file,
+            view,
+            due: Instant::now(),
+        };
+        clock.refresh(clock.due);
+        Ok(clock)
+    }
+
+    pub fn refresh(&mut self, now: Instant) {
+        if now < self.due {
+            return;
+        }
+        self.due = now + REFRESH;
+        let (sequence, time) = (self.view.u32(page::SEQUENCE), since_epoch());
+        sequence.fetch_add(1, Relaxed);
+        // A reader that sees either new value then sees that the sequence has moved.
+        fence(Release);
+        self.view
+            .u64(page::NANOSECONDS)
+            .store(time.as_nanos() as u64, Relaxed);
+        self.view.u64(page::TICKS).store(ticks_at(time), Relaxed);
+        sequence.fetch_add(1, Release);
+    }
+}
