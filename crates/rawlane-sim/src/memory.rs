@@ -2,11 +2,14 @@
 #![allow(unsafe_code)]
 
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use std::{io, ptr};
 
 use crate::sys::{self, EFAULT, Errno};
+
+const MAPS: &str = "/proc/self/maps";
 
 /// A range of mapped memory. Offsets come from the device's own arithmetic, so one that is out of
 /// range is a bug here and panics; addresses from descriptors are checked before they get this far.
@@ -79,15 +82,9 @@ impl Dma {
     /// Fails, as the kernel does, unless the whole range is mapped and allows the access.
     pub fn pin(self, address: u64, len: u64, writable: bool) -> Result<Window, Errno> {
         let end = address.checked_add(len).ok_or(EFAULT)?;
-        let maps = fs::read("/proc/self/maps")?;
-        let wanted = if writable { "rw" } else { "r" };
-        let mut covered = address;
-        for (start, stop, rights) in String::from_utf8_lossy(&maps).lines().flat_map(parse_map) {
-            if (start..stop).contains(&covered) && rights.starts_with(wanted) {
-                covered = stop;
-            }
-        }
-        if covered < end {
+        if !is_mapped_by_query(address..end, writable)
+            .or_else(|_| is_mapped_by_list(address..end, writable))?
+        {
             return Err(EFAULT);
         }
         Ok(Window {
@@ -95,6 +92,29 @@ impl Dma {
             len: len as usize,
         })
     }
+}
+
+/// Takes no longer in a process that has thousands of mappings.
+fn is_mapped_by_query(mut range: Range<u64>, writable: bool) -> io::Result<bool> {
+    let maps = File::open(MAPS)?;
+    while !range.is_empty() {
+        match sys::query_mapping(&maps, range.start, writable)? {
+            Some(end) => range.start = end,
+            None => return Ok(false),
+        }
+    }
+    Ok(true)
+}
+
+fn is_mapped_by_list(mut range: Range<u64>, writable: bool) -> io::Result<bool> {
+    let maps = fs::read(MAPS)?;
+    let wanted = if writable { "rw" } else { "r" };
+    for (start, stop, rights) in String::from_utf8_lossy(&maps).lines().flat_map(parse_map) {
+        if (start..stop).contains(&range.start) && rights.starts_with(wanted) {
+            range.start = stop;
+        }
+    }
+    Ok(range.is_empty())
 }
 
 fn parse_map(line: &str) -> Option<(u64, u64, &str)> {
@@ -146,4 +166,20 @@ pub fn leak_for_test(len: usize) -> (u64, &'static Window, Dma) {
     let mapping = Mapping::of_whole(&sys::memory_file(len).unwrap()).unwrap();
     let window: &Window = Box::leak(Box::new(mapping));
     (window.base as u64, window, Dma(()))
+}
+
+/// A new kernel never gets this far by itself.
+#[test]
+fn the_list_of_mappings_shows_what_may_be_pinned() {
+    static CONSTANT: [u8; 64] = [1; 64];
+    let (data, constant) = (leak_for_test(8192).0, CONSTANT.as_ptr() as u64);
+    for (range, writable, expected) in [
+        (data..data + 8192, true, true),
+        (data..u64::MAX, false, false),
+        (constant..constant + 64, false, true),
+        (constant..constant + 64, true, false),
+        (4096..8192, false, false),
+    ] {
+        assert_eq!(is_mapped_by_list(range, writable).unwrap(), expected);
+    }
 }

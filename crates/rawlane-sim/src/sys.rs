@@ -46,6 +46,7 @@ impl From<io::Error> for Errno {
 
 const X86: bool = cfg!(target_arch = "x86_64");
 const SYS_MMAP: c_long = if X86 { 9 } else { 222 };
+const SYS_IOCTL: c_long = if X86 { 16 } else { 29 };
 const SYS_FUTEX: c_long = if X86 { 202 } else { 98 };
 const FUTEX_WAIT: c_long = 0;
 const FUTEX_WAKE: c_long = 1;
@@ -61,6 +62,7 @@ const MSG_DONTWAIT: c_int = 0x40;
 const MSG_NOSIGNAL: c_int = 0x4000;
 const MFD_CLOEXEC: u32 = 1;
 const SIG_SETMASK: c_int = 2;
+const CLOCK_REALTIME: c_int = 0;
 const SC_PAGESIZE: c_int = 30;
 pub const PROT_READ_WRITE: c_int = 3;
 pub const MAP_SHARED: c_int = 1;
@@ -84,6 +86,7 @@ unsafe extern "C" {
     fn recv(fd: c_int, bytes: *mut c_void, len: usize, flags: c_int) -> isize;
     fn memfd_create(name: *const std::ffi::c_char, flags: u32) -> c_int;
     fn pthread_sigmask(how: c_int, new: *const SignalSet, old: *mut SignalSet) -> c_int;
+    safe fn clock_gettime(clock: c_int, time: &mut [i64; 2]) -> c_int;
     safe fn sysconf(name: c_int) -> c_long;
     pub fn munmap(address: *mut c_void, len: usize) -> c_int;
 }
@@ -97,6 +100,47 @@ pub fn say(message: impl fmt::Display) {
 
 pub fn page_size() -> usize {
     sysconf(SC_PAGESIZE) as usize
+}
+
+/// Seconds and nanoseconds since 1970. Each completion needs it, and `SystemTime` costs twice as much.
+pub fn real_time() -> (u64, u64) {
+    let mut time = [0; 2];
+    clock_gettime(CLOCK_REALTIME, &mut time);
+    (time[0] as u64, time[1] as u64)
+}
+
+/// Where the mapping that holds `address` ends, if there is one and it allows the access. `maps` is
+/// `/proc/self/maps`. Fails before Linux 6.11.
+pub fn query_mapping(maps: &File, address: u64, writable: bool) -> io::Result<Option<u64>> {
+    const PROCMAP_QUERY: c_long = 0xc068_6611;
+    const READABLE: u64 = 1;
+    const WRITABLE: u64 = 2;
+
+    #[repr(C)]
+    #[derive(Default)]
+    struct Query {
+        size: u64,
+        needed: u64,
+        address: u64,
+        start: u64,
+        end: u64,
+        rest: [u64; 8],
+    }
+    let mut query = Query {
+        size: size_of::<Query>() as u64,
+        needed: READABLE | if writable { WRITABLE } else { 0 },
+        address,
+        ..Query::default()
+    };
+    let fd = c_long::from(maps.as_raw_fd());
+    // SAFETY: `Query` has the layout of `struct procmap_query`, and names no buffer.
+    if unsafe { syscall(SYS_IOCTL, fd, PROCMAP_QUERY, &raw mut query) } == 0 {
+        return Ok(Some(query.end));
+    }
+    match io::Error::last_os_error() {
+        error if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        error => Err(error),
+    }
 }
 
 /// `mmap` by system call: an allocator may call our hook at a time when `dlsym` cannot be used.
@@ -214,6 +258,8 @@ mod tests {
         same_errno!(EPROTONOSUPPORT EOPNOTSUPP EREMOTEIO);
         same!(F_OFD_SETLK F_DUPFD_CLOEXEC AF_UNIX SOCK_SEQPACKET SOCK_CLOEXEC MSG_PEEK);
         same!(MSG_DONTWAIT MSG_NOSIGNAL MFD_CLOEXEC SIG_SETMASK MAP_SHARED);
+        same!(CLOCK_REALTIME);
+        assert_eq!(SYS_IOCTL, libc::SYS_ioctl);
         same!(F_WRLCK F_UNLCK FUTEX_WAIT FUTEX_WAKE);
         assert_eq!([SYS_MMAP, SYS_FUTEX], [libc::SYS_mmap, libc::SYS_futex]);
         assert_eq!(SC_PAGESIZE, libc::_SC_PAGESIZE);

@@ -4,6 +4,7 @@ mod faults;
 mod keys;
 mod launcher;
 mod queues;
+mod speed;
 mod timing;
 mod traffic;
 
@@ -42,6 +43,8 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
         "faults",
         "queues",
         "keys",
+        "speed",
+        "tagged",
         "timing",
     ] {
         // Another test process may be running the last copy.

@@ -212,6 +212,8 @@ fn tagged_frames_pass_unchanged_between_the_stations() {
         "",
         "net=\"python3 $TESTS/sim/stations.py\"
          start $peer $net recv-tagged; $net send-tagged; finish
-         start $net recv-tagged; $peer $net send-tagged; finish",
+         start $net recv-tagged; $peer $net send-tagged; finish
+         # The flow keeps the frame from sim0, which gets only the echo.
+         start tagged echo; start $net recv-tagged; $peer $net send-tagged; finish",
     );
 }

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::fence;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use crate::memory::Mapping;
 use crate::sys;
@@ -37,22 +37,23 @@ mod page {
     pub const LIFETIME: usize = 48;
 }
 
-fn since_epoch() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+fn nanoseconds_now() -> u64 {
+    let (seconds, nanoseconds) = sys::real_time();
+    seconds * 1_000_000_000 + nanoseconds
 }
 
-fn ticks_at(time: Duration) -> u64 {
-    let ticks = time.as_nanos() * u128::from(TICKS_PER_PERIOD) / u128::from(PERIOD_NS);
-    ORIGIN.wrapping_add(ticks as u64)
+fn ticks_at(nanoseconds: u64) -> u64 {
+    let (periods, rest) = (nanoseconds / PERIOD_NS, nanoseconds % PERIOD_NS);
+    ORIGIN + periods * TICKS_PER_PERIOD + rest * TICKS_PER_PERIOD / PERIOD_NS
 }
 
 /// The time for a completion: ticks, or else seconds above nanoseconds.
 pub fn timestamp(real_time: bool) -> u64 {
-    let time = since_epoch();
-    match real_time {
-        true => time.as_secs() << u32::BITS | u64::from(time.subsec_nanos()),
-        false => ticks_at(time),
+    if real_time {
+        let (seconds, nanoseconds) = sys::real_time();
+        return seconds << u32::BITS | nanoseconds;
     }
+    ticks_at(nanoseconds_now())
 }
 
 pub struct ClockPage {
@@ -83,13 +84,11 @@ impl ClockPage {
             return;
         }
         self.due = now + REFRESH;
-        let (sequence, time) = (self.view.u32(page::SEQUENCE), since_epoch());
+        let (sequence, time) = (self.view.u32(page::SEQUENCE), nanoseconds_now());
         sequence.fetch_add(1, Relaxed);
         // A reader that sees either new value then sees that the sequence has moved.
         fence(Release);
-        self.view
-            .u64(page::NANOSECONDS)
-            .store(time.as_nanos() as u64, Relaxed);
+        self.view.u64(page::NANOSECONDS).store(time, Relaxed);
         self.view.u64(page::TICKS).store(ticks_at(time), Relaxed);
         sequence.fetch_add(1, Release);
     }

@@ -191,7 +191,7 @@ impl Wire {
 
     fn wake(&self, member: u32) {
         let asleep = self.member_word(member, layout::MEMBER_ASLEEP);
-        if asleep.swap(0, SeqCst) != 0 {
+        if asleep.load(SeqCst) != 0 && asleep.swap(0, SeqCst) != 0 {
             sys::futex_wake(asleep);
         }
     }

@@ -7,6 +7,7 @@ mod completions;
 mod receiving;
 mod sending;
 mod steering;
+mod umr;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
