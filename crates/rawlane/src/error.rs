@@ -24,8 +24,13 @@ pub enum ErrorKind {
     Unavailable,
     /// A file or a system call failed.
     Io,
-    /// The card reported an error, or stopped answering.
+    /// The card is gone, or refused a command, or stopped answering.
     Device,
+    /// The card stopped a queue, and packets may have been lost. The queue has been reset, and
+    /// works again.
+    Reset,
+    /// Nothing can be sent until the link is up again.
+    LinkDown,
 }
 
 impl Error {
@@ -44,6 +49,15 @@ impl Error {
 
     pub(crate) fn device(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Device, message)
+    }
+
+    /// `queue` is "send" or "receive".
+    pub(crate) fn reset(queue: &str, cause: &str) -> Self {
+        let message = format!(
+            "the card stopped a {queue} queue because {cause}; it has been reset, and packets may \
+             have been lost"
+        );
+        Self::new(ErrorKind::Reset, message)
     }
 
     /// `action` completes the sentence "cannot …".

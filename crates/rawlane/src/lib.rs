@@ -5,11 +5,17 @@
 //! [`Block`]s. Its [`Report`] gives every packet one outcome and lists every key that is missing.
 //! A [`Sender`] sends such streams.
 //!
+//! Below that block level are [`datagrams`] and [`frames`], which work on a [`Device`].
+//!
 //! libibverbs and libmlx5 are loaded when first needed. Without a card, run the program under the
 //! software NIC: `rawlane sim -- PROGRAM`.
 
+pub mod datagrams;
+pub mod frames;
+
 mod backend;
 mod blocks;
+mod device;
 mod endpoint;
 mod error;
 mod host;
@@ -20,10 +26,14 @@ mod wire;
 
 pub use backend::Backend;
 pub use backend::capture::Capture;
+pub use backend::card::{Counts, Lane, Queue};
+pub use backend::verbs::KeySetup;
 pub use blocks::{
     Block, Faults, Rate, Receiver, ReceiverBuilder, SendBuffer, SendReport, Sender, SenderBuilder,
 };
+pub use device::Device;
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Field, Layout};
+pub use memory::Pattern;
 pub use place::{Fill, Outcomes, Report};

@@ -1,15 +1,18 @@
 //! The sources and sinks of packets. They know nothing of keys.
 
 pub(crate) mod capture;
+pub(crate) mod card;
 pub(crate) mod mlx5;
 #[cfg(test)]
 pub(crate) mod model;
-mod verbs;
+mod plain_verbs;
+pub(crate) mod verbs;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::Result;
-use crate::memory::Lease;
+use crate::memory::{Lease, Table};
 
 /// How live packets are received and sent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -20,6 +23,8 @@ pub enum Backend {
     Auto,
     /// rawlane's own data path on a ConnectX card.
     Mlx5,
+    /// libibverbs's calls, on any card that has Raw Packet queue pairs.
+    Verbs,
 }
 
 /// What a source has for the placer, in the order of the wire.
@@ -35,7 +40,7 @@ pub(crate) enum Arrival<'a> {
 pub(crate) enum Content<'a> {
     Datagram(&'a [u8]),
     Defect(Defect),
-    /// The source is stopping, and no packet came.
+    /// The queue was stopped, and no packet came.
     Nothing,
 }
 
@@ -62,9 +67,10 @@ impl Arrival<'_> {
 
 /// One stream's datagrams.
 pub(crate) trait Source: Send {
-    const NAME: &'static str;
     /// Whether packets come at their own pace, and are lost if they are not taken.
     const IS_LIVE: bool;
+
+    fn name(&self) -> &'static str;
 
     /// Up to `most` packets, if any are waiting.
     fn next(&mut self, most: usize) -> Result<Option<Arrival<'_>>>;
@@ -94,6 +100,9 @@ pub(crate) trait Source: Send {
 
 /// A FIFO of places that a device fills, one packet each.
 pub(crate) trait SlotQueue {
+    /// Shows it the table that leases will be of. `false` if its device cannot fill such slots.
+    fn prepare(&mut self, table: &Arc<Table>) -> Result<bool>;
+
     /// How many more places it takes.
     fn room(&self) -> usize;
 
@@ -102,6 +111,6 @@ pub(crate) trait SlotQueue {
     /// Posts places of the queue's own, whose packets are then lent.
     fn post_scratch(&mut self, count: usize);
 
-    /// Tells the device of what was posted.
-    fn commit(&mut self);
+    /// Fills up with scratch, and tells the device of what was posted.
+    fn commit(&mut self) -> Result<()>;
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{Arrival, Content, SlotQueue, Source};
 use crate::Result;
-use crate::memory::{Lease, Region};
+use crate::memory::{Lease, Table};
 
 pub(crate) const PREFIX_LEN: usize = 42;
 
@@ -22,11 +22,11 @@ pub(crate) struct ModelQueue {
     committed: usize,
     lent: Vec<u8>,
     is_stopping: bool,
-    _region: Arc<Region>,
+    table: Option<Arc<Table>>,
 }
 
 impl ModelQueue {
-    pub(crate) fn new(depth: usize, region: Arc<Region>) -> Self {
+    pub(crate) fn new(depth: usize) -> Self {
         Self {
             wire: VecDeque::new(),
             aimed: 0,
@@ -36,50 +36,59 @@ impl ModelQueue {
             committed: depth,
             lent: Vec::new(),
             is_stopping: false,
-            _region: region,
+            table: None,
         }
     }
 
-    /// Completes the next descriptor with the next datagram, if that fills its slot exactly.
-    fn land(&mut self) -> Option<Lease> {
-        let lease = self.posted.front_mut()?.as_mut()?;
-        let (header, payload) = slot_of(lease);
-        let header = &mut header[PREFIX_LEN..];
-        let fits = |datagram: &&Vec<u8>| datagram.len() == header.len() + payload.len();
-        let datagram = self.wire.front().filter(fits)?;
-        let (first, second) = datagram.split_at(header.len());
-        header.copy_from_slice(first);
-        payload.copy_from_slice(second);
+    /// Writes `bytes` over a slot, after the network headers.
+    fn write(&self, lease: &Lease, mut bytes: impl Iterator<Item = u8>) {
+        let table = self
+            .table
+            .as_ref()
+            .filter(|table| lease.is_of(table))
+            .unwrap();
+        for piece in table.pieces(lease.first_slot(), PREFIX_LEN) {
+            // SAFETY: the lease is the only handle to the slot, and we are the only device.
+            unsafe { &mut *piece }.fill_with(|| bytes.next().unwrap());
+        }
+    }
+
+    /// Completes the next descriptor with the next datagram, if that fills its slot exactly and
+    /// the slot can join `run`.
+    fn land(&mut self, run: &mut Option<Lease>) -> Option<()> {
+        let lease = self.posted.front()?.as_ref()?;
+        let slot_len = self.table.as_ref()?.slot_len() as usize;
+        let datagram = self
+            .wire
+            .front()
+            .filter(|datagram| PREFIX_LEN + datagram.len() == slot_len)?;
+        self.write(lease, datagram.iter().copied());
+        let lease = self.posted.pop_front()??;
+        if let Some(run) = run {
+            if let Some(apart) = run.join(lease) {
+                self.posted.push_front(Some(apart));
+                return None;
+            }
+        } else {
+            *run = Some(lease);
+        }
         self.wire.pop_front();
         self.committed -= 1;
-        self.posted.pop_front()?
+        Some(())
     }
-
-    fn next_is_directly_after(&self, run: &Lease) -> bool {
-        let end = run
-            .addresses()
-            .last()
-            .map(|(_, payload)| payload.wrapping_add(run.payload_len() as usize));
-        let next = self.posted.front().and_then(Option::as_ref);
-        next.is_some_and(|next| next.addresses().next().map(|(_, payload)| payload) == end)
-    }
-}
-
-fn slot_of(lease: &mut Lease) -> (&mut [u8], &mut [u8]) {
-    // SAFETY: the queue keeps the region mapped, and is the only device.
-    unsafe { lease.first_slot() }
 }
 
 impl Source for ModelQueue {
-    const NAME: &'static str = "model";
     const IS_LIVE: bool = true;
+
+    fn name(&self) -> &'static str {
+        "model"
+    }
 
     fn next(&mut self, most: usize) -> Result<Option<Arrival<'_>>> {
         // A card may write a slot at any time while it holds it.
-        for lease in self.posted.iter_mut().flatten() {
-            let (header, payload) = slot_of(lease);
-            header.fill(0xdd);
-            payload.fill(0xdd);
+        for lease in self.posted.iter().flatten() {
+            self.write(lease, std::iter::repeat(0xdd));
         }
         if self.is_stopping {
             let spent = self.posted.pop_front();
@@ -88,11 +97,13 @@ impl Source for ModelQueue {
         if self.committed == 0 {
             return Ok(None);
         }
-        if let Some(mut run) = self.land() {
-            while run.len() < most && self.committed > 0 && self.next_is_directly_after(&run) {
-                let Some(next) = self.land() else { break };
-                assert!(run.join(next).is_none());
+        let mut run = None;
+        for _ in 0..most.min(self.committed) {
+            if self.land(&mut run).is_none() {
+                break;
             }
+        }
+        if let Some(run) = run {
             return Ok(Some(Arrival::Landed(run)));
         }
         let Some(datagram) = self.wire.pop_front() else {
@@ -123,6 +134,11 @@ impl Source for ModelQueue {
 }
 
 impl SlotQueue for ModelQueue {
+    fn prepare(&mut self, table: &Arc<Table>) -> Result<bool> {
+        self.table = Some(Arc::clone(table));
+        Ok(true)
+    }
+
     fn room(&self) -> usize {
         self.depth - self.posted.len()
     }
@@ -140,7 +156,9 @@ impl SlotQueue for ModelQueue {
         self.posted.extend((0..count).map(|_| None));
     }
 
-    fn commit(&mut self) {
+    fn commit(&mut self) -> Result<()> {
+        self.post_scratch(self.room());
         self.committed = self.posted.len();
+        Ok(())
     }
 }

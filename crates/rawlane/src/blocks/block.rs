@@ -26,17 +26,29 @@ impl Block {
         self.0.len as usize
     }
 
-    /// The size of a slot.
+    /// The size of a slot in [`payload`](Self::payload).
     pub fn payload_len(&self) -> usize {
-        self.0.blank.payload_len
+        self.0.blank.pattern.row_lens()[0]
     }
 
     /// All slots. Those of lost packets, and the ends of short payloads, hold the fill byte, or 0.
+    ///
+    /// With a [`Pattern`](crate::Pattern) this is its first array.
     pub fn payload(&self) -> &[u8] {
+        self.array(0).unwrap_or_default()
+    }
+
+    /// One of a [`Pattern`](crate::Pattern)'s arrays, with a row for each slot.
+    pub fn array(&self, array: usize) -> Option<&[u8]> {
+        let row_len = self.0.blank.pattern.row_lens().get(array)?;
         match &self.0.view {
-            Some(view) => view.payloads(),
-            None => &self.0.blank.bytes[..self.len() * self.payload_len()],
+            Some(view) => view.array(array),
+            None => Some(&self.0.blank.bytes[..self.len() * row_len]),
         }
+    }
+
+    fn is_dealt_out(&self) -> bool {
+        self.0.blank.pattern.piece_count() > 1
     }
 
     /// Which slots have a packet.
@@ -50,11 +62,15 @@ impl Block {
     /// A slot's payload at its true length, or `None` if its packet was lost.
     ///
     /// With [`Fill::Skip`] this may be longer than the slot, which then holds only its start.
+    /// With a pattern it is the slot's row in the first array.
     pub fn packet(&self, slot: usize) -> Option<&[u8]> {
         let view = self.0.view.as_ref().filter(|_| self.has(slot))?;
-        let len = view.lens()[slot] as usize;
+        let len = match self.is_dealt_out() {
+            false => view.lens()[slot] as usize,
+            true => self.payload_len(),
+        };
         if len <= self.payload_len() {
-            return Some(&view.payloads()[slot * self.payload_len()..][..len]);
+            return Some(&self.payload()[slot * self.payload_len()..][..len]);
         }
         let overlong = &self.0.overlong;
         let found = overlong.binary_search_by_key(&slot, |&(slot, _)| slot);
@@ -74,16 +90,27 @@ impl Block {
     /// Writes this block's part of the stream. Called on every block in turn, it gives the file
     /// that `rawlane recv` writes.
     ///
-    /// With [`Fill::Skip`] that can take many small writes, so give it a buffered writer.
+    /// A pattern does not change it. With one, or with [`Fill::Skip`], it takes many small writes,
+    /// so give it a buffered writer.
     pub fn write_to(&self, writer: &mut impl Write) -> io::Result<()> {
         if self.0.blank.fill == Fill::Skip {
             return self.write_joined(writer);
         }
+        let blank = &self.0.blank;
+        writer.write_all(&blank.bytes[..self.0.padding_before])?;
+        let Some(view) = &self.0.view else {
+            return writer.write_all(&blank.bytes[..self.len() * blank.payload_len]);
+        };
         // A short last payload is padded by the next block, as it may be the stream's last.
-        let last = self.packet(self.len() - 1);
-        let unpadded = last.map_or(0, |last| self.payload_len() - last.len());
-        writer.write_all(&self.0.blank.bytes[..self.0.padding_before])?;
-        writer.write_all(&self.payload()[..self.payload().len() - unpadded])
+        let mut left = self.len() * blank.payload_len - blank.unpadded(view);
+        if !self.is_dealt_out() {
+            return writer.write_all(&self.payload()[..left]);
+        }
+        for piece in (0..self.len()).flat_map(|slot| view.pieces(slot)) {
+            writer.write_all(&piece[..left.min(piece.len())])?;
+            left = left.saturating_sub(piece.len());
+        }
+        Ok(())
     }
 
     fn write_joined(&self, writer: &mut impl Write) -> io::Result<()> {

@@ -116,7 +116,7 @@ impl<S: Source> Pump<S> {
         if turn != Turn::Blocked
             && let Some(queue) = self.source.slot_queue()
         {
-            self.placer.aim(queue);
+            self.placer.aim(queue)?;
         }
         Ok(turn)
     }
@@ -289,7 +289,7 @@ impl<S: Source> Pumping for Pump<S> {
 
     fn report(&mut self) -> &Report {
         let report = self.placer.report();
-        S::NAME.clone_into(&mut report.backend);
+        self.source.name().clone_into(&mut report.backend);
         report.host_drops = self.final_drops.unwrap_or_else(|| self.source.host_drops());
         report.warnings.extend(self.source.warnings());
         report

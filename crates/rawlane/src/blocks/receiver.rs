@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use super::Block;
 use super::pump::{Pump, Pumping, Timing};
+use crate::backend::Source;
 use crate::backend::capture::Replay;
-use crate::backend::mlx5;
+use crate::backend::card::{LaneOptions, LentSource, ScatterSource, Sieve};
+use crate::backend::verbs::Rule;
 use crate::layout::MAX_DATAGRAM;
 use crate::memory::Region;
 use crate::place::{Placer, Settings, Supply};
-use crate::wire::UDP4_HEADER_LEN;
-use crate::{Backend, Capture, Endpoint, Fill, Layout, Report, Result};
+use crate::{
+    Backend, Capture, Device, Endpoint, Fill, KeySetup, Layout, Pattern, Queue, Report, Result,
+};
 
 /// Receives one sequenced stream, and delivers its payloads in key order.
 ///
@@ -50,6 +53,9 @@ impl Receiver {
             backend: Backend::Auto,
             interface: None,
             ring: 2048,
+            queue: Queue::Plain,
+            key_setup: KeySetup::Umr,
+            vlan: None,
         }
     }
 
@@ -111,6 +117,9 @@ pub struct ReceiverBuilder {
     backend: Backend,
     interface: Option<String>,
     ring: usize,
+    queue: Queue,
+    key_setup: KeySetup,
+    vlan: Option<u16>,
 }
 
 impl ReceiverBuilder {
@@ -123,6 +132,26 @@ impl ReceiverBuilder {
     /// How to receive live packets.
     pub fn backend(mut self, backend: Backend) -> Self {
         self.backend = backend;
+        self
+    }
+
+    /// The kind of queue. With the striding one, every payload is copied.
+    pub fn queue(mut self, queue: Queue) -> Self {
+        self.queue = queue;
+        self
+    }
+
+    /// How the interleaved queue's key is set up.
+    pub fn key_setup(mut self, setup: KeySetup) -> Self {
+        self.key_setup = setup;
+        self
+    }
+
+    /// Takes only packets with this VLAN tag. By default the interface's, if it has one.
+    ///
+    /// Without it, tagged packets are taken too, but each has to be copied.
+    pub fn vlan(mut self, id: u16) -> Self {
+        self.vlan = Some(id);
         self
     }
 
@@ -201,40 +230,68 @@ impl ReceiverBuilder {
     /// Starts receiving from the network. The receiver is ready for traffic when this returns.
     pub fn listen(self, endpoint: Endpoint) -> Result<Receiver> {
         self.settings.check()?;
-        let mut queue = match self.backend {
-            Backend::Auto | Backend::Mlx5 => {
-                mlx5::ReceiveQueue::open(endpoint, self.interface.as_deref(), self.ring)?
-            }
-        };
+        let (address, named) = (endpoint.address().ip(), self.interface.as_deref());
+        let device = Device::receiving(address, named, self.backend)?;
+        let sieve = Sieve::new(&device, Rule::udp(endpoint, self.vlan))?;
         let layout = &self.settings.layout;
-        queue.check_fits(layout.header_len + layout.payload_len.unwrap_or(1))?;
+        let datagram_len = layout.header_len + layout.payload_len.unwrap_or(1);
+        device.check_fits(sieve.framing, datagram_len.max(layout.key.end()))?;
+        let interface = Some(device.interface().into());
+        let pump = match self.queue {
+            Queue::Striding => self.copy_from(device, sieve)?,
+            Queue::Plain | Queue::Interleaved => self.scatter_from(device, sieve)?,
+        };
+        Ok(Receiver { pump, interface })
+    }
+
+    fn scatter_from(self, device: Device, sieve: Sieve) -> Result<Box<dyn Pumping>> {
+        let pieces = self
+            .settings
+            .layout
+            .pattern
+            .as_ref()
+            .map_or(1, Pattern::piece_count);
+        let interleaved = (self.queue == Queue::Interleaved).then_some(self.key_setup);
+        let mut source = ScatterSource::open(device, sieve, self.ring, pieces, interleaved)?;
         let supply = Supply {
-            depth: queue.depth(),
-            prefix_len: UDP4_HEADER_LEN,
-            max_datagram: queue.max_datagram(),
+            depth: source.depth(),
+            prefix_len: sieve.framing.len(),
+            max_datagram: sieve.max_datagram,
         };
         // Registering takes long enough to lose packets, so it cannot wait for their size.
         let region = Arc::new(Region::new(self.settings.memory_for_any(supply)?)?);
-        let placer = Placer::new(self.settings, supply, Some(Arc::clone(&region)))?;
-        queue.start(&region)?;
-        Ok(Receiver {
-            interface: Some(queue.interface().into()),
-            pump: Box::new(Pump::new(queue, placer, self.timing)),
-        })
+        source.register(&region)?;
+        let mut placer = Placer::new(self.settings, supply, Some(region))?;
+        placer.aim(&mut source)?;
+        source.start()?;
+        Ok(pump(source, placer, self.timing))
+    }
+
+    fn copy_from(self, device: Device, sieve: Sieve) -> Result<Box<dyn Pumping>> {
+        let options = LaneOptions {
+            queue: self.queue,
+            ring: self.ring,
+            ..LaneOptions::default()
+        };
+        let mut source = LentSource::open(device, sieve, options)?;
+        let supply = Supply::lent(sieve.max_datagram);
+        self.settings.memory_for_any(supply)?;
+        let placer = Placer::new(self.settings, supply, None)?;
+        source.start()?;
+        Ok(pump(source, placer, self.timing))
     }
 
     /// Starts reading a capture, as fast as its blocks are taken.
     pub fn read(self, capture: Capture) -> Result<Receiver> {
         self.settings.check()?;
-        let supply = Supply {
-            depth: 0,
-            prefix_len: 0,
-            max_datagram: MAX_DATAGRAM,
-        };
-        let placer = Placer::new(self.settings, supply, None)?;
+        let placer = Placer::new(self.settings, Supply::lent(MAX_DATAGRAM), None)?;
         Ok(Receiver {
             interface: None,
-            pump: Box::new(Pump::new(Replay::new(capture), placer, self.timing)),
+            pump: pump(Replay::new(capture), placer, self.timing),
         })
     }
+}
+
+fn pump(source: impl Source + 'static, placer: Placer, timing: Timing) -> Box<dyn Pumping> {
+    Box::new(Pump::new(source, placer, timing))
 }

@@ -423,7 +423,7 @@ impl SenderBuilder {
         const { assert!(BUFFER_BYTES >= 2 * MAX_DATAGRAM) };
         let pool = Pool::new(BUFFERS, BUFFER_BYTES / payload_len * payload_len)?;
         let queue = match self.backend {
-            Backend::Auto | Backend::Mlx5 => {
+            Backend::Auto | Backend::Mlx5 | Backend::Verbs => {
                 let interface = self.interface.as_deref();
                 SendQueue::open(destination, interface, ttl, &header, pool.region())?
             }

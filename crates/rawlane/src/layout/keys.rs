@@ -10,7 +10,8 @@ use crate::{Error, Result};
 pub(crate) struct KeyReader {
     format: Format,
     word: Word,
-    in_payload: bool,
+    /// Which array the records are.
+    pub in_payload: bool,
     record_len: usize,
     prefix_len: usize,
 }
@@ -19,6 +20,9 @@ impl KeyReader {
     /// `None` where one load cannot reach the key, as when it straddles header and payload.
     pub(crate) fn new(layout: &Layout, shape: &Shape) -> Option<Self> {
         let in_payload = layout.key.end() > layout.header_len;
+        if in_payload && shape.pattern.piece_count() > 1 {
+            return None;
+        }
         let (record_offset, record_len) = if in_payload {
             (layout.header_len as isize, shape.payload_len)
         } else {
@@ -33,15 +37,9 @@ impl KeyReader {
         })
     }
 
-    #[inline(always)]
-    fn records<'a>(&self, (headers, payloads): (&'a [u8], &'a [u8])) -> &'a [u8] {
-        if self.in_payload { payloads } else { headers }
-    }
-
     /// The first packet's key, if it is data from `source` and was split in the right place.
     #[inline]
-    pub(crate) fn first(&self, arrays: (&[u8], &[u8]), source: u32) -> Option<u64> {
-        let record = self.records(arrays);
+    pub(crate) fn first(&self, record: &[u8], source: u32) -> Option<u64> {
         let plain = match self.format {
             Format::Fixed => true,
             Format::Rtp => rtp::is_plain(&record[self.prefix_len..], source),
@@ -51,8 +49,7 @@ impl KeyReader {
 
     /// How many leading packets are such data, with keys that count up from `key`.
     #[inline]
-    pub(crate) fn in_sequence(&self, arrays: (&[u8], &[u8]), source: u32, key: u64) -> usize {
-        let records = self.records(arrays);
+    pub(crate) fn in_sequence(&self, records: &[u8], source: u32, key: u64) -> usize {
         // One loop for each case, so that none decides it again for every packet.
         match (self.format, self.word.big_endian) {
             (Format::Fixed, true) => self.count::<true>(records, key, |_| true),

@@ -9,7 +9,7 @@ use std::ops::Range;
 pub use field::Field;
 pub(crate) use keys::{KeyReader, KeyWriter};
 
-use crate::{Error, Result};
+use crate::{Error, Pattern, Result};
 
 /// The longest UDP payload: 16 bits of length, less the UDP header.
 pub(crate) const MAX_DATAGRAM: usize = 65_527;
@@ -26,6 +26,7 @@ pub struct Layout {
     pub(crate) header_len: usize,
     pub(crate) key: Field,
     pub(crate) payload_len: Option<usize>,
+    pub(crate) pattern: Option<Pattern>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,6 +68,7 @@ impl Layout {
             header_len,
             key,
             payload_len: None,
+            pattern: None,
         })
     }
 
@@ -79,6 +81,7 @@ impl Layout {
             header_len: rtp::HEADER_LEN,
             key: rtp::SEQUENCE,
             payload_len: None,
+            pattern: None,
         }
     }
 
@@ -87,6 +90,16 @@ impl Layout {
     #[must_use]
     pub fn payload_len(mut self, len: usize) -> Self {
         self.payload_len = Some(len);
+        self
+    }
+
+    /// Has a receiver deal each payload out to several arrays, which sets the payload's length.
+    ///
+    /// A card does this as it receives. Everywhere else the result is the same, by copying.
+    #[must_use]
+    pub fn pattern(mut self, pattern: Pattern) -> Self {
+        self.payload_len = Some(pattern.len());
+        self.pattern = Some(pattern);
         self
     }
 
@@ -104,6 +117,16 @@ impl Layout {
                 self.key,
                 self.header_len + len
             ))),
+            Some(len)
+                if self
+                    .pattern
+                    .as_ref()
+                    .is_some_and(|pattern| pattern.len() != len) =>
+            {
+                Err(Error::invalid(format!(
+                    "the pattern is not of {len} bytes; leave the payload length to the pattern"
+                )))
+            }
             _ => Ok(()),
         }
     }

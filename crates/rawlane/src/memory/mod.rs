@@ -6,12 +6,19 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod barrier;
+mod chunks;
+mod pattern;
 mod pool;
 mod region;
 mod shape;
 mod slots;
+mod table;
 
+pub(crate) use chunks::{Chunk, Filled, Kept, Record, Spares};
+pub(crate) use pattern::MAX_PIECES;
+pub use pattern::Pattern;
 pub(crate) use pool::{Buffer, Pool};
 pub(crate) use region::{Region, locked_memory_limit};
 pub(crate) use shape::{Run, Shape, Slot};
 pub(crate) use slots::{Lease, Slots, View};
+pub(crate) use table::{Extra, Table};

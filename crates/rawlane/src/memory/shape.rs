@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-const CACHE_LINE: usize = 64;
-const PAGE: usize = 4096;
+use super::{Extra, Pattern, Table};
 
-/// A buffer is an array of payloads, back to back, and then an array of headers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+const CACHE_LINE: usize = 64;
+
+/// A buffer is a stretch of each array: the payloads, back to back, and the headers.
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Shape {
     pub buffers: usize,
     pub slots_per_buffer: usize,
@@ -14,10 +15,11 @@ pub(crate) struct Shape {
     pub prefix_len: usize,
     pub header_len: usize,
     pub payload_len: usize,
+    /// Of `payload_len` bytes.
+    pub pattern: Pattern,
 }
 
 impl Shape {
-    #[inline]
     pub(crate) fn header_stride(&self) -> usize {
         match self.prefix_len {
             0 => self.header_len,
@@ -26,14 +28,24 @@ impl Shape {
         }
     }
 
-    /// Where a buffer's headers start.
-    pub(super) fn headers_offset(&self) -> usize {
-        (self.slots_per_buffer * self.payload_len).next_multiple_of(CACHE_LINE)
+    pub(super) fn headers(&self) -> Extra {
+        Extra::Header {
+            len: self.prefix_len + self.header_len,
+            stride: self.header_stride(),
+        }
     }
 
-    pub(crate) fn buffer_stride(&self) -> usize {
-        let len = self.headers_offset() + self.slots_per_buffer * self.header_stride();
-        len.next_multiple_of(if len < 16 * PAGE { CACHE_LINE } else { PAGE })
+    pub(crate) fn size(&self) -> usize {
+        let (once, per_slot) = Table::size(&self.pattern, self.headers());
+        self.buffers
+            .saturating_mul(self.slots_per_buffer * per_slot)
+            .saturating_add(once)
+    }
+
+    /// How many buffers fit in `size` bytes.
+    pub(crate) fn buffers_in(&self, size: usize) -> usize {
+        let (once, per_slot) = Table::size(&self.pattern, self.headers());
+        size.saturating_sub(once) / (self.slots_per_buffer * per_slot)
     }
 }
 

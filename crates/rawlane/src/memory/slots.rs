@@ -4,10 +4,10 @@
 //! trips an assertion instead of racing with the device or the user.
 
 use std::ops::Range;
+use std::ptr;
 use std::sync::Arc;
-use std::{ptr, slice};
 
-use super::{Region, Run, Shape, Slot};
+use super::{Region, Run, Shape, Slot, Table};
 use crate::Result;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,57 +20,74 @@ enum Holder {
     User,
 }
 
-/// One buffer's four arrays. Counting its references tells whether the user still has a view.
+/// One buffer's part of the arrays. Counting its references tells whether the user still has a view.
 #[derive(Debug)]
 struct Arrays {
-    payloads: *mut u8,
-    headers: *mut u8,
+    table: Arc<Table>,
+    first_slot: usize,
+    slots: usize,
+    prefix_len: usize,
+    header_len: usize,
     lens: *mut u32,
     present: *mut bool,
-    shape: Shape,
-    header_stride: usize,
-    _mapped: [Arc<Region>; 2],
+    _notes: Arc<Region>,
 }
 
-// SAFETY: the pointers stay valid through `_mapped`, and `Slots` decides who may use which part.
+// SAFETY: the pointers stay valid through `_notes`, and `Slots` decides who may use which part.
 unsafe impl Send for Arrays {}
 // SAFETY: as above.
 unsafe impl Sync for Arrays {}
 
 impl Arrays {
-    #[inline]
-    fn part<T>(&self, array: *mut T, width: usize, slots: Range<usize>) -> *mut [T] {
-        assert!(slots.start <= slots.end && slots.end <= self.shape.slots_per_buffer);
-        let start = array.wrapping_add(slots.start * width);
-        ptr::slice_from_raw_parts_mut(start, slots.len() * width)
+    #[inline(always)]
+    fn checked(&self, slots: Range<usize>) -> Range<usize> {
+        assert!(slots.start <= slots.end && slots.end <= self.slots);
+        slots
+    }
+
+    #[inline(always)]
+    fn in_table(&self, slots: Range<usize>) -> Range<usize> {
+        let slots = self.checked(slots);
+        self.first_slot + slots.start..self.first_slot + slots.end
     }
 
     #[inline]
-    fn payloads(&self, slots: Range<usize>) -> *mut [u8] {
-        self.part(self.payloads, self.shape.payload_len, slots)
+    fn rows(&self, array: usize, slots: Range<usize>) -> Option<*mut [u8]> {
+        Some(
+            self.table
+                .rows(self.table.arrays().get(array)?, self.in_table(slots)),
+        )
     }
 
     #[inline]
     fn headers(&self, slots: Range<usize>) -> *mut [u8] {
-        self.part(self.headers, self.header_stride, slots)
+        self.table.rows(&self.table.extra(), self.in_table(slots))
     }
 
     /// One slot's header, without the network headers before it.
     #[inline]
     fn stream_header(&self, index: usize) -> *mut [u8] {
         let record = self.headers(index..index + 1).cast::<u8>();
-        let start = record.wrapping_add(self.shape.prefix_len);
-        ptr::slice_from_raw_parts_mut(start, self.shape.header_len)
+        ptr::slice_from_raw_parts_mut(record.wrapping_add(self.prefix_len), self.header_len)
     }
 
+    /// One slot's payload, in the order of the packet.
     #[inline]
+    fn pieces(&self, index: usize) -> impl Iterator<Item = *mut [u8]> {
+        let slot = self.in_table(index..index + 1).start;
+        self.table.pieces(slot, self.prefix_len + self.header_len)
+    }
+
+    #[inline(always)]
     fn lens(&self, slots: Range<usize>) -> *mut [u32] {
-        self.part(self.lens, 1, slots)
+        let slots = self.checked(slots);
+        ptr::slice_from_raw_parts_mut(self.lens.wrapping_add(slots.start), slots.len())
     }
 
-    #[inline]
+    #[inline(always)]
     fn present(&self, slots: Range<usize>) -> *mut [bool] {
-        self.part(self.present, 1, slots)
+        let slots = self.checked(slots);
+        ptr::slice_from_raw_parts_mut(self.present.wrapping_add(slots.start), slots.len())
     }
 }
 
@@ -100,38 +117,50 @@ impl Buffer {
 
 #[derive(Debug)]
 pub(crate) struct Slots {
+    table: Arc<Table>,
     buffers: Box<[Buffer]>,
     lending_buffers: usize,
 }
 
 impl Slots {
     /// Divides `region`, which nothing else may use.
-    pub(crate) fn new(region: Arc<Region>, shape: Shape) -> Result<Self> {
-        let (slots, stride) = (shape.slots_per_buffer, shape.buffer_stride());
+    pub(crate) fn new(region: Arc<Region>, shape: &Shape) -> Result<Self> {
+        let slots = shape.slots_per_buffer;
+        let table = Arc::new(Table::new(
+            region,
+            shape.buffers * slots,
+            &shape.pattern,
+            shape.headers(),
+        ));
         let lens_size = slots * size_of::<u32>();
         // Apart from the packets, so that no device can write it.
         let notes = Arc::new(Region::new(shape.buffers * (lens_size + slots))?);
-        let buffers = (0..shape.buffers).map(|buffer| {
-            let payloads = region.at(buffer * stride, stride);
-            let present = notes.at(shape.buffers * lens_size + buffer * slots, slots);
-            Buffer {
-                arrays: Arc::new(Arrays {
-                    payloads,
-                    headers: payloads.wrapping_add(shape.headers_offset()),
-                    lens: notes.at(buffer * lens_size, lens_size).cast(),
-                    present: present.cast(),
-                    shape,
-                    header_stride: shape.header_stride(),
-                    _mapped: [Arc::clone(&region), Arc::clone(&notes)],
-                }),
-                holders: vec![Holder::Us; slots].into(),
-                lent: 0,
-            }
+        let buffers = (0..shape.buffers).map(|buffer| Buffer {
+            arrays: Arc::new(Arrays {
+                table: Arc::clone(&table),
+                first_slot: buffer * slots,
+                slots,
+                prefix_len: shape.prefix_len,
+                header_len: shape.header_len,
+                lens: notes.at(buffer * lens_size, lens_size).cast(),
+                present: notes
+                    .at(shape.buffers * lens_size + buffer * slots, slots)
+                    .cast(),
+                _notes: Arc::clone(&notes),
+            }),
+            holders: vec![Holder::Us; slots].into(),
+            lent: 0,
         });
         Ok(Self {
             buffers: buffers.collect(),
+            table,
             lending_buffers: 0,
         })
+    }
+
+    /// What a device needs to know to fill leases.
+    pub(crate) fn table(&self) -> &Arc<Table> {
+        &self.table
     }
 
     /// Whether we may write the slot.
@@ -149,27 +178,24 @@ impl Slots {
         self.lending_buffers
     }
 
+    #[inline]
     pub(crate) fn lend(&mut self, run: Run) -> Lease {
         let buffer = &mut self.buffers[run.first.buffer];
         buffer.pass(run.indices(), Holder::Us, Holder::Device);
         self.lending_buffers += usize::from(buffer.lent == 0 && run.len > 0);
         buffer.lent += run.len;
-        let arrays = &buffer.arrays;
         Lease {
             run,
-            header: arrays.headers(run.indices()).cast(),
-            payload: arrays.payloads(run.indices()).cast(),
-            header_len: (arrays.shape.prefix_len + arrays.shape.header_len) as u32,
-            header_stride: arrays.header_stride as u32,
-            payload_len: arrays.shape.payload_len as u32,
+            first_slot: buffer.arrays.first_slot + run.first.index,
+            table: Arc::as_ptr(&self.table).addr(),
         }
     }
 
     /// Makes the slots readable. They become writable with [`Self::release`].
+    #[inline]
     pub(crate) fn take_back(&mut self, lease: Lease) -> Run {
+        assert!(lease.is_of(&self.table), "a foreign lease");
         let buffer = &mut self.buffers[lease.run.first.buffer];
-        let payloads = buffer.arrays.payloads(lease.run.indices());
-        assert!(ptr::addr_eq(payloads, lease.payload), "a foreign lease");
         buffer.pass(lease.run.indices(), Holder::Device, Holder::Landed);
         lease.run
     }
@@ -182,40 +208,82 @@ impl Slots {
         self.lending_buffers -= usize::from(buffer.lent == 0 && run.len > 0);
     }
 
-    /// The header records, network headers included, and the payloads.
-    #[inline]
-    pub(crate) fn read(&self, run: Run) -> (&[u8], &[u8]) {
+    #[inline(always)]
+    fn readable(&self, run: Run) -> &Arrays {
         let buffer = &self.buffers[run.first.buffer];
         buffer.assert_all(run.indices(), |holder| holder != Holder::Device);
-        let headers = buffer.arrays.headers(run.indices());
-        let payloads = buffer.arrays.payloads(run.indices());
-        // SAFETY: no device holds these slots, and our own writes need `&mut self`.
-        unsafe { (&*headers, &*payloads) }
+        &buffer.arrays
     }
 
-    /// The slot's stream header and payload.
+    /// The header records, network headers included, or else the first array of payloads.
     #[inline]
-    pub(crate) fn write(&mut self, slot: Slot) -> (&mut [u8], &mut [u8]) {
+    pub(crate) fn read(&self, run: Run, payloads: bool) -> &[u8] {
+        let arrays = self.readable(run);
+        let rows = payloads.then(|| arrays.rows(0, run.indices())).flatten();
+        // SAFETY: no device holds these slots, and our own writes need `&mut self`.
+        unsafe { &*rows.unwrap_or_else(|| arrays.headers(run.indices())) }
+    }
+
+    /// Appends the slot's stream header and payload.
+    pub(crate) fn gather(&self, slot: Slot, datagram: &mut Vec<u8>) {
+        let arrays = self.readable(slot.run(1));
+        for piece in [arrays.stream_header(slot.index)]
+            .into_iter()
+            .chain(arrays.pieces(slot.index))
+        {
+            // SAFETY: as in `read`.
+            datagram.extend_from_slice(unsafe { &*piece });
+        }
+    }
+
+    /// Writes a stream header, if there is one, and as much of `payload` as fits, padded with `fill`.
+    #[inline]
+    pub(crate) fn write(
+        &mut self,
+        slot: Slot,
+        header: Option<&[u8]>,
+        mut payload: &[u8],
+        fill: u8,
+    ) {
         assert!(self.is_ours(slot));
         let arrays = &self.buffers[slot.buffer].arrays;
-        let header = arrays.stream_header(slot.index);
-        let payload = arrays.payloads(slot.run(1).indices());
-        // SAFETY: the slot is ours alone, and the two arrays do not overlap.
-        unsafe { (&mut *header, &mut *payload) }
+        if let Some(header) = header {
+            // SAFETY: the slot is ours alone.
+            unsafe { &mut *arrays.stream_header(slot.index) }.copy_from_slice(header);
+        }
+        for piece in arrays.pieces(slot.index) {
+            // SAFETY: as above.
+            let piece = unsafe { &mut *piece };
+            let (used, padding) = piece.split_at_mut(piece.len().min(payload.len()));
+            used.copy_from_slice(&payload[..used.len()]);
+            payload = &payload[used.len()..];
+            if !padding.is_empty() {
+                padding.fill(fill);
+            }
+        }
     }
 
     /// Copies the stream header and the payload.
     #[inline]
     pub(crate) fn copy(&mut self, from: Slot, to: Slot) {
-        let source = &self.buffers[from.buffer];
-        assert!(from != to && source.holders[from.index] != Holder::Device);
-        let header = source.arrays.stream_header(from.index);
-        let payload = source.arrays.payloads(from.run(1).indices());
-        let (new_header, new_payload) = self.write(to);
-        // SAFETY: no device holds `from`, and it is another slot than the one being written.
-        let (header, payload) = unsafe { (&*header, &*payload) };
-        new_header.copy_from_slice(header);
-        new_payload.copy_from_slice(payload);
+        assert!(from != to && self.is_ours(to));
+        let (source, target) = (self.readable(from.run(1)), &self.buffers[to.buffer].arrays);
+        // SAFETY: no device holds `from`, and `to` is another slot and ours alone.
+        let copy = |from: *mut [u8], to: *mut [u8]| unsafe { (*to).copy_from_slice(&*from) };
+        copy(
+            source.stream_header(from.index),
+            target.stream_header(to.index),
+        );
+        let (from, to) = (
+            source.in_table(from.run(1).indices()),
+            target.in_table(to.run(1).indices()),
+        );
+        for array in self.table.arrays() {
+            copy(
+                self.table.rows(array, from.clone()),
+                self.table.rows(array, to.clone()),
+            );
+        }
     }
 
     #[inline]
@@ -274,20 +342,15 @@ impl Slots {
     }
 }
 
-/// The right to let a device write some slots. Its holder keeps their region mapped, and gives it
-/// back only when the device has finished with them.
+/// The right to let a device write some slots of a table. Its holder keeps the table, and gives the
+/// lease back only when the device has finished with them.
 #[derive(Debug)]
 pub(crate) struct Lease {
     run: Run,
-    header: *mut u8,
-    payload: *mut u8,
-    header_len: u32,
-    header_stride: u32,
-    payload_len: u32,
+    first_slot: usize,
+    /// The table's address.
+    table: usize,
 }
-
-// SAFETY: a lease is the only handle to its slots, and is tied to no thread.
-unsafe impl Send for Lease {}
 
 impl Lease {
     #[inline]
@@ -295,28 +358,15 @@ impl Lease {
         self.run.len
     }
 
-    /// The bytes of a frame that go to the header array.
+    /// In the table.
     #[inline]
-    pub(crate) fn header_len(&self) -> u32 {
-        self.header_len
+    pub(crate) fn first_slot(&self) -> usize {
+        self.first_slot
     }
 
     #[inline]
-    pub(crate) fn payload_len(&self) -> u32 {
-        self.payload_len
-    }
-
-    /// Each slot's header and payload address.
-    #[inline]
-    pub(crate) fn addresses(&self) -> impl Iterator<Item = (*mut u8, *mut u8)> + use<> {
-        let (header, header_stride) = (self.header, self.header_stride as usize);
-        let (payload, payload_len) = (self.payload, self.payload_len as usize);
-        (0..self.run.len).map(move |slot| {
-            (
-                header.wrapping_add(slot * header_stride),
-                payload.wrapping_add(slot * payload_len),
-            )
-        })
+    pub(crate) fn is_of(&self, table: &Arc<Table>) -> bool {
+        self.table == Arc::as_ptr(table).addr()
     }
 
     #[inline]
@@ -325,8 +375,7 @@ impl Lease {
             run: self.run.take_front(len),
             ..*self
         };
-        self.header = self.header.wrapping_add(len * self.header_stride as usize);
-        self.payload = self.payload.wrapping_add(len * self.payload_len as usize);
+        self.first_slot += len;
         front
     }
 
@@ -340,21 +389,6 @@ impl Lease {
         self.run.len += next.run.len;
         None
     }
-
-    /// The first slot's header and payload.
-    ///
-    /// # Safety
-    /// The region is still mapped, and no device is writing the slot.
-    pub(crate) unsafe fn first_slot(&mut self) -> (&mut [u8], &mut [u8]) {
-        assert!(self.run.len > 0);
-        // SAFETY: the lease is the only handle to the slot; the caller vouches for the rest.
-        unsafe {
-            (
-                slice::from_raw_parts_mut(self.header, self.header_len as usize),
-                slice::from_raw_parts_mut(self.payload, self.payload_len as usize),
-            )
-        }
-    }
 }
 
 /// Slots that the user holds. Nothing writes them until every view of their buffer is gone.
@@ -365,25 +399,34 @@ pub(crate) struct View {
 }
 
 impl View {
-    pub(crate) fn payloads(&self) -> &[u8] {
+    pub(crate) fn array(&self, array: usize) -> Option<&[u8]> {
         // SAFETY: the slots are marked as the user's, which bars every write, while `self` lives.
-        unsafe { &*self.arrays.payloads(self.slots.clone()) }
+        Some(unsafe { &*self.arrays.rows(array, self.slots.clone())? })
+    }
+
+    /// One slot's payload, in the order of the packet.
+    pub(crate) fn pieces(&self, index: usize) -> impl Iterator<Item = &[u8]> {
+        assert!(index < self.slots.len());
+        // SAFETY: as in `array`.
+        self.arrays
+            .pieces(self.slots.start + index)
+            .map(|piece| unsafe { &*piece })
     }
 
     pub(crate) fn present(&self) -> &[bool] {
-        // SAFETY: as in `payloads`.
+        // SAFETY: as in `array`.
         unsafe { &*self.arrays.present(self.slots.clone()) }
     }
 
     /// The true length of each payload that is present.
     pub(crate) fn lens(&self) -> &[u32] {
-        // SAFETY: as in `payloads`.
+        // SAFETY: as in `array`.
         unsafe { &*self.arrays.lens(self.slots.clone()) }
     }
 
     pub(crate) fn header(&self, index: usize) -> &[u8] {
         assert!(index < self.slots.len());
-        // SAFETY: as in `payloads`.
+        // SAFETY: as in `array`.
         unsafe { &*self.arrays.stream_header(self.slots.start + index) }
     }
 }

@@ -92,7 +92,7 @@ impl Placer {
             )?),
         };
         let shape = settings.shape(supply, payloads.slot_len, region.len())?;
-        let slots = Slots::new(region, shape)?;
+        let slots = Slots::new(region, &shape)?;
         self.window = Some(Window::new(settings, supply, payloads, shape, slots));
         Ok(())
     }
@@ -191,10 +191,7 @@ impl Placer {
     fn route_joined(&mut self, slot: Slot) -> Result<()> {
         let mut datagram = self.hold.borrow_buffer();
         if let Some(window) = &mut self.window {
-            let (record, payload) = window.store.slots().read(slot.run(1));
-            let header = &record[window.shape.prefix_len..][..window.shape.header_len];
-            datagram.extend_from_slice(header);
-            datagram.extend_from_slice(payload);
+            window.store.slots().gather(slot, &mut datagram);
             window.store.vacate(slot);
         }
         self.route_owned(datagram)
@@ -344,15 +341,14 @@ impl Placer {
 
     /// Fills the queue. [`Self::catch_up`] must have returned `true` since the last arrival.
     #[inline]
-    pub(crate) fn aim(&mut self, queue: &mut dyn SlotQueue) {
-        if queue.room() == 0 {
-            return;
-        }
+    pub(crate) fn aim(&mut self, queue: &mut dyn SlotQueue) -> Result<()> {
         if let Some(window) = &mut self.window {
-            window.aim(queue);
+            window.prepare(queue)?;
+            if queue.room() > 0 {
+                window.aim(queue);
+            }
         }
-        queue.post_scratch(queue.room());
-        queue.commit();
+        queue.commit()
     }
 
     /// Delivers early. `false` means that it has to be asked again when blocks have come back.

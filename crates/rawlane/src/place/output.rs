@@ -7,7 +7,7 @@ use super::ledger::Ledger;
 use super::plan::Fill;
 use super::store::Overlong;
 use super::warning::Warning;
-use crate::memory::{Shape, View};
+use crate::memory::{Pattern, Shape, View};
 
 /// A block's worth of nothing. It stands in for every stretch without a packet, so that loss takes
 /// no buffer.
@@ -16,7 +16,18 @@ pub(crate) struct Blank {
     pub bytes: Box<[u8]>,
     pub absent: Box<[bool]>,
     pub payload_len: usize,
+    pub pattern: Pattern,
     pub fill: Fill,
+}
+
+impl Blank {
+    /// By how much the view's last payload is short.
+    pub(crate) fn unpadded(&self, view: &View) -> usize {
+        match (view.present().last(), view.lens().last()) {
+            (Some(true), Some(&len)) => self.payload_len.saturating_sub(len as usize),
+            _ => 0,
+        }
+    }
 }
 
 /// Consecutive keys, all within one block.
@@ -50,6 +61,7 @@ impl Output {
                 bytes: vec![fill_byte; shape.slots_per_buffer * shape.payload_len].into(),
                 absent: vec![false; shape.slots_per_buffer].into(),
                 payload_len: shape.payload_len,
+                pattern: shape.pattern.clone(),
                 fill,
             }),
             max_filled_gap: max_fill / shape.payload_len as u64,
@@ -102,10 +114,7 @@ impl Output {
     }
 
     pub(super) fn push_view(&mut self, first_key: u64, view: View, overlong: Overlong) {
-        let short_by = match (view.present().last(), view.lens().last()) {
-            (Some(true), Some(&len)) => self.blank.payload_len.saturating_sub(len as usize),
-            _ => 0,
-        };
+        let short_by = self.blank.unpadded(&view);
         self.push(first_key, view.present().len() as u64, Some(view), overlong);
         self.unpadded = short_by;
     }

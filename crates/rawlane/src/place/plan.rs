@@ -2,7 +2,7 @@
 
 use crate::layout::Layout;
 use crate::memory::Shape;
-use crate::{Error, Result};
+use crate::{Error, Pattern, Result};
 
 const DEFAULT_WINDOW: u64 = 2048;
 const MAX_WINDOW: u64 = 1 << 20;
@@ -53,6 +53,16 @@ pub(crate) struct Supply {
     pub max_datagram: usize,
 }
 
+impl Supply {
+    pub(crate) fn lent(max_datagram: usize) -> Self {
+        Self {
+            depth: 0,
+            prefix_len: 0,
+            max_datagram,
+        }
+    }
+}
+
 /// The payloads' size, and how they are joined.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Payloads {
@@ -89,6 +99,8 @@ impl Settings {
             "--packets 0 would receive nothing; give 1 or more".into()
         } else if !(1..=MAX_BLOCK_PACKETS).contains(&self.block_packets.unwrap_or(1)) {
             format!("a block holds from 1 to {MAX_BLOCK_PACKETS} packets")
+        } else if self.layout.pattern.is_some() && self.fill == Some(Fill::Skip) {
+            "a pattern needs a row for every key; give a fill byte, not skip".into()
         } else if self.memory > Some(MAX_MEMORY) {
             "--memory is at most 1 TiB".into()
         } else {
@@ -152,7 +164,7 @@ impl Settings {
     }
 
     pub(super) fn memory_for(&self, supply: Supply, slot_len: usize) -> Result<usize> {
-        let needs = self.shapes(supply, slot_len).map(|shape| bytes_of(&shape));
+        let needs = self.shapes(supply, slot_len).map(|shape| shape.size());
         let least = needs.min().unwrap_or(0);
         let allowed = self.memory.unwrap_or(MAX_UNASKED_MEMORY);
         if least > allowed {
@@ -174,14 +186,16 @@ impl Settings {
     /// The shape with the largest blocks that fits in `memory`.
     pub(super) fn shape(&self, supply: Supply, slot_len: usize, memory: usize) -> Result<Shape> {
         let mut shapes = self.shapes(supply, slot_len);
-        let least = shapes.find(|shape| bytes_of(shape) <= memory);
+        let least = shapes.find(|shape| shape.size() <= memory);
         let least = least.ok_or_else(|| {
             Error::invalid(format!(
                 "payloads of {slot_len} bytes do not fit in {} KiB; raise --memory",
                 memory >> 10
             ))
         })?;
-        let buffers = (memory / least.buffer_stride()).min(least.buffers + MAX_SPARE_BUFFERS);
+        let buffers = least
+            .buffers_in(memory)
+            .min(least.buffers + MAX_SPARE_BUFFERS);
         Ok(Shape { buffers, ..least })
     }
 
@@ -201,13 +215,14 @@ impl Settings {
                 prefix_len: supply.prefix_len,
                 header_len: self.layout.header_len,
                 payload_len,
+                pattern: self
+                    .layout
+                    .pattern
+                    .clone()
+                    .unwrap_or_else(|| Pattern::whole(payload_len)),
             }
         })
     }
-}
-
-fn bytes_of(shape: &Shape) -> usize {
-    shape.buffers.saturating_mul(shape.buffer_stride())
 }
 
 /// How many buffers a device may hold slots of. Heavy loss would otherwise spread its descriptors

@@ -263,15 +263,9 @@ impl Store {
         } else {
             self.enter_annex(home)?
         };
-        let (header_slot, payload_slot) = self.slots.write(slot);
-        header_slot.copy_from_slice(header);
-        if let Some((used, padding)) = payload_slot.split_at_mut_checked(payload.len()) {
-            used.copy_from_slice(payload);
-            if !padding.is_empty() {
-                padding.fill(self.fill_byte);
-            }
-        } else {
-            payload_slot.copy_from_slice(&payload[..self.payload_len]);
+        self.slots
+            .write(slot, Some(header), payload, self.fill_byte);
+        if payload.len() > self.payload_len {
             let overlong = &mut self.extras[home.buffer].overlong;
             overlong.push((home.index, payload.into()));
         }
@@ -318,7 +312,7 @@ impl Store {
 
     /// A hole may hold the bytes of a packet that landed there on its way elsewhere.
     pub(super) fn fill(&mut self, hole: Slot) {
-        self.slots.write(hole).1.fill(self.fill_byte);
+        self.slots.write(hole, None, &[], self.fill_byte);
     }
 
     /// Hands `run`, at home or in the annex of `position`'s block, to the user.

@@ -104,7 +104,6 @@ impl Window {
             store: Store::new(slots, &shape, supply.depth, fill_byte),
             output: Output::new(&shape, payloads.fill, fill_byte, settings.max_fill),
             payloads,
-            shape,
             counter: Counter::of(settings),
             depth: supply.depth as u64,
             keys: KeyReader::new(&settings.layout, &shape).filter(|_| payloads.uniform),
@@ -113,6 +112,7 @@ impl Window {
             sealed: 0,
             advances: 0,
             aim: aim::Aim::default(),
+            shape,
         }
     }
 
@@ -255,8 +255,8 @@ impl Window {
         }
         let wanted = self.end(&span).saturating_sub(next);
         let candidates = landed.first.run(wanted.min(landed.len as u64) as usize);
-        let arrays = self.store.slots().read(candidates);
-        let count = keys.in_sequence(arrays, span.source, span.key(next));
+        let records = self.store.slots().read(candidates, keys.in_payload);
+        let count = keys.in_sequence(records, span.source, span.key(next));
         self.store.keep(landed.take_front(count));
         let count = count as u64;
         ledger.place(count, count * self.shape.payload_len as u64, false, false);
@@ -270,10 +270,8 @@ impl Window {
     /// A landed packet's source and key, if the device split it in the right place.
     #[inline]
     pub(super) fn landed_key(&self, slot: Slot) -> Option<(u32, u64)> {
-        let source = self.span?.source;
-        let key = self
-            .keys?
-            .first(self.store.slots().read(slot.run(1)), source)?;
-        Some((source, key))
+        let (source, keys) = (self.span?.source, self.keys?);
+        let record = self.store.slots().read(slot.run(1), keys.in_payload);
+        Some((source, keys.first(record, source)?))
     }
 }

@@ -19,8 +19,11 @@ impl Replay {
 }
 
 impl Source for Replay {
-    const NAME: &'static str = "capture";
     const IS_LIVE: bool = false;
+
+    fn name(&self) -> &'static str {
+        "capture"
+    }
 
     fn next(&mut self, _most: usize) -> Result<Option<Arrival<'_>>> {
         if self.has_ended {

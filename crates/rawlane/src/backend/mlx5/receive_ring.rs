@@ -1,105 +1,97 @@
-//! The ring of receive descriptors: a scatter list for each packet.
+//! The ring of receive descriptors: a scatter list for each.
 
 #![allow(unsafe_code)]
 
-use super::segment::{Pointer, Segment};
+use super::segment::Segment;
+use crate::backend::card::Pointer;
 use crate::backend::verbs::QueueMemory;
 use crate::memory::barrier;
 
-/// The scatter entries of one descriptor.
-pub(super) const PIECES: usize = 4;
-
 /// Ends a list that does not fill its descriptor.
-const TERMINATOR: Segment = Pointer {
+const TERMINATOR: Pointer = Pointer {
     address: 0,
     len: 0,
     key: 0x100,
-}
-.segment();
+};
 
-pub(super) struct ReceiveRing {
-    descriptors: *mut [Segment; PIECES],
-    index_mask: u32,
+pub(crate) struct ReceiveRing {
+    /// The first descriptor's first scatter entry.
+    segments: *mut Segment,
+    segments_per_descriptor: usize,
+    entries: usize,
+    depth: usize,
     record: *mut u32,
-    posted: u32,
 }
 
 impl ReceiveRing {
-    /// `None` if the descriptors are not of the size asked for.
+    /// `None` unless there are `depth` descriptors with room for `entries` entries.
     ///
     /// # Safety
-    /// The memory stays valid and is this ring's alone, and its queue is ready to receive.
-    pub(super) unsafe fn new(memory: &QueueMemory) -> Option<Self> {
-        let fits = memory.entry_size as usize == size_of::<[Segment; PIECES]>();
-        (fits && memory.count.is_power_of_two()).then_some(Self {
-            descriptors: memory.entries.cast(),
-            index_mask: memory.count.wrapping_sub(1),
+    /// The memory stays valid and is this ring's alone.
+    pub(crate) unsafe fn new(
+        memory: &QueueMemory,
+        depth: u32,
+        entries: u32,
+        is_striding: bool,
+    ) -> Option<Self> {
+        let segments_per_descriptor = memory.entry_size as usize / size_of::<Segment>();
+        // A striding descriptor starts with a segment that the card ignores.
+        let skipped = usize::from(is_striding);
+        let room = segments_per_descriptor.checked_sub(skipped)?;
+        (memory.count == depth && room >= entries as usize).then_some(Self {
+            segments: memory.entries.cast::<Segment>().wrapping_add(skipped),
+            segments_per_descriptor,
+            entries: room,
+            depth: depth as usize,
             record: memory.record,
-            posted: 0,
         })
     }
 
-    /// How many descriptors have been written, modulo 2^32.
-    #[inline(always)]
-    pub(super) fn posted(&self) -> u32 {
-        self.posted
-    }
-
-    /// Writes a descriptor for each list.
+    /// Sets one entry of `count` descriptors, each `step` bytes after the one before.
     ///
     /// # Safety
-    /// As many descriptors have completed. The card may write the memory that the lists name until
-    /// each completes, and no pointer is empty.
+    /// The card is done with these descriptors.
     #[inline(always)]
-    pub(super) unsafe fn post<const N: usize>(
+    pub(crate) unsafe fn set(
         &mut self,
-        lists: impl Iterator<Item = [Pointer; N]>,
+        first: usize,
+        count: usize,
+        entry: usize,
+        mut pointer: Pointer,
+        step: u64,
     ) {
-        const { assert!(N <= PIECES) };
-        let (descriptors, index_mask, mut posted) =
-            (self.descriptors, self.index_mask, self.posted);
-        for list in lists {
-            // SAFETY: the index is masked to the ring, and the card is done with this descriptor.
-            unsafe {
-                let descriptor = descriptors.add((posted & index_mask) as usize);
-                let segments = descriptor.cast::<Segment>();
-                segments
-                    .cast::<[Segment; N]>()
-                    .write(list.map(Pointer::segment));
-                if N < PIECES {
-                    segments.add(N).write(TERMINATOR);
-                }
-            }
-            posted = posted.wrapping_add(1);
+        assert!(first + count <= self.depth && entry < self.entries);
+        let stride = self.segments_per_descriptor;
+        let mut segment = self.segments.wrapping_add(first * stride + entry);
+        for _ in 0..count {
+            // SAFETY: the entry is in the ring, and the caller vouches for the rest.
+            unsafe { segment.write(Segment::pointer(pointer)) };
+            segment = segment.wrapping_add(stride);
+            pointer.address += step;
         }
-        self.posted = posted;
     }
 
-    /// Posts descriptors that differ from those a lap earlier only in their first two addresses.
+    /// Ends the lists of `count` descriptors after `entries` entries.
     ///
     /// # Safety
-    /// As for [`Self::post`], of the lists that result.
-    #[inline(always)]
-    pub(super) unsafe fn repost(&mut self, addresses: impl Iterator<Item = (*mut u8, *mut u8)>) {
-        let (descriptors, index_mask, mut posted) =
-            (self.descriptors, self.index_mask, self.posted);
-        for (first, second) in addresses {
-            // SAFETY: the index is masked to the ring, and the card is done with this descriptor.
-            unsafe {
-                let descriptor = descriptors.add((posted & index_mask) as usize);
-                (*descriptor)[0].set_address(first);
-                (*descriptor)[1].set_address(second);
-            }
-            posted = posted.wrapping_add(1);
+    /// As for [`Self::set`].
+    #[inline]
+    pub(crate) unsafe fn end(&mut self, first: usize, count: usize, entries: usize) {
+        if entries < self.entries {
+            // SAFETY: the caller vouches for it.
+            unsafe { self.set(first, count, entries, TERMINATOR, 0) };
         }
-        self.posted = posted;
     }
 
+    /// Tells the card how many descriptors there have been in all.
+    ///
+    /// # Safety
+    /// The queue is ready, and the card may write the memory that they name until each completes.
     #[inline]
-    pub(super) fn ring_doorbell(&mut self) {
+    pub(crate) unsafe fn ring_doorbell(&mut self, posted: u32) {
         // The card may fetch the descriptors as soon as it sees the new count.
         barrier::to_device();
         // SAFETY: the record is valid, and its first word is the receive count.
-        unsafe { self.record.write_volatile((self.posted & 0xffff).to_be()) };
+        unsafe { self.record.write_volatile((posted & 0xffff).to_be()) };
     }
 }

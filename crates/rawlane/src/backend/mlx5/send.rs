@@ -13,15 +13,13 @@ use std::time::Duration;
 
 use socket2::Socket;
 
-use super::completion_ring::{CompletionRing, Status};
-use super::segment::Pointer;
 use super::send_ring::{INLINE_LEN, SendRing};
-use super::{check_fits, ipv4_address};
-use crate::backend::verbs::{Devices, Direction, QueuePair, Registration};
-use crate::host::{self, Interface};
+use crate::backend::card::{Completions, Pointer, Status};
+use crate::backend::verbs::{Cards, CompletionSpec, Events, QueuePair, Registration, sys};
+use crate::host;
 use crate::memory::{Buffer, Region};
 use crate::wire::{UDP4_HEADER_LEN, UdpHeader};
-use crate::{Endpoint, Error, Result};
+use crate::{Backend, Device, Endpoint, Error, Result};
 
 /// Packets in flight. A power of two.
 const DEPTH: usize = 1024;
@@ -46,10 +44,10 @@ pub(crate) struct SendQueue {
     /// First, so that the card has stopped before the buffers are given back.
     _pair: QueuePair,
     ring: SendRing,
-    completions: CompletionRing,
+    completions: Completions,
     needs_inline: bool,
     network: UdpHeader,
-    interface: Interface,
+    device: Device,
     headers: Arc<Registration>,
     header_len: usize,
     header_stride: usize,
@@ -77,12 +75,24 @@ impl SendQueue {
         stream_header: &[u8],
         payloads: &Arc<Region>,
     ) -> Result<Self> {
-        let destination = ipv4_address(endpoint)?;
-        let devices = Devices::list()?;
-        let route = host::route((*destination.ip()).into(), interface)?;
-        let device = devices.open(&route.interface.name)?;
-        check_fits(stream_header.len(), &route.interface)?;
-        let mut pair = QueuePair::new(&device, Direction::Send, DEPTH as u32, PIECES)?;
+        let destination = endpoint.address();
+        if destination.is_ipv6() {
+            return Err(Error::invalid(
+                "a sender takes only IPv4; give an IPv4 address",
+            ));
+        }
+        let cards = Cards::list(Backend::Mlx5)?;
+        let route = host::route(destination.ip(), interface)?;
+        let device = Device::of(&cards, route.interface.clone())?;
+        let context = &device.context;
+        let completions =
+            Completions::new(&Events::new(context)?, CompletionSpec::plain(DEPTH as u32))?;
+        let limits = sys::ibv_qp_cap {
+            max_send_wr: DEPTH as u32,
+            max_send_sge: PIECES,
+            ..Default::default()
+        };
+        let mut pair = QueuePair::raw(completions.queue(), limits)?;
         // SAFETY: the queue pair is ready, and is kept for as long as the ring.
         let ring = unsafe { SendRing::new(&pair.memory()?) }
             .filter(|ring| ring.blocks() as usize >= DEPTH * MAX_BLOCKS_PER_PACKET)
@@ -99,24 +109,27 @@ impl SendQueue {
             unsafe { start.copy_from_nonoverlapping(stream_header.as_ptr(), stream_header.len()) };
         }
         let (port, source) = host::reserve_source_port(&route)?;
+        let headers = Arc::new(Registration::new(context, &headers, false)?);
+        let payloads = Arc::new(Registration::new(context, payloads, false)?);
+        pair.keep((Arc::clone(&headers), Arc::clone(&payloads)));
         Ok(Self {
             needs_inline: ring.first_inline_len() > 0,
             ring,
-            completions: CompletionRing::new(pair.completions())?,
-            headers: pair.register(&headers)?,
+            completions,
+            headers,
             header_len,
             header_stride,
             stated_lens: Box::new([u32::MAX; DEPTH]),
-            payloads: pair.register(payloads)?,
+            payloads,
             network: UdpHeader {
                 source_mac: route.interface.mac,
                 destination_mac: route.destination_mac()?,
                 vlan: None,
                 source,
-                destination: destination.into(),
+                destination,
                 ttl,
             },
-            interface: route.interface,
+            device,
             held: VecDeque::with_capacity(DEPTH),
             batches: VecDeque::with_capacity(DEPTH),
             posted: 0,
@@ -128,12 +141,12 @@ impl SendQueue {
     }
 
     pub(crate) fn interface(&self) -> &str {
-        &self.interface.name
+        self.device.interface()
     }
 
     pub(crate) fn check_fits(&self, payload_len: usize) -> Result<()> {
         let datagram_len = (self.header_len - UDP4_HEADER_LEN).saturating_add(payload_len);
-        check_fits(datagram_len.min(u32::MAX as usize), &self.interface)
+        self.device.check_fits(self.network.framing(), datagram_len)
     }
 
     /// How many more packets can be posted.
@@ -268,18 +281,21 @@ impl SendQueue {
     pub(crate) fn reap(&mut self) -> Result<()> {
         let before = self.completed;
         while let Some(entry) = self.completions.peek() {
-            let index = entry.descriptor_index();
+            let index = entry.index;
             match self.batches.front() {
-                Some(batch)
-                    if entry.status() == Status::Done && batch.descriptor_index == index =>
-                {
+                Some(batch) if entry.status == Status::Done && batch.descriptor_index == index => {
                     self.completed = batch.until;
                 }
                 // The entry stays, so that every later call fails too.
-                _ => return Err(entry.error("send")),
+                _ => {
+                    return Err(Error::device(format!(
+                        "the card stopped the send queue because {}",
+                        entry.cause()
+                    )));
+                }
             }
             self.batches.pop_front();
-            self.completions.consume(1);
+            self.completions.pop();
         }
         if self.completed != before {
             self.completions.release();

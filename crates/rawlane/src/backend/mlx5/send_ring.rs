@@ -2,7 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use super::segment::{Pointer, Segment};
+use super::segment::Segment;
+use crate::backend::card::Pointer;
 use crate::backend::verbs::QueueMemory;
 use crate::memory::barrier;
 
@@ -107,7 +108,7 @@ impl SendRing {
                     len: piece.len - skipped,
                     ..piece
                 };
-                append(rest.segment());
+                append(Segment::pointer(rest));
             }
         }
         let control = u64::from(block & 0xffff) << 40

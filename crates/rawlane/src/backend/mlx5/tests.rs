@@ -4,9 +4,9 @@
 
 use serde_json::Value;
 
-use super::receive_ring::{PIECES, ReceiveRing};
-use super::segment::Pointer;
+use super::receive_ring::ReceiveRing;
 use super::send_ring::{INLINE_LEN, SendRing};
+use crate::backend::card::Pointer;
 use crate::backend::verbs::QueueMemory;
 
 /// What the vectors' memory held before libmlx5 wrote to it.
@@ -79,38 +79,29 @@ fn pointers(request: &Value) -> Vec<Pointer> {
 #[test]
 fn receive_descriptors_equal_libmlx5s() {
     let file: Value = serde_json::from_str(include_str!("vectors/recv.json")).unwrap();
-    let ours = list(&file["vectors"])
-        .iter()
-        .filter(|vector| vector["output"]["rq_stride"] == 16 * PIECES);
-    let mut compared = 0;
-    for vector in ours {
+    assert_eq!(list(&file["vectors"]).len(), 6);
+    for vector in list(&file["vectors"]) {
         // The ring leaves it to its caller to post no empty piece.
         let mut pieces = pointers(&vector["input"]);
         pieces.retain(|piece| piece.len > 0);
         let mut memory = Memory::new(2);
+        let queue = QueueMemory {
+            entry_size: number(&vector["output"]["rq_stride"]) as u32,
+            ..memory.queue(0)
+        };
         // SAFETY: the memory outlives the ring, and no card reads it.
         unsafe {
-            let mut ring = ReceiveRing::new(&memory.queue(0)).unwrap();
-            match pieces[..] {
-                [] => ring.post([[]].into_iter()),
-                [a] => ring.post([[a]].into_iter()),
-                [a, b] => ring.post([[a, b]].into_iter()),
-                [a, b, c] => ring.post([[a, b, c]].into_iter()),
-                [a, b, c, d] => ring.post([[a, b, c, d]].into_iter()),
-                _ => unreachable!(),
+            let mut ring = ReceiveRing::new(&queue, 2, pieces.len() as u32, false).unwrap();
+            for (entry, &piece) in pieces.iter().enumerate() {
+                ring.set(0, 1, entry, piece, 0);
             }
-            ring.ring_doorbell();
+            ring.end(0, 1, pieces.len());
+            ring.ring_doorbell(1);
         }
-        assert_eq!(
-            memory.block(0),
-            vector["output"]["wqe"],
-            "{}",
-            vector["name"]
-        );
+        let ours = &memory.block(0)[..2 * queue.entry_size as usize];
+        assert_eq!(ours, vector["output"]["wqe"], "{}", vector["name"]);
         assert_eq!(memory.record(), vector["output"]["doorbell_record"]);
-        compared += 1;
     }
-    assert_eq!(compared, 5);
 }
 
 /// Posts the vector's requests after as many one-block descriptors as its producer index says.

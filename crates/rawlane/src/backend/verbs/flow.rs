@@ -1,69 +1,107 @@
-//! The rule that steers one UDP stream to a queue pair.
+//! Rules that steer frames to a queue pair.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, SocketAddr};
+use std::ptr::NonNull;
+use std::sync::Arc;
 
 use super::sys::{self, ibv_flow_spec};
+use super::{QueuePair, created, privilege_error};
+use crate::{Endpoint, Result};
 
-#[derive(Debug, Clone, Copy)]
-pub(in crate::backend) struct UdpFlow {
-    pub destination_mac: [u8; 6],
-    /// 0.0.0.0 stands for any address.
-    pub destination: SocketAddrV4,
-    pub sender: Option<Ipv4Addr>,
+const VLAN_ID_MASK: u16 = 0x0fff;
+
+/// What a frame must have. `None` takes anything.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Rule {
+    pub destination_mac: Option<[u8; 6]>,
+    pub vlan: Option<u16>,
+    pub ether_type: Option<u16>,
+    /// An unspecified address stands for any of its family.
+    pub udp: Option<Endpoint>,
+    /// Whether the kernel, and other rules, still get the frames.
+    pub is_copy: bool,
 }
 
 /// What `ibv_create_flow` takes: the attributes, and the specs directly behind them.
 #[repr(C)]
-pub(super) struct Rule {
+struct Request<Addresses> {
     attributes: sys::ibv_flow_attr,
+    /// First, because the kernel tells a multicast rule by its first spec.
     ethernet: ibv_flow_spec<sys::ibv_flow_eth_filter>,
-    ipv4: ibv_flow_spec<sys::ibv_flow_ipv4_filter>,
+    ip: ibv_flow_spec<Addresses>,
     udp: ibv_flow_spec<sys::ibv_flow_tcp_udp_filter>,
 }
 
-impl UdpFlow {
-    pub(in crate::backend) fn matches(&self, source: Ipv4Addr, destination: SocketAddrV4) -> bool {
-        let wanted = self.destination;
-        destination.port() == wanted.port()
-            && (wanted.ip().is_unspecified() || destination.ip() == wanted.ip())
-            && self.sender.is_none_or(|sender| sender == source)
+impl Rule {
+    pub(crate) fn udp(endpoint: Endpoint, vlan: Option<u16>) -> Self {
+        Self {
+            udp: Some(endpoint),
+            vlan,
+            ..Self::default()
+        }
     }
 
-    pub(super) fn rule(&self, port: u8) -> Rule {
-        let mac = |dst_mac| sys::ibv_flow_eth_filter {
-            dst_mac,
+    /// Whether a datagram is one that the rule asks for.
+    pub(crate) fn takes(&self, source: SocketAddr, destination: SocketAddr) -> bool {
+        self.udp.is_none_or(|endpoint| {
+            let wanted = endpoint.address();
+            destination.port() == wanted.port()
+                && (wanted.ip().is_unspecified() || destination.ip() == wanted.ip())
+                && endpoint.sender().is_none_or(|sender| sender == source.ip())
+        })
+    }
+
+    fn request<Addresses>(&self, port: u8, ip: ibv_flow_spec<Addresses>) -> Request<Addresses> {
+        let ethernet = sys::ibv_flow_eth_filter {
+            dst_mac: self.destination_mac.unwrap_or_default(),
+            ether_type: self.ether_type.unwrap_or(0).to_be(),
+            vlan_tag: self.vlan.unwrap_or(0).to_be(),
+            ..Default::default()
+        };
+        let ethernet_mask = sys::ibv_flow_eth_filter {
+            dst_mac: self.destination_mac.map_or([0; 6], |_| [0xff; 6]),
+            ether_type: self.ether_type.map_or(0, |_| u16::MAX),
+            vlan_tag: self.vlan.map_or(0, |_| VLAN_ID_MASK.to_be()),
             ..Default::default()
         };
         let udp_port = |port: u16| sys::ibv_flow_tcp_udp_filter {
             dst_port: port.to_be(),
             ..Default::default()
         };
-        let addresses = sys::ibv_flow_ipv4_filter {
-            src_ip: self.sender.map_or(0, |sender| sender.to_bits().to_be()),
-            dst_ip: self.destination.ip().to_bits().to_be(),
+        let wanted_port = udp_port(self.udp.map_or(0, |udp| udp.address().port()));
+        let (num_of_specs, size) = match self.udp {
+            Some(_) => (3, size_of::<Request<Addresses>>()),
+            None => (1, std::mem::offset_of!(Request<Addresses>, ip)),
         };
-        let all_if_given = |address| if address == 0 { 0 } else { u32::MAX };
-        let address_masks = sys::ibv_flow_ipv4_filter {
-            src_ip: all_if_given(addresses.src_ip),
-            dst_ip: all_if_given(addresses.dst_ip),
-        };
-        let wanted_port = udp_port(self.destination.port());
-        Rule {
+        Request {
             attributes: sys::ibv_flow_attr {
-                size: size_of::<Rule>() as u16,
-                num_of_specs: 3,
+                size: size as u16,
+                num_of_specs,
                 port,
+                flags: u32::from(self.is_copy) * sys::IBV_FLOW_ATTR_FLAGS_DONT_TRAP,
                 ..Default::default()
             },
-            // The kernel tells a multicast rule by its first spec, so this one comes first.
-            ethernet: spec(
-                sys::IBV_FLOW_SPEC_ETH,
-                mac(self.destination_mac),
-                mac([0xff; 6]),
-            ),
-            ipv4: spec(sys::IBV_FLOW_SPEC_IPV4, addresses, address_masks),
+            ethernet: spec(sys::IBV_FLOW_SPEC_ETH, ethernet, ethernet_mask),
+            ip,
             udp: spec(sys::IBV_FLOW_SPEC_UDP, wanted_port, udp_port(u16::MAX)),
         }
+    }
+
+    /// The source and destination address, and then their masks.
+    fn addresses<const N: usize>(&self) -> [[[u8; N]; 2]; 2] {
+        let octets = |address: Option<IpAddr>| match address {
+            Some(IpAddr::V4(address)) => address.octets()[..].try_into().unwrap_or([0; N]),
+            Some(IpAddr::V6(address)) => address.octets()[..].try_into().unwrap_or([0; N]),
+            None => [0; N],
+        };
+        let source = octets(self.udp.and_then(|udp| udp.sender()));
+        let addresses = [source, octets(self.udp.map(|udp| udp.address().ip()))];
+        let mask = |address| if address == [0; N] { [0; N] } else { [0xff; N] };
+        [addresses, addresses.map(mask)]
+    }
+
+    pub(crate) fn is_ipv6(&self) -> bool {
+        self.udp.is_some_and(|udp| udp.address().is_ipv6())
     }
 }
 
@@ -73,5 +111,59 @@ fn spec<Filter>(kind: u32, val: Filter, mask: Filter) -> ibv_flow_spec<Filter> {
         size: size_of::<ibv_flow_spec<Filter>>() as u16,
         val,
         mask,
+    }
+}
+
+/// A rule in force.
+pub(crate) struct Flow {
+    handle: NonNull<sys::ibv_flow>,
+    pair: Arc<QueuePair>,
+}
+
+// SAFETY: the handle is used only to destroy the rule, which any thread may do.
+unsafe impl Send for Flow {}
+// SAFETY: as above.
+unsafe impl Sync for Flow {}
+
+impl Flow {
+    pub(crate) fn new(pair: Arc<QueuePair>, rule: &Rule) -> Result<Self> {
+        let port = pair.context.port;
+        if rule.is_ipv6() {
+            let [val, mask] = rule
+                .addresses()
+                .map(|[src_ip, dst_ip]| sys::ibv_flow_ipv6_filter {
+                    src_ip,
+                    dst_ip,
+                    ..Default::default()
+                });
+            Self::create(
+                pair,
+                rule.request(port, spec(sys::IBV_FLOW_SPEC_IPV6, val, mask)),
+            )
+        } else {
+            let filter =
+                |[src_ip, dst_ip]: [[u8; 4]; 2]| sys::ibv_flow_ipv4_filter { src_ip, dst_ip };
+            let [val, mask] = rule.addresses().map(filter);
+            Self::create(
+                pair,
+                rule.request(port, spec(sys::IBV_FLOW_SPEC_IPV4, val, mask)),
+            )
+        }
+    }
+
+    fn create<Addresses>(pair: Arc<QueuePair>, mut request: Request<Addresses>) -> Result<Self> {
+        let create = pair.context.extended_calls().ibv_create_flow;
+        // SAFETY: the request starts with its attributes, and holds the specs that they count.
+        let handle = created(unsafe { create(pair.handle.as_ptr(), (&raw mut request).cast()) })
+            .map_err(|cause| privilege_error("create a flow rule", &cause))?;
+        Ok(Self { handle, pair })
+    }
+}
+
+impl Drop for Flow {
+    fn drop(&mut self) {
+        let destroy = self.pair.context.extended_calls().ibv_destroy_flow;
+        // SAFETY: the rule is ours. If this fails, destroying the queue pair fails and leaks.
+        unsafe { destroy(self.handle.as_ptr()) };
     }
 }

@@ -1,30 +1,56 @@
 //! The control path: libibverbs and libmlx5, loaded at run time.
 //!
-//! Each object holds an `Arc` of what it needs, so teardown runs from the queue pair to the memory
-//! and the device. What cannot be destroyed is leaked, with all that the card might still use.
+//! Each object holds an `Arc` of what it needs, so teardown runs from the flow rule through the
+//! queue to the memory and the context. What cannot be destroyed is leaked, with all that the card
+//! might still use.
 
 #![allow(unsafe_code)]
 
-mod completion;
-mod device;
+mod completion_queue;
+mod context;
+mod devx;
+mod events;
 mod flow;
+mod interleaved_key;
+mod key_queue;
 mod library;
 mod queue_pair;
-mod sys;
-#[cfg(test)]
-mod tests;
+mod registration;
+pub(crate) mod sys;
+mod work_queue;
 
-pub(super) use completion::{CompletionQueue, CompletionRingMemory};
-pub(super) use device::{Device, Devices, Registration};
-pub(super) use flow::UdpFlow;
-pub(super) use queue_pair::{Direction, QueueMemory, QueuePair};
+pub(crate) use completion_queue::{CompletionQueue, CompletionSpec};
+pub(crate) use context::{Cards, Context};
+pub(crate) use events::Events;
+pub(crate) use flow::{Flow, Rule};
+pub(crate) use interleaved_key::InterleavedKey;
+pub use interleaved_key::KeySetup;
+pub(crate) use queue_pair::{QueueMemory, QueuePair};
+pub(crate) use registration::Registration;
+pub(crate) use work_queue::{Strides, WorkQueue};
 
+use std::any::Any;
 use std::ffi::c_int;
 use std::io;
 use std::ptr::NonNull;
+use std::sync::{Mutex, PoisonError};
 
 use crate::Error;
 use crate::memory::locked_memory_limit;
+
+/// What a queue's descriptors point to, kept until the card is known to be done with it.
+#[derive(Default)]
+struct Kept(Mutex<Option<Box<dyn Any + Send>>>);
+
+impl Kept {
+    fn replace(&self, memory: impl Any + Send) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(Box::new(memory));
+    }
+
+    fn leak(&mut self) {
+        std::mem::forget(std::mem::take(self));
+    }
+}
 
 /// The result of a call that returns null and sets `errno`.
 fn created<T>(object: *mut T) -> io::Result<NonNull<T>> {
@@ -32,7 +58,7 @@ fn created<T>(object: *mut T) -> io::Result<NonNull<T>> {
 }
 
 /// The result of a call that returns an error number.
-fn succeeded(status: c_int) -> io::Result<()> {
+pub(crate) fn succeeded(status: c_int) -> io::Result<()> {
     match status {
         0 => Ok(()),
         1.. => Err(io::Error::from_raw_os_error(status)),
@@ -40,7 +66,7 @@ fn succeeded(status: c_int) -> io::Result<()> {
     }
 }
 
-fn device_error(action: &str, cause: &io::Error) -> Error {
+pub(crate) fn device_error(action: &str, cause: &io::Error) -> Error {
     Error::device(format!(
         "the card refused to {action}: {cause}; `dmesg` may say why"
     ))

@@ -1,24 +1,18 @@
-//! A Raw Packet queue pair that is used in one direction.
+//! Queue pairs. A Raw Packet one is used in one direction.
 
+use std::any::Any;
+use std::ffi::c_int;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::{io, mem};
 
 use super::{
-    CompletionQueue, Device, Registration, UdpFlow, created, device_error, privilege_error,
-    succeeded, sys,
+    CompletionQueue, Context, Kept, created, device_error, privilege_error, succeeded, sys,
 };
 use crate::Result;
-use crate::memory::Region;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::backend) enum Direction {
-    Receive,
-    Send,
-}
-
-/// The memory of the queue in use, valid while the queue pair lives.
-pub(in crate::backend) struct QueueMemory {
+/// A ring of descriptors, valid while its queue lives.
+pub(crate) struct QueueMemory {
     pub entries: *mut u8,
     /// A power of two.
     pub count: u32,
@@ -29,120 +23,163 @@ pub(in crate::backend) struct QueueMemory {
     pub number: u32,
 }
 
-pub(in crate::backend) struct QueuePair {
-    handle: NonNull<sys::ibv_qp>,
-    direction: Direction,
-    flow: Option<NonNull<sys::ibv_flow>>,
-    completions: Arc<CompletionQueue>,
-    /// All that its descriptors may point to.
-    memory: Vec<Arc<Registration>>,
-    device: Arc<Device>,
+pub(crate) struct QueuePair {
+    pub handle: NonNull<sys::ibv_qp>,
+    /// What was granted, which may be more than was asked for.
+    pub limits: sys::ibv_qp_cap,
+    kept: Kept,
+    /// What it was made from.
+    parts: Arc<dyn Any + Send + Sync>,
+    pub context: Arc<Context>,
 }
 
-// SAFETY: a queue pair is tied to no thread.
+// SAFETY: libibverbs's calls on a queue pair are thread-safe.
 unsafe impl Send for QueuePair {}
+// SAFETY: as above.
+unsafe impl Sync for QueuePair {}
 
 impl QueuePair {
-    /// A ready queue pair with room for `depth` requests of `pieces` pieces, and a completion each.
-    pub(in crate::backend) fn new(
-        device: &Arc<Device>,
-        direction: Direction,
-        depth: u32,
-        pieces: u32,
-    ) -> Result<Self> {
-        let completions = Arc::new(CompletionQueue::new(device, depth)?);
-        let mut request = sys::ibv_qp_init_attr_ex {
-            send_cq: completions.handle.as_ptr(),
-            recv_cq: completions.handle.as_ptr(),
-            qp_type: sys::IBV_QPT_RAW_PACKET,
-            comp_mask: sys::IBV_QP_INIT_ATTR_PD,
-            pd: device.domain.as_ptr(),
-            ..Default::default()
+    /// A ready Raw Packet queue pair, which sends or receives as `limits` say.
+    pub(crate) fn raw(completions: &Arc<CompletionQueue>, limits: sys::ibv_qp_cap) -> Result<Self> {
+        let context = completions.context();
+        let mut request = Self::request(completions, sys::IBV_QPT_RAW_PACKET, limits);
+        // SAFETY: the request is complete, and begins with the one that the plain call takes.
+        let handle = created(unsafe {
+            match context.mlx5 {
+                Some(mlx5) if limits.max_send_wr > 0 => {
+                    // For `rehearse_send`.
+                    request.comp_mask |= sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+                    request.send_ops_flags = sys::IBV_QP_EX_WITH_SEND;
+                    (mlx5.mlx5dv_create_qp)(context.handle.as_ptr(), &mut request, ptr::null_mut())
+                }
+                _ => (context.verbs.ibv_create_qp)(context.domain, &mut request),
+            }
+        });
+        let handle =
+            handle.map_err(|cause| privilege_error("create a raw packet queue pair", &cause))?;
+        let limits = sys::ibv_qp_cap {
+            // libmlx5 may grant a queue in the direction that was not asked for.
+            max_send_wr: if limits.max_send_wr > 0 {
+                request.cap.max_send_wr
+            } else {
+                0
+            },
+            ..request.cap
         };
-        if direction == Direction::Receive {
-            (request.cap.max_recv_wr, request.cap.max_recv_sge) = (depth, pieces);
-        } else {
-            (request.cap.max_send_wr, request.cap.max_send_sge) = (depth, pieces);
-            request.comp_mask |= sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-            request.send_ops_flags = sys::IBV_QP_EX_WITH_SEND;
-        }
-        let (verbs, context) = (device.verbs, device.context.as_ptr());
-        // SAFETY: the request is complete, and the objects that it names outlive the queue pair.
-        let handle = unsafe { (verbs.mlx5dv_create_qp)(context, &mut request, ptr::null_mut()) };
-        let pair = Self {
-            handle: created(handle)
-                .map_err(|cause| privilege_error("create a raw packet queue pair", &cause))?,
-            direction,
-            flow: None,
-            completions,
-            memory: Vec::new(),
-            device: Arc::clone(device),
-        };
-        // Moving to RTR overwrites the doorbell record, so nobody gets the rings before this.
-        pair.move_to(sys::IBV_QPS_INIT)?;
-        pair.move_to(sys::IBV_QPS_RTR)?;
-        if direction == Direction::Send {
-            pair.move_to(sys::IBV_QPS_RTS)?;
-        }
+        let pair = Self::adopt(context, handle, limits, Arc::clone(completions) as _);
+        pair.start()?;
         Ok(pair)
     }
 
-    fn move_to(&self, state: u32) -> Result<()> {
-        let mut attributes = sys::ibv_qp_attr {
-            qp_state: state,
-            port_num: self.device.port,
+    pub(super) fn request(
+        completions: &CompletionQueue,
+        qp_type: u32,
+        cap: sys::ibv_qp_cap,
+    ) -> sys::ibv_qp_init_attr_ex {
+        sys::ibv_qp_init_attr_ex {
+            send_cq: completions.handle.as_ptr(),
+            recv_cq: completions.handle.as_ptr(),
+            cap,
+            qp_type,
+            comp_mask: sys::IBV_QP_INIT_ATTR_PD,
+            pd: completions.context().domain,
             ..Default::default()
-        };
-        let port = if state == sys::IBV_QPS_INIT {
-            sys::IBV_QP_PORT
-        } else {
-            0
-        };
-        let modify = self.device.verbs.ibv_modify_qp;
-        // SAFETY: the mask names just the attributes that are filled in.
-        succeeded(unsafe {
-            modify(
+        }
+    }
+
+    pub(super) fn adopt(
+        context: &Arc<Context>,
+        handle: NonNull<sys::ibv_qp>,
+        limits: sys::ibv_qp_cap,
+        parts: Arc<dyn Any + Send + Sync>,
+    ) -> Self {
+        Self {
+            handle,
+            limits,
+            kept: Kept::default(),
+            parts,
+            context: Arc::clone(context),
+        }
+    }
+
+    pub(crate) fn number(&self) -> u32 {
+        // SAFETY: the queue pair is alive, and its number does not change.
+        unsafe { (*self.handle.as_ptr()).qp_num }
+    }
+
+    /// Keeps `memory` until the queue pair is destroyed, or for ever if that fails. What was kept
+    /// before is dropped, so no descriptor may still point to it.
+    pub(crate) fn keep(&self, memory: impl Any + Send) {
+        self.kept.replace(memory);
+    }
+
+    /// From RESET to ready. This overwrites the doorbell record, so post only afterwards.
+    pub(crate) fn start(&self) -> Result<()> {
+        self.move_to(sys::IBV_QPS_INIT, sys::IBV_QP_PORT)?;
+        self.move_to(sys::IBV_QPS_RTR, 0)?;
+        if self.limits.max_send_wr > 0 {
+            self.move_to(sys::IBV_QPS_RTS, 0)?;
+        }
+        Ok(())
+    }
+
+    /// Has the card complete every request that it still holds, as flushed.
+    pub(crate) fn flush(&self) -> Result<()> {
+        self.move_to(sys::IBV_QPS_ERR, 0)
+    }
+
+    /// Has the card forget every request. Once this succeeds it touches none of their memory.
+    pub(crate) fn reset(&self) -> Result<()> {
+        let (mut now, mut original) = Default::default();
+        // The query refreshes the kernel's idea of a queue that the card has stopped; no card has
+        // confirmed that the reset needs it.
+        // SAFETY: both answers have a place that is large enough.
+        unsafe {
+            (self.context.verbs.ibv_query_qp)(
                 self.handle.as_ptr(),
-                &mut attributes,
-                sys::IBV_QP_STATE | port,
+                &mut now,
+                sys::IBV_QP_STATE,
+                &mut original,
             )
-        })
-        .map_err(|cause| device_error("change a queue pair's state", &cause))
+        };
+        self.move_to(sys::IBV_QPS_RESET, 0)
     }
 
-    pub(in crate::backend) fn completions(&self) -> &Arc<CompletionQueue> {
-        &self.completions
-    }
-
-    pub(in crate::backend) fn device(&self) -> &Device {
-        &self.device
-    }
-
-    /// Registers the region until the queue pair is gone.
-    pub(in crate::backend) fn register(
-        &mut self,
-        region: &Arc<Region>,
-    ) -> Result<Arc<Registration>> {
-        let writable = self.direction == Direction::Receive;
-        let registration = self.device.register(region, writable)?;
-        self.memory.push(Arc::clone(&registration));
-        Ok(registration)
-    }
-
-    /// Takes the ring over from libmlx5.
-    pub(in crate::backend) fn memory(&self) -> Result<QueueMemory> {
-        let mut rings = sys::mlx5dv_qp::default();
-        let mut object = sys::mlx5dv_obj {
-            qp_in: self.handle.as_ptr(),
-            qp_out: &mut rings,
+    fn move_to(&self, qp_state: u32, mask: c_int) -> Result<()> {
+        let attributes = sys::ibv_qp_attr {
+            qp_state,
+            port_num: self.context.port,
             ..Default::default()
         };
-        // SAFETY: the mask names just the members that are filled in.
-        succeeded(unsafe { (self.device.verbs.mlx5dv_init_obj)(&mut object, sys::MLX5DV_OBJ_QP) })
-            .map_err(|cause| device_error("hand over a queue pair", &cause))?;
-        let ring = match self.direction {
-            Direction::Receive => rings.rq,
-            Direction::Send => rings.sq,
+        self.modify(attributes, mask)
+            .map_err(|cause| device_error("change a queue pair's state", &cause))
+    }
+
+    pub(super) fn modify(&self, mut attributes: sys::ibv_qp_attr, mask: c_int) -> io::Result<()> {
+        let (modify, mask) = (self.context.verbs.ibv_modify_qp, sys::IBV_QP_STATE | mask);
+        // SAFETY: the attributes are plain numbers, which the kernel checks.
+        succeeded(unsafe { modify(self.handle.as_ptr(), &mut attributes, mask) })
+    }
+
+    pub(super) fn inspect(&self, comp_mask: u64) -> Result<sys::mlx5dv_qp> {
+        let answer = sys::mlx5dv_qp {
+            comp_mask,
+            ..Default::default()
+        };
+        // SAFETY: the kind, the object and the answer belong together.
+        unsafe {
+            self.context
+                .inspect(sys::MLX5DV_OBJ_QP, self.handle.as_ptr(), answer)
+        }
+    }
+
+    /// Takes the ring in use over from libmlx5.
+    pub(crate) fn memory(&self) -> Result<QueueMemory> {
+        let rings = self.inspect(0)?;
+        let ring = if self.limits.max_send_wr > 0 {
+            rings.sq
+        } else {
+            rings.rq
         };
         Ok(QueueMemory {
             entries: ring.buf,
@@ -150,18 +187,22 @@ impl QueuePair {
             entry_size: ring.stride,
             record: rings.dbrec,
             register: rings.bf_reg,
-            // SAFETY: the queue pair is alive, and its number does not change.
-            number: unsafe { (*self.handle.as_ptr()).qp_num },
+            number: self.number(),
         })
     }
 
-    /// Has libmlx5 write a send of `frame` to the start of the ring, and takes it back unsent.
-    pub(in crate::backend) fn rehearse_send(&mut self, frame: &[u8]) -> Result<()> {
+    /// The request builders of a queue pair that was made with them.
+    pub(super) fn builders(&self) -> Result<*mut sys::ibv_qp_ex> {
         // SAFETY: the queue pair is alive.
-        let pair = unsafe { (self.device.verbs.ibv_qp_to_qp_ex)(self.handle.as_ptr()) };
-        let pair = NonNull::new(pair)
-            .ok_or_else(|| device_error("build a send", &io::ErrorKind::Unsupported.into()))?
-            .as_ptr();
+        let builders = unsafe { (self.context.verbs.ibv_qp_to_qp_ex)(self.handle.as_ptr()) };
+        NonNull::new(builders)
+            .map(NonNull::as_ptr)
+            .ok_or_else(|| device_error("build a request", &io::ErrorKind::Unsupported.into()))
+    }
+
+    /// Has libmlx5 write a send of `frame` to the start of the ring, and takes it back unsent.
+    pub(crate) fn rehearse_send(&mut self, frame: &[u8]) -> Result<()> {
+        let pair = self.builders()?;
         // SAFETY: a queue pair made with IBV_QP_EX_WITH_SEND has these calls. They read only
         // `frame`, and the abort rings no doorbell, so the card never sees its address.
         unsafe {
@@ -174,41 +215,14 @@ impl QueuePair {
         }
         Ok(())
     }
-
-    pub(in crate::backend) fn steer(&mut self, flow: &UdpFlow) -> Result<()> {
-        let mut rule = flow.rule(self.device.port);
-        let flow = match self.device.extended_calls().ibv_create_flow {
-            Some(create) => {
-                // SAFETY: the rule starts with its attributes, and holds the specs that they count.
-                created(unsafe { create(self.handle.as_ptr(), (&raw mut rule).cast()) })
-            }
-            None => Err(io::ErrorKind::Unsupported.into()),
-        };
-        self.flow = Some(flow.map_err(|cause| privilege_error("create a flow rule", &cause))?);
-        Ok(())
-    }
-
-    /// Takes no more packets, and has the card complete every request that it still holds.
-    pub(in crate::backend) fn flush(&mut self) -> Result<()> {
-        self.remove_flow();
-        self.move_to(sys::IBV_QPS_ERR)
-    }
-
-    fn remove_flow(&mut self) {
-        let destroy = self.device.extended_calls().ibv_destroy_flow;
-        if let (Some(flow), Some(destroy)) = (self.flow.take(), destroy) {
-            // SAFETY: the rule is ours. If this fails, destroying the queue pair fails and leaks.
-            unsafe { destroy(flow.as_ptr()) };
-        }
-    }
 }
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
-        self.remove_flow();
-        // SAFETY: the queue pair is ours, and whoever has its rings holds it.
-        if unsafe { (self.device.verbs.ibv_destroy_qp)(self.handle.as_ptr()) } != 0 {
-            mem::forget((mem::take(&mut self.memory), Arc::clone(&self.completions)));
+        // SAFETY: the queue pair is ours, and its flow rules and whoever has its rings hold it.
+        if unsafe { (self.context.verbs.ibv_destroy_qp)(self.handle.as_ptr()) } != 0 {
+            self.kept.leak();
+            mem::forget(Arc::clone(&self.parts));
         }
     }
 }

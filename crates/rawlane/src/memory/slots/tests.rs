@@ -12,9 +12,10 @@ fn slots() -> Slots {
         prefix_len: 42,
         header_len: 2,
         payload_len: 3,
+        pattern: crate::Pattern::new([(0, 1), (1, 1), (0, 1)]).unwrap(),
     };
-    let region = Region::new(2 * shape.buffer_stride()).unwrap();
-    Slots::new(Arc::new(region), shape).unwrap()
+    let region = Region::new(shape.size()).unwrap();
+    Slots::new(Arc::new(region), &shape).unwrap()
 }
 
 #[test]
@@ -22,7 +23,7 @@ fn slots() -> Slots {
 fn a_lent_slot_cannot_be_read() {
     let mut slots = slots();
     let _lease = slots.lend(FIRST.run(2));
-    slots.read(Slot { index: 1, ..FIRST }.run(3));
+    slots.read(Slot { index: 1, ..FIRST }.run(3), false);
 }
 
 #[test]
@@ -30,7 +31,7 @@ fn a_lent_slot_cannot_be_read() {
 fn a_shared_slot_cannot_be_written() {
     let mut slots = slots();
     let _view = slots.share(FIRST.run(1));
-    slots.write(FIRST);
+    slots.write(FIRST, None, b"", 0);
 }
 
 #[test]
@@ -60,13 +61,13 @@ fn a_buffer_is_reclaimed_only_when_device_and_user_are_done() {
 #[test]
 fn a_view_outlives_the_slots() {
     let mut slots = slots();
-    let (header, payload) = slots.write(FIRST);
-    header.copy_from_slice(b"hd");
-    payload.copy_from_slice(b"abc");
+    slots.write(FIRST, Some(b"hd"), b"abc", 0);
     slots.mark(FIRST.run(1), Some(3));
     let view = slots.share(FIRST.run(2));
     drop(slots);
     assert_eq!(view.header(0), b"hd");
-    assert_eq!(view.payloads(), b"abc\0\0\0");
+    assert_eq!(view.array(0).unwrap(), b"ac\0\0");
+    assert_eq!(view.array(1).unwrap(), b"b\0");
+    assert_eq!(view.pieces(0).collect::<Vec<_>>().concat(), b"abc");
     assert_eq!(view.present(), [true, false]);
 }

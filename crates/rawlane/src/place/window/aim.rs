@@ -4,6 +4,7 @@
 //! have if nothing goes wrong until then. One lost or extra packet displaces a whole ring's worth.
 
 use super::Window;
+use crate::Result;
 use crate::backend::SlotQueue;
 
 /// Turns of the ring with a slip, net of clean ones, from which aiming does more harm than good.
@@ -19,6 +20,8 @@ pub(super) struct Aim {
     /// The target less the descriptors posted, at the last review. A clean stream keeps it.
     drift: u64,
     slips: u8,
+    /// Whether the queue can fill our slots, once it has been asked.
+    is_possible: Option<bool>,
 }
 
 impl Aim {
@@ -43,17 +46,27 @@ impl Aim {
 }
 
 impl Window {
+    /// Shows the queue our slots, once.
+    #[inline]
+    pub(in crate::place) fn prepare(&mut self, queue: &mut dyn SlotQueue) -> Result<()> {
+        if self.aim.is_possible.is_none() {
+            self.aim.is_possible =
+                Some(self.keys.is_some() && queue.prepare(self.store.slots().table())?);
+        }
+        Ok(())
+    }
+
     /// Posts descriptors at their expected positions, for as long as that is possible.
     #[inline]
     pub(in crate::place) fn aim(&mut self, queue: &mut dyn SlotQueue) {
-        let (Some(span), Some(_)) = (self.span, self.keys) else {
+        let (Some(span), Some(true)) = (self.span, self.aim.is_possible) else {
             return;
         };
         let room = queue.room() as u64;
         let mut target = span.highest + 1 + (self.depth - room);
         let end = (target + room).min(self.end(&span));
         let is_worthwhile = self.aim.is_worthwhile(target, self.depth);
-        // The caller posts the rest, at scratch.
+        // The queue fills up with scratch slots by itself.
         self.aim.posted += room;
         while is_worthwhile && target < end {
             if target < self.aim.next {

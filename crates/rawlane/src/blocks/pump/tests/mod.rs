@@ -50,11 +50,13 @@ fn packet(key: u64, tag: u64) -> Vec<u8> {
     [key.to_be_bytes(), tag.to_le_bytes()].concat()
 }
 
+/// A key, and its payload unless that was lost.
+type Slot = (u64, Option<Vec<u8>>);
+
 /// The receiver under test, and all that it has delivered.
 struct Rig {
     pump: Pump<ModelQueue>,
-    /// Each slot's key and payload.
-    slots: Vec<(u64, Option<Vec<u8>>)>,
+    slots: Vec<Slot>,
     block_lens: Vec<usize>,
     written: Vec<u8>,
     /// Blocks that the consumer still has, each with a copy of its bytes.
@@ -96,14 +98,14 @@ impl Rig {
         };
         let memory = (64..).step_by(64).find(fits).unwrap();
         let region = Arc::new(Region::new(memory).unwrap());
-        let placer = Placer::new(settings, supply, Some(Arc::clone(&region))).unwrap();
+        let placer = Placer::new(settings, supply, Some(region)).unwrap();
         let timing = Timing {
             flush_after: Duration::MAX,
             duration: None,
             idle_timeout: None,
         };
         Self {
-            pump: Pump::new(ModelQueue::new(setup.depth, region), placer, timing),
+            pump: Pump::new(ModelQueue::new(setup.depth), placer, timing),
             slots: Vec::new(),
             block_lens: Vec::new(),
             written: Vec::new(),

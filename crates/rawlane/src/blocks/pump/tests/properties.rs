@@ -149,7 +149,7 @@ fn sort_naively(events: &[Event]) -> Expected {
 
 impl Expected {
     /// Every slot and every gap. Each run's keys count from where its lowest lies on the counter.
-    fn slots_and_gaps(&self, setup: &Setup) -> (Vec<(u64, Option<Vec<u8>>)>, Vec<(u64, u64)>) {
+    fn slots_and_gaps(&self, setup: &Setup) -> (Vec<Slot>, Vec<(u64, u64)>) {
         let (mut slots, mut gaps) = (vec![], vec![]);
         for run in &self.runs {
             let lowest = *run.keys().next().unwrap();

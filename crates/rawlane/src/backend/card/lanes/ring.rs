@@ -1,0 +1,274 @@
+//! One lane's ring of chunks. A chunk is many plain descriptors, or one striding descriptor.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use super::geometry::Geometry;
+use crate::Result;
+use crate::backend::card::receive_queue::{Column, ReceiveQueue};
+use crate::backend::card::{Completion, Completions, Status};
+use crate::backend::verbs::{InterleavedKey, Registration};
+use crate::memory::{Chunk, Extra, Filled, Record, Region, Spares, Table};
+
+/// Frames in a batch.
+pub(crate) const BATCH: usize = 64;
+
+/// A striding queue's byte count. A filler has no frame, and uses up the end of a descriptor.
+const FILLER: u32 = 1 << 31;
+const STRIDES_SHIFT: u32 = 16;
+const STRIDES_MASK: u32 = 0x3fff;
+const LEN_MASK: u32 = 0xffff;
+
+/// What a completion that is no frame comes to.
+pub(super) enum Oddity {
+    Filler,
+    TooLong,
+    /// The queue has to be reset.
+    Stopped,
+}
+
+pub(super) struct ChunkRing {
+    pub queue: ReceiveQueue,
+    table: Arc<Table>,
+    columns: Vec<Column>,
+    /// What the descriptors point to, in the ring's order.
+    chunks: Vec<Chunk>,
+    spares: Spares,
+    /// The chunk being filled, and how many of its slots are used.
+    front: usize,
+    used: usize,
+    geometry: Geometry,
+}
+
+impl ChunkRing {
+    /// A full ring. `key` is configured for it, and must be kept while it runs.
+    pub(super) fn new(
+        completions: &mut Completions,
+        geometry: &Geometry,
+        tag: u32,
+        key: Option<&mut InterleavedKey>,
+    ) -> Result<Self> {
+        let queue = ReceiveQueue::new(completions, geometry.queue, tag)?;
+        let rest = Extra::Rest {
+            len: geometry.rest_len,
+        };
+        let (once, per_slot) = Table::size(&geometry.pattern, rest);
+        let region = Arc::new(Region::new(once + per_slot * geometry.slots())?);
+        let memory = Arc::new(Registration::new(
+            completions.queue().context(),
+            &region,
+            true,
+        )?);
+        let table = Arc::new(Table::new(
+            region,
+            geometry.slots(),
+            &geometry.pattern,
+            rest,
+        ));
+        let mut columns = match key {
+            Some(key) => Column::interleaving(&table, key.configure(&table, &memory)?),
+            None => Column::scattering(&table, memory.key),
+        };
+        if let Some(strides) = geometry.queue.strides {
+            columns[0].first.len *= strides.per_descriptor;
+        }
+        queue.keep(memory);
+        let mut spares = Spares::new(&table, geometry.chunk_slots);
+        let mut ring = Self {
+            queue,
+            columns,
+            table,
+            chunks: std::iter::from_fn(|| spares.take())
+                .take(geometry.posted_chunks)
+                .collect(),
+            spares,
+            front: 0,
+            used: 0,
+            geometry: geometry.clone(),
+        };
+        ring.fill(completions)?;
+        Ok(ring)
+    }
+
+    pub(super) fn is_one_of_many(&self) -> bool {
+        self.geometry.queue.is_one_of_many
+    }
+
+    /// Posts every chunk to a queue that is ready and empty.
+    pub(super) fn fill(&mut self, completions: &mut Completions) -> Result<()> {
+        self.spares.replace_if_held(&mut self.chunks[self.front]);
+        (self.front, self.used) = (0, 0);
+        for chunk in 0..self.chunks.len() {
+            // SAFETY: the queue is empty, and the user holds no frame of these chunks.
+            unsafe { self.post(chunk, true) };
+        }
+        self.queue.commit(completions)
+    }
+
+    /// # Safety
+    /// The chunk's descriptors are next and have completed, and the user holds no frame of it.
+    #[inline]
+    unsafe fn post(&mut self, chunk: usize, is_new: bool) {
+        let descriptors = self
+            .geometry
+            .queue
+            .strides
+            .map_or(self.geometry.chunk_slots, |_| 1);
+        // SAFETY: the caller vouches for the descriptors, and the queue keeps the memory.
+        unsafe {
+            if is_new {
+                let first_slot = self.chunks[chunk].first_slot();
+                for (entry, column) in self.columns.iter().enumerate() {
+                    self.queue
+                        .set(descriptors, entry, column.at_slot(first_slot));
+                }
+                self.queue.end(descriptors, self.columns.len());
+            }
+            self.queue.advance(descriptors);
+        }
+    }
+
+    /// Posts the front chunk again if it is used up. The frames lent from it end here.
+    #[inline]
+    fn refill(&mut self, completions: &mut Completions) -> Result<()> {
+        if self.used < self.geometry.chunk_slots {
+            return Ok(());
+        }
+        let is_new = self.spares.replace_if_held(&mut self.chunks[self.front]);
+        // SAFETY: every slot has completed, and a chunk that is held has just been replaced.
+        unsafe { self.post(self.front, is_new) };
+        (self.front, self.used) = ((self.front + 1) & (self.chunks.len() - 1), 0);
+        self.queue.commit(completions)
+    }
+
+    /// Takes the next frames. Where completions are shared, ours are those that name `queue`.
+    /// Returns the next completion if it is ours and no frame; that one is consumed too.
+    #[inline]
+    pub(super) fn poll(
+        &mut self,
+        completions: &mut Completions,
+        queue: Option<u32>,
+        batch: &mut Batch,
+    ) -> Result<Option<(Oddity, Completion)>> {
+        batch.records.clear();
+        self.refill(completions)?;
+        let is_ours = |done: &Completion| queue.is_none_or(|queue| done.queue == queue);
+        // Only now, so that what the scan leaves is known not to be a frame that came meanwhile.
+        let Some(first) = completions.peek().filter(is_ours) else {
+            return Ok(None);
+        };
+        let first_slot = self.chunks[self.front].first_slot();
+        let (mut slot, end) = (
+            (first_slot + self.used) as u32,
+            (first_slot + self.geometry.chunk_slots) as u32,
+        );
+        let (max_len, records) = (self.geometry.max_frame_len, &mut batch.records);
+        let time_mask = if self.geometry.completions.timestamps {
+            u64::MAX
+        } else {
+            0
+        };
+        let mut accept = |done: &Completion, len: u32, slots: u32| {
+            let is_frame = done.status == Status::Done && len <= max_len && is_ours(done);
+            if is_frame && slots <= end - slot {
+                records.push(Record {
+                    slot,
+                    len,
+                    is_sound_udp: done.is_sound_udp,
+                    time: done.time & time_mask,
+                });
+                slot += slots;
+                return true;
+            }
+            false
+        };
+        match self.geometry.queue.strides {
+            None => completions.scan(BATCH, |done| accept(done, done.byte_count, 1)),
+            Some(strides) => completions.scan(BATCH, |done| {
+                let (len, count) = unpack(done.byte_count);
+                let is_exact = !is_filler(done) && count == len.div_ceil(strides.len).max(1);
+                is_exact && accept(done, len, count)
+            }),
+        };
+        self.used = slot as usize - first_slot;
+        if batch.records.is_empty() {
+            completions.pop();
+            return Ok(Some((self.pass_over(&first), first)));
+        }
+        batch.may_share = self.spares.has_one();
+        if self.geometry.pattern.piece_count() > 0 {
+            self.clear_short_rows(&batch.records);
+        }
+        Ok(None)
+    }
+
+    #[cold]
+    fn pass_over(&mut self, done: &Completion) -> Oddity {
+        let (len, strides) = unpack(done.byte_count);
+        let (oddity, slots) = match (done.status, self.geometry.queue.strides) {
+            (Status::Done | Status::TooLong, None) => (Oddity::TooLong, 1),
+            (Status::Done, Some(_)) if is_filler(done) => (Oddity::Filler, strides),
+            (Status::Done, Some(_)) if len > self.geometry.max_frame_len => {
+                (Oddity::TooLong, strides)
+            }
+            // How many strides an error uses up is not known, so it ends a striding ring too.
+            _ => return Oddity::Stopped,
+        };
+        self.used += slots as usize;
+        if self.used > self.geometry.chunk_slots {
+            Oddity::Stopped
+        } else {
+            oddity
+        }
+    }
+
+    /// A short frame fills a prefix of its rows, and leaves an earlier frame's bytes behind it.
+    fn clear_short_rows(&self, records: &[Record]) {
+        let pattern_len = self.geometry.pattern.len();
+        for record in records
+            .iter()
+            .filter(|record| (record.len as usize) < pattern_len)
+        {
+            for piece in self.table.pieces(record.slot as usize, record.len as usize) {
+                // SAFETY: the card has completed the slot, and it has not been lent yet.
+                unsafe { &mut *piece }.fill(0);
+            }
+        }
+    }
+
+    /// # Safety
+    /// `batch` is from this ring's last poll, and it has not been filled since.
+    #[inline]
+    pub(super) unsafe fn lend<'a>(&'a self, batch: &'a Batch) -> Filled<'a> {
+        // SAFETY: `poll` took the frames of consecutive completions and checked that they lie in
+        // the front chunk, which is posted again only through `&mut self`.
+        unsafe { Filled::new(&self.chunks[self.front], &batch.records, batch.may_share) }
+    }
+}
+
+pub(super) fn is_filler(done: &Completion) -> bool {
+    done.byte_count & FILLER != 0
+}
+
+fn unpack(byte_count: u32) -> (u32, u32) {
+    (
+        byte_count & LEN_MASK,
+        byte_count >> STRIDES_SHIFT & STRIDES_MASK,
+    )
+}
+
+/// The frames of one poll.
+pub(super) struct Batch {
+    pub records: Vec<Record>,
+    may_share: bool,
+}
+
+impl Batch {
+    pub(super) fn new() -> Self {
+        Self {
+            records: Vec::with_capacity(BATCH),
+            may_share: false,
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! One UDP stream from a queue that lends its frames, for the placer to copy.
+
+use std::time::Duration;
+
+use super::{Lane, LaneOptions, Lanes, Sieve};
+use crate::backend::{Arrival, Content, Defect, Source};
+use crate::{Device, Error, ErrorKind, Result};
+
+/// A queue that is stopped this often with no packet in between will not work again.
+const MAX_FRUITLESS_RESETS: u32 = 3;
+
+/// What has gone wrong with a stream's card, which the stream survives.
+#[derive(Default)]
+pub(super) struct Troubles {
+    first_reset: Option<Error>,
+    fruitless_resets: u32,
+}
+
+impl Troubles {
+    #[inline]
+    pub(super) fn note_packet(&mut self) {
+        self.fruitless_resets = 0;
+    }
+
+    pub(super) fn note_reset(&mut self, reset: Error) -> Result<()> {
+        self.fruitless_resets += 1;
+        if self.fruitless_resets > MAX_FRUITLESS_RESETS {
+            return Err(Error::device(format!(
+                "{reset}; but it keeps stopping, and `dmesg` may say why"
+            )));
+        }
+        self.first_reset.get_or_insert(reset);
+        Ok(())
+    }
+
+    pub(super) fn warnings(&self, device: &Device) -> Vec<String> {
+        device.context.read_events();
+        let has_been_down = device.context.link_downs() > 0 || !device.context.is_link_up();
+        let link = has_been_down.then(|| {
+            format!(
+                "the link of {} has been down; what was sent meanwhile is lost",
+                device.interface()
+            )
+        });
+        self.first_reset
+            .iter()
+            .map(Error::to_string)
+            .chain(link)
+            .collect()
+    }
+}
+
+pub(crate) struct LentSource {
+    lanes: Lanes,
+    lane: Option<Lane>,
+    sieve: Sieve,
+    /// Frames of the present batch that have been given out.
+    given: usize,
+    /// Frames that were too long, and have been reported.
+    too_long: u64,
+    is_stopping: bool,
+    has_ended: bool,
+    troubles: Troubles,
+}
+
+impl LentSource {
+    /// It takes no packets until it is started.
+    pub(crate) fn open(device: Device, sieve: Sieve, options: LaneOptions) -> Result<Self> {
+        Ok(Self {
+            lanes: Lanes::new(device, options)?,
+            lane: None,
+            sieve,
+            given: 0,
+            too_long: 0,
+            is_stopping: false,
+            has_ended: false,
+            troubles: Troubles::default(),
+        })
+    }
+
+    pub(crate) fn start(&mut self) -> Result<()> {
+        self.lane = Some(self.lanes.join(self.sieve.rule)?);
+        Ok(())
+    }
+}
+
+impl Source for LentSource {
+    const IS_LIVE: bool = true;
+
+    fn name(&self) -> &'static str {
+        self.lanes.device().context.backend_name()
+    }
+
+    #[inline]
+    fn next(&mut self, _most: usize) -> Result<Option<Arrival<'_>>> {
+        if self.given == self.lanes.batch_len() {
+            self.given = 0;
+            match self.lanes.poll() {
+                Ok(true) => self.troubles.note_packet(),
+                Ok(false) => {}
+                Err(error) if error.kind() == ErrorKind::Reset => {
+                    self.troubles.note_reset(error)?
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        if self.too_long < self.lanes.counts().too_long {
+            self.too_long += 1;
+            return Ok(Some(Arrival::Other(
+                Content::Defect(Defect::LongerThanMtu),
+                None,
+            )));
+        }
+        let Some((_, frames)) = self.lanes.batch() else {
+            self.has_ended = self.is_stopping;
+            return Ok(None);
+        };
+        let frame = frames.one(self.given);
+        self.given += 1;
+        let payload = self
+            .sieve
+            .payload(frame.rest(), frame.records()[0].is_sound_udp);
+        Ok(Some(Arrival::Other(
+            payload.map_or_else(Content::Defect, Content::Datagram),
+            None,
+        )))
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        self.is_stopping = true;
+        self.lane
+            .map_or(Ok(()), |lane| self.lanes.unsubscribe(lane))
+    }
+
+    fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    fn wait(&mut self, timeout: Duration) -> Result<()> {
+        self.lanes.wait(timeout)
+    }
+
+    fn host_drops(&self) -> Option<u64> {
+        self.lanes.device().host_drops()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.troubles.warnings(self.lanes.device())
+    }
+}

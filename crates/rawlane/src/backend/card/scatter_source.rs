@@ -1,0 +1,435 @@
+//! One UDP stream, scattered by the card straight into the placer's slots.
+//!
+//! Every descriptor has a scratch slot that holds any frame. An aimed descriptor scatters to a
+//! leased slot, and then to the scratch slot at the same offset. So a longer frame still arrives
+//! whole, and a wrong split is put right by copying the leased slot's pieces in front.
+
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::slice;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::lent_source::Troubles;
+use super::receive_queue::{Column, QueueSpec, ReceiveQueue, ring_depth};
+use super::subscription::Subscription;
+use super::{Completion, Completions, Pointer, Sieve, Status};
+use crate::backend::verbs::{CompletionSpec, Events, InterleavedKey, KeySetup, Registration};
+use crate::backend::{Arrival, Content, Defect, SlotQueue, Source};
+use crate::memory::{Lease, Region, Table};
+use crate::wire::PlainUdp;
+use crate::{Device, Error, Result};
+
+/// Shorter frames are padded on the wire.
+const MIN_FRAME_LEN: u32 = 60;
+const CACHE_LINE: usize = 64;
+
+/// Consecutive descriptors that the card holds.
+enum Posted {
+    Slots(Lease),
+    Scratch(usize),
+}
+
+/// How leases are posted.
+struct Target {
+    table: Arc<Table>,
+    columns: Vec<Column>,
+    slot_len: u32,
+    expected: PlainUdp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum State {
+    Running,
+    /// The queue has been replaced, and its descriptors are given back unused.
+    Recovering,
+    Stopping,
+}
+
+pub(crate) struct ScatterSource {
+    subscription: Option<Subscription>,
+    queue: ReceiveQueue,
+    spec: QueueSpec,
+    completions: Completions,
+    key: Option<InterleavedKey>,
+    target: Option<Target>,
+    posted: VecDeque<Posted>,
+    outstanding: usize,
+    /// How many of the last descriptors were aimed. After a whole lap, their spill entries stand.
+    aimed_in_a_row: usize,
+    scratch: Arc<Registration>,
+    scratch_len: u32,
+    blocks: Option<Arc<Registration>>,
+    sieve: Sieve,
+    state: State,
+    troubles: Troubles,
+    device: Device,
+}
+
+impl ScatterSource {
+    /// A queue for payloads of so many `pieces`. It takes no packets until it is started.
+    pub(crate) fn open(
+        device: Device,
+        sieve: Sieve,
+        ring: usize,
+        pieces: usize,
+        interleaved: Option<KeySetup>,
+    ) -> Result<Self> {
+        let (context, depth) = (&device.context, ring_depth(ring)?);
+        let interleaved = interleaved.filter(|_| context.mlx5.is_some());
+        // The header, the pieces and the spill. With too many for the card, all goes to scratch.
+        let entries = match (interleaved, pieces + 2) {
+            (Some(_), _) => 2,
+            (None, entries) if entries <= context.abilities.max_entries => entries,
+            (None, _) => 1,
+        };
+        let spec = QueueSpec {
+            depth: depth as u32,
+            entries: entries as u32,
+            strides: None,
+            is_one_of_many: false,
+        };
+        let completions =
+            Completions::new(&Events::new(context)?, CompletionSpec::plain(spec.depth))?;
+        let queue = ReceiveQueue::new(&completions, spec, 0)?;
+        // At least one byte more than any frame, so that the spill entry is never empty.
+        let scratch_len = (device.max_frame_len() + 1).next_multiple_of(CACHE_LINE);
+        let scratch = Arc::new(Region::new(depth * scratch_len)?);
+        Ok(Self {
+            subscription: None,
+            queue,
+            spec,
+            completions,
+            key: interleaved
+                .map(|setup| InterleavedKey::new(context, setup))
+                .transpose()?,
+            target: None,
+            posted: VecDeque::with_capacity(depth),
+            outstanding: 0,
+            aimed_in_a_row: 0,
+            scratch: Arc::new(Registration::new(context, &scratch, true)?),
+            scratch_len: scratch_len as u32,
+            blocks: None,
+            sieve,
+            state: State::Running,
+            troubles: Troubles::default(),
+            device,
+        })
+    }
+
+    pub(crate) fn depth(&self) -> usize {
+        self.spec.depth as usize
+    }
+
+    /// Lets the card write the region that the placer's slots are in.
+    pub(crate) fn register(&mut self, blocks: &Arc<Region>) -> Result<()> {
+        self.blocks = Some(Arc::new(Registration::new(
+            &self.device.context,
+            blocks,
+            true,
+        )?));
+        self.keep_memory();
+        Ok(())
+    }
+
+    fn keep_memory(&self) {
+        self.queue
+            .keep((Arc::clone(&self.scratch), self.blocks.clone()));
+    }
+
+    /// Starts taking packets, once the memory is registered and the ring is full.
+    pub(crate) fn start(&mut self) -> Result<()> {
+        self.subscription = Some(Subscription::new(
+            &self.device,
+            self.sieve.rule,
+            &[&self.queue],
+        )?);
+        Ok(())
+    }
+
+    /// The scratch slots from the next descriptor's on, from byte `offset` on.
+    #[inline]
+    fn scratch_column(&self, offset: u32) -> Column {
+        let start = self.scratch.region.at(offset as usize, 1);
+        let column = Column {
+            first: Pointer::new(start, self.scratch_len - offset, self.scratch.key),
+            step: self.scratch_len.into(),
+        };
+        column.at_slot(self.queue.next_index())
+    }
+
+    /// Consumes the next completions that are sound datagrams and fill their slots exactly.
+    #[inline(always)]
+    fn scan_landed(&mut self, most: usize) -> usize {
+        let (Some(Posted::Slots(lease)), Some(target)) = (self.posted.front(), &self.target) else {
+            return 0;
+        };
+        let (headers, expected) = (target.table.extra(), target.expected);
+        let (mut header, stride) = (headers.at(lease.first_slot()), headers.stride as usize);
+        let frame_len = target.slot_len.max(MIN_FRAME_LEN);
+        self.completions.scan(most.min(lease.len()), |done| {
+            // SAFETY: the card has completed this slot, which is in the lease.
+            let row = unsafe { slice::from_raw_parts(header, stride) };
+            header = header.wrapping_add(stride);
+            done.byte_count == frame_len
+                && done.status == Status::Done
+                && done.is_sound_udp
+                && expected.matches(row)
+        })
+    }
+
+    /// Removes the oldest descriptors, which are all of one kind.
+    #[inline(always)]
+    fn complete(&mut self, count: usize) -> Option<Lease> {
+        self.outstanding -= count;
+        let (lease, left) = match self.posted.front_mut()? {
+            Posted::Slots(lease) => (Some(lease.take_front(count)), lease.len()),
+            Posted::Scratch(left) => {
+                *left -= count;
+                (None, *left)
+            }
+        };
+        if left == 0 {
+            self.posted.pop_front();
+        }
+        lease
+    }
+
+    /// One completion of any kind.
+    #[inline]
+    fn take_other(&mut self, done: Completion) -> Result<Arrival<'_>> {
+        let index = self.queue.next_index().wrapping_sub(self.outstanding) & (self.depth() - 1);
+        let content = match done.status {
+            Status::Done => None,
+            Status::TooLong => Some(Content::Defect(Defect::LongerThanMtu)),
+            _ if self.state == State::Stopping => Some(Content::Nothing),
+            _ => {
+                self.recover(&done.cause())?;
+                Some(Content::Nothing)
+            }
+        };
+        let spent = self.complete(1);
+        if let Some(content) = content {
+            return Ok(Arrival::Other(content, spent));
+        }
+        self.troubles.note_packet();
+        let len = done.byte_count.min(self.scratch_len) as usize;
+        let start = self
+            .scratch
+            .region
+            .at(index * self.scratch_len as usize, len);
+        // SAFETY: the descriptor has completed, and its scratch slot is posted again only through
+        // `&mut self`.
+        let frame = unsafe { slice::from_raw_parts_mut(start, len) };
+        if let (Some(lease), Some(target)) = (&spent, &self.target) {
+            let mut front = &mut frame[..];
+            for piece in target.table.pieces(lease.first_slot(), 0) {
+                let (part, rest) = front.split_at_mut(piece.len().min(front.len()));
+                // SAFETY: the descriptor has completed, and the lease is still ours.
+                part.copy_from_slice(unsafe { &(&*piece)[..part.len()] });
+                front = rest;
+            }
+        }
+        let payload = self.sieve.payload(frame, done.is_sound_udp);
+        Ok(Arrival::Other(
+            payload.map_or_else(Content::Defect, Content::Datagram),
+            spent,
+        ))
+    }
+
+    /// Replaces a queue that the card has stopped, and its completion queue, which may be dead.
+    #[cold]
+    fn recover(&mut self, cause: &str) -> Result<()> {
+        self.device.context.read_events();
+        self.device.context.check_present()?;
+        self.troubles.note_reset(Error::reset("receive", cause))?;
+        // Only now is the card done with the leases.
+        self.queue.reset()?;
+        let spec = CompletionSpec::plain(self.spec.depth);
+        let completions = Completions::new(&self.completions.queue().events, spec)?;
+        self.queue = ReceiveQueue::new(&completions, self.spec, 0)?;
+        self.completions = completions;
+        self.keep_memory();
+        if let Some(subscription) = &mut self.subscription {
+            subscription.move_to(&self.queue)?;
+        }
+        (self.state, self.aimed_in_a_row) = (State::Recovering, 0);
+        Ok(())
+    }
+
+    /// Why no completion is waiting, if there is more to it than silence.
+    fn look_for_trouble(&mut self) -> Result<()> {
+        self.completions.queue().events.glance();
+        self.device.context.check_present()?;
+        if self.completions.has_overrun() && self.state == State::Running {
+            self.recover(super::completions::OVERRUN)?;
+        }
+        Ok(())
+    }
+
+    /// Writes the next descriptors, without wrapping.
+    #[inline(always)]
+    fn for_each_stretch(&mut self, count: usize, mut write: impl FnMut(&mut Self, usize, usize)) {
+        assert!(count <= self.room());
+        let mut done = 0;
+        while done < count {
+            let now = (count - done).min(self.depth() - self.queue.next_index());
+            write(self, done, now);
+            // SAFETY: there is room. Scratch slots go with their descriptors, and a lease is kept
+            // until its descriptors have completed or the queue has been reset.
+            unsafe { self.queue.advance(now) };
+            done += now;
+        }
+        self.outstanding += count;
+    }
+}
+
+impl Source for ScatterSource {
+    const IS_LIVE: bool = true;
+
+    fn name(&self) -> &'static str {
+        self.device.context.backend_name()
+    }
+
+    #[inline]
+    fn next(&mut self, most: usize) -> Result<Option<Arrival<'_>>> {
+        if self.state == State::Recovering {
+            if self.outstanding > 0 {
+                return Ok(Some(Arrival::Other(Content::Nothing, self.complete(1))));
+            }
+            self.state = State::Running;
+        }
+        if self.outstanding == 0 {
+            return Ok(None);
+        }
+        if let landed @ 1.. = self.scan_landed(most) {
+            return Ok(self.complete(landed).map(Arrival::Landed));
+        }
+        // What has come since the scan may have landed well.
+        if self.completions.peek().is_none() {
+            self.look_for_trouble()?;
+            return Ok(None);
+        }
+        if let landed @ 1.. = self.scan_landed(most) {
+            return Ok(self.complete(landed).map(Arrival::Landed));
+        }
+        self.completions
+            .pop()
+            .map(|done| self.take_other(done))
+            .transpose()
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        self.subscription = None;
+        self.state = State::Stopping;
+        self.queue.flush()
+    }
+
+    fn has_ended(&self) -> bool {
+        self.state == State::Stopping && self.outstanding == 0
+    }
+
+    fn wait(&mut self, timeout: Duration) -> Result<()> {
+        match self.state {
+            State::Recovering => Ok(()),
+            State::Running | State::Stopping => self.completions.wait(timeout),
+        }
+    }
+
+    #[inline]
+    fn slot_queue(&mut self) -> Option<&mut dyn SlotQueue> {
+        (self.state == State::Running).then_some(self)
+    }
+
+    fn host_drops(&self) -> Option<u64> {
+        self.device.host_drops()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.troubles.warnings(&self.device)
+    }
+}
+
+impl SlotQueue for ScatterSource {
+    fn prepare(&mut self, table: &Arc<Table>) -> Result<bool> {
+        let blocks = self
+            .blocks
+            .as_ref()
+            .filter(|blocks| Arc::ptr_eq(&blocks.region, table.region()));
+        let blocks = blocks.expect("slots in the registered region");
+        let columns = match &mut self.key {
+            Some(key) => Column::interleaving(table, key.configure(table, blocks)?),
+            None => Column::scattering(table, blocks.key),
+        };
+        let slot_len = table.slot_len();
+        let fits = columns.len() < self.spec.entries as usize && slot_len < self.scratch_len;
+        let framing = self.sieve.framing;
+        self.target = fits.then(|| Target {
+            table: Arc::clone(table),
+            columns,
+            slot_len,
+            expected: PlainUdp::new(framing, slot_len as usize - framing.len()),
+        });
+        Ok(fits)
+    }
+
+    #[inline]
+    fn room(&self) -> usize {
+        self.depth() - self.outstanding
+    }
+
+    fn post(&mut self, lease: Lease) {
+        self.for_each_stretch(lease.len(), |this, done, count| {
+            let target = this
+                .target
+                .as_ref()
+                .filter(|target| lease.is_of(&target.table));
+            let target = target.expect("a lease of the prepared table");
+            // SAFETY: there is room for these descriptors.
+            unsafe {
+                for (entry, column) in target.columns.iter().enumerate() {
+                    this.queue
+                        .set(count, entry, column.at_slot(lease.first_slot() + done));
+                }
+                if this.aimed_in_a_row < this.depth() {
+                    let (spill, entry) =
+                        (this.scratch_column(target.slot_len), target.columns.len());
+                    this.queue.set(count, entry, spill);
+                    this.queue.end(count, entry + 1);
+                    this.aimed_in_a_row += count;
+                }
+            }
+        });
+        let apart = match self.posted.back_mut() {
+            Some(Posted::Slots(last)) => last.join(lease),
+            _ => Some(lease),
+        };
+        if let Some(lease) = apart.filter(|lease| lease.len() > 0) {
+            self.posted.push_back(Posted::Slots(lease));
+        }
+    }
+
+    fn post_scratch(&mut self, count: usize) {
+        if count == 0 {
+            return;
+        }
+        self.aimed_in_a_row = 0;
+        // SAFETY: there is room for these descriptors.
+        self.for_each_stretch(count, |this, _, count| unsafe {
+            this.queue.set(count, 0, this.scratch_column(0));
+            this.queue.end(count, 1);
+        });
+        match self.posted.back_mut() {
+            Some(Posted::Scratch(last)) => *last += count,
+            _ => self.posted.push_back(Posted::Scratch(count)),
+        }
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        if self.room() > 0 {
+            self.post_scratch(self.room());
+        }
+        self.queue.commit(&mut self.completions)
+    }
+}

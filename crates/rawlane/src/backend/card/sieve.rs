@@ -1,0 +1,60 @@
+//! From the frames that a UDP rule lets through to their payloads.
+
+use crate::Device;
+use crate::backend::Defect;
+use crate::backend::verbs::Rule;
+use crate::wire::{self, Flaw, Framing};
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Sieve {
+    pub rule: Rule,
+    /// What the stream's frames are expected to have.
+    pub framing: Framing,
+    pub max_datagram: usize,
+}
+
+impl Sieve {
+    pub(crate) fn new(device: &Device, rule: Rule) -> crate::Result<Self> {
+        let rule = rule.on(device)?;
+        let framing = Framing {
+            ipv6: rule.is_ipv6(),
+            tagged: rule.vlan.is_some(),
+        };
+        Ok(Self {
+            rule,
+            framing,
+            max_datagram: framing.max_datagram(device.mtu()),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn payload<'a>(
+        &self,
+        frame: &'a [u8],
+        is_sound_udp: bool,
+    ) -> Result<&'a [u8], Defect> {
+        let payload = match self.framing.plain_payload(frame) {
+            Some(payload) if is_sound_udp => payload,
+            _ => self.examine(frame, is_sound_udp)?,
+        };
+        if payload.len() > self.max_datagram {
+            return Err(Defect::LongerThanMtu);
+        }
+        Ok(payload)
+    }
+
+    /// The card vouches only for what it can parse; the rest is checked here.
+    #[cold]
+    fn examine<'a>(&self, frame: &'a [u8], is_sound_udp: bool) -> Result<&'a [u8], Defect> {
+        match wire::parse_ethernet(frame) {
+            Ok(udp) if !self.rule.takes(udp.source, udp.destination) => {
+                Err(Defect::OtherDestination)
+            }
+            Ok(udp) if is_sound_udp || udp.checksums_are_valid() => Ok(udp.payload),
+            Ok(_) => Err(Defect::BadChecksum),
+            Err(Flaw::NotUdp) => Err(Defect::OtherDestination),
+            Err(Flaw::Fragment) => Err(Defect::Fragment),
+            Err(Flaw::Malformed) => Err(Defect::BadHeaders),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! The datagram level: UDP payloads, with no copy. rawlane builds and strips the headers.
+
+mod batch;
+mod receiver;
+
+pub use batch::{Batch, Datagram, HeldDatagram};
+pub use receiver::{Receiver, ReceiverBuilder};

@@ -1,0 +1,229 @@
+//! Receiving datagrams.
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use super::Batch;
+use super::batch::Place;
+use crate::backend::card::{Lanes, MAX_BATCH, Sieve};
+use crate::backend::verbs::Rule;
+use crate::frames::{self, Filter};
+use crate::{Counts, Device, Endpoint, Lane, Queue, Result};
+
+/// How long a call with a short time-out goes on through frames that are all malformed.
+const FLOOD_PATIENCE: Duration = Duration::from_millis(10);
+
+/// Receives UDP for any number of addresses and groups, each on a [`Lane`] with its own queue.
+///
+/// It starts no thread. Datagrams keep their order within a lane, but not between lanes. IP
+/// fragments are not reassembled.
+///
+/// ```no_run
+/// use std::time::Duration;
+/// use rawlane::datagrams::Receiver;
+///
+/// let device = rawlane::Device::open("eth2", rawlane::Backend::Auto)?;
+/// let mut receiver = Receiver::builder(&device).build()?;
+/// receiver.join("udp://239.1.2.3:5000".parse()?)?;
+/// while let Some(batch) = receiver.recv_timeout(Duration::from_secs(1))? {
+///     for datagram in batch.iter() {
+///         println!("{} bytes from {}", datagram.payload().len(), datagram.source());
+///     }
+/// }
+/// # Ok::<(), rawlane::Error>(())
+/// ```
+pub struct Receiver {
+    lanes: Lanes,
+    vlan: Option<u16>,
+    /// By the lane's place.
+    sieves: Vec<Sieve>,
+    places: Vec<Place>,
+    malformed: u64,
+}
+
+impl Receiver {
+    /// Begins setting up a receiver on `device`.
+    pub fn builder(device: &Device) -> ReceiverBuilder {
+        ReceiverBuilder {
+            frames: frames::Receiver::builder(device),
+            vlan: None,
+        }
+    }
+
+    fn new(frames: frames::Receiver, vlan: Option<u16>) -> Self {
+        Self {
+            lanes: frames.0,
+            vlan,
+            sieves: Vec::new(),
+            places: Vec::with_capacity(MAX_BATCH),
+            malformed: 0,
+        }
+    }
+
+    /// Starts receiving what is sent to `endpoint`: an address of this host, a group, or one
+    /// sender's packets to a group. The lane is ready for traffic when this returns.
+    pub fn join(&mut self, endpoint: Endpoint) -> Result<Lane> {
+        let sieve = self.sieve(endpoint)?;
+        let lane = self.lanes.join(sieve.rule)?;
+        let place = lane.place as usize;
+        self.sieves.resize(self.sieves.len().max(place + 1), sieve);
+        self.sieves[place] = sieve;
+        Ok(lane)
+    }
+
+    fn sieve(&self, endpoint: Endpoint) -> Result<Sieve> {
+        Sieve::new(self.lanes.device(), Rule::udp(endpoint, self.vlan))
+    }
+
+    /// Ends a lane, and leaves its group. Its waiting datagrams are counted as
+    /// [`purged`](Counts::purged); those of other lanes, and held ones, are not touched.
+    pub fn leave(&mut self, lane: Lane) -> Result<()> {
+        self.lanes.leave(lane)
+    }
+
+    /// Waits for datagrams, or gives `None` after `timeout`. A time-out of zero only polls.
+    ///
+    /// # Errors
+    ///
+    /// After [`ErrorKind::Reset`](crate::ErrorKind::Reset), datagrams may have been lost but the
+    /// receiver works again.
+    #[inline]
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Batch<'_>>> {
+        let mut start = None;
+        self.places.clear();
+        while self.places.is_empty() && self.lanes.poll_until(&mut start, timeout)? {
+            self.sift();
+            let patience = timeout.max(FLOOD_PATIENCE);
+            if self.places.is_empty() && start.get_or_insert_with(Instant::now).elapsed() > patience
+            {
+                return Ok(None);
+            }
+        }
+        let places = &self.places;
+        Ok(self.lanes.batch().map(|(lane, frames)| Batch {
+            lane,
+            frames,
+            places,
+        }))
+    }
+
+    #[inline]
+    fn sift(&mut self) {
+        let Some((lane, frames)) = self.lanes.batch() else {
+            return;
+        };
+        let sieve = &self.sieves[lane.place as usize];
+        for (index, record) in frames.records().iter().enumerate() {
+            let frame = frames.one(index).rest();
+            match sieve.payload(frame, record.is_sound_udp) {
+                Ok(payload) => {
+                    let start = payload.as_ptr().addr() - frame.as_ptr().addr();
+                    self.places.push(Place {
+                        frame: index,
+                        payload: start..start + payload.len(),
+                    });
+                }
+                Err(_) => self.malformed += 1,
+            }
+        }
+    }
+
+    /// As [`frames::Receiver::arm`].
+    pub fn arm(&mut self) -> Result<bool> {
+        self.lanes.arm()
+    }
+
+    /// The account so far. [`Device::host_drops`] counts what found no buffer.
+    pub fn counts(&self) -> Counts {
+        let frames = self.lanes.counts();
+        Counts {
+            delivered: frames.delivered - self.malformed,
+            malformed: self.malformed,
+            ..frames
+        }
+    }
+}
+
+impl AsFd for Receiver {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.lanes.as_fd()
+    }
+}
+
+impl fmt::Debug for Receiver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receiver")
+            .field("device", self.lanes.device())
+            .field("counts", &self.counts())
+            .finish_non_exhaustive()
+    }
+}
+
+/// The options of a [`Receiver`]. [`frames::ReceiverBuilder`] explains those that it shares.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct ReceiverBuilder {
+    frames: frames::ReceiverBuilder,
+    vlan: Option<u16>,
+}
+
+impl ReceiverBuilder {
+    /// Takes only datagrams with this VLAN tag. By default the interface's, if it has one.
+    pub fn vlan(mut self, id: u16) -> Self {
+        self.vlan = Some(id);
+        self
+    }
+
+    fn map(self, change: impl FnOnce(frames::ReceiverBuilder) -> frames::ReceiverBuilder) -> Self {
+        Self {
+            frames: change(self.frames),
+            ..self
+        }
+    }
+
+    /// The kind of queue. The striding one takes far more short datagrams in the same memory.
+    pub fn queue(self, queue: Queue) -> Self {
+        self.map(|frames| frames.queue(queue))
+    }
+
+    /// How many of the longest datagrams a lane can take while the receiver is not called.
+    pub fn ring(self, datagrams: usize) -> Self {
+        self.map(|frames| frames.ring(datagrams))
+    }
+
+    /// Has the card stamp each datagram with the time.
+    pub fn timestamps(self) -> Self {
+        self.map(frames::ReceiverBuilder::timestamps)
+    }
+
+    /// Lets up to `lanes` lanes share one completion queue.
+    pub fn share_completions(self, lanes: usize) -> Self {
+        self.map(|frames| frames.share_completions(lanes))
+    }
+
+    /// Uses completions of 128 bytes.
+    pub fn wide_completions(self) -> Self {
+        self.map(frames::ReceiverBuilder::wide_completions)
+    }
+
+    /// A receiver with no lanes yet.
+    pub fn build(self) -> Result<Receiver> {
+        Ok(Receiver::new(self.frames.build()?, self.vlan))
+    }
+
+    /// Up to 64 receivers, over which the card spreads what is sent to `endpoint`, by sender.
+    pub fn spread(self, endpoint: Endpoint, receivers: usize) -> Result<Vec<Receiver>> {
+        let filter = Filter(Rule::udp(endpoint, self.vlan));
+        let finish = |frames| {
+            let mut receiver = Receiver::new(frames, self.vlan);
+            receiver.sieves.push(receiver.sieve(endpoint)?);
+            Ok(receiver)
+        };
+        self.frames
+            .spread(filter, receivers)?
+            .into_iter()
+            .map(finish)
+            .collect()
+    }
+}

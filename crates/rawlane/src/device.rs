@@ -1,0 +1,109 @@
+//! An open network card.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use crate::backend::verbs::{Cards, Context};
+use crate::host::{self, Interface};
+use crate::{Backend, Error, Result};
+
+const VLAN_IDS: std::ops::RangeInclusive<u16> = 1..=4094;
+
+/// One port of a card, open for receivers and senders of frames and datagrams. Clones share it.
+///
+/// A card does not give a frame back to the `Device` that sent it. To hear your own packets, open
+/// the interface twice.
+#[derive(Clone)]
+pub struct Device {
+    pub(crate) context: Arc<Context>,
+    pub(crate) interface: Interface,
+    drops_at_start: Option<u32>,
+}
+
+impl Device {
+    /// Opens the card behind a network interface.
+    pub fn open(interface: &str, backend: Backend) -> Result<Self> {
+        Self::of(&Cards::list(backend)?, host::interface(interface)?)
+    }
+
+    /// The card on which packets for `address` arrive.
+    pub(crate) fn receiving(
+        address: IpAddr,
+        named: Option<&str>,
+        backend: Backend,
+    ) -> Result<Self> {
+        // The cards first: where there is none, that is the thing to say.
+        Self::of(
+            &Cards::list(backend)?,
+            host::receiving_interface(address, named)?,
+        )
+    }
+
+    pub(crate) fn of(cards: &Cards, interface: Interface) -> Result<Self> {
+        let context = cards.open(interface.port_name())?;
+        Ok(Self {
+            drops_at_start: context.drops(),
+            context,
+            interface,
+        })
+    }
+
+    /// The interface's name.
+    pub fn interface(&self) -> &str {
+        &self.interface.name
+    }
+
+    /// The interface's Ethernet address.
+    pub fn mac(&self) -> [u8; 6] {
+        self.interface.mac
+    }
+
+    /// The interface's MTU when it was opened.
+    pub fn mtu(&self) -> usize {
+        self.interface.mtu
+    }
+
+    /// The back end in use, which is never [`Backend::Auto`].
+    pub fn backend(&self) -> Backend {
+        self.context.mlx5.map_or(Backend::Verbs, |_| Backend::Mlx5)
+    }
+
+    /// Whether the link is up.
+    pub fn is_link_up(&self) -> bool {
+        self.context.read_events();
+        self.context.is_link_up() && self.context.check_present().is_ok()
+    }
+
+    /// Packets that the card has dropped for want of a buffer since it was opened, where that can
+    /// be known. It counts for all programs on the port together, and wraps at 2^32.
+    pub fn host_drops(&self) -> Option<u64> {
+        Some(
+            self.context
+                .drops()?
+                .wrapping_sub(self.drops_at_start?)
+                .into(),
+        )
+    }
+
+    /// The VLAN that the user chose, or else the interface's.
+    pub(crate) fn vlan(&self, chosen: Option<u16>) -> Result<Option<u16>> {
+        match chosen {
+            Some(id) if !VLAN_IDS.contains(&id) => Err(Error::invalid(format!(
+                "there is no VLAN {id}; --vlan is from {} to {}",
+                VLAN_IDS.start(),
+                VLAN_IDS.end()
+            ))),
+            _ => Ok(chosen.or(self.interface.vlan.as_ref().map(|vlan| vlan.id))),
+        }
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Device")
+            .field("interface", &self.interface())
+            .field("backend", &self.backend())
+            .finish_non_exhaustive()
+    }
+}
