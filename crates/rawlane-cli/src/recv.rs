@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::HumanCount;
-use rawlane::{Capture, Endpoint, Fill, Receiver, ReceiverBuilder, Report};
+use rawlane::{Capture, Endpoint, Fill, KeySetup, Queue, Receiver, ReceiverBuilder, Report};
 use serde::Serialize;
 
 use crate::files::Identity;
@@ -106,6 +106,44 @@ struct TuningArgs {
     /// Packets that the card's receive ring holds
     #[arg(long, value_name = "N", value_parser = values::positive_count::<usize>)]
     ring: Option<usize>,
+
+    /// mlx5's receive queue. No other program has confirmed any but plain [default: plain]
+    #[arg(long, ignore_case = true)]
+    rq: Option<QueueName>,
+
+    /// How --rq interleaved sets up its key; devx needs no RoCE [default: umr]
+    #[arg(long, ignore_case = true, value_name = "HOW", requires = "rq")]
+    key_setup: Option<KeySetupName>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum QueueName {
+    Plain,
+    Striding,
+    Interleaved,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum KeySetupName {
+    Umr,
+    Devx,
+}
+
+impl TuningArgs {
+    fn queue(&self) -> Option<Queue> {
+        self.rq.map(|name| match name {
+            QueueName::Plain => Queue::Plain,
+            QueueName::Striding => Queue::Striding,
+            QueueName::Interleaved => Queue::Interleaved,
+        })
+    }
+
+    fn key_setup(&self) -> Option<KeySetup> {
+        self.key_setup.map(|name| match name {
+            KeySetupName::Umr => KeySetup::Umr,
+            KeySetupName::Devx => KeySetup::Devx,
+        })
+    }
 }
 
 /// What `--report` holds.
@@ -181,6 +219,9 @@ fn listen(
             ReceiverBuilder::interface,
         )
         .optional(args.tuning.ring, ReceiverBuilder::ring)
+        .optional(args.network.vlan, ReceiverBuilder::vlan)
+        .optional(args.tuning.queue(), ReceiverBuilder::queue)
+        .optional(args.tuning.key_setup(), ReceiverBuilder::key_setup)
         .listen(endpoint)?;
     output.claim()?;
     let backend = receiver.report().backend.to_string();
@@ -260,8 +301,10 @@ impl Args {
     }
 
     fn capture(&self, stop: &Stop) -> Result<Capture> {
-        if !self.network.is_empty() || self.tuning.ring.is_some() {
-            say!("warning: --interface, --backend and --ring have no effect on a capture");
+        if !self.network.is_empty() || self.tuning.ring.is_some() || self.tuning.rq.is_some() {
+            say!(
+                "warning: --interface, --backend, --vlan, --ring and --rq have no effect on a capture"
+            );
         }
         let limits = Limits {
             duration: self.stopping.duration,

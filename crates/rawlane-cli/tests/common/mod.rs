@@ -3,6 +3,8 @@
 // Each test file uses its own part of this.
 #![allow(dead_code)]
 
+pub mod nic;
+
 use std::io::{BufRead, BufReader, Read};
 use std::net::UdpSocket;
 use std::path::PathBuf;
@@ -250,6 +252,15 @@ pub fn in_sim(options: &str, test: impl FnOnce()) {
         .chain(options.split_whitespace())
         .chain(["--"]);
     as_role(&format!("sim {options}"), launcher, test);
+}
+
+/// As [`in_sim`], with a card that works only when [`nic::step`] is called.
+pub fn in_manual_sim(options: &str, test: impl FnOnce()) {
+    let launcher = [RAWLANE, "sim"]
+        .into_iter()
+        .chain(options.split_whitespace());
+    let launcher = launcher.chain(["--", "env", "RAWLANE_SIM_MANUAL=1"]);
+    as_role(&format!("manual {options}"), launcher, test);
 }
 
 /// Runs `test` in a network that has only a loopback interface, and no software NIC.
