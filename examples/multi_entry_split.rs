@@ -25,7 +25,7 @@ fn main() -> Result<()> {
         socket.send_to(&[&b"head"[..], &[number; 1024]].concat(), GROUP)?;
     }
 
-    let mut payloads = Vec::new();
+    let mut payloads = Vec::<u8>::new();
     while receiver.counts().delivered < PACKETS.into() {
         let batch = receiver.recv_timeout(Duration::from_secs(10))?;
         let batch = batch.context("no frame came")?;
