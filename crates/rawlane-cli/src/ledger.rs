@@ -39,7 +39,8 @@ pub fn sent(report: &SendReport) -> String {
     ]);
     let purpose = if faults.is_empty() { "" } else { " on purpose" };
     let (packets, bytes) = (HumanCount(report.sent), HumanBytes(report.payload_bytes));
-    format!("sent {packets} packets ({bytes} of payload){faults}{purpose}")
+    let failed = those_that_happened(&[(report.failed, "failed")]);
+    format!("sent {packets} packets ({bytes} of payload){faults}{purpose}{failed}")
 }
 
 /// The first few runs of missing keys, in brackets after a space.

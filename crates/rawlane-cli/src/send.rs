@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use rawlane::{Capture, Endpoint, Faults, Layout, Rate, SendReport, Sender, SenderBuilder};
+use rawlane::{
+    Capture, Endpoint, ErrorKind, Faults, Layout, Rate, SendReport, Sender, SenderBuilder,
+};
 
 use crate::input::{Input, Limits};
 use crate::options::{LayoutArgs, NetworkArgs, Optional};
@@ -33,6 +35,10 @@ pub struct Args {
     /// Payload bits a second (10G) or packets a second (250kpps) [default: as fast as possible]
     #[arg(long, value_parser = values::rate)]
     rate: Option<Rate>,
+
+    /// Have the card keep to --rate, and not the CPU. No card has confirmed it
+    #[arg(long, requires = "rate")]
+    card_pacing: bool,
 
     /// The stream to send from a capture that holds several
     #[arg(long, value_name = "ADDR:PORT", value_parser = values::destination)]
@@ -107,6 +113,10 @@ fn transmit(args: &Args, stop: &Stop, figures: &mut SendReport) -> Result<()> {
         .optional(layout, SenderBuilder::layout)
         .optional(args.network.interface.as_deref(), SenderBuilder::interface)
         .optional(args.rate, SenderBuilder::rate)
+        .optional(args.card_pacing.then_some(()), |builder, ()| {
+            builder.card_pacing()
+        })
+        .optional(args.network.vlan, SenderBuilder::vlan)
         .optional(args.ttl, SenderBuilder::ttl)
         .optional(args.faults.faults(), SenderBuilder::faults)
         .connect(endpoint)?;
@@ -114,7 +124,7 @@ fn transmit(args: &Args, stop: &Stop, figures: &mut SendReport) -> Result<()> {
 
     let mut progress = Progress::new();
     let sent = pump(&mut payloads, &mut sender, stop, &mut progress);
-    let flushed = sender.flush();
+    let flushed = survive_reset(sender.flush());
     *figures = sender.report().clone();
 
     if let Payloads::Replay(replay) = &payloads {
@@ -125,7 +135,23 @@ fn transmit(args: &Args, stop: &Stop, figures: &mut SendReport) -> Result<()> {
         say!("stopped by a signal");
     }
     say!("{}", ledger::sent(figures));
-    sent.and(flushed.map_err(Into::into))
+    sent.and(flushed)?;
+    if figures.failed > 0 {
+        bail!(
+            "the card failed to send {} packets; `dmesg` may say why",
+            figures.failed
+        );
+    }
+    Ok(())
+}
+
+/// The rest of the stream is still worth sending once the queue works again.
+fn survive_reset(result: rawlane::Result<()>) -> Result<()> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Reset => say!("warning: {error}"),
+        other => other?,
+    }
+    Ok(())
 }
 
 fn pump(
@@ -196,7 +222,7 @@ impl Cut {
         while filled < payload_len {
             match self.input.read(&mut buffer[filled..]) {
                 Ok(0) => {
-                    sender.send(buffer, filled)?;
+                    survive_reset(sender.send(buffer, filled))?;
                     return Ok(false);
                 }
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -207,7 +233,7 @@ impl Cut {
         }
         let whole = filled - filled % payload_len;
         buffer[whole..filled].clone_into(&mut self.remainder);
-        sender.send(buffer, whole)?;
+        survive_reset(sender.send(buffer, whole))?;
         Ok(true)
     }
 }
@@ -275,7 +301,7 @@ impl Replay {
             }
         };
         // The packets before a damaged part of the capture go out too.
-        sender.send_packets(buffer, &lengths)?;
+        survive_reset(sender.send_packets(buffer, &lengths))?;
         Ok(has_more?)
     }
 }

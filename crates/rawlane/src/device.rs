@@ -4,10 +4,13 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use crate::backend::card::Registry;
 use crate::backend::verbs::{Cards, Context};
 use crate::host::{self, Interface};
-use crate::{Backend, Error, Result};
+use crate::memory::Region;
+use crate::{Backend, Error, Memory, Pool, Result};
 
+const CACHE_LINE: usize = 64;
 const VLAN_IDS: std::ops::RangeInclusive<u16> = 1..=4094;
 
 /// One port of a card, open for receivers and senders of frames and datagrams. Clones share it.
@@ -18,6 +21,7 @@ const VLAN_IDS: std::ops::RangeInclusive<u16> = 1..=4094;
 pub struct Device {
     pub(crate) context: Arc<Context>,
     pub(crate) interface: Interface,
+    pub(crate) registry: Arc<Registry>,
     drops_at_start: Option<u32>,
 }
 
@@ -43,6 +47,7 @@ impl Device {
     pub(crate) fn of(cards: &Cards, interface: Interface) -> Result<Self> {
         let context = cards.open(interface.port_name())?;
         Ok(Self {
+            registry: Arc::default(),
             drops_at_start: context.drops(),
             context,
             interface,
@@ -84,6 +89,64 @@ impl Device {
                 .wrapping_sub(self.drops_at_start?)
                 .into(),
         )
+    }
+
+    /// Allocates and registers zeroed buffers to send from. Each starts on a cache line.
+    pub fn pool(&self, buffers: usize, buffer_len: usize) -> Result<Pool> {
+        let stride = buffer_len.checked_next_multiple_of(CACHE_LINE).unwrap_or(0);
+        let len = (stride.checked_mul(buffers)).filter(|&len| len > 0).ok_or_else(|| {
+            Error::invalid(format!(
+                "cannot make {buffers} buffers of {buffer_len} bytes; both numbers must be above \
+                 0, and the buffers must fit in memory"
+            ))
+        })?;
+        self.carve(Region::new(len)?, buffer_len, stride)
+    }
+
+    /// Registers writable memory of yours, such as huge pages, and cuts it into buffers that lie
+    /// back to back from its start. `owner` is dropped when the memory is deregistered.
+    pub fn pool_in(
+        &self,
+        owner: impl AsMut<[u8]> + Send + 'static,
+        buffer_len: usize,
+    ) -> Result<Pool> {
+        let region = Region::of_exclusive(owner);
+        if !(1..=region.len()).contains(&buffer_len) {
+            return Err(Error::invalid(format!(
+                "cannot cut {} bytes into buffers of {buffer_len}; choose a length from 1 to that \
+                 of the memory",
+                region.len()
+            )));
+        }
+        self.carve(region, buffer_len, buffer_len)
+    }
+
+    fn carve(&self, region: Region, buffer_len: usize, stride: usize) -> Result<Pool> {
+        let region = Arc::new(region);
+        let listing = self.registry.add(&self.context, &region)?;
+        Ok(Pool::carve(region, buffer_len, stride, listing))
+    }
+
+    /// Registers memory of yours for every sender of this device to read: a `Vec`, an `Arc<[u8]>`,
+    /// a `Bytes`, a mapping. Bytes within an earlier registration share that one.
+    ///
+    /// `owner` is dropped if this fails, so give a clone of an `Arc` to keep the bytes. It goes to
+    /// whichever thread is last to use it, so it must be `Send`:
+    ///
+    /// ```compile_fail,E0277
+    /// # fn f(device: &rawlane::Device) {
+    /// device.register(std::rc::Rc::<[u8]>::from([0; 64]));
+    /// # }
+    /// ```
+    pub fn register(&self, owner: impl AsRef<[u8]> + Send + 'static) -> Result<Memory> {
+        let region = Arc::new(Region::of_shared(owner));
+        if region.len() == 0 {
+            return Err(Error::invalid(
+                "cannot register no bytes; give the memory its full length first",
+            ));
+        }
+        let listing = self.registry.add(&self.context, &region)?;
+        Ok(Memory::new(region, listing))
     }
 
     /// The VLAN that the user chose, or else the interface's.

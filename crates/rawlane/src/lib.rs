@@ -21,12 +21,13 @@ mod error;
 mod host;
 mod layout;
 mod memory;
+mod pieces;
 mod place;
 mod wire;
 
 pub use backend::Backend;
 pub use backend::capture::Capture;
-pub use backend::card::{Counts, Lane, Queue};
+pub use backend::card::{Counts, Lane, Queue, SendFailure};
 pub use backend::verbs::KeySetup;
 pub use blocks::{
     Block, Faults, Rate, Receiver, ReceiverBuilder, SendBuffer, SendReport, Sender, SenderBuilder,
@@ -35,5 +36,6 @@ pub use device::Device;
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Field, Layout};
-pub use memory::Pattern;
+pub use memory::{Buffer, Memory, Pattern, Pool};
+pub use pieces::{Gather, Pieces};
 pub use place::{Fill, Outcomes, Report};

@@ -6,9 +6,11 @@ mod pace;
 mod pump;
 mod receiver;
 mod sender;
+mod sender_builder;
 
 pub use block::Block;
 pub use faults::Faults;
 pub use pace::Rate;
 pub use receiver::{Receiver, ReceiverBuilder};
-pub use sender::{SendBuffer, SendReport, Sender, SenderBuilder};
+pub use sender::{SendBuffer, SendReport, Sender};
+pub use sender_builder::SenderBuilder;

@@ -17,6 +17,15 @@ pub enum Rate {
     PacketsPerSecond(f64),
 }
 
+impl Rate {
+    pub(super) fn packets_per_second(self, payload_len: usize) -> f64 {
+        match self {
+            Self::BitsPerSecond(bits) => bits / (8.0 * payload_len as f64),
+            Self::PacketsPerSecond(packets) => packets,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Pacer {
     rate: Rate,
@@ -49,10 +58,7 @@ impl Pacer {
         if due > now {
             return Err(Duration::from_secs_f64(due - now));
         }
-        let interval = match self.rate {
-            Rate::BitsPerSecond(bits) => 8.0 * payload_len as f64 / bits,
-            Rate::PacketsPerSecond(packets) => packets.recip(),
-        };
+        let interval = self.rate.packets_per_second(payload_len).recip();
         // Where packets take no time the quotient is infinite or NaN, and `min` still gives `most`.
         let count = (1.0 + (now - due) / interval).min(most as f64).floor();
         self.due = Some(due + count * interval);

@@ -8,19 +8,17 @@ use std::{fmt, hint, thread};
 
 use serde::Serialize;
 
+use super::SenderBuilder;
 use super::faults::Dice;
 use super::pace::Pacer;
-use crate::backend::mlx5::{self, SendQueue};
-use crate::layout::{KeyWriter, MAX_DATAGRAM};
-use crate::memory::{Buffer, Pool};
-use crate::wire::UDP4_HEADER_LEN;
-use crate::{Backend, Endpoint, Error, Faults, Layout, Rate, Result};
+use crate::backend::card::SendStream;
+use crate::layout::KeyWriter;
+use crate::wire::Framing;
+use crate::{Buffer, Device, Error, ErrorKind, Result};
 
-const DEFAULT_PAYLOAD_LEN: usize = 1024;
-/// With the rings, these fit in the usual 8 MiB of locked memory.
-const BUFFERS: usize = 4;
-const BUFFER_BYTES: usize = 1 << 20;
-/// Packets to a doorbell and a completion.
+/// With the rings, four buffers of 1 MiB fit in the usual 8 MiB of locked memory.
+pub(super) const BUFFERS: usize = 4;
+/// The most packets to a doorbell and a completion.
 const BATCH: usize = 32;
 /// Shorter waits poll, as a sleep would overshoot them.
 const SPIN: Duration = Duration::from_micros(100);
@@ -33,17 +31,20 @@ const STALL_AFTER_CANCEL: Duration = Duration::from_secs(1);
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct SendReport {
-    /// What sent the packets: `mlx5`.
+    /// What sent the packets: `mlx5` or `verbs`.
     pub backend: String,
-    /// Packets given to the card, repeats included.
+    /// Packets given to the card, repeats included, less those that turned out to have failed.
     pub sent: u64,
     /// Their payloads' bytes.
     pub payload_bytes: u64,
-    /// Packets left out by [`Faults`].
+    /// Packets that are not known to have been sent, because the card or the link failed. Their
+    /// keys are used up, so a receiver sees a gap.
+    pub failed: u64,
+    /// Packets left out by [`Faults`](crate::Faults).
     pub dropped: u64,
-    /// Packets sent after a later one by [`Faults`].
+    /// Packets sent after a later one by [`Faults`](crate::Faults).
     pub reordered: u64,
-    /// Packets sent twice by [`Faults`].
+    /// Packets sent twice by [`Faults`](crate::Faults).
     pub duplicated: u64,
 }
 
@@ -57,19 +58,25 @@ impl Deref for SendBuffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        self.0.bytes()
+        &self.0
     }
 }
 
 impl DerefMut for SendBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        self.0.bytes_mut()
+        &mut self.0
     }
 }
 
 /// Cuts buffers into payloads, and sends each behind a header whose key rises from 0.
 ///
 /// Dropping it waits for the packets in flight; [`flush`](Self::flush) also tells of errors.
+///
+/// # Errors
+///
+/// Packets that fail are counted in [`SendReport::failed`], and the next `send` or `flush` to end
+/// gives their cause. After [`ErrorKind::Reset`] that call has still done all its work, and the
+/// sender carries on. After [`ErrorKind::LinkDown`] it does once the link is up.
 ///
 /// ```no_run
 /// use rawlane::{Layout, Rate, Sender};
@@ -86,19 +93,34 @@ impl DerefMut for SendBuffer {
 /// # Ok::<(), rawlane::Error>(())
 /// ```
 pub struct Sender {
-    queue: SendQueue,
-    pool: Pool,
-    payload_len: usize,
-    keys: Option<KeyWriter>,
+    stream: SendStream,
+    plan: Plan,
     next_key: u64,
-    pacer: Option<(Pacer, Instant)>,
-    dice: Option<Dice>,
-    cancel: Option<Arc<AtomicBool>>,
-    /// Posted since the last doorbell.
-    unannounced: usize,
+    /// For the pacer's clock.
+    start: Instant,
+    /// Why packets have failed, until the user has been told.
+    untold: Option<Error>,
+    /// The rest of this buffer cannot be sent.
+    is_halted: bool,
     /// The card stopped answering, so that dropping need not wait for it again.
     has_stalled: bool,
     report: SendReport,
+}
+
+/// What the builder has worked out.
+pub(super) struct Plan {
+    pub device: Device,
+    pub framing: Framing,
+    pub header_len: usize,
+    pub payload_len: usize,
+    pub keys: Option<KeyWriter>,
+    pub pacer: Option<Pacer>,
+    /// The most packets in flight.
+    pub window: usize,
+    /// How long the card's own pacing holds one packet up.
+    pub packet_time: Duration,
+    pub dice: Option<Dice>,
+    pub cancel: Option<Arc<AtomicBool>>,
 }
 
 impl Sender {
@@ -107,22 +129,38 @@ impl Sender {
         SenderBuilder::default()
     }
 
+    pub(super) fn new(stream: SendStream, plan: Plan) -> Self {
+        Self {
+            stream,
+            next_key: 0,
+            start: Instant::now(),
+            untold: None,
+            is_halted: false,
+            has_stalled: false,
+            report: SendReport {
+                backend: plan.device.context.backend_name().into(),
+                ..SendReport::default()
+            },
+            plan,
+        }
+    }
+
     /// The length that [`send`](Self::send) cuts payloads to.
     pub fn payload_len(&self) -> usize {
-        self.payload_len
+        self.plan.payload_len
     }
 
     /// The network interface that packets leave through.
     pub fn interface(&self) -> &str {
-        self.queue.interface()
+        self.plan.device.interface()
     }
 
     /// One of the sender's four buffers of about 1 MiB. Waits while all are in flight.
     pub fn buffer(&mut self) -> Result<SendBuffer> {
-        let mut free = self.pool.take();
-        while free.is_none() && self.queue.in_flight() > 0 {
+        let mut free = self.stream.take_buffer();
+        while free.is_none() && self.stream.in_flight() > 0 {
             self.wait_for_progress()?;
-            free = self.pool.take();
+            free = self.stream.take_buffer();
         }
         free.map(SendBuffer).ok_or_else(|| {
             Error::invalid(format!(
@@ -133,34 +171,35 @@ impl Sender {
 
     /// Sends the buffer's first `len` bytes. The last payload may be short.
     pub fn send(&mut self, buffer: SendBuffer, len: usize) -> Result<()> {
-        let full = self.payload_len;
+        let full = self.plan.payload_len;
         self.send_from(buffer, len, |sender| {
-            if sender.dice.is_some() {
+            if sender.plan.dice.is_some() {
                 let starts = (0..len).step_by(full);
                 return sender.post_each(starts.map(|start| full.min(len - start)));
             }
             let rest = len % full;
-            sender.post_next(0..full, len / full)?;
-            sender.post_next(len - rest..len, usize::from(rest > 0))
+            sender.post_next(0..full, len / full);
+            sender.post_next(len - rest..len, usize::from(rest > 0));
         })
     }
 
     /// Sends payloads of these lengths, which lie back to back from the buffer's start.
     pub fn send_packets(&mut self, buffer: SendBuffer, lengths: &[usize]) -> Result<()> {
-        self.queue
-            .check_fits(lengths.iter().copied().max().unwrap_or(0))?;
+        let longest = lengths.iter().copied().max().unwrap_or(0);
+        let datagram_len = longest.saturating_add(self.plan.header_len);
+        (self.plan.device).check_fits(self.plan.framing, datagram_len)?;
         let len = lengths.iter().sum();
         self.send_from(buffer, len, |sender| {
             sender.post_each(lengths.iter().copied())
         })
     }
 
-    /// Waits until the card has sent everything.
+    /// Waits until the card is done with everything.
     pub fn flush(&mut self) -> Result<()> {
-        while self.queue.in_flight() > 0 {
+        while self.stream.in_flight() > 0 {
             self.wait_for_progress()?;
         }
-        Ok(())
+        self.untold.take().map_or(Ok(()), Err)
     }
 
     /// The account so far.
@@ -173,7 +212,7 @@ impl Sender {
         &mut self,
         buffer: SendBuffer,
         len: usize,
-        post: impl FnOnce(&mut Self) -> Result<()>,
+        post: impl FnOnce(&mut Self),
     ) -> Result<()> {
         if len > buffer.len() {
             return Err(Error::invalid(format!(
@@ -181,22 +220,24 @@ impl Sender {
                 buffer.len()
             )));
         }
-        self.queue.begin(buffer.0)?;
-        let posted = post(self);
-        self.announce();
-        self.queue.end();
-        posted
+        self.stream.begin(buffer.0)?;
+        self.is_halted = false;
+        self.settle();
+        post(self);
+        self.stream.announce();
+        self.stream.end();
+        self.untold.take().map_or(Ok(()), Err)
     }
 
     /// Posts packets of the given lengths one by one, with their faults.
-    fn post_each(&mut self, lengths: impl Iterator<Item = usize>) -> Result<()> {
+    fn post_each(&mut self, lengths: impl Iterator<Item = usize>) {
         let mut delayed = None;
         let mut end = 0;
         for len in lengths {
             let payload = end..end + len;
             end = payload.end;
-            let Some(fate) = self.dice.as_mut().map(Dice::roll) else {
-                self.post_next(payload, 1)?;
+            let Some(fate) = self.plan.dice.as_mut().map(Dice::roll) else {
+                self.post_next(payload, 1);
                 continue;
             };
             if self.is_cancelled() {
@@ -209,98 +250,131 @@ impl Sender {
             } else if fate.delayed && delayed.is_none() {
                 delayed = Some(packet);
             } else {
-                self.post_faulty(packet)?;
+                self.post_faulty(packet);
                 if let Some(overtaken) = delayed.take() {
-                    self.report.reordered += u64::from(self.post_faulty(overtaken)?);
+                    self.report.reordered += u64::from(self.post_faulty(overtaken));
                 }
             }
         }
-        delayed.map_or(Ok(()), |last| self.post_faulty(last).map(drop))
+        if let Some(last) = delayed {
+            self.post_faulty(last);
+        }
     }
 
-    /// Tells whether the packet went.
-    fn post_faulty(&mut self, (payload, key, repeated): (Range<usize>, u64, bool)) -> Result<bool> {
-        let went = self.post(payload.clone(), 1, key)? == 1;
+    /// Tells whether the packet was dealt with.
+    fn post_faulty(&mut self, (payload, key, repeated): (Range<usize>, u64, bool)) -> bool {
+        let went = self.post(payload.clone(), 1, key) == 1;
         if repeated {
-            self.report.duplicated += self.post(payload, 1, key)? as u64;
+            self.report.duplicated += self.post(payload, 1, key) as u64;
         }
-        Ok(went)
+        went
     }
 
     #[inline]
-    fn post_next(&mut self, first: Range<usize>, count: usize) -> Result<()> {
-        let posted = self.post(first, count, self.next_key)?;
-        self.next_key = self.next_key.wrapping_add(posted as u64);
-        Ok(())
+    fn post_next(&mut self, first: Range<usize>, count: usize) {
+        let done = self.post(first, count, self.next_key);
+        self.next_key = self.next_key.wrapping_add(done as u64);
     }
 
-    /// Posts `count` packets from `first` and `key` on, and tells how many: fewer if cancelled.
-    fn post(&mut self, first: Range<usize>, count: usize, mut key: u64) -> Result<usize> {
+    /// Posts `count` packets from `first` and `key` on, or counts them as failed. Tells how many
+    /// it dealt with: fewer if cancelled.
+    fn post(&mut self, first: Range<usize>, count: usize, mut key: u64) -> usize {
         let len = first.len();
         let mut done = 0;
         while done < count && !self.is_cancelled() {
-            let now = self.admit(count - done, len)?;
-            let start = first.start + done * len;
-            self.queue.post(start..start + len, now, |headers, stride| {
-                if let Some(keys) = &self.keys {
-                    key = keys.write(headers, stride, key);
+            if self.is_halted {
+                self.report.failed += (count - done) as u64;
+                return count;
+            }
+            match self.post_some(first.start + done * len, len, count - done, &mut key) {
+                Ok(posted) => done += posted,
+                Err(error) => {
+                    self.is_halted = true;
+                    self.note(error);
                 }
-            });
-            done += now;
-            self.report.sent += now as u64;
-            self.report.payload_bytes += (now * len) as u64;
-            self.unannounced += now;
-            if self.unannounced == BATCH {
-                self.announce();
             }
         }
-        Ok(done)
+        done
     }
 
-    /// How many of `most` packets may be posted now. If none, it has waited a little.
+    /// Posts as many of `most` packets as may go now. If none, it has waited a little.
     #[inline]
-    fn admit(&mut self, most: usize, payload_len: usize) -> Result<usize> {
-        self.queue.reap()?;
-        let most = most.min(BATCH - self.unannounced);
-        if self.queue.room() < most {
-            self.wait_for_progress()?;
-            return Ok(0);
+    fn post_some(&mut self, start: usize, len: usize, most: usize, key: &mut u64) -> Result<usize> {
+        // Two batches fit the window, so that the card has one while the other is reported.
+        let batch = BATCH.min(self.plan.window.div_ceil(2));
+        let mut count = most.min(batch - self.stream.unannounced());
+        if self.stream.in_flight() + count > self.plan.window {
+            return self.wait_for_progress().map(|()| 0);
         }
-        let Some((pacer, start)) = &mut self.pacer else {
-            return Ok(most);
-        };
-        pacer
-            .take(start.elapsed(), most, payload_len)
-            .or_else(|wait| {
-                self.announce();
-                match wait.checked_sub(SPIN) {
-                    Some(sleep) => thread::sleep(sleep.min(CANCEL_POLL)),
-                    None => thread::yield_now(),
+        if self.plan.pacer.is_some() {
+            count = self.pace(count, len)?;
+        }
+        let keys = &self.plan.keys;
+        self.stream
+            .post(start..start + len, count, |headers, stride| {
+                if let Some(keys) = keys {
+                    *key = keys.write(headers, stride, *key);
                 }
-                Ok(0)
-            })
+            })?;
+        self.report.sent += count as u64;
+        self.report.payload_bytes += (count * len) as u64;
+        if self.stream.unannounced() == batch {
+            self.stream.announce();
+        }
+        Ok(count)
+    }
+
+    /// How many of `most` packets are due. If none, it has waited a little.
+    fn pace(&mut self, most: usize, payload_len: usize) -> Result<usize> {
+        let now = self.start.elapsed();
+        let due =
+            (self.plan.pacer.as_mut()).map_or(Ok(most), |pacer| pacer.take(now, most, payload_len));
+        due.or_else(|wait| {
+            self.stream.announce();
+            match wait.checked_sub(SPIN) {
+                Some(sleep) => thread::sleep(sleep.min(CANCEL_POLL)),
+                None => thread::yield_now(),
+            }
+            // A slow stream would otherwise learn of a failure only when its window is full.
+            self.settle();
+            self.stream.check_ready().map(|()| 0)
+        })
     }
 
     #[inline]
-    fn announce(&mut self) {
-        self.queue.announce();
-        self.unannounced = 0;
+    fn settle(&mut self) {
+        if let Some(lost) = self.stream.settle() {
+            self.report.sent -= lost.packets;
+            self.report.payload_bytes -= lost.payload_bytes;
+            self.report.failed += lost.packets;
+            self.note(lost.error);
+        }
+    }
+
+    /// Keeps the first cause, unless a later one is more than a reset.
+    #[cold]
+    fn note(&mut self, error: Error) {
+        let is_worse =
+            |known: &Error| known.kind() != error.kind() && error.kind() != ErrorKind::Reset;
+        if self.untold.as_ref().is_none_or(is_worse) {
+            self.untold = Some(error);
+        }
     }
 
     #[inline]
     fn is_cancelled(&self) -> bool {
-        let cancel = self.cancel.as_deref();
+        let cancel = self.plan.cancel.as_deref();
         cancel.is_some_and(|cancel| cancel.load(Ordering::Relaxed))
     }
 
-    /// Waits until some packets in flight have completed.
+    /// Waits until some packets in flight are settled.
     fn wait_for_progress(&mut self) -> Result<()> {
-        self.announce();
-        let before = self.queue.in_flight();
+        self.stream.announce();
+        let before = self.stream.in_flight();
         let mut start = None;
         loop {
-            self.queue.reap()?;
-            self.has_stalled = self.queue.in_flight() == before;
+            self.settle();
+            self.has_stalled = self.stream.in_flight() == before;
             if !self.has_stalled {
                 return Ok(());
             }
@@ -310,7 +384,7 @@ impl Sender {
             } else {
                 STALL
             };
-            if waited >= patience {
+            if waited >= patience + self.plan.packet_time {
                 return Err(Error::device(format!(
                     "the card has sent nothing for {} s, with {before} packets waiting; check the \
                      link of {}, and whether a receiver is pausing it",
@@ -320,7 +394,7 @@ impl Sender {
             } else if waited < SPIN {
                 hint::spin_loop();
             } else {
-                self.queue.wait(CANCEL_POLL)?;
+                self.stream.wait(CANCEL_POLL)?;
             }
         }
     }
@@ -341,109 +415,5 @@ impl fmt::Debug for Sender {
             .field("interface", &self.interface())
             .field("report", &self.report)
             .finish_non_exhaustive()
-    }
-}
-
-/// The options of a [`Sender`].
-#[derive(Debug, Clone, Default)]
-#[must_use]
-pub struct SenderBuilder {
-    layout: Option<Layout>,
-    backend: Backend,
-    interface: Option<String>,
-    rate: Option<Rate>,
-    ttl: Option<u8>,
-    faults: Option<Faults>,
-    cancel: Option<Arc<AtomicBool>>,
-}
-
-impl SenderBuilder {
-    /// The header to put before each payload. Without one, payloads go as they are.
-    pub fn layout(mut self, layout: Layout) -> Self {
-        self.layout = Some(layout);
-        self
-    }
-
-    /// The interface to send through. By default, the route's.
-    pub fn interface(mut self, name: &str) -> Self {
-        self.interface = Some(name.into());
-        self
-    }
-
-    /// How to send.
-    pub fn backend(mut self, backend: Backend) -> Self {
-        self.backend = backend;
-        self
-    }
-
-    /// How fast to send. By default, as fast as the card takes packets.
-    pub fn rate(mut self, rate: Rate) -> Self {
-        self.rate = Some(rate);
-        self
-    }
-
-    /// The IP time to live. By default 64, or 1 to a group, as with a socket.
-    pub fn ttl(mut self, ttl: u8) -> Self {
-        self.ttl = Some(ttl);
-        self
-    }
-
-    /// Faults to inject.
-    pub fn faults(mut self, faults: Faults) -> Self {
-        self.faults = Some(faults);
-        self
-    }
-
-    /// Once this flag is set, sends return at once and leave the rest of their buffer unsent.
-    pub fn cancel_on(mut self, flag: Arc<AtomicBool>) -> Self {
-        self.cancel = Some(flag);
-        self
-    }
-
-    /// Opens the card, and finds the destination's Ethernet address.
-    pub fn connect(self, destination: Endpoint) -> Result<Sender> {
-        if destination.sender().is_some() {
-            return Err(Error::invalid(format!(
-                "{destination} names a sender, which only a receiver can choose; send to udp://{}",
-                destination.address()
-            )));
-        }
-        let layout = self.layout.as_ref();
-        layout.map(Layout::check).transpose()?;
-        let keys = layout.map(|layout| KeyWriter::new(layout, UDP4_HEADER_LEN));
-        let keys = keys.transpose()?;
-        let header = layout.map(Layout::blank_header).unwrap_or_default();
-        let payload_len = layout.and_then(|layout| layout.payload_len);
-        let payload_len = payload_len.unwrap_or(DEFAULT_PAYLOAD_LEN);
-        let pacer = self.rate.map(Pacer::new).transpose()?;
-        let dice = self.faults.map(Dice::new).transpose()?.flatten();
-        let is_group = destination.address().ip().is_multicast();
-        let ttl = self.ttl.unwrap_or(if is_group { 1 } else { 64 });
-
-        const { assert!(BUFFER_BYTES >= 2 * MAX_DATAGRAM) };
-        let pool = Pool::new(BUFFERS, BUFFER_BYTES / payload_len * payload_len)?;
-        let queue = match self.backend {
-            Backend::Auto | Backend::Mlx5 | Backend::Verbs => {
-                let interface = self.interface.as_deref();
-                SendQueue::open(destination, interface, ttl, &header, pool.region())?
-            }
-        };
-        queue.check_fits(payload_len)?;
-        Ok(Sender {
-            queue,
-            pool,
-            payload_len,
-            keys,
-            next_key: 0,
-            pacer: pacer.map(|pacer| (pacer, Instant::now())),
-            dice,
-            cancel: self.cancel,
-            unannounced: 0,
-            has_stalled: false,
-            report: SendReport {
-                backend: mlx5::NAME.into(),
-                ..SendReport::default()
-            },
-        })
     }
 }

@@ -2,6 +2,8 @@
 
 mod batch;
 mod receiver;
+mod sender;
 
 pub use batch::{Batch, Datagram, HeldDatagram};
 pub use receiver::{Receiver, ReceiverBuilder};
+pub use sender::{Destination, Sender, SenderBuilder};

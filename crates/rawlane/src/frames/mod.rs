@@ -3,7 +3,9 @@
 mod batch;
 mod filter;
 mod receiver;
+mod sender;
 
 pub use batch::{Batch, Frame, HeldFrame};
 pub use filter::Filter;
 pub use receiver::{Receiver, ReceiverBuilder};
+pub use sender::{Sender, SenderBuilder};

@@ -1,78 +1,319 @@
 //! Equal buffers in one region, each with one owner at a time.
+//!
+//! Free buffers are a list through `links`. Taking one is plain work on the pool's own part of the
+//! list, and dropping one is a single atomic exchange. Nothing is counted until the pool is gone.
 
-use std::slice;
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
 use std::sync::Arc;
-
-use crossbeam_queue::ArrayQueue;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::{fmt, iter, slice};
 
 use super::Region;
-use crate::Result;
+use crate::{Error, Result};
 
-const PAGE: usize = 4096;
+const END: u32 = u32::MAX;
+/// In place of the list of returned buffers, once there is no pool to return them to.
+const CLOSED: u32 = u32::MAX - 1;
 
-#[derive(Debug)]
 struct Shared {
-    region: Arc<Region>,
+    /// The buffer after each free one.
+    links: Box<[AtomicU32]>,
+    /// The first of the buffers that were dropped since the pool last looked.
+    returned: AtomicU32,
+    /// The pool and all its buffers, less those that will never be used again.
+    owners: AtomicUsize,
     buffer_len: usize,
-    /// Offsets of the buffers that nobody holds.
-    free: ArrayQueue<usize>,
+    stride: usize,
+    region: Arc<Region>,
+    _registration: Box<dyn Send + Sync>,
 }
 
-#[derive(Debug)]
-pub(crate) struct Pool(Arc<Shared>);
+/// Gives up `count` shares, and frees the pool with the last.
+///
+/// # Safety
+/// The shares are the caller's, which uses `shared` no more.
+unsafe fn disown(shared: NonNull<Shared>, count: usize) {
+    // SAFETY: the caller's shares keep it alive, and after the last nobody else can reach it.
+    unsafe {
+        if shared.as_ref().owners.fetch_sub(count, AcqRel) == count {
+            drop(Box::from_raw(shared.as_ptr()));
+        }
+    }
+}
+
+/// Buffers of one size in registered memory, from [`Device::pool`](crate::Device::pool) or
+/// [`Device::pool_in`](crate::Device::pool_in).
+///
+/// Every sender of that device can send them. The memory stays, and stays registered, until the
+/// pool and all its buffers are gone.
+pub struct Pool {
+    shared: NonNull<Shared>,
+    /// The first of the free buffers that only the pool can reach.
+    free: u32,
+}
+
+// SAFETY: `Shared` is `Send` and `Sync`, and the pool's part of the list changes only by `&mut`.
+unsafe impl Send for Pool {}
+// SAFETY: as above.
+unsafe impl Sync for Pool {}
 
 impl Pool {
-    pub(crate) fn new(buffers: usize, buffer_len: usize) -> Result<Self> {
-        let stride = buffer_len.next_multiple_of(PAGE);
-        let free = ArrayQueue::new(buffers);
-        for buffer in 0..buffers {
-            free.force_push(buffer * stride);
-        }
-        let region = Arc::new(Region::new(buffers * stride)?);
-        Ok(Self(Arc::new(Shared {
-            region,
+    /// Cuts up a writable region that nothing else uses. A buffer starts every `stride` bytes.
+    pub(crate) fn carve(
+        region: Arc<Region>,
+        buffer_len: usize,
+        stride: usize,
+        registration: impl Send + Sync + 'static,
+    ) -> Self {
+        assert!(buffer_len <= stride);
+        let count = (region.len() / stride).min(CLOSED as usize) as u32;
+        let link = |next| AtomicU32::new(if next < count { next } else { END });
+        let shared = Box::new(Shared {
+            links: (1..=count).map(link).collect(),
+            returned: AtomicU32::new(END),
+            owners: AtomicUsize::new(count as usize + 1),
             buffer_len,
-            free,
-        })))
+            stride,
+            region,
+            _registration: Box::new(registration),
+        });
+        Self {
+            shared: Box::leak(shared).into(),
+            free: if count > 0 { 0 } else { END },
+        }
     }
 
-    pub(crate) fn region(&self) -> &Arc<Region> {
-        &self.0.region
+    #[inline]
+    fn shared(&self) -> &Shared {
+        // SAFETY: the pool has a share of it.
+        unsafe { self.shared.as_ref() }
     }
 
-    pub(crate) fn take(&self) -> Option<Buffer> {
-        self.0.free.pop().map(|offset| Buffer {
-            pool: Arc::clone(&self.0),
-            offset,
+    /// A free buffer, at its full length and with what it held before. `None` if all are in use.
+    #[inline]
+    pub fn take(&mut self) -> Option<Buffer> {
+        if self.free == END {
+            self.free = self.shared().returned.swap(END, Acquire);
+        }
+        let (index, shared) = (self.free, self.shared());
+        let next = shared.links.get(index as usize)?.load(Relaxed);
+        let len = shared.buffer_len;
+        let start = shared.region.at(index as usize * shared.stride, len);
+        self.free = next;
+        Some(Buffer {
+            start,
+            len,
+            index,
+            shared: self.shared,
         })
     }
+
+    /// How many buffers it has, free or not.
+    pub fn buffers(&self) -> usize {
+        self.shared().links.len()
+    }
+
+    #[inline]
+    pub(crate) fn owns(&self, buffer: &Buffer) -> bool {
+        buffer.shared == self.shared
+    }
 }
 
-/// The only handle to its bytes. Dropping it returns them to the pool.
-#[derive(Debug)]
-pub(crate) struct Buffer {
-    pool: Arc<Shared>,
-    offset: usize,
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let shared = self.shared();
+        let after = |&index: &u32| Some(shared.links.get(index as usize)?.load(Relaxed));
+        let length = |first| iter::successors(Some(first), after).count() - 1;
+        let free = length(self.free) + length(shared.returned.swap(CLOSED, Acquire));
+        // SAFETY: these are the shares of the pool and of the buffers that it will never hand out.
+        unsafe { disown(self.shared, 1 + free) };
+    }
 }
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pool")
+            .field("buffers", &self.buffers())
+            .field("buffer_len", &self.shared().buffer_len)
+            .finish()
+    }
+}
+
+/// The only handle to some bytes of a [`Pool`]. Dropping it, on any thread, frees it for reuse.
+///
+/// A sender owns it while the card reads it, so nothing can change it then:
+///
+/// ```compile_fail,E0382
+/// # fn f(sender: &mut rawlane::frames::Sender<rawlane::Buffer>, mut buffer: rawlane::Buffer) {
+/// let mut burst = vec![buffer];
+/// sender.send(&mut burst);
+/// buffer[0] = 1;
+/// # }
+/// ```
+///
+/// Nor can a second handle be kept:
+///
+/// ```compile_fail,E0277
+/// fn second(buffer: &rawlane::Buffer) -> rawlane::Buffer {
+///     Clone::clone(buffer)
+/// }
+/// ```
+pub struct Buffer {
+    start: *mut u8,
+    len: usize,
+    index: u32,
+    shared: NonNull<Shared>,
+}
+
+// SAFETY: a buffer is the only handle to its bytes, and `Shared` is `Send` and `Sync`.
+unsafe impl Send for Buffer {}
+// SAFETY: as above.
+unsafe impl Sync for Buffer {}
 
 impl Buffer {
-    fn start(&self) -> *mut u8 {
-        self.pool.region.at(self.offset, self.pool.buffer_len)
+    /// The length that it had when it was taken, which is the most that it can have.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        // SAFETY: the buffer has a share of it.
+        unsafe { self.shared.as_ref().buffer_len }
     }
 
-    pub(crate) fn bytes(&self) -> &[u8] {
-        // SAFETY: the offset left the free list for this handle alone, and devices only read it.
-        unsafe { slice::from_raw_parts(self.start(), self.pool.buffer_len) }
+    /// Makes it shorter, or longer again. No byte changes.
+    #[inline]
+    pub fn set_len(&mut self, len: usize) -> Result<()> {
+        if len > self.capacity() {
+            return Err(Error::invalid(format!(
+                "a buffer of {} bytes cannot hold {len}; make a pool of longer buffers",
+                self.capacity()
+            )));
+        }
+        self.len = len;
+        Ok(())
     }
+}
 
-    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as in `bytes`. A send queue owns the handle while its device reads.
-        unsafe { slice::from_raw_parts_mut(self.start(), self.pool.buffer_len) }
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the bytes left the free list for this handle alone, and devices only read them.
+        unsafe { slice::from_raw_parts(self.start, self.len) }
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `deref`. A sender owns the handle while its device reads.
+        unsafe { slice::from_raw_parts_mut(self.start, self.len) }
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsMut<[u8]> for Buffer {
+    #[inline]
+    fn as_mut(&mut self) -> &mut [u8] {
+        self
     }
 }
 
 impl Drop for Buffer {
+    #[inline]
     fn drop(&mut self) {
-        self.pool.free.force_push(self.offset);
+        // SAFETY: the buffer has a share until the exchange, which is its last access.
+        let Shared {
+            links, returned, ..
+        } = unsafe { self.shared.as_ref() };
+        let mut first = returned.load(Relaxed);
+        while first != CLOSED {
+            links[self.index as usize].store(first, Relaxed);
+            match returned.compare_exchange_weak(first, self.index, Release, Relaxed) {
+                Ok(_) => return,
+                Err(changed) => first = changed,
+            }
+        }
+        // SAFETY: the pool did not find this buffer free, so it left its share alone.
+        unsafe { disown(self.shared, 1) };
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer")
+            .field("len", &self.len)
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::thread;
+
+    use super::*;
+
+    /// Four buffers, and a count that falls to 1 when the pool is freed.
+    fn pool() -> (Pool, Arc<()>) {
+        let (region, alive) = (Arc::new(Region::new(256).unwrap()), Arc::new(()));
+        (Pool::carve(region, 10, 64, Arc::clone(&alive)), alive)
+    }
+
+    #[test]
+    fn each_buffer_has_one_holder() {
+        let (mut pool, _) = pool();
+        for _ in 0..3 {
+            let mut all: Vec<_> = iter::from_fn(|| pool.take()).collect();
+            all.sort_by_key(|buffer| buffer.as_ptr());
+            let offset = |buffer: &Buffer| (buffer.as_ptr().addr() % 256, buffer.len());
+            let places: Vec<_> = all.iter().map(offset).collect();
+            assert_eq!(places, [(0, 10), (64, 10), (128, 10), (192, 10)]);
+            all[0].set_len(3).unwrap();
+            assert!(all[0].len() == 3 && all[0].set_len(11).is_err());
+        }
+    }
+
+    #[test]
+    fn the_memory_goes_with_the_last_handle() {
+        for held in 0..4 {
+            let (mut pool, alive) = pool();
+            let mut buffers: Vec<_> = (0..=held).flat_map(|_| pool.take()).collect();
+            buffers.pop();
+            drop(pool);
+            while let Some(mut buffer) = buffers.pop() {
+                assert_eq!(Arc::strong_count(&alive), 2);
+                buffer.fill(1);
+            }
+            assert_eq!(Arc::strong_count(&alive), 1);
+        }
+    }
+
+    #[test]
+    fn other_threads_return_buffers_while_the_pool_is_used_and_dropped() {
+        for round in 0..200 {
+            let (mut pool, alive) = pool();
+            let (give, given) = mpsc::channel::<(Buffer, u8)>();
+            let returner = thread::spawn(move || {
+                (given.iter()).for_each(|(buffer, mark)| assert_eq!(*buffer, [mark; 10]));
+            });
+            for mark in 0..round {
+                if let Some(mut buffer) = pool.take() {
+                    buffer.fill(mark);
+                    give.send((buffer, mark)).unwrap();
+                }
+                thread::yield_now();
+            }
+            drop((pool, give));
+            returner.join().unwrap();
+            assert_eq!(Arc::strong_count(&alive), 1);
+        }
     }
 }

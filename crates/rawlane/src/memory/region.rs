@@ -1,23 +1,27 @@
-//! An anonymous mapping.
+//! Memory with a fixed address: an anonymous mapping, or bytes that the user has handed over.
 
 use std::ptr::NonNull;
 use std::{io, ptr};
 
 use crate::{Error, Result};
 
-/// Zeroed, page-aligned memory. It hands out only pointers; its users divide it between them.
+/// It hands out only pointers; its users divide it between them.
 #[derive(Debug)]
 pub(crate) struct Region {
     start: NonNull<u8>,
     len: usize,
+    /// Where the bytes are not our mapping. It has lent them, so it is not touched until dropped.
+    owner: Option<*mut dyn Send>,
 }
 
-// SAFETY: the mapping belongs to no thread, and `Region` itself never touches its bytes.
+// SAFETY: a mapping belongs to no thread, an owner is `Send` and never shared, and `Region` itself
+// never touches the bytes.
 unsafe impl Send for Region {}
 // SAFETY: as above.
 unsafe impl Sync for Region {}
 
 impl Region {
+    /// Zeroed and page-aligned.
     pub(crate) fn new(len: usize) -> Result<Self> {
         let access = libc::PROT_READ | libc::PROT_WRITE;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
@@ -34,7 +38,35 @@ impl Region {
         // Huge pages spare TLB misses. They are optional, so a refusal is of no interest.
         // SAFETY: the advice covers just our mapping and does not change its contents.
         unsafe { libc::madvise(mapped, len, libc::MADV_HUGEPAGE) };
-        Ok(Self { start, len })
+        Ok(Self {
+            start,
+            len,
+            owner: None,
+        })
+    }
+
+    /// Bytes that must only be read.
+    pub(crate) fn of_shared<T: AsRef<[u8]> + Send + 'static>(owner: T) -> Self {
+        Self::lent_by(owner, |owner| T::as_ref(owner).into())
+    }
+
+    pub(crate) fn of_exclusive<T: AsMut<[u8]> + Send + 'static>(owner: T) -> Self {
+        Self::lent_by(owner, |owner| T::as_mut(owner).into())
+    }
+
+    /// The owner is asked once, at its final address, so the loan holds whatever else it would say.
+    fn lent_by<T: Send + 'static>(owner: T, lend: fn(&mut T) -> NonNull<[u8]>) -> Self {
+        let owner = Box::into_raw(Box::new(owner));
+        // Made first, so that the owner is dropped if it panics.
+        let mut region = Self {
+            start: NonNull::dangling(),
+            len: 0,
+            owner: Some(owner),
+        };
+        // SAFETY: the box is new, and nothing else reaches it until the region is dropped.
+        let bytes = lend(unsafe { &mut *owner });
+        (region.start, region.len) = (bytes.cast(), bytes.len());
+        region
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -47,16 +79,17 @@ impl Region {
         assert!(offset <= self.len && len <= self.len - offset);
         self.start.as_ptr().wrapping_add(offset)
     }
-
-    pub(crate) fn contains(&self, address: *const u8) -> bool {
-        address.addr().wrapping_sub(self.start.as_ptr().addr()) < self.len
-    }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
         // SAFETY: every holder of a part keeps the region alive, so none is left.
-        unsafe { libc::munmap(self.start.as_ptr().cast(), self.len) };
+        unsafe {
+            match self.owner {
+                Some(owner) => drop(Box::from_raw(owner)),
+                None => _ = libc::munmap(self.start.as_ptr().cast(), self.len),
+            }
+        }
     }
 }
 

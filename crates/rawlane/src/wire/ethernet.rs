@@ -7,7 +7,7 @@ pub(crate) const IPV6: u16 = 0x86dd;
 /// An 802.1Q tag.
 pub(crate) const VLAN: u16 = 0x8100;
 /// 802.1Q, 802.1ad, and the outer tag that switches used before 802.1ad.
-const VLAN_TAGS: [u16; 3] = [VLAN, 0x88a8, 0x9100];
+pub(crate) const VLAN_TAGS: [u16; 3] = [VLAN, 0x88a8, 0x9100];
 
 /// The EtherType behind any VLAN tags, and the bytes after it.
 pub(crate) fn parse(frame: &[u8]) -> Result<(u16, &[u8]), Flaw> {

@@ -6,9 +6,6 @@ use super::{Framing, checksum, ethernet, ip, udp};
 
 const DONT_FRAGMENT: u16 = 0x4000;
 
-/// Ethernet, IPv4 and UDP headers together, with no VLAN tag and no options.
-pub(crate) const UDP4_HEADER_LEN: usize = 42;
-
 /// What the headers of all of a stream's packets have in common.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct UdpHeader {
@@ -40,13 +37,10 @@ impl UdpHeader {
         let out = &mut out[..framing.len()];
         out.fill(0);
         let (link, ip, udp) = split(framing, out);
-        let udp_len = udp_payload_len.saturating_add(udp::HEADER_LEN as u16);
 
         let ether_type = match (self.source.ip(), self.destination.ip()) {
             (IpAddr::V4(source), IpAddr::V4(destination)) => {
-                let ip_len = udp_len.saturating_add(ip.len() as u16);
                 ip[0] = ip::V4_FIRST_BYTE;
-                ip[2..4].copy_from_slice(&ip_len.to_be_bytes());
                 ip[6..8].copy_from_slice(&DONT_FRAGMENT.to_be_bytes());
                 ip[8] = self.ttl;
                 ip[9] = ip::UDP;
@@ -56,7 +50,6 @@ impl UdpHeader {
             }
             (source, destination) => {
                 ip[0] = ip::V6_FIRST_BYTE;
-                ip[4..6].copy_from_slice(&udp_len.to_be_bytes());
                 ip[6] = ip::UDP;
                 ip[7] = self.ttl;
                 ip[8..24].copy_from_slice(&as_ipv6(source).octets());
@@ -75,7 +68,7 @@ impl UdpHeader {
 
         udp[0..2].copy_from_slice(&self.source.port().to_be_bytes());
         udp[2..4].copy_from_slice(&self.destination.port().to_be_bytes());
-        udp[4..6].copy_from_slice(&udp_len.to_be_bytes());
+        framing.set_payload_len(out, udp_payload_len);
     }
 
     /// Sets the checksums in what [`Self::write`] wrote, whatever they held before.
@@ -107,7 +100,24 @@ impl UdpHeader {
     }
 }
 
+impl Framing {
+    /// Changes the length that headers from [`UdpHeader::write`] state.
+    #[inline]
+    pub fn set_payload_len(self, headers: &mut [u8], udp_payload_len: u16) {
+        let (_, ip, udp) = split(self, headers);
+        let udp_len = udp_payload_len.saturating_add(udp::HEADER_LEN as u16);
+        udp[4..6].copy_from_slice(&udp_len.to_be_bytes());
+        if self.ipv6 {
+            ip[4..6].copy_from_slice(&udp_len.to_be_bytes());
+        } else {
+            let ip_len = udp_len.saturating_add(ip.len() as u16);
+            ip[2..4].copy_from_slice(&ip_len.to_be_bytes());
+        }
+    }
+}
+
 /// The link, IP and UDP headers.
+#[inline]
 fn split(framing: Framing, headers: &mut [u8]) -> (&mut [u8], &mut [u8], &mut [u8]) {
     let (front, udp) = headers[..framing.len()].split_at_mut(framing.udp_offset());
     let (link, ip) = front.split_at_mut(framing.ip_offset());

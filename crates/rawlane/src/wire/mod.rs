@@ -10,7 +10,7 @@ mod tests;
 mod udp;
 
 pub(crate) use framing::{Framing, PlainUdp};
-pub(crate) use header::{UDP4_HEADER_LEN, UdpHeader, multicast_mac};
+pub(crate) use header::{UdpHeader, multicast_mac};
 pub(crate) use udp::Udp;
 
 /// Why a frame yields no UDP datagram.

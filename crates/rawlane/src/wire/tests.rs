@@ -48,9 +48,9 @@ fn built_headers_equal_the_literal_bytes() {
         destination: "239.129.2.3:5000".parse().unwrap(),
         ttl: 16,
     };
-    let mut bytes = [0xee; UDP4_HEADER_LEN];
+    let mut bytes = [0xee; 42];
     header.write(&mut bytes, 3);
-    assert_eq!(bytes, FRAME[..UDP4_HEADER_LEN]);
+    assert_eq!(bytes, FRAME[..42]);
     let Some(TransportSlice::Udp(udp)) = SlicedPacket::from_ethernet(&FRAME).unwrap().transport
     else {
         panic!("not UDP");

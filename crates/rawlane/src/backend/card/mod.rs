@@ -3,19 +3,32 @@
 
 mod clock;
 mod completions;
+mod header_slots;
 mod lanes;
 mod lent_source;
+mod outbox;
 mod receive_queue;
+mod registry;
 mod scatter_source;
+mod send_path;
+mod send_queue;
+mod send_stream;
 mod sieve;
 mod subscription;
+mod udp_sink;
 
 pub(crate) use completions::{Completion, Completions, Status};
 pub use lanes::{Counts, Lane};
 pub(crate) use lanes::{LaneOptions, Lanes, MAX_BATCH};
 pub(crate) use lent_source::LentSource;
+pub(crate) use outbox::{Draft, Outbox};
+pub(crate) use registry::Registry;
 pub(crate) use scatter_source::ScatterSource;
+pub(crate) use send_path::{Run, SendPath, SendSpec};
+pub use send_queue::SendFailure;
+pub(crate) use send_stream::{STREAM_DEPTH, SendStream, StreamSpec};
 pub(crate) use sieve::Sieve;
+pub(crate) use udp_sink::{MAX_UDP_HEADERS_LEN, UdpOptions, UdpSink};
 
 use crate::wire::Framing;
 use crate::{Device, Error, Result};

@@ -3,21 +3,29 @@
 #![allow(unsafe_code)]
 
 use super::segment::Segment;
-use crate::backend::card::Pointer;
+use crate::backend::card::{Pointer, Run};
 use crate::backend::verbs::QueueMemory;
 use crate::memory::barrier;
 
 /// How much of a frame older cards need inside the descriptor: Ethernet and one VLAN tag.
-pub(super) const INLINE_LEN: usize = 18;
+pub(crate) const INLINE_LEN: usize = 18;
 
+const SEGMENT_SIZE: usize = size_of::<Segment>();
 const SEGMENTS_PER_BLOCK: u32 = 4;
 const OPCODE_SEND: u64 = 0x0a;
 /// In the control segment.
+const SIZE_OFFSET: usize = 7;
 const FLAGS_OFFSET: usize = 11;
 const FLAG_COMPLETION: u8 = 0x08;
 /// In the Ethernet segment.
 const COMPUTE_IP_AND_UDP_CHECKSUMS: u64 = 0xc0 << 24;
 const INLINE_LEN_OFFSET: usize = 12;
+/// In the length that comes before copied bytes.
+const IS_COPIED: u32 = 1 << 31;
+const COPIED_LEN_SIZE: usize = 4;
+
+/// The frame's first bytes, for a card that needs them in the Ethernet segment.
+pub(super) type InlineHeader<'a> = Option<&'a [u8; INLINE_LEN]>;
 
 #[derive(Clone, Copy)]
 pub(super) struct SendRing {
@@ -32,13 +40,43 @@ pub(super) struct SendRing {
     last: u32,
 }
 
+/// The Ethernet segment. The second unit belongs to it only with an inline header.
+#[inline(always)]
+fn ethernet(header: InlineHeader<'_>, checksums: bool) -> (Segment, Option<Segment>) {
+    let offloads = u64::from(checksums) * COMPUTE_IP_AND_UDP_CHECKSUMS;
+    let Some(&[first, second, rest @ ..]) = header else {
+        return (Segment::from_words(offloads, 0), None);
+    };
+    let start = (INLINE_LEN as u64) << 16 | u64::from(u16::from_be_bytes([first, second]));
+    (
+        Segment::from_words(offloads, start),
+        Some(Segment::from_bytes(rest)),
+    )
+}
+
+/// What is left of the pieces after the inline header. No empty piece is.
+#[inline(always)]
+fn after(header: InlineHeader<'_>, pieces: &[Pointer]) -> impl Iterator<Item = Pointer> {
+    let mut inlined = header.map_or(0, |_| INLINE_LEN as u32);
+    pieces.iter().filter_map(move |&piece| {
+        let skipped = inlined.min(piece.len);
+        inlined -= skipped;
+        (piece.len > skipped).then_some(Pointer {
+            address: piece.address + u64::from(skipped),
+            len: piece.len - skipped,
+            ..piece
+        })
+    })
+}
+
 impl SendRing {
     /// # Safety
     /// The memory stays valid and is this ring's alone, and its queue is ready to send.
     pub(super) unsafe fn new(memory: &QueueMemory) -> Option<Self> {
-        memory.count.is_power_of_two().then_some(Self {
+        // A completion names its descriptor in 16 bits.
+        (memory.count.is_power_of_two() && memory.count <= 1 << 16).then(|| Self {
             segments: memory.entries.cast(),
-            segment_mask: (memory.count * SEGMENTS_PER_BLOCK).wrapping_sub(1),
+            segment_mask: memory.count * SEGMENTS_PER_BLOCK - 1,
             record: memory.record.wrapping_add(1),
             register: memory.register,
             number: memory.number,
@@ -47,8 +85,12 @@ impl SendRing {
         })
     }
 
-    pub(super) fn blocks(&self) -> u32 {
-        (self.segment_mask + 1) / SEGMENTS_PER_BLOCK
+    /// How many descriptors it surely holds, of up to `pieces` pointers or `copied` bytes each.
+    pub(super) fn capacity(&self, has_header: bool, pieces: usize, copied: usize) -> usize {
+        let copied = copied.saturating_sub(usize::from(has_header) * INLINE_LEN);
+        let data = pieces.max((COPIED_LEN_SIZE + copied).div_ceil(SEGMENT_SIZE));
+        let size = 2 + usize::from(has_header) + data;
+        (self.segment_mask as usize + 1) / size.next_multiple_of(SEGMENTS_PER_BLOCK as usize)
     }
 
     /// The inline length in the descriptor at the start of the ring.
@@ -57,6 +99,25 @@ impl SendRing {
         // SAFETY: the field lies within the ring's first block, and the card only reads the ring.
         u16::from_be_bytes(unsafe { ethernet.add(INLINE_LEN_OFFSET).cast::<[u8; 2]>().read() })
             .into()
+    }
+
+    /// Starts from the top, as the card does after a reset.
+    pub(super) fn rewind(&mut self) {
+        (self.posted, self.last) = (0, 0);
+    }
+
+    /// The index that the next descriptor will have.
+    #[inline]
+    pub(super) fn next_index(&self) -> u16 {
+        self.posted as u16
+    }
+
+    /// The index of the descriptor after one that has not been written over.
+    pub(super) fn index_after(&self, index: u16) -> u16 {
+        let control = self.segment(index.into(), 0).cast::<u8>();
+        // SAFETY: the field is in the ring, which the card only reads.
+        let size = unsafe { control.add(SIZE_OFFSET).read() };
+        index.wrapping_add(size.div_ceil(SEGMENTS_PER_BLOCK as u8).into())
     }
 
     #[inline(always)]
@@ -70,57 +131,138 @@ impl SendRing {
         self.segments.wrapping_add(index)
     }
 
-    /// Writes a descriptor that sends the pieces as one frame, and asks for no completion.
-    /// `inline` is a copy of the frame's first bytes, which the pointers then leave out.
+    /// Adds a segment to the next descriptor, which has `size` so far.
+    ///
+    /// # Safety
+    /// The block that it falls in has completed.
+    #[inline(always)]
+    unsafe fn append(&self, size: &mut u32, segment: Segment) {
+        // SAFETY: the address is masked to the ring, and the caller vouches for the block.
+        unsafe { self.segment(self.posted, *size).write(segment) };
+        *size += 1;
+    }
+
+    /// Begins the next descriptor, and tells its size so far.
+    ///
+    /// # Safety
+    /// Its first block has completed.
+    #[inline(always)]
+    unsafe fn begin(&self, (first, second): (Segment, Option<Segment>)) -> u32 {
+        let mut size = 1;
+        // SAFETY: both segments are in the first block.
+        unsafe {
+            self.append(&mut size, first);
+            if let Some(second) = second {
+                self.append(&mut size, second);
+            }
+        }
+        size
+    }
+
+    /// Writes the control segment, which asks for no completion.
+    ///
+    /// # Safety
+    /// As for `begin`.
+    #[inline(always)]
+    unsafe fn finish(&mut self, size: u32) {
+        let block = self.posted;
+        let control = u64::from(block & 0xffff) << 40
+            | OPCODE_SEND << 32
+            | u64::from(self.number << 8 | size);
+        // SAFETY: the segment is in the first block.
+        unsafe { self.append(&mut 0, Segment::from_words(control, 0)) };
+        self.last = block;
+        self.posted = block.wrapping_add(size.div_ceil(SEGMENTS_PER_BLOCK));
+    }
+
+    /// Writes a descriptor that sends the pieces as one frame, which starts with `header`.
     ///
     /// # Safety
     /// The blocks that it takes have completed, and the pieces stay unchanged until it has.
     #[inline(always)]
     pub(super) unsafe fn post(
         &mut self,
-        inline: Option<&[u8; INLINE_LEN]>,
+        header: InlineHeader<'_>,
         pieces: &[Pointer],
         checksums: bool,
     ) {
-        let block = self.posted;
-        let mut size = 1;
-        let mut append = |segment| {
-            // SAFETY: the address is masked to the ring, and the caller vouches for the block.
-            unsafe { self.segment(block, size).write(segment) };
-            size += 1;
-        };
-        let offloads = u64::from(checksums) * COMPUTE_IP_AND_UDP_CHECKSUMS;
-        let mut inlined = 0;
-        if let Some(&[first, second, rest @ ..]) = inline {
-            let start = (INLINE_LEN as u64) << 16 | u64::from(u16::from_be_bytes([first, second]));
-            append(Segment::from_words(offloads, start));
-            append(Segment::from_bytes(rest));
-            inlined = INLINE_LEN as u32;
-        } else {
-            append(Segment::from_words(offloads, 0));
+        // SAFETY: the caller vouches for the blocks.
+        unsafe {
+            let mut size = self.begin(ethernet(header, checksums));
+            for piece in after(header, pieces) {
+                self.append(&mut size, Segment::pointer(piece));
+            }
+            self.finish(size);
         }
-        for &piece in pieces {
-            let skipped = inlined.min(piece.len);
-            inlined -= skipped;
-            if piece.len > skipped {
-                let rest = Pointer {
-                    address: piece.address + u64::from(skipped),
-                    len: piece.len - skipped,
-                    ..piece
-                };
-                append(Segment::pointer(rest));
+    }
+
+    /// As `post`, but the descriptor holds a copy of the pieces.
+    ///
+    /// # Safety
+    /// The blocks that it takes have completed, and the pieces can be read.
+    #[inline]
+    pub(super) unsafe fn post_copy(
+        &mut self,
+        header: InlineHeader<'_>,
+        pieces: &[Pointer],
+        checksums: bool,
+    ) {
+        let (ring, ring_len) = (
+            self.segments.cast::<u8>(),
+            (self.segment_mask as usize + 1) * SEGMENT_SIZE,
+        );
+        // SAFETY: each copy is cut at the ring's end, and the caller vouches for the rest.
+        unsafe {
+            let mut size = self.begin(ethernet(header, checksums));
+            let data = self.segment(self.posted, size).cast::<u8>();
+            let start = data.offset_from_unsigned(ring) + COPIED_LEN_SIZE;
+            let mut len = 0;
+            for piece in after(header, pieces) {
+                let (bytes, at) = (piece.bytes(), (start + len) & (ring_len - 1));
+                let (front, back) = bytes.split_at(bytes.len().min(ring_len - at));
+                ring.add(at)
+                    .copy_from_nonoverlapping(front.as_ptr(), front.len());
+                ring.copy_from_nonoverlapping(back.as_ptr(), back.len());
+                len += bytes.len();
+            }
+            if len > 0 {
+                data.cast::<u32>().write((IS_COPIED | len as u32).to_be());
+                size += (COPIED_LEN_SIZE + len).div_ceil(SEGMENT_SIZE) as u32;
+            }
+            self.finish(size);
+        }
+    }
+
+    /// As `post` for each packet of the run. Their headers are longer than `header`, and all start
+    /// with it.
+    ///
+    /// # Safety
+    /// As for `post`.
+    #[inline(always)]
+    pub(super) unsafe fn post_run(
+        &mut self,
+        header: InlineHeader<'_>,
+        mut run: Run,
+        checksums: bool,
+    ) {
+        // A copy, which the compiler knows that the writes below cannot change.
+        let mut ring = *self;
+        let ethernet = ethernet(header, checksums);
+        let inlined = header.map_or(0, |_| INLINE_LEN as u32);
+        run.header.address += u64::from(inlined);
+        run.header.len -= inlined;
+        for [header, payload] in run.packets() {
+            // SAFETY: the caller vouches for the blocks.
+            unsafe {
+                let mut size = ring.begin(ethernet);
+                ring.append(&mut size, Segment::pointer(header));
+                if payload.len > 0 {
+                    ring.append(&mut size, Segment::pointer(payload));
+                }
+                ring.finish(size);
             }
         }
-        let control = u64::from(block & 0xffff) << 40
-            | OPCODE_SEND << 32
-            | u64::from(self.number << 8 | size);
-        // SAFETY: as above.
-        unsafe {
-            self.segment(block, 0)
-                .write(Segment::from_words(control, 0))
-        };
-        self.last = block;
-        self.posted = block.wrapping_add(size.div_ceil(SEGMENTS_PER_BLOCK));
+        *self = ring;
     }
 
     /// Asks for a completion of the last descriptor, which vouches for all before it. Returns the

@@ -5,8 +5,9 @@
 use serde_json::Value;
 
 use super::receive_ring::ReceiveRing;
+use super::send::min_frame_len;
 use super::send_ring::{INLINE_LEN, SendRing};
-use crate::backend::card::Pointer;
+use crate::backend::card::{Pointer, Run};
 use crate::backend::verbs::QueueMemory;
 
 /// What the vectors' memory held before libmlx5 wrote to it.
@@ -104,8 +105,14 @@ fn receive_descriptors_equal_libmlx5s() {
     }
 }
 
+fn source_bytes(piece: &Pointer) -> Vec<u8> {
+    let offsets = (piece.address - SOURCE_ADDRESS..).take(piece.len as usize);
+    offsets.map(|offset| (offset % 199) as u8).collect()
+}
+
 /// Posts the vector's requests after as many one-block descriptors as its producer index says.
-fn send(input: &Value, needs_inline: bool) -> Memory {
+/// `None` if one is refused.
+fn send(input: &Value, needs_inline: bool) -> Option<Memory> {
     let mut memory = Memory::new(number(&input["sq_blocks"]) as usize);
     let queue = memory.queue(number(&input["qp_num"]) as u32);
     // SAFETY: the memory outlives the ring, and no card reads it.
@@ -119,33 +126,37 @@ fn send(input: &Value, needs_inline: bool) -> Memory {
             .write_bytes(UNWRITTEN, queue.count as usize * 64);
         for request in list(&input["requests"]) {
             let pieces = pointers(request);
-            let addresses = pieces
-                .iter()
-                .flat_map(|piece| (piece.address..).take(piece.len as usize));
-            let frame: Vec<_> = addresses
-                .map(|at| ((at - SOURCE_ADDRESS) % 199) as u8)
-                .collect();
+            let bytes: Vec<_> = pieces.iter().map(source_bytes).collect();
+            let frame = bytes.concat();
+            if frame.len() < min_frame_len(needs_inline) {
+                return None;
+            }
             let inline = frame.first_chunk::<INLINE_LEN>().filter(|_| needs_inline);
-            ring.post(inline, &pieces, request["ip_csum"] == true);
+            let checksums = request["ip_csum"] == true;
+            if request["inline"] == true {
+                let here = |bytes: &Vec<u8>| Pointer::new(bytes.as_ptr(), bytes.len() as u32, 0);
+                let pieces: Vec<_> = bytes.iter().map(here).collect();
+                ring.post_copy(inline, &pieces, checksums);
+            } else {
+                ring.post(inline, &pieces, checksums);
+            }
             if request["signaled"] == true {
                 ring.signal_last();
             }
         }
         ring.ring_doorbell();
     }
-    memory
+    Some(memory)
 }
 
-/// Returns how many vectors apply: we send no inline payloads, and no frame that libmlx5 refuses.
+/// Returns how many vectors there are.
 fn compare_sends(file: &str) -> usize {
     let file: Value = serde_json::from_str(file).unwrap();
-    let applies = |vector: &&Value| {
-        let requests = list(&vector["input"]["requests"]);
-        vector["errno"] == 0 && requests.iter().all(|request| request["inline"] == false)
-    };
     let compare = |vector: &Value| {
         let (name, output) = (&vector["name"], &vector["output"]);
         let memory = send(&vector["input"], file["min_inline_bytes"] == INLINE_LEN);
+        assert_eq!(memory.is_some(), vector["errno"] == 0, "{name}");
+        let Some(memory) = memory else { return };
         for descriptor in list(&output["wqes"]) {
             let blocks = list(&descriptor["blocks"]).iter();
             let (ours, theirs): (String, String) = blocks
@@ -161,22 +172,45 @@ fn compare_sends(file: &str) -> usize {
         let doorbell = &output["uar_write"].as_str().unwrap()[..16];
         assert_eq!(hex(memory.register.to_ne_bytes()), doorbell, "{name}");
     };
-    list(&file["vectors"])
-        .iter()
-        .filter(applies)
-        .map(compare)
-        .count()
+    list(&file["vectors"]).iter().map(compare).count()
 }
 
 #[test]
 fn send_descriptors_equal_libmlx5s() {
-    assert_eq!(compare_sends(include_str!("vectors/send_inline0.json")), 13);
+    assert_eq!(compare_sends(include_str!("vectors/send_inline0.json")), 16);
 }
 
 #[test]
 fn send_descriptors_with_an_inline_header_equal_libmlx5s() {
     assert_eq!(
         compare_sends(include_str!("vectors/send_inline18.json")),
-        12
+        16
     );
+}
+
+#[test]
+fn a_run_gives_the_same_descriptors_as_its_packets_one_by_one() {
+    for (header, payload_len) in [None, Some(&[7; INLINE_LEN])]
+        .into_iter()
+        .flat_map(|h| [(h, 0), (h, 1000)])
+    {
+        let pointer = |address, len, key| Pointer { address, len, key };
+        let run = Run {
+            header: pointer(0x1000, 50, 1),
+            header_stride: 64,
+            payload: pointer(0x9000, payload_len, 2),
+            count: 21,
+        };
+        let (mut whole, mut singly) = (Memory::new(16), Memory::new(16));
+        // SAFETY: the memory outlives the rings, and no card reads it.
+        unsafe {
+            SendRing::new(&whole.queue(9))
+                .unwrap()
+                .post_run(header, run, true);
+            let mut ring = SendRing::new(&singly.queue(9)).unwrap();
+            run.packets()
+                .for_each(|pieces| ring.post(header, &pieces, true));
+        }
+        assert_eq!(whole.ring, singly.ring);
+    }
 }

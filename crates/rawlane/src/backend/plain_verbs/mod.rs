@@ -5,9 +5,11 @@
 
 mod poller;
 mod receive_requests;
+mod send_requests;
 
 pub(crate) use poller::Poller;
 pub(crate) use receive_requests::ReceiveRequests;
+pub(crate) use send_requests::SendRequests;
 
 /// The id of a request, from which [`Poller`] makes its completion's `queue` and `index`.
 #[inline]

@@ -9,7 +9,7 @@ use std::{io, mem};
 use super::{
     CompletionQueue, Context, Kept, created, device_error, privilege_error, succeeded, sys,
 };
-use crate::Result;
+use crate::{Error, Result};
 
 /// A ring of descriptors, valid while its queue lives.
 pub(crate) struct QueueMemory {
@@ -143,6 +143,34 @@ impl QueuePair {
             )
         };
         self.move_to(sys::IBV_QPS_RESET, 0)
+    }
+
+    /// Has the card pace a queue pair that is ready to send, until the next reset.
+    pub(crate) fn limit_rate(&self, bits_per_second: u64) -> Result<()> {
+        // The card takes 0 as no limit.
+        let kilobits = u32::try_from(bits_per_second / 1000)
+            .ok()
+            .filter(|&rate| rate > 0);
+        let rate_limit = kilobits.ok_or_else(|| {
+            Error::invalid(format!(
+                "a card cannot pace {bits_per_second} bits a second; choose from 1 kbit/s up to \
+                 the link's speed"
+            ))
+        })?;
+        let mut request = sys::ibv_qp_rate_limit_attr {
+            rate_limit,
+            ..Default::default()
+        };
+        let modify = self.context.extended_calls().modify_qp_rate_limit;
+        // SAFETY: the request is plain numbers, which the kernel checks.
+        succeeded(unsafe { modify(self.handle.as_ptr(), &mut request) }).map_err(|cause| {
+            Error::unavailable(format!(
+                "{}'s card cannot pace at {rate_limit} kbit/s: {cause}; choose a rate within the \
+                 packet_pacing_caps that `ibv_devinfo -v` shows, or if it shows none do without \
+                 the card's pacing",
+                self.context.name
+            ))
+        })
     }
 
     fn move_to(&self, qp_state: u32, mask: c_int) -> Result<()> {

@@ -71,7 +71,7 @@ fn verbs_claims() -> Claims {
         IBV_WC_WR_FLUSH_ERR, IBV_WC_IP_CSUM_OK, IBV_WC_EX_WITH_BYTE_LEN,
         IBV_WC_EX_WITH_COMPLETION_TIMESTAMP, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
         IBV_FLOW_ATTR_FLAGS_DONT_TRAP, IBV_FLOW_SPEC_ETH, IBV_FLOW_SPEC_IPV4, IBV_FLOW_SPEC_IPV6,
-        IBV_FLOW_SPEC_UDP);
+        IBV_FLOW_SPEC_UDP, IBV_SEND_IP_CSUM, IBV_WR_SEND);
     fields!(c, ibv_context as "ibv_context": poll_cq = "ops.poll_cq", async_fd,
         req_notify_cq = "ops.req_notify_cq", post_send = "ops.post_send",
         post_recv = "ops.post_recv");
@@ -91,6 +91,8 @@ fn verbs_claims() -> Claims {
     whole!(c, ibv_wc as "ibv_wc": wr_id, status, vendor_err, byte_len, wc_flags);
     whole!(c, ibv_sge as "ibv_sge": addr, length, lkey);
     whole!(c, ibv_recv_wr as "ibv_recv_wr": wr_id, next, sg_list, num_sge);
+    whole!(c, ibv_send_wr as "ibv_send_wr": wr_id, next, sg_list, num_sge, opcode, send_flags);
+    whole!(c, ibv_qp_rate_limit_attr as "ibv_qp_rate_limit_attr": rate_limit);
     whole!(c, ibv_qp_cap as "ibv_qp_cap":
         max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data);
     whole!(c, ibv_rx_hash_conf as "ibv_rx_hash_conf":

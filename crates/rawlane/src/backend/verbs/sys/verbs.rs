@@ -41,6 +41,8 @@ pub const IBV_QP_DEST_QPN: c_int = 1 << 20;
 pub const IBV_MTU_512: u32 = 2;
 pub const IBV_SEND_SIGNALED: u32 = 1 << 1;
 pub const IBV_SEND_INLINE: u32 = 1 << 3;
+pub const IBV_SEND_IP_CSUM: u32 = 1 << 4;
+pub const IBV_WR_SEND: u32 = 2;
 
 pub const IBV_WQ_ATTR_STATE: u32 = 1;
 pub const IBV_WQS_RESET: u32 = 0;
@@ -73,6 +75,8 @@ pub type ibv_device = c_void;
 pub type ibv_pd = c_void;
 pub type ibv_flow = c_void;
 pub type ibv_rwq_ind_table = c_void;
+pub type post_send =
+    unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int;
 
 /// The header's inline functions call through this and [`verbs_context_end`], and so must we.
 #[repr(C)]
@@ -81,7 +85,7 @@ pub struct ibv_context {
     pub poll_cq: unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int,
     pub req_notify_cq: unsafe extern "C" fn(*mut ibv_cq, c_int) -> c_int,
     _middle_calls: [usize; 12],
-    pub post_send: unsafe extern "C" fn(*mut ibv_qp, *mut c_void, *mut *mut c_void) -> c_int,
+    pub post_send: post_send,
     pub post_recv:
         unsafe extern "C" fn(*mut ibv_qp, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int,
     _late_calls: [usize; 5],
@@ -93,7 +97,8 @@ pub struct ibv_context {
 /// in it is set, if only to one that fails.
 #[repr(C)]
 pub struct verbs_context_end {
-    pub modify_qp_rate_limit: unsafe extern "C" fn(*mut ibv_qp, *mut c_void) -> c_int,
+    pub modify_qp_rate_limit:
+        unsafe extern "C" fn(*mut ibv_qp, *mut ibv_qp_rate_limit_attr) -> c_int,
     _domain_and_srq_calls: [usize; 5],
     pub destroy_rwq_ind_table: unsafe extern "C" fn(*mut ibv_rwq_ind_table) -> c_int,
     pub create_rwq_ind_table: unsafe extern "C" fn(
@@ -222,6 +227,26 @@ pub struct ibv_recv_wr {
     pub next: *mut ibv_recv_wr,
     pub sg_list: *mut ibv_sge,
     pub num_sge: c_int,
+}
+
+#[repr(C)]
+#[derive(Default)]
+pub struct ibv_send_wr {
+    pub wr_id: u64,
+    pub next: *mut ibv_send_wr,
+    pub sg_list: *mut ibv_sge,
+    pub num_sge: c_int,
+    pub opcode: u32,
+    pub send_flags: u32,
+    pub _imm_data_to_tso: [u32; 23],
+}
+
+#[repr(C)]
+#[derive(Default)]
+pub struct ibv_qp_rate_limit_attr {
+    /// In kbit/s.
+    pub rate_limit: u32,
+    pub _max_burst_sz_to_comp_mask: [u32; 3],
 }
 
 #[repr(C)]

@@ -1,0 +1,62 @@
+//! Registered room for the headers of a send queue's packets in flight.
+
+#![allow(unsafe_code)]
+
+use std::slice;
+use std::sync::Arc;
+
+use super::Pointer;
+use crate::Result;
+use crate::backend::verbs::{Context, Registration};
+use crate::memory::Region;
+
+const CACHE_LINE: usize = 64;
+
+/// Packets take the slots in turn, by their numbers.
+pub(super) struct HeaderSlots {
+    memory: Registration,
+    stride: usize,
+    /// A power of two.
+    count: usize,
+}
+
+impl HeaderSlots {
+    pub(super) fn new(context: &Arc<Context>, depth: usize, header_len: usize) -> Result<Self> {
+        let (count, stride) = (
+            depth.next_power_of_two(),
+            header_len.next_multiple_of(CACHE_LINE),
+        );
+        Ok(Self {
+            memory: Registration::new(context, &Arc::new(Region::new(count * stride)?), false)?,
+            stride,
+            count,
+        })
+    }
+
+    #[inline]
+    pub(super) fn stride(&self) -> usize {
+        self.stride
+    }
+
+    /// The slots of `count` packets from number `first` on, which must not wrap.
+    ///
+    /// # Safety
+    /// The packets that last used them are settled.
+    #[inline]
+    pub(super) unsafe fn slots(&mut self, first: u64, count: usize) -> &mut [u8] {
+        let (index, len) = (first as usize & (self.count - 1), count * self.stride);
+        // SAFETY: the region is ours, and the caller vouches that the card is done with this part.
+        unsafe { slice::from_raw_parts_mut(self.memory.region.at(index * self.stride, len), len) }
+    }
+
+    /// The first `len` bytes of a packet's slot.
+    #[inline]
+    pub(super) fn pointer(&self, packet: u64, len: usize) -> Pointer {
+        let offset = (packet as usize & (self.count - 1)) * self.stride;
+        Pointer::new(
+            self.memory.region.at(offset, len),
+            len as u32,
+            self.memory.key,
+        )
+    }
+}

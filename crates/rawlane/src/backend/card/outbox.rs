@@ -1,0 +1,352 @@
+//! The user's packets, from when a sender takes them until it gives them back.
+//!
+//! A packet is asked for its pieces once. From then on it is only moved, which runs none of its
+//! code, so the bytes that it lent stay as they are. Their memory is kept by its registration, and
+//! that by the [`Finder`], whatever the packet's type does.
+
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use super::header_slots::HeaderSlots;
+use super::registry::Finder;
+use super::send_queue::SendQueue;
+use super::{Pointer, SendFailure, SendSpec};
+use crate::{Device, Error, Pieces, Result};
+
+/// In a long burst, so that its first packets come back while the rest keep the card busy.
+const PACKETS_PER_COMPLETION: usize = 64;
+/// How long dropping waits for the packets in flight.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// What became of one packet.
+pub(crate) type Outcome = std::result::Result<(), SendFailure>;
+
+/// A packet that is about to be posted.
+pub(crate) struct Draft<'a> {
+    /// Room for a header, if the outbox has any.
+    pub header: &'a mut [u8],
+    /// Of all the pieces.
+    pub len: usize,
+    pieces: &'a [Pointer],
+}
+
+impl<'a> Draft<'a> {
+    #[inline]
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        // SAFETY: they are of a packet that is borrowed for longer than the draft.
+        self.pieces.iter().map(|piece| unsafe { piece.bytes() })
+    }
+}
+
+/// All that the card may be reading.
+struct Lent<P> {
+    packets: VecDeque<(P, Outcome)>,
+    finder: Finder,
+    headers: Option<HeaderSlots>,
+}
+
+pub(crate) struct Outbox<P> {
+    queue: SendQueue,
+    lent: ManuallyDrop<Lent<P>>,
+    /// The pieces of a burst, and where each packet's end.
+    plan: Vec<Pointer>,
+    ends: Vec<usize>,
+    /// The first cause of failures that the user has not been told.
+    untold: Option<Error>,
+}
+
+impl<P> Outbox<P> {
+    /// A `header_len` other than 0 gives each packet room for a header, as one more piece.
+    pub(crate) fn new(device: &Device, mut spec: SendSpec, header_len: usize) -> Result<Self> {
+        let has_headers = header_len > 0;
+        spec.check(device, has_headers)?;
+        spec.pieces += usize::from(has_headers);
+        let headers =
+            has_headers.then(|| HeaderSlots::new(&device.context, spec.depth, header_len));
+        Ok(Self {
+            queue: SendQueue::new(&device.context, spec)?,
+            lent: ManuallyDrop::new(Lent {
+                headers: headers.transpose()?,
+                packets: VecDeque::with_capacity(spec.depth),
+                finder: Finder::new(&device.registry, spec.depth),
+            }),
+            plan: Vec::with_capacity(spec.depth * spec.pieces),
+            ends: Vec::with_capacity(spec.depth),
+            untold: None,
+        })
+    }
+
+    pub(crate) fn spec(&self) -> &SendSpec {
+        self.queue.spec()
+    }
+
+    pub(crate) fn min_frame_len(&self) -> usize {
+        self.queue.min_frame_len()
+    }
+
+    /// Packets that have not been given back.
+    #[inline]
+    pub(crate) fn held(&self) -> usize {
+        self.lent.packets.len()
+    }
+
+    #[inline]
+    pub(crate) fn room(&self) -> usize {
+        self.queue.spec().depth - self.held()
+    }
+
+    /// Takes as many packets from the front of `burst` as there is room for, or after an error
+    /// none. `finish` refuses a packet, or tells how long a header it has written.
+    #[inline]
+    pub(crate) fn send(
+        &mut self,
+        burst: &mut Vec<P>,
+        is_copied: bool,
+        finish: impl FnMut(&P, Draft<'_>) -> Result<usize>,
+    ) -> Result<usize>
+    where
+        P: Pieces,
+    {
+        self.settle();
+        self.queue.check_ready()?;
+        let count = burst.len().min(self.room());
+        if count == 0 {
+            return Ok(0);
+        }
+        self.lent.finder.refresh();
+        if let Err((index, error)) = self.plan(&burst[..count], is_copied, finish) {
+            self.lent.finder.release(self.queue.settled());
+            let message =
+                format!("packet {index} of the burst cannot be sent, so none was: {error}");
+            return Err(Error::new(error.kind(), message));
+        }
+        let mut start = 0;
+        for ends in self.ends.chunks(PACKETS_PER_COMPLETION) {
+            for &end in ends {
+                // SAFETY: the queue is ready and has room, and the plan is within its spec. The
+                // packets and their keys are kept, from just below, until they are settled.
+                unsafe { self.queue.post(&self.plan[start..end], is_copied) };
+                start = end;
+            }
+            self.queue.signal();
+        }
+        self.queue.announce();
+        self.lent.finder.hold(self.queue.posted());
+        (self.lent.packets).extend(burst.drain(..count).map(|packet| (packet, Ok(()))));
+        Ok(count)
+    }
+
+    /// Does all that can fail or that runs the user's code, before anything is posted.
+    #[inline]
+    fn plan(
+        &mut self,
+        packets: &[P],
+        is_copied: bool,
+        mut finish: impl FnMut(&P, Draft<'_>) -> Result<usize>,
+    ) -> std::result::Result<(), (usize, Error)>
+    where
+        P: Pieces,
+    {
+        let (spec, plan) = (*self.queue.spec(), &mut self.plan);
+        let Lent {
+            finder, headers, ..
+        } = &mut *self.lent;
+        plan.clear();
+        self.ends.clear();
+        let mut add = |packet: &P, number: u64| {
+            let first = plan.len();
+            plan.extend(headers.as_ref().map(|slots| slots.pointer(number, 0)));
+            let (body, mut len) = (plan.len(), 0_usize);
+            for piece in packet.pieces().filter(|piece| !piece.is_empty()) {
+                if plan.len() - first == spec.pieces {
+                    return Err(too_many_pieces(spec.pieces - (body - first)));
+                }
+                let key = if is_copied {
+                    Some(0)
+                } else {
+                    finder.key_of(piece)
+                };
+                // One that is cut short here is far too long, and `finish` refuses it.
+                let piece_len = piece.len().min(u32::MAX as usize) as u32;
+                plan.push(Pointer::new(
+                    piece.as_ptr(),
+                    piece_len,
+                    key.ok_or_else(|| unregistered(piece))?,
+                ));
+                len = len.saturating_add(piece.len());
+            }
+            if is_copied && len > spec.inline_len {
+                return Err(too_long_to_copy(len, spec.inline_len));
+            }
+            // SAFETY: there is room for the packet, so the one that last had its slot is settled.
+            let header = headers
+                .as_mut()
+                .map(|slots| unsafe { slots.slots(number, 1) });
+            let draft = Draft {
+                header: header.unwrap_or_default(),
+                len,
+                pieces: &plan[body..],
+            };
+            let header_len = finish(packet, draft)?;
+            if let Some(slots) = headers {
+                plan[first] = slots.pointer(number, header_len);
+            }
+            Ok(plan.len())
+        };
+        for (index, packet) in packets.iter().enumerate() {
+            let end = add(packet, self.queue.posted() + index as u64);
+            self.ends.push(end.map_err(|error| (index, error))?);
+        }
+        Ok(())
+    }
+
+    /// Notes what became of packets, and keeps them.
+    #[inline]
+    fn settle(&mut self) {
+        if let Some(loss) = self.queue.settle() {
+            let first = self.held() - loss.failures().count();
+            for (packet, failure) in self.lent.packets.range_mut(first..).zip(loss.failures()) {
+                packet.1 = Err(failure);
+            }
+            self.untold.get_or_insert(loss.error);
+        }
+    }
+
+    /// Whether `reap` has something to give or to tell, without asking the card.
+    fn has_news(&self) -> bool {
+        self.held() > self.queue.in_flight() || self.untold.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn reap(&mut self, mut give_back: impl FnMut(P, Outcome)) -> Result<usize> {
+        self.settle();
+        self.lent.finder.release(self.queue.settled());
+        let count = self.held() - self.queue.in_flight();
+        // One at a time, so that a panic in `give_back` loses none of the others.
+        for _ in 0..count {
+            if let Some((packet, outcome)) = self.lent.packets.pop_front() {
+                give_back(packet, outcome);
+            }
+        }
+        let untold = self.untold.take();
+        self.queue.check_alive()?;
+        untold.map_or(Ok(count), Err)
+    }
+
+    pub(crate) fn flush(
+        &mut self,
+        timeout: Duration,
+        mut give_back: impl FnMut(P, Outcome),
+    ) -> Result<()> {
+        let (start, mut result) = (Instant::now(), Ok(()));
+        loop {
+            // Packets that were sent after a reset are still to be waited for.
+            result = result.and(self.reap(&mut give_back).map(drop));
+            self.queue.check_alive()?;
+            if self.held() == 0 {
+                return result;
+            }
+            let Some(left) = timeout.checked_sub(start.elapsed()) else {
+                return result.and(Err(Error::device(format!(
+                    "{} packets are still in flight after {timeout:?}; wait longer, or check \
+                     whether a rate limit or a receiver's pause frames hold them up",
+                    self.held()
+                ))));
+            };
+            self.queue.wait(left)?;
+        }
+    }
+
+    pub(crate) fn arm(&mut self) -> Result<bool> {
+        Ok(!self.has_news() && self.queue.arm()?)
+    }
+
+    pub(crate) fn wait(&mut self, timeout: Duration) -> Result<()> {
+        if self.has_news() {
+            Ok(())
+        } else {
+            self.queue.wait(timeout)
+        }
+    }
+}
+
+impl<P> AsFd for Outbox<P> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.queue.as_fd()
+    }
+}
+
+impl<P> Drop for Outbox<P> {
+    fn drop(&mut self) {
+        let start = Instant::now();
+        while self.queue.in_flight() > 0
+            && let Some(left) = LINGER.checked_sub(start.elapsed())
+            && self.queue.wait(left).is_ok()
+        {
+            self.settle();
+        }
+        if self.queue.in_flight() == 0 || self.queue.stop().is_ok() {
+            // SAFETY: it is not used again. Where the card cannot be stopped, it is leaked instead.
+            unsafe { ManuallyDrop::drop(&mut self.lent) };
+        }
+    }
+}
+
+impl SendSpec {
+    /// Together they make a ConnectX ring of 2 MiB, the largest that libmlx5 allows.
+    const MAX_DEPTH: usize = 4096;
+    const MAX_PIECES: usize = 16;
+    const MAX_INLINE_LEN: usize = 448;
+
+    fn check(&self, device: &Device, has_headers: bool) -> Result<()> {
+        let card = &device.context.abilities;
+        let pieces = card.max_entries.saturating_sub(has_headers.into());
+        for (name, value, allowed) in [
+            (
+                "depth",
+                self.depth,
+                1..=Self::MAX_DEPTH.min(card.max_requests),
+            ),
+            ("max_pieces", self.pieces, 1..=Self::MAX_PIECES.min(pieces)),
+            ("max_inline", self.inline_len, 0..=Self::MAX_INLINE_LEN),
+        ] {
+            if !allowed.contains(&value) {
+                return Err(Error::invalid(format!(
+                    "a sender's {name} cannot be {value}; choose from {} to {}",
+                    allowed.start(),
+                    allowed.end()
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn too_many_pieces(most: usize) -> Error {
+    Error::invalid(format!(
+        "it has more than {most} pieces; join some, or raise the builder's max_pieces"
+    ))
+}
+
+#[cold]
+fn too_long_to_copy(len: usize, most: usize) -> Error {
+    Error::invalid(format!(
+        "{len} bytes are more than the {most} that can go inline; raise the builder's max_inline, \
+         or send it from registered memory"
+    ))
+}
+
+#[cold]
+fn unregistered(piece: &[u8]) -> Error {
+    Error::invalid(format!(
+        "its {} bytes at {:p} are not within memory that is registered with this device; take a \
+         buffer from Device::pool, or keep the result of Device::register",
+        piece.len(),
+        piece.as_ptr()
+    ))
+}

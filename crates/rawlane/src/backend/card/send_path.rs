@@ -1,0 +1,105 @@
+//! What the two ways of posting sends have in common.
+
+#![allow(unsafe_code)]
+
+use std::{io, ptr, slice};
+
+use super::Pointer;
+
+/// What a send queue is made for.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct SendSpec {
+    /// Packets in flight.
+    pub depth: usize,
+    /// In one packet.
+    pub pieces: usize,
+    /// The longest frame that is copied into its descriptor.
+    pub inline_len: usize,
+    /// Whether the card computes the IP and UDP checksums.
+    pub checksums: bool,
+    /// In bits a second, of whole frames.
+    pub rate_limit: Option<u64>,
+}
+
+impl Default for SendSpec {
+    fn default() -> Self {
+        Self {
+            depth: 1024,
+            pieces: 4,
+            inline_len: 0,
+            checksums: false,
+            rate_limit: None,
+        }
+    }
+}
+
+/// Packets whose headers lie at equal distances, and whose payloads lie back to back.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Run {
+    pub header: Pointer,
+    pub header_stride: usize,
+    /// It may be empty.
+    pub payload: Pointer,
+    pub count: usize,
+}
+
+impl Run {
+    #[inline(always)]
+    pub(crate) fn packets(mut self) -> impl Iterator<Item = [Pointer; 2]> {
+        (0..self.count).map(move |_| {
+            let packet = [self.header, self.payload];
+            self.header.address += self.header_stride as u64;
+            self.payload.address += u64::from(self.payload.len);
+            packet
+        })
+    }
+}
+
+impl Pointer {
+    /// # Safety
+    /// It was made from bytes of this process, which stay unchanged while the result is used.
+    #[inline(always)]
+    pub(crate) unsafe fn bytes<'a>(self) -> &'a [u8] {
+        let start = ptr::with_exposed_provenance(self.address as usize);
+        // SAFETY: the caller vouches for it.
+        unsafe { slice::from_raw_parts(start, self.len as usize) }
+    }
+}
+
+/// A way to give a card frames. Each has an index, which its completion names.
+pub(crate) trait SendPath {
+    fn min_frame_len(&self) -> usize;
+
+    fn next_index(&self) -> u16;
+
+    /// The index of the frame after one that is in flight.
+    fn index_after(&self, index: u16) -> u16;
+
+    /// Adds one frame, and asks for no completion.
+    ///
+    /// # Safety
+    /// The frame, and the number in flight with it, are within the spec. The pieces stay unchanged
+    /// and their keys valid until it has completed; or, if it is copied, until it is announced.
+    unsafe fn post(&mut self, pieces: &[Pointer], is_copied: bool);
+
+    /// Adds frames that are not copied, and whose Ethernet and IP headers start alike.
+    ///
+    /// # Safety
+    /// As for `post`. The run is not empty.
+    unsafe fn post_run(&mut self, run: Run);
+
+    /// Asks for a completion of the last frame, and tells its index.
+    ///
+    /// # Safety
+    /// A frame has been posted and not announced.
+    unsafe fn signal_last(&mut self) -> u16;
+
+    /// Tells the card of what was posted. After an error it may have got any part of it.
+    ///
+    /// # Safety
+    /// As for `signal_last`.
+    unsafe fn announce(&mut self) -> io::Result<()>;
+
+    /// Follows a reset of the queue pair.
+    fn rewind(&mut self);
+}

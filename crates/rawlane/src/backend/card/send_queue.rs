@@ -1,0 +1,436 @@
+//! A send queue on either data path: it numbers packets, learns what became of each, and recovers.
+//!
+//! It does not hold what packets point to. Its owner does, until [`SendQueue::settled`] passes them.
+
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::iter;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Completion, Completions, Pointer, Run, SendPath, SendSpec, Status};
+use crate::backend::mlx5::SendDescriptors;
+use crate::backend::plain_verbs::SendRequests;
+use crate::backend::verbs::{CompletionSpec, Context, Events, QueuePair, sys};
+use crate::{Error, ErrorKind, Result};
+
+/// Why a packet does not count as sent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, thiserror::Error)]
+#[non_exhaustive]
+pub enum SendFailure {
+    /// The card met an error in this packet, and stopped.
+    #[error("the card met an error in this packet")]
+    Rejected,
+    /// It was behind a rejected packet, and was not sent.
+    #[error("the card had stopped at an earlier packet")]
+    Flushed,
+    /// The link went down before the packet was known to be sent. It may have been.
+    #[error("the link went down")]
+    LinkDown,
+    /// The card did not say, because it lost its completions or is gone. It may have been sent.
+    #[error("the card did not say whether it was sent")]
+    Unknown,
+}
+
+/// Packets that failed together. They are the last that were posted, and there may be none.
+pub(super) struct Loss {
+    pub packets: Range<u64>,
+    first: SendFailure,
+    pub error: Error,
+}
+
+impl Loss {
+    /// One for each packet.
+    pub(super) fn failures(&self) -> impl Iterator<Item = SendFailure> + use<> {
+        let rest = match self.first {
+            SendFailure::Rejected => SendFailure::Flushed,
+            same => same,
+        };
+        let count = self.packets.end - self.packets.start;
+        iter::once(self.first)
+            .chain(iter::repeat(rest))
+            .take(count as usize)
+    }
+}
+
+enum Path {
+    Mlx5(SendDescriptors),
+    Verbs(SendRequests),
+}
+
+macro_rules! on_path {
+    ($path:expr, $one:ident => $work:expr) => {
+        match $path {
+            Path::Mlx5($one) => $work,
+            Path::Verbs($one) => $work,
+        }
+    };
+}
+
+/// What an overrun destroys.
+struct Hardware {
+    path: Path,
+    pair: QueuePair,
+    completions: Completions,
+}
+
+impl Hardware {
+    fn new(events: &Arc<Events>, spec: &SendSpec) -> Result<Self> {
+        // An error completes every packet, signalled or not.
+        let completions = Completions::new(events, CompletionSpec::plain(spec.depth as u32))?;
+        let limits = sys::ibv_qp_cap {
+            max_send_wr: spec.depth as u32,
+            max_send_sge: spec.pieces as u32,
+            max_inline_data: spec.inline_len as u32,
+            ..Default::default()
+        };
+        let mut pair = QueuePair::raw(completions.queue(), limits)?;
+        spec.rate_limit
+            .map_or(Ok(()), |rate| pair.limit_rate(rate))?;
+        // SAFETY: the queue pair is new, and is dropped together with the path.
+        let path = unsafe {
+            match events.context.mlx5 {
+                Some(_) => Path::Mlx5(SendDescriptors::new(&mut pair, spec)?),
+                None => Path::Verbs(SendRequests::new(&pair, spec)),
+            }
+        };
+        Ok(Self {
+            path,
+            pair,
+            completions,
+        })
+    }
+}
+
+/// Packets that one completion reports.
+struct Batch {
+    first_index: u16,
+    last_index: u16,
+    /// The number of the packet after its last.
+    until: u64,
+}
+
+pub(super) struct SendQueue {
+    hardware: Hardware,
+    events: Arc<Events>,
+    spec: SendSpec,
+    batches: VecDeque<Batch>,
+    /// Of the first packet that is in no batch.
+    open_index: u16,
+    /// Counts of packets, each at least the next.
+    posted: u64,
+    signalled: u64,
+    announced: u64,
+    settled: u64,
+    /// As of the last time that packets in flight answered for them.
+    link_downs: u64,
+    /// Why the library took only part of a burst.
+    refusal: Option<String>,
+    /// Why the queue can never send again.
+    fatal: Option<Error>,
+}
+
+impl SendQueue {
+    pub(super) fn new(context: &Arc<Context>, spec: SendSpec) -> Result<Self> {
+        let events = Events::new(context)?;
+        context.read_events();
+        context.check_present()?;
+        let hardware = Hardware::new(&events, &spec)?;
+        Ok(Self {
+            open_index: on_path!(&hardware.path, path => path.next_index()),
+            hardware,
+            events,
+            spec,
+            batches: VecDeque::with_capacity(spec.depth),
+            posted: 0,
+            signalled: 0,
+            announced: 0,
+            settled: 0,
+            link_downs: context.link_downs(),
+            refusal: None,
+            fatal: None,
+        })
+    }
+
+    #[inline]
+    pub(super) fn spec(&self) -> &SendSpec {
+        &self.spec
+    }
+
+    #[inline]
+    fn context(&self) -> &Context {
+        &self.events.context
+    }
+
+    pub(super) fn min_frame_len(&self) -> usize {
+        on_path!(&self.hardware.path, path => path.min_frame_len())
+    }
+
+    /// The number that the next packet will have.
+    #[inline]
+    pub(super) fn posted(&self) -> u64 {
+        self.posted
+    }
+
+    /// The card is done with every packet before this one.
+    #[inline]
+    pub(super) fn settled(&self) -> u64 {
+        self.settled
+    }
+
+    #[inline]
+    pub(super) fn in_flight(&self) -> usize {
+        (self.posted - self.settled) as usize
+    }
+
+    #[inline]
+    pub(super) fn unannounced(&self) -> usize {
+        (self.posted - self.announced) as usize
+    }
+
+    /// Whether packets may be posted, as of the last [`Self::settle`].
+    #[inline]
+    pub(super) fn check_ready(&self) -> Result<()> {
+        self.check_alive()?;
+        match self.context().is_link_up() {
+            true => Ok(()),
+            false => Err(self.link_error("is down")),
+        }
+    }
+
+    #[inline]
+    pub(super) fn check_alive(&self) -> Result<()> {
+        self.fatal.clone().map_or(Ok(()), Err)
+    }
+
+    /// # Safety
+    /// The queue is ready, and as for [`SendPath::post`]. Being settled counts as completing.
+    #[inline]
+    pub(super) unsafe fn post(&mut self, pieces: &[Pointer], is_copied: bool) {
+        // SAFETY: the caller vouches for it.
+        unsafe { on_path!(&mut self.hardware.path, path => path.post(pieces, is_copied)) };
+        self.posted += 1;
+    }
+
+    /// # Safety
+    /// As for `post` and [`SendPath::post_run`].
+    #[inline]
+    pub(super) unsafe fn post_run(&mut self, run: Run) {
+        // SAFETY: the caller vouches for it.
+        unsafe { on_path!(&mut self.hardware.path, path => path.post_run(run)) };
+        self.posted += run.count as u64;
+    }
+
+    /// Asks for one completion of what was posted since the last.
+    #[inline]
+    pub(super) fn signal(&mut self) {
+        if self.signalled < self.posted {
+            // SAFETY: announcing signals first, so the last packet has not been announced.
+            let (last_index, next_index) = unsafe {
+                on_path!(&mut self.hardware.path, path => (path.signal_last(), path.next_index()))
+            };
+            self.batches.push_back(Batch {
+                first_index: self.open_index,
+                last_index,
+                until: self.posted,
+            });
+            (self.open_index, self.signalled) = (next_index, self.posted);
+        }
+    }
+
+    /// Sends what was posted, with one doorbell.
+    #[inline]
+    pub(super) fn announce(&mut self) {
+        if self.announced < self.posted {
+            self.signal();
+            self.announced = self.posted;
+            // SAFETY: a packet has been posted since the last doorbell.
+            let taken = unsafe { on_path!(&mut self.hardware.path, path => path.announce()) };
+            if let Err(cause) = taken {
+                self.refusal = Some(format!("it refused a burst: {cause}"));
+            }
+        }
+    }
+
+    /// Takes in the card's news. Packets that it settles were sent, unless the loss has them.
+    #[inline]
+    pub(super) fn settle(&mut self) -> Option<Loss> {
+        // A card completes sends into a dead link, so its events come before its completions.
+        self.events.glance();
+        if self.has_trouble() {
+            return self.settle_trouble();
+        }
+        let error = self.take_completions()?;
+        Some(self.settle_error(&error))
+    }
+
+    #[inline]
+    fn has_trouble(&self) -> bool {
+        let context = self.context();
+        self.link_downs != context.link_downs()
+            || self.hardware.completions.has_overrun()
+            || self.refusal.is_some()
+            || self.fatal.is_some()
+            || context.check_present().is_err()
+    }
+
+    /// Settles the batches that have completed, up to the first completion that says otherwise.
+    #[inline]
+    fn take_completions(&mut self) -> Option<Completion> {
+        let (before, mut error) = (self.settled, None);
+        let mut accept = |completion: &Completion| {
+            let due = self.batches.front().filter(|batch| {
+                completion.status == Status::Done && completion.index == batch.last_index
+            });
+            match due {
+                Some(batch) => self.settled = batch.until,
+                None => error = Some(*completion),
+            }
+            due.is_some() && self.batches.pop_front().is_some()
+        };
+        while self.hardware.completions.scan(usize::MAX, &mut accept) > 0 {}
+        if self.settled != before {
+            self.hardware.completions.release();
+        }
+        error
+    }
+
+    #[cold]
+    fn settle_error(&mut self, error: &Completion) -> Loss {
+        // A card works in order, so an error in one packet vouches for those before it. A flush
+        // does not: a card need not report each unsignalled packet that it flushes.
+        let is_own_error = !matches!(error.status, Status::Done | Status::Flushed);
+        let mut failure = SendFailure::Unknown;
+        if let Some(batch) = self.batches.front().filter(|_| is_own_error) {
+            let after =
+                |&index: &u16| Some(on_path!(&self.hardware.path, path => path.index_after(index)));
+            let mut packets =
+                (self.settled..batch.until).zip(iter::successors(Some(batch.first_index), after));
+            if let Some((number, _)) = packets.find(|&(_, index)| index == error.index) {
+                (self.settled, failure) = (number, SendFailure::Rejected);
+            }
+        }
+        self.recover(failure, self.reset_error(&error.cause()))
+    }
+
+    #[cold]
+    fn settle_trouble(&mut self) -> Option<Loss> {
+        let link_downs = self.context().link_downs();
+        let link_fell = std::mem::replace(&mut self.link_downs, link_downs) != link_downs;
+        let refusal = self.refusal.take();
+        if let Some(error) = self.fatal.clone() {
+            // Packets stay in flight only if the reset failed. It may work now, or not be needed.
+            let can_give_back = self.in_flight() > 0 && self.stop().is_ok();
+            return can_give_back.then(|| self.write_off(SendFailure::Unknown, error));
+        }
+        if link_fell && self.in_flight() > 0 {
+            let error = self.link_error(&format!(
+                "went down with {} packets in flight",
+                self.in_flight()
+            ));
+            return Some(self.recover(SendFailure::LinkDown, error));
+        }
+        if let Some(error) = self.take_completions() {
+            return Some(self.settle_error(&error));
+        }
+        let overrun = (self.hardware.completions.has_overrun())
+            .then(|| "its completion queue overran".to_owned());
+        let error = (self.context().check_present().err())
+            .or_else(|| Some(self.reset_error(&refusal.or(overrun)?)))?;
+        Some(self.recover(SendFailure::Unknown, error))
+    }
+
+    /// Fails all that is in flight, and makes the queue work again. Where it cannot, the loss has
+    /// that error instead; and no packets, if the card may still read them.
+    fn recover(&mut self, first: SendFailure, error: Error) -> Loss {
+        if let Err(fatal) = self.stop() {
+            return Loss {
+                packets: self.posted..self.posted,
+                first,
+                error: self.fatal.insert(fatal).clone(),
+            };
+        }
+        self.fatal = self.restart().err();
+        self.open_index = on_path!(&self.hardware.path, path => path.next_index());
+        self.write_off(first, self.fatal.clone().unwrap_or(error))
+    }
+
+    fn write_off(&mut self, first: SendFailure, error: Error) -> Loss {
+        let packets = self.settled..self.posted;
+        self.batches.clear();
+        [self.signalled, self.announced, self.settled] = [self.posted; 3];
+        Loss {
+            packets,
+            first,
+            error,
+        }
+    }
+
+    /// Once this succeeds, the card reads nothing of the packets in flight.
+    pub(super) fn stop(&mut self) -> Result<()> {
+        let reset = self.hardware.pair.reset();
+        self.context().read_events();
+        // A card that is gone refuses every command, and reads nothing either.
+        self.context().check_present().map_or(Ok(()), |()| reset)
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        self.context().check_present()?;
+        let hardware = &mut self.hardware;
+        if hardware.completions.has_overrun() {
+            *hardware = Hardware::new(&self.events, &self.spec)?;
+            return Ok(());
+        }
+        hardware.completions.purge(|_| true);
+        on_path!(&mut hardware.path, path => path.rewind());
+        hardware.pair.start()?;
+        // The reset has cleared it.
+        (self.spec.rate_limit).map_or(Ok(()), |rate| hardware.pair.limit_rate(rate))
+    }
+
+    #[cold]
+    fn reset_error(&self, cause: &str) -> Error {
+        let message = format!(
+            "{}'s card stopped sending because {cause}, and {} packets failed; the queue has been \
+             reset and works again. `dmesg` may say more",
+            self.context().name,
+            self.in_flight()
+        );
+        Error::new(ErrorKind::Reset, message)
+    }
+
+    #[cold]
+    fn link_error(&self, happened: &str) -> Error {
+        let name = &self.context().name;
+        let message = format!(
+            "the link of {name} {happened}; check the cable and the switch, and send again when \
+             `ip link show {name}` says LOWER_UP"
+        );
+        Error::new(ErrorKind::LinkDown, message)
+    }
+
+    /// Makes the descriptor readable at the next news. `false` if there is some already.
+    pub(super) fn arm(&mut self) -> Result<bool> {
+        self.check_alive()?;
+        self.events.wait(Duration::ZERO);
+        Ok(!self.has_trouble() && self.hardware.completions.arm()?)
+    }
+
+    /// Sleeps until there may be news.
+    pub(super) fn wait(&mut self, timeout: Duration) -> Result<()> {
+        self.check_alive()?;
+        if !self.has_trouble() && self.hardware.completions.arm()? {
+            self.events.wait(timeout);
+        }
+        Ok(())
+    }
+}
+
+impl AsFd for SendQueue {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.events.as_fd()
+    }
+}

@@ -1,0 +1,266 @@
+//! Sending UDP payloads.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use crate::backend::card::{MAX_UDP_HEADERS_LEN, Outbox, SendSpec, UdpOptions, UdpSink};
+use crate::{Buffer, Device, Error, Pieces, Result, SendFailure, host};
+
+/// An address with the way to it, from [`Sender::resolve`].
+///
+/// It keeps the Ethernet address that it found. Resolve again if the neighbour may have changed.
+#[derive(Debug, Clone)]
+pub struct Destination {
+    sink: UdpSink,
+    max_payload_len: usize,
+    interface_index: u32,
+}
+
+impl Destination {
+    /// Where datagrams go.
+    pub fn address(&self) -> SocketAddr {
+        self.sink.header.destination
+    }
+
+    /// Where they come from. The port is reserved, and shared by the sender's other destinations.
+    pub fn source(&self) -> SocketAddr {
+        self.sink.header.source
+    }
+
+    /// The longest payload that fits the MTU. Nothing is fragmented.
+    pub fn max_payload_len(&self) -> usize {
+        self.max_payload_len
+    }
+}
+
+/// Sends UDP payloads of type `P` from where they are, behind headers that it builds.
+///
+/// [`send`](Self::send) takes payloads, and [`reap`](Self::reap) gives each back once, in order,
+/// with its result. It starts no thread. Dropping it waits up to a second for those in flight.
+///
+/// ```no_run
+/// use std::time::Duration;
+///
+/// let device = rawlane::Device::open("eth2", rawlane::Backend::Auto)?;
+/// let mut pool = device.pool(64, 1024)?;
+/// let mut sender = rawlane::datagrams::Sender::builder(&device).build()?;
+/// let group = sender.resolve("239.1.2.3:5000".parse().unwrap())?;
+/// let mut burst: Vec<_> = std::iter::from_fn(|| pool.take()).collect();
+/// sender.send(&mut burst, &group)?;
+/// sender.flush(Duration::from_secs(1), |_payload, result| println!("{result:?}"))?;
+/// # Ok::<(), rawlane::Error>(())
+/// ```
+pub struct Sender<P = Buffer> {
+    outbox: Outbox<P>,
+    device: Device,
+    options: UdpOptions,
+    /// One for each source address in use, which holds its port.
+    sources: Vec<UdpSink>,
+}
+
+impl<P: Pieces> Sender<P> {
+    /// Begins setting up a sender on `device`.
+    pub fn builder(device: &Device) -> SenderBuilder<P> {
+        SenderBuilder {
+            device: device.clone(),
+            spec: SendSpec::default(),
+            options: UdpOptions::default(),
+            packet: PhantomData,
+        }
+    }
+
+    /// Finds the way to an IPv4 or IPv6 host or group through the device's interface. A neighbour
+    /// that the kernel does not know yet may take up to 3 s.
+    ///
+    /// The result carries this sender's VLAN, time to live and source port.
+    pub fn resolve(&mut self, address: SocketAddr) -> Result<Destination> {
+        let route = host::route(address.ip(), Some(self.device.interface()))?;
+        let sink = UdpSink::new(&self.device, &route, address, self.options, &self.sources)?;
+        if (self.sources.iter()).all(|known| known.header.source != sink.header.source) {
+            self.sources.push(sink.clone());
+        }
+        Ok(Destination {
+            max_payload_len: sink.framing.max_datagram(self.device.mtu()),
+            interface_index: self.device.interface.index,
+            sink,
+        })
+    }
+
+    /// Takes as many payloads from the front of `burst` as there is [room](Self::room) for, sends
+    /// them with one doorbell, and tells how many. It never waits.
+    ///
+    /// # Errors
+    ///
+    /// After any error nothing has been sent, and `burst` is as it was. A payload is refused if a
+    /// piece is outside the device's registered memory, or if it does not fit the MTU. While the
+    /// link is down the error is [`LinkDown`](crate::ErrorKind::LinkDown).
+    #[inline]
+    pub fn send(&mut self, burst: &mut Vec<P>, destination: &Destination) -> Result<usize> {
+        self.send_each(burst, |_| destination)
+    }
+
+    /// As [`send`](Self::send), but asks where each payload goes, in order.
+    #[inline]
+    pub fn send_each<'a>(
+        &mut self,
+        burst: &mut Vec<P>,
+        mut destination_of: impl FnMut(&P) -> &'a Destination,
+    ) -> Result<usize> {
+        let (device, is_offloaded) = (&self.device, self.outbox.spec().checksums);
+        self.outbox.send(burst, false, |payload, draft| {
+            let to = destination_of(payload);
+            if draft.len > to.max_payload_len || to.interface_index != device.interface.index {
+                return Err(refusal(draft.len, to, device));
+            }
+            to.sink.write(draft.header, draft.len);
+            if !is_offloaded {
+                let pieces = draft.pieces();
+                to.sink.header.finish_checksums(draft.header, pieces);
+            }
+            Ok(to.sink.framing.len())
+        })
+    }
+
+    /// Gives back, in order, the payloads that the card is done with, and tells how many. It never
+    /// waits.
+    ///
+    /// # Errors
+    ///
+    /// Where payloads have failed, all are given back first and then their cause is the error.
+    /// After [`Reset`](crate::ErrorKind::Reset) the sender works again, and after
+    /// [`LinkDown`](crate::ErrorKind::LinkDown) it does once the link is up. Other errors last.
+    #[inline]
+    pub fn reap(
+        &mut self,
+        give_back: impl FnMut(P, std::result::Result<(), SendFailure>),
+    ) -> Result<usize> {
+        self.outbox.reap(give_back)
+    }
+
+    /// Waits and [reaps](Self::reap) until no payload is in flight. Running out of time is an
+    /// error, and leaves the rest in flight.
+    pub fn flush(
+        &mut self,
+        timeout: Duration,
+        give_back: impl FnMut(P, std::result::Result<(), SendFailure>),
+    ) -> Result<()> {
+        self.outbox.flush(timeout, give_back)
+    }
+
+    /// Sleeps until there may be something to reap, or for at most `timeout`.
+    pub fn wait(&mut self, timeout: Duration) -> Result<()> {
+        self.outbox.wait(timeout)
+    }
+
+    /// For epoll and async runtimes: makes the sender's [descriptor](AsFd) readable at the next
+    /// completion or change of the link. `false` means that there is something to reap already.
+    ///
+    /// Reap, call this, and sleep on the descriptor if it says `true`.
+    pub fn arm(&mut self) -> Result<bool> {
+        self.outbox.arm()
+    }
+
+    /// How many payloads have been taken and not given back.
+    #[inline]
+    pub fn in_flight(&self) -> usize {
+        self.outbox.held()
+    }
+
+    /// How many more payloads it takes before some are reaped.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.outbox.room()
+    }
+}
+
+#[cold]
+fn refusal(len: usize, to: &Destination, device: &Device) -> Error {
+    let (name, address) = (device.interface(), to.address());
+    Error::invalid(match to.interface_index == device.interface.index {
+        false => format!("{address} was not resolved on {name}; resolve it with this sender"),
+        true => format!(
+            "its {len} bytes do not fit {name}'s MTU, which allows {} to {address}; shorten it, or \
+             raise the MTU with `sudo ip link set {name} mtu N`",
+            to.max_payload_len
+        ),
+    })
+}
+
+impl<P> AsFd for Sender<P> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.outbox.as_fd()
+    }
+}
+
+impl<P> fmt::Debug for Sender<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sender")
+            .field("device", &self.device)
+            .field("in_flight", &self.outbox.held())
+            .finish_non_exhaustive()
+    }
+}
+
+/// The options of a [`Sender`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct SenderBuilder<P = Buffer> {
+    device: Device,
+    spec: SendSpec,
+    options: UdpOptions,
+    packet: PhantomData<fn() -> P>,
+}
+
+impl<P: Pieces> SenderBuilder<P> {
+    /// How many payloads can be in flight: from 1 to 4,096. By default 1,024.
+    pub fn depth(mut self, payloads: usize) -> Self {
+        self.spec.depth = payloads;
+        self
+    }
+
+    /// How many pieces a payload can have, without the empty ones: from 1 to 16. By default 4.
+    pub fn max_pieces(mut self, pieces: usize) -> Self {
+        self.spec.pieces = pieces;
+        self
+    }
+
+    /// The IP time to live, or hop limit. By default 64, or 1 to a group, as with a socket.
+    pub fn ttl(mut self, ttl: u8) -> Self {
+        self.options.ttl = Some(ttl);
+        self
+    }
+
+    /// Tags the frames with this VLAN. By default that of the interface, if it has one.
+    pub fn vlan(mut self, id: u16) -> Self {
+        self.options.vlan = Some(id);
+        self
+    }
+
+    /// Computes checksums on the CPU even where the card could. That reads every payload.
+    pub fn software_checksums(mut self) -> Self {
+        self.options.software_checksums = true;
+        self
+    }
+
+    /// Has the card pace the frames, to this many of their bits a second, headers included. It
+    /// works in steps of 1,000. No card has confirmed whether it counts the gaps between frames.
+    pub fn rate_limit(mut self, bits_per_second: u64) -> Self {
+        self.spec.rate_limit = Some(bits_per_second);
+        self
+    }
+
+    /// Makes the queue. An option that the card lacks is refused.
+    pub fn build(mut self) -> Result<Sender<P>> {
+        self.device.vlan(self.options.vlan)?;
+        self.spec.checksums = self.options.offloads_checksums(&self.device);
+        Ok(Sender {
+            outbox: Outbox::new(&self.device, self.spec, MAX_UDP_HEADERS_LEN)?,
+            device: self.device,
+            options: self.options,
+            sources: Vec::new(),
+        })
+    }
+}

@@ -1,0 +1,229 @@
+//! Sending frames.
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use crate::backend::card::{Draft, Outbox, SendSpec};
+use crate::wire::ethernet;
+use crate::{Buffer, Device, Error, Pieces, Result, SendFailure};
+
+const HEADER_LEN: usize = 14;
+const TAG_LEN: usize = 4;
+
+/// Sends whole Ethernet frames of type `P`, from where they are.
+///
+/// [`send`](Self::send) takes frames, and [`reap`](Self::reap) gives each back once, in order, with
+/// its result. It starts no thread. Dropping it waits up to a second for the frames in flight.
+///
+/// ```no_run
+/// use std::time::Duration;
+///
+/// let device = rawlane::Device::open("eth2", rawlane::Backend::Auto)?;
+/// let mut pool = device.pool(64, 1500)?;
+/// let mut sender = rawlane::frames::Sender::builder(&device).build()?;
+/// let mut frame = pool.take().unwrap();
+/// frame[..14].copy_from_slice(&[&[0xff; 6][..], &device.mac(), &[0x88, 0xb5]].concat());
+/// sender.send(&mut vec![frame])?;
+/// sender.flush(Duration::from_secs(1), |_frame, result| println!("{result:?}"))?;
+/// # Ok::<(), rawlane::Error>(())
+/// ```
+pub struct Sender<P = Buffer> {
+    outbox: Outbox<P>,
+    device: Device,
+}
+
+impl<P: Pieces> Sender<P> {
+    /// Begins setting up a sender on `device`.
+    pub fn builder(device: &Device) -> SenderBuilder<P> {
+        SenderBuilder {
+            device: device.clone(),
+            spec: SendSpec {
+                inline_len: 128,
+                ..SendSpec::default()
+            },
+            packet: std::marker::PhantomData,
+        }
+    }
+
+    /// Takes as many frames from the front of `burst` as there is [room](Self::room) for, sends
+    /// them with one doorbell, and tells how many. It never waits.
+    ///
+    /// # Errors
+    ///
+    /// After any error nothing has been sent, and `burst` is as it was. A frame is refused if a
+    /// piece is outside the device's registered memory, if it is longer than the MTU allows, or if
+    /// it is shorter than the 14 or 18 bytes that the card needs. While the link is down the error
+    /// is [`LinkDown`](crate::ErrorKind::LinkDown).
+    #[inline]
+    pub fn send(&mut self, burst: &mut Vec<P>) -> Result<usize> {
+        self.send_as(burst, false)
+    }
+
+    /// As [`send`](Self::send), but copies each frame into its descriptor. The memory need not be
+    /// registered, and the card is spared a read. A frame may be as long as
+    /// [`max_inline`](SenderBuilder::max_inline).
+    #[inline]
+    pub fn send_inline(&mut self, burst: &mut Vec<P>) -> Result<usize> {
+        self.send_as(burst, true)
+    }
+
+    #[inline]
+    fn send_as(&mut self, burst: &mut Vec<P>, is_copied: bool) -> Result<usize> {
+        let (shortest, device) = (self.outbox.min_frame_len(), &self.device);
+        let usual = shortest..=device.mtu().min(u16::MAX.into()) + HEADER_LEN;
+        self.outbox.send(burst, is_copied, |_, frame| {
+            let is_allowed = usual.contains(&frame.len)
+                || frame.len > shortest && frame.len <= usual.end() + TAG_LEN && is_tagged(&frame);
+            match is_allowed {
+                true => Ok(0),
+                false => Err(wrong_length(frame.len, shortest, device)),
+            }
+        })
+    }
+
+    /// Gives back, in order, the frames that the card is done with, and tells how many. It never
+    /// waits.
+    ///
+    /// # Errors
+    ///
+    /// Where frames have failed, all are given back first and then their cause is the error. After
+    /// [`Reset`](crate::ErrorKind::Reset) the sender works again, and after
+    /// [`LinkDown`](crate::ErrorKind::LinkDown) it does once the link is up. Other errors last.
+    #[inline]
+    pub fn reap(
+        &mut self,
+        give_back: impl FnMut(P, std::result::Result<(), SendFailure>),
+    ) -> Result<usize> {
+        self.outbox.reap(give_back)
+    }
+
+    /// Waits and [reaps](Self::reap) until no frame is in flight. Running out of time is an error,
+    /// and leaves the rest in flight.
+    pub fn flush(
+        &mut self,
+        timeout: Duration,
+        give_back: impl FnMut(P, std::result::Result<(), SendFailure>),
+    ) -> Result<()> {
+        self.outbox.flush(timeout, give_back)
+    }
+
+    /// Sleeps until there may be something to reap, or for at most `timeout`.
+    pub fn wait(&mut self, timeout: Duration) -> Result<()> {
+        self.outbox.wait(timeout)
+    }
+
+    /// For epoll and async runtimes: makes the sender's [descriptor](AsFd) readable at the next
+    /// completion or change of the link. `false` means that there is something to reap already.
+    ///
+    /// Reap, call this, and sleep on the descriptor if it says `true`.
+    pub fn arm(&mut self) -> Result<bool> {
+        self.outbox.arm()
+    }
+
+    /// How many frames have been taken and not given back.
+    #[inline]
+    pub fn in_flight(&self) -> usize {
+        self.outbox.held()
+    }
+
+    /// How many more frames it takes before some are reaped.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.outbox.room()
+    }
+}
+
+/// An MTU does not count one VLAN tag.
+#[cold]
+fn is_tagged(frame: &Draft<'_>) -> bool {
+    let mut ether_type = frame.pieces().flatten().skip(HEADER_LEN - 2).copied();
+    let ether_type = std::array::from_fn(|_| ether_type.next().unwrap_or(0));
+    ethernet::VLAN_TAGS.contains(&u16::from_be_bytes(ether_type))
+}
+
+#[cold]
+fn wrong_length(len: usize, shortest: usize, device: &Device) -> Error {
+    let (name, mtu) = (device.interface(), device.mtu());
+    Error::invalid(match len < shortest {
+        true => {
+            format!("its {len} bytes are fewer than the {shortest} that the card needs; pad it")
+        }
+        false => format!(
+            "its {len} bytes do not fit {name}'s MTU of {mtu}, which allows {} without a VLAN tag; \
+             shorten it, or raise the MTU with `sudo ip link set {name} mtu N`",
+            mtu + HEADER_LEN
+        ),
+    })
+}
+
+impl<P> AsFd for Sender<P> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.outbox.as_fd()
+    }
+}
+
+impl<P> fmt::Debug for Sender<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sender")
+            .field("device", &self.device)
+            .field("in_flight", &self.outbox.held())
+            .finish_non_exhaustive()
+    }
+}
+
+/// The options of a [`Sender`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct SenderBuilder<P = Buffer> {
+    device: Device,
+    spec: SendSpec,
+    packet: std::marker::PhantomData<fn() -> P>,
+}
+
+impl<P: Pieces> SenderBuilder<P> {
+    /// How many frames can be in flight: from 1 to 4,096. By default 1,024.
+    pub fn depth(mut self, frames: usize) -> Self {
+        self.spec.depth = frames;
+        self
+    }
+
+    /// How many pieces a frame can have, without the empty ones: from 1 to 16. By default 4.
+    pub fn max_pieces(mut self, pieces: usize) -> Self {
+        self.spec.pieces = pieces;
+        self
+    }
+
+    /// The longest frame for [`Sender::send_inline`]: up to 448 bytes. By default 128.
+    pub fn max_inline(mut self, len: usize) -> Self {
+        self.spec.inline_len = len;
+        self
+    }
+
+    /// Has the card fill in the checksums of IP, UDP and TCP. By default frames go as they are.
+    pub fn fill_checksums(mut self) -> Self {
+        self.spec.checksums = true;
+        self
+    }
+
+    /// Has the card pace the frames, to this many of their bits a second. It works in steps of
+    /// 1,000. No card has confirmed whether it counts the gaps between frames.
+    pub fn rate_limit(mut self, bits_per_second: u64) -> Self {
+        self.spec.rate_limit = Some(bits_per_second);
+        self
+    }
+
+    /// Makes the queue. An option that the card lacks is refused.
+    pub fn build(self) -> Result<Sender<P>> {
+        if self.spec.checksums && !self.device.context.abilities.offloads_checksums {
+            return Err(Error::unavailable(format!(
+                "{}'s card computes no checksums; write them into the frames, or send datagrams",
+                self.device.interface()
+            )));
+        }
+        Ok(Sender {
+            outbox: Outbox::new(&self.device, self.spec, 0)?,
+            device: self.device,
+        })
+    }
+}

@@ -1,0 +1,43 @@
+//! What the senders of frames and datagrams take as one packet.
+
+use std::iter;
+
+/// A packet's bytes, in one piece or several.
+///
+/// Every `AsRef<[u8]>` type is one piece: a [`Buffer`](crate::Buffer), a [`Memory`](crate::Memory),
+/// an `Arc<[u8]>`, a `Bytes`. [`Gather`] joins two. A type of your own can carry more with it, such
+/// as a destination or a number, since the sender gives it back.
+///
+/// A sender asks once for each attempt to send, and checks the answer. A wrong one can send wrong
+/// bytes, and do no other harm. A packet cannot borrow, because a sender can be forgotten:
+///
+/// ```compile_fail,E0597
+/// # fn f(device: &rawlane::Device, pool: &mut rawlane::Pool) -> rawlane::Result<()> {
+/// let mut sender = rawlane::frames::Sender::builder(device).build()?;
+/// let buffer = pool.take().unwrap();
+/// sender.send(&mut vec![&buffer[..]])?;
+/// std::mem::forget(sender);
+/// # Ok(()) }
+/// ```
+pub trait Pieces: 'static {
+    /// The pieces in order. Empty ones are skipped, and need not be in registered memory.
+    fn pieces(&self) -> impl Iterator<Item = &[u8]>;
+}
+
+impl<T: AsRef<[u8]> + 'static> Pieces for T {
+    #[inline]
+    fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        iter::once(self.as_ref())
+    }
+}
+
+/// One packet of two parts, such as a header and a payload from different pools. It nests.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Gather<A, B>(pub A, pub B);
+
+impl<A: Pieces, B: Pieces> Pieces for Gather<A, B> {
+    #[inline]
+    fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.pieces().chain(self.1.pieces())
+    }
+}
