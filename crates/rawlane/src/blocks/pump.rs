@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 use std::{hint, thread};
 
 use crate::backend::Source;
-use crate::place::{Flush, Piece, Placer, Report, WhenFull};
+use crate::place::{Flow, Piece, Placer, Report, WhenFull};
 use crate::{Error, Result};
 
 /// Packets between two refills of the ring.
-const BATCH: usize = 32;
+const BATCH: usize = 64;
 /// Batches between two looks at the clock.
-const BATCHES_PER_TURN: usize = 16;
+const BATCHES_PER_TURN: usize = 8;
 /// How long after a packet we poll before we sleep.
 const SPIN: Duration = Duration::from_micros(100);
 /// How long a live stream waits for the consumer, if the card has dropped nothing meanwhile.
@@ -18,6 +18,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// How long a call without a time-out waits for a capture's consumer, which may be the caller.
 const DEADLOCK: Duration = Duration::from_secs(10);
 const CONSUMER_POLL: Duration = Duration::from_micros(200);
+/// How many times `flush_after` a silence must last before holes are given up.
+const IDLE_FACTOR: u32 = 4;
 /// How long a stopped source may take to give back its slots.
 const DRAIN: Duration = Duration::from_secs(1);
 
@@ -69,7 +71,8 @@ pub(super) struct Pump<S> {
     last_packet: Option<Instant>,
     /// When the oldest packet came that no delivery or flush has followed.
     undelivered_since: Option<Instant>,
-    needs_idle_flush: bool,
+    /// The flush that a silence calls for next.
+    after_silence: Option<Flow>,
     /// When the wait for the consumer began, and the card's drops then.
     blocked: Option<(Instant, Option<u64>)>,
     /// The card goes on counting for other programs after we have stopped.
@@ -89,7 +92,7 @@ impl<S: Source> Pump<S> {
             has_new_packets: false,
             last_packet: None,
             undelivered_since: None,
-            needs_idle_flush: false,
+            after_silence: None,
             blocked: None,
             final_drops: None,
         }
@@ -124,7 +127,7 @@ impl<S: Source> Pump<S> {
     #[inline]
     fn turn(&mut self) -> Result<Turn> {
         if self.phase == Phase::Flushing {
-            if !self.placer.flush(Flush::End, self.when_full)? {
+            if !self.placer.flush(Flow::Ended, self.when_full)? {
                 return Ok(Turn::Blocked);
             }
             self.phase = Phase::Finished;
@@ -157,33 +160,34 @@ impl<S: Source> Pump<S> {
         if std::mem::take(&mut self.has_new_packets) || turn == Turn::Blocked {
             self.last_packet = Some(now);
             self.undelivered_since.get_or_insert(now);
-            self.needs_idle_flush = true;
+            self.after_silence = Some(Flow::Paused);
         }
         let silent_since = self.last_packet.filter(|_| turn == Turn::Empty);
         let flush_after = Some(self.timing.flush_after).filter(|_| S::IS_LIVE);
+        let silence = match self.after_silence {
+            Some(Flow::Idle) => flush_after.map(|wait| wait.saturating_mul(IDLE_FACTOR)),
+            next => next.and(flush_after),
+        };
 
         if self.phase >= Phase::Flushing {
             // Nothing is left to time.
         } else if self.source.has_ended() {
             self.enter(Phase::Flushing);
         } else if self.phase == Phase::Draining {
-            if is_due(
-                silent_since
-                    .max(Some(self.since))
-                    .filter(|_| turn == Turn::Empty),
-                Some(DRAIN),
-            ) {
+            if turn == Turn::Empty && is_due(silent_since.max(Some(self.since)), Some(DRAIN)) {
                 self.enter(Phase::Flushing);
             }
         } else if is_due(Some(self.since), self.timing.duration)
             || is_due(silent_since, self.timing.idle_timeout)
         {
             self.stop();
-        } else if self.needs_idle_flush && is_due(silent_since, flush_after) {
-            self.needs_idle_flush = !self.placer.flush(Flush::Idle, self.when_full)?;
+        } else if let Some(flow) = self.after_silence.filter(|_| is_due(silent_since, silence)) {
+            if self.placer.flush(flow, self.when_full)? {
+                self.after_silence = (flow == Flow::Paused).then_some(Flow::Idle);
+            }
             self.undelivered_since = None;
         } else if turn != Turn::Blocked && is_due(self.undelivered_since, flush_after) {
-            self.placer.flush(Flush::Settled, self.when_full)?;
+            self.placer.flush(Flow::Running, self.when_full)?;
             self.undelivered_since = None;
         }
         Ok(if self.phase >= Phase::Flushing {

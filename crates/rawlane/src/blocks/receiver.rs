@@ -202,8 +202,8 @@ impl ReceiverBuilder {
 
     /// How long a live stream's packets wait for their block to fill. By default half a second.
     ///
-    /// After this long the packets before the first hole are delivered. After this much silence
-    /// the holes are given up too.
+    /// After this long the packets before the first hole are delivered. After four times as much
+    /// silence, the holes are given up too.
     pub fn flush_after(mut self, wait: Duration) -> Self {
         self.timing.flush_after = wait;
         self

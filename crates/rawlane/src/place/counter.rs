@@ -4,6 +4,8 @@ use super::plan::Settings;
 
 /// Below this many values, a counter comes round again before the packets after a jump can speak.
 const FEWEST_VALUES_FOR_JUMPS: u64 = 256;
+/// How near two keys are that count together, however narrow the window.
+const MIN_REACH: u64 = 64;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Counter {
@@ -49,6 +51,15 @@ impl Counter {
     pub(super) fn distance(&self, from: u64, key: u64) -> i64 {
         let unused_bits = self.max.leading_zeros();
         (key.wrapping_sub(from) << unused_bits) as i64 >> unused_bits
+    }
+
+    /// Whether two keys could be of one count.
+    pub(super) fn is_near(&self, from: u64, key: u64) -> bool {
+        self.distance(from, key).unsigned_abs() <= self.window.max(MIN_REACH)
+    }
+
+    pub(super) fn is_near_or_ahead(&self, from: u64, key: u64) -> bool {
+        self.distance(from, key) > 0 || self.is_near(from, key)
     }
 
     fn can_jump(&self) -> bool {

@@ -69,6 +69,8 @@ pub(super) enum Refusal {
     Late,
     Stray,
     Malformed(Warning),
+    /// Malformed, in a way that the source itself warns of.
+    Cut,
     Foreign(Warning),
     Control,
     Overrun,
@@ -117,7 +119,6 @@ impl Ledger {
         self.report.received -= 1;
         self.report.outcomes.placed -= 1;
         self.report.payload_bytes -= bytes;
-        self.report.copied = self.report.copied.min(self.report.outcomes.placed);
     }
 
     pub(super) fn refuse(&mut self, refusal: Refusal) {
@@ -127,6 +128,7 @@ impl Ledger {
             Refusal::Late => (&mut outcomes.late, Some(Warning::Late)),
             Refusal::Stray => (&mut outcomes.stray, None),
             Refusal::Malformed(warning) => (&mut outcomes.malformed, Some(warning)),
+            Refusal::Cut => (&mut outcomes.malformed, None),
             Refusal::Foreign(warning) => (&mut outcomes.foreign, Some(warning)),
             Refusal::Control => (&mut outcomes.control, None),
             Refusal::Overrun => (&mut outcomes.overrun, Some(Warning::Overrun)),
@@ -173,6 +175,10 @@ impl Ledger {
         key.wrapping_sub(start) < len || (after == gaps.len() && !self.gaps_are_complete)
     }
 
+    pub(super) fn has_lost(&self) -> bool {
+        self.report.lost > 0
+    }
+
     pub(super) fn restart(&mut self) {
         self.report.restarts += 1;
         self.first_current_gap = self.report.gaps.len();
@@ -182,6 +188,9 @@ impl Ledger {
     pub(super) fn report(&mut self) -> &mut Report {
         let report = &mut self.report;
         let placed = report.outcomes.placed;
+        // Neither is known of a packet that is forgotten.
+        (report.copied, report.reordered) =
+            (report.copied.min(placed), report.reordered.min(placed));
         report.hit_rate = (placed - report.copied) as f64 / placed.max(1) as f64;
         report.warnings = self.warnings.iter().map(Warning::to_string).collect();
         report

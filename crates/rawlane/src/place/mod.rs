@@ -7,14 +7,16 @@ mod hold;
 mod ledger;
 mod output;
 mod plan;
+mod ruling;
+mod start;
 mod store;
+mod suspects;
 mod warning;
 mod window;
 
 use std::sync::Arc;
 
-use counter::Counter;
-use hold::{Flow, Hold, Ruling, SAMPLE, Suspect};
+use hold::Hold;
 use ledger::{Ledger, Refusal};
 pub use ledger::{Outcomes, Report};
 pub(crate) use output::Piece;
@@ -22,7 +24,7 @@ pub use plan::Fill;
 use plan::Payloads;
 pub(crate) use plan::{Settings, Supply};
 use warning::Warning;
-use window::{Jump, Verdict, Window};
+use window::{Verdict, Window};
 
 use crate::Result;
 use crate::backend::{Arrival, Content, Defect, SlotQueue};
@@ -36,15 +38,16 @@ pub(crate) enum WhenFull {
     Discard,
 }
 
-/// How much to deliver that would otherwise wait for more packets.
+/// How likely more packets are to come, which decides how much is delivered without them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Flush {
-    /// All before the first hole that may still be filled.
-    Settled,
-    /// All, as the stream has gone quiet.
+pub(crate) enum Flow {
+    /// A flush delivers all before the first hole that may still be filled.
+    Running,
+    /// Likewise, and a stream of a few packets is taken to have started.
+    Paused,
+    /// Holes are given up too.
     Idle,
-    /// All, as nothing more will come.
-    End,
+    Ended,
 }
 
 #[derive(Debug)]
@@ -69,7 +72,7 @@ impl Placer {
     ) -> Result<Self> {
         let (buffer, index) = (0, 0);
         let mut placer = Self {
-            hold: Hold::new(Counter::of(&settings), supply.max_datagram),
+            hold: Hold::new(supply.max_datagram),
             settings,
             supply,
             region,
@@ -161,7 +164,7 @@ impl Placer {
         let verdict = window
             .landed_key(slot)
             .map_or(Verdict::Hold, |(source, key)| {
-                window.admit(source, key, &self.ledger)
+                window.admit(source, key, self.hold.suspects_restart(), &self.ledger)
             });
         let refusal = match verdict {
             Verdict::Hold => return self.route_joined(slot),
@@ -232,10 +235,18 @@ impl Placer {
             return Ok(());
         };
         let (len, expected) = (packet.payload.len(), window.payloads.slot_len);
-        if len > expected && window.payloads.fill != Fill::Skip {
+        if window.is_oversize(&packet) && !window.is_foreign(packet.source) {
             return Err(Refusal::Malformed(Warning::Oversize { len, expected }));
         }
-        match window.admit(packet.source, packet.key, &self.ledger) {
+        match window.admit(
+            packet.source,
+            packet.key,
+            self.hold.suspects_restart(),
+            &self.ledger,
+        ) {
+            Verdict::Hold if window.is_foreign(packet.source) => {
+                return Err(Refusal::Foreign(Warning::OtherSource { id: packet.source }));
+            }
             Verdict::Hold => self.suspect(packet, datagram),
             Verdict::Ignore => {}
             Verdict::Refuse(refusal) => return Err(refusal),
@@ -251,83 +262,6 @@ impl Placer {
                 self.ledger.place(1, len as u64, true, reordered);
             }
         }
-        Ok(())
-    }
-
-    #[cold]
-    fn suspect(&mut self, packet: Packet, datagram: &[u8]) {
-        let refusal = match self
-            .window
-            .as_ref()
-            .map(|window| (window, window.jump(&packet)))
-        {
-            Some((window, Jump::Behind(by))) => window.outcome_behind(by, &self.ledger),
-            Some((_, Jump::OtherSource)) => {
-                Refusal::Foreign(Warning::OtherSource { id: packet.source })
-            }
-            _ => Refusal::Stray,
-        };
-        let suspect = Suspect {
-            packet,
-            refusal,
-            advances: self.window.as_ref().map_or(0, Window::advances),
-        };
-        self.hold.push(suspect, datagram);
-    }
-
-    #[inline]
-    fn judge(&mut self, flow: Flow) -> Result<()> {
-        if self.hold.has_suspects() {
-            self.judge_suspects(flow)?;
-        }
-        Ok(())
-    }
-
-    /// Rules on suspects until one has to wait or is followed.
-    #[cold]
-    fn judge_suspects(&mut self, flow: Flow) -> Result<()> {
-        let Some(window) = &mut self.window else {
-            return self.learn(flow);
-        };
-        loop {
-            let Some(first) = self.hold.suspects().next() else {
-                return Ok(());
-            };
-            match self
-                .hold
-                .rule(window.jump(&first.packet), window.advances(), flow)
-            {
-                Ruling::Wait => return Ok(()),
-                Ruling::Dismiss => self.hold.dismiss_first().into_iter().for_each(|refusal| {
-                    self.ledger.refuse(refusal);
-                }),
-                Ruling::Follow => {
-                    window.follow(&first.packet, first.advances, &mut self.ledger);
-                    self.hold.reconsider();
-                    return Ok(());
-                }
-            }
-        }
-    }
-
-    /// Opens the window once the held packets show the payloads' size.
-    fn learn(&mut self, flow: Flow) -> Result<()> {
-        let enough = match flow {
-            Flow::Running => SAMPLE,
-            // One packet before a silence may be a stray of any size.
-            Flow::Idle => 2,
-            Flow::Ended => 1,
-        };
-        if self.hold.suspects().len() < enough {
-            return Ok(());
-        }
-        let counter = Counter::of(&self.settings);
-        let mut sample: Vec<_> = self.hold.suspects().map(|one| &one.packet).collect();
-        let last_key = sample[sample.len() - 1].key;
-        sample.sort_by_key(|packet| counter.distance(last_key, packet.key));
-        let lens: Vec<_> = sample.iter().map(|packet| packet.payload.len()).collect();
-        self.open_window(self.settings.learn_payloads(self.supply, &lens))?;
-        self.hold.reconsider();
         Ok(())
     }
 
@@ -352,12 +286,7 @@ impl Placer {
     }
 
     /// Delivers early. `false` means that it has to be asked again when blocks have come back.
-    pub(crate) fn flush(&mut self, flush: Flush, when_full: WhenFull) -> Result<bool> {
-        let flow = match flush {
-            Flush::Settled => Flow::Running,
-            Flush::Idle => Flow::Idle,
-            Flush::End => Flow::Ended,
-        };
+    pub(crate) fn flush(&mut self, flow: Flow, when_full: WhenFull) -> Result<bool> {
         loop {
             if !self.catch_up(when_full)? {
                 return Ok(false);
@@ -367,11 +296,11 @@ impl Placer {
                 break;
             }
         }
-        match (&mut self.window, flush) {
+        match (&mut self.window, flow) {
             (None, _) => {}
-            (Some(window), Flush::Settled) => window.seal_settled(&mut self.ledger),
-            (Some(window), Flush::Idle) => window.seal_all(&mut self.ledger),
-            (Some(window), Flush::End) => window.finish(&mut self.ledger),
+            (Some(window), Flow::Running | Flow::Paused) => window.seal_settled(&mut self.ledger),
+            (Some(window), Flow::Idle) => window.seal_all(&mut self.ledger),
+            (Some(window), Flow::Ended) => window.finish(&mut self.ledger),
         }
         Ok(true)
     }
@@ -393,6 +322,13 @@ impl Placer {
     }
 
     pub(crate) fn report(&mut self) -> &mut Report {
+        let is_skipping = self
+            .window
+            .as_ref()
+            .is_some_and(|window| window.payloads.fill == Fill::Skip);
+        if is_skipping && self.settings.fill.is_none() && self.ledger.has_lost() {
+            self.ledger.warn(Warning::NotFilled);
+        }
         self.ledger.report()
     }
 }
@@ -403,7 +339,7 @@ fn refusal_of(defect: Defect) -> Refusal {
         Defect::BadChecksum => Refusal::Malformed(Warning::BadChecksum),
         Defect::BadHeaders => Refusal::Malformed(Warning::BadHeaders),
         Defect::Fragment => Refusal::Malformed(Warning::Fragment),
-        Defect::CutByCapture => Refusal::Malformed(Warning::CutByCapture),
+        Defect::CutByCapture => Refusal::Cut,
         Defect::OtherDestination => Refusal::Foreign(Warning::OtherDestination),
     }
 }

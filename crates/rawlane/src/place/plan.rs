@@ -125,10 +125,16 @@ impl Settings {
     }
 
     /// The payloads, from the lengths of the first ones in key order.
-    pub(super) fn learn_payloads(&self, supply: Supply, mut lens: &[usize]) -> Payloads {
+    pub(super) fn learn_payloads(
+        &self,
+        supply: Supply,
+        mut lens: &[usize],
+        has_ended: bool,
+    ) -> Payloads {
         // A stream may end with a short payload and still be of one size.
         if let [before @ .., last] = lens
             && before.first() > Some(last)
+            && (has_ended || before.len() > 2)
         {
             lens = before;
         }

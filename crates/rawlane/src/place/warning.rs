@@ -11,10 +11,11 @@ pub(crate) enum Warning {
     BadChecksum,
     BadHeaders,
     Fragment,
-    CutByCapture,
     OtherDestination,
     OtherProtocol,
     OtherSource { id: u32 },
+    NewSource { id: u32 },
+    NotFilled,
     Late,
     Overrun,
     Unfilled { first_key: u64, len: u64 },
@@ -50,10 +51,6 @@ impl fmt::Display for Warning {
                 "an IP fragment is malformed, as the card does not reassemble them; raise the MTU \
                  along the path, or send smaller packets",
             ),
-            Self::CutByCapture => f.write_str(
-                "a packet that the capture's snap length cut short is malformed; capture with \
-                 tcpdump -s 0",
-            ),
             Self::OtherDestination => {
                 f.write_str("a frame that is not UDP to the stream's address and port is foreign")
             }
@@ -65,6 +62,15 @@ impl fmt::Display for Warning {
                 f,
                 "a packet from another source ({id:#010x}) is foreign; to pick one sender, receive \
                  from udp://SENDER@GROUP:PORT"
+            ),
+            Self::NewSource { id } => write!(
+                f,
+                "another source ({id:#010x}) took over from the stream's, which counts as a \
+                 restart; to pick one sender, receive from udp://SENDER@GROUP:PORT"
+            ),
+            Self::NotFilled => f.write_str(
+                "lost packets are not filled, because the first payloads differ in size; to keep \
+                 later data in its place, give --payload-len",
             ),
             Self::Late => f.write_str(
                 "a packet came after its key had been given up; raise --window or --flush-after \

@@ -11,6 +11,7 @@ use super::ledger::{Ledger, Refusal};
 use super::output::Output;
 use super::plan::{Fill, Payloads, Settings, Supply};
 use super::store::Store;
+use super::warning::Warning;
 use crate::layout::{KeyReader, Packet};
 use crate::memory::{Run, Shape, Slot, Slots};
 
@@ -64,8 +65,8 @@ pub(super) enum Jump {
     Ahead(u64),
     Behind(u64),
     OtherSource,
-    /// The count has come near it while it was held.
-    CaughtUp,
+    /// It is within the window, perhaps only since it was held.
+    Near,
 }
 
 #[derive(Debug)]
@@ -74,7 +75,7 @@ pub(super) struct Window {
     pub output: Output,
     pub payloads: Payloads,
     pub shape: Shape,
-    counter: Counter,
+    pub counter: Counter,
     depth: u64,
     /// `None` where packets cannot usefully land in place.
     keys: Option<KeyReader>,
@@ -85,6 +86,8 @@ pub(super) struct Window {
     sealed: u64,
     /// How many packets have raised the highest key.
     advances: u64,
+    /// Sources that have been seen beside the stream's, the latest first.
+    foreign: [Option<u32>; 16],
     aim: aim::Aim,
 }
 
@@ -111,6 +114,7 @@ impl Window {
             wanted: settings.limit,
             sealed: 0,
             advances: 0,
+            foreign: Default::default(),
             aim: aim::Aim::default(),
             shape,
         }
@@ -118,6 +122,38 @@ impl Window {
 
     pub(super) fn advances(&self) -> u64 {
         self.advances
+    }
+
+    pub(super) fn has_started(&self) -> bool {
+        self.span.is_some()
+    }
+
+    #[inline]
+    pub(super) fn is_oversize(&self, packet: &Packet) -> bool {
+        packet.payload.len() > self.payloads.slot_len && self.payloads.fill != Fill::Skip
+    }
+
+    pub(super) fn is_foreign(&self, source: u32) -> bool {
+        self.foreign.contains(&Some(source))
+    }
+
+    /// A source that sends while the stream goes on is not that stream starting again.
+    pub(super) fn note_foreign(&mut self, source: u32) {
+        if !self.is_foreign(source) {
+            self.foreign.rotate_right(1);
+            self.foreign[0] = Some(source);
+        }
+    }
+
+    /// Whether a packet that made `jump` is at the end of the positions wanted.
+    pub(super) fn would_complete(&self, jump: Jump) -> bool {
+        let (Some(span), Jump::Ahead(by)) = (self.span, jump) else {
+            return false;
+        };
+        let past_end = (span.highest + 1)
+            .saturating_add(by)
+            .checked_sub(self.end(&span));
+        self.wanted.is_some() && past_end.is_some_and(|past_end| past_end <= self.counter.window)
     }
 
     /// The first position that is not wanted.
@@ -129,14 +165,22 @@ impl Window {
         })
     }
 
-    /// Decides on a packet, and counts its key as seen.
+    /// Decides on a packet, and counts its key as seen. With `hold_behind`, only one that raises
+    /// the highest key is decided on.
     #[inline]
-    pub(super) fn admit(&mut self, source: u32, key: u64, ledger: &Ledger) -> Verdict {
+    pub(super) fn admit(
+        &mut self,
+        source: u32,
+        key: u64,
+        hold_behind: bool,
+        ledger: &Ledger,
+    ) -> Verdict {
         let Some(mut span) = self.span.filter(|span| span.source == source) else {
             return Verdict::Hold;
         };
         let (position, reordered) = match self.counter.step(span.key(span.highest), key) {
             Step::FarAhead(_) | Step::FarBehind(_) => return Verdict::Hold,
+            Step::Behind(_) if hold_behind => return Verdict::Hold,
             Step::Ahead(by) => {
                 span.highest += by;
                 self.advances += 1;
@@ -174,7 +218,7 @@ impl Window {
             Some(span) => match self.counter.step(span.key(span.highest), packet.key) {
                 Step::FarAhead(by) => Jump::Ahead(by),
                 Step::FarBehind(by) => Jump::Behind(by),
-                Step::Ahead(_) | Step::Behind(_) => Jump::CaughtUp,
+                Step::Ahead(_) | Step::Behind(_) => Jump::Near,
             },
         }
     }
@@ -205,13 +249,9 @@ impl Window {
     }
 
     /// Seals what there is, and counts on from `packet`, which is to be admitted next.
-    /// It came when [`Self::advances`] was `advances_then`.
-    pub(super) fn follow(&mut self, packet: &Packet, advances_then: u64, ledger: &mut Ledger) {
+    pub(super) fn follow(&mut self, packet: &Packet, ledger: &mut Ledger) {
         let jump = self.jump(packet);
-        if matches!(jump, Jump::Ahead(_) | Jump::CaughtUp) {
-            ledger.overtake(self.advances - advances_then);
-        }
-        if jump == Jump::CaughtUp {
+        if jump == Jump::Near {
             return;
         }
         self.close_span(ledger);
@@ -223,6 +263,9 @@ impl Window {
             (_, Some(_)) if self.wanted != Some(0) => {
                 self.output.end_stream(ledger);
                 ledger.restart();
+                if jump == Jump::OtherSource {
+                    ledger.warn(Warning::NewSource { id: packet.source });
+                }
                 self.sealed = 0;
                 (packet.key, None)
             }

@@ -160,7 +160,7 @@ impl ScatterSource {
     }
 
     /// Consumes the next completions that are sound datagrams and fill their slots exactly.
-    #[inline(always)]
+    #[inline(never)]
     fn scan_landed(&mut self, most: usize) -> usize {
         let (Some(Posted::Slots(lease)), Some(target)) = (self.posted.front(), &self.target) else {
             return 0;
@@ -303,15 +303,15 @@ impl Source for ScatterSource {
         if self.outstanding == 0 {
             return Ok(None);
         }
-        if let landed @ 1.. = self.scan_landed(most) {
-            return Ok(self.complete(landed).map(Arrival::Landed));
-        }
-        // What has come since the scan may have landed well.
+        // Before the scan, so that what it leaves is known not to be a packet that came meanwhile.
         if self.completions.peek().is_none() {
             self.look_for_trouble()?;
             return Ok(None);
         }
-        if let landed @ 1.. = self.scan_landed(most) {
+        if let Some(Posted::Slots(_)) = self.posted.front()
+            && let landed @ 1.. = self.scan_landed(most)
+        {
+            self.troubles.note_packet();
             return Ok(self.complete(landed).map(Arrival::Landed));
         }
         self.completions

@@ -2,18 +2,18 @@
 
 use super::*;
 
-fn run(setup: &Setup, keys: impl IntoIterator<Item = u64>) -> (Rig, Report) {
+pub(super) fn run(setup: &Setup, keys: impl IntoIterator<Item = u64>) -> (Rig, Report) {
     let mut rig = Rig::new(setup);
     rig.send_keys(keys);
     let report = rig.finish();
     (rig, report)
 }
 
-fn sized(key: u64, len: usize) -> Vec<u8> {
+pub(super) fn sized(key: u64, len: usize) -> Vec<u8> {
     [key.to_be_bytes().to_vec(), vec![key as u8; len]].concat()
 }
 
-fn learning(fill: Option<Fill>) -> Rig {
+pub(super) fn learning(fill: Option<Fill>) -> Rig {
     Rig::new(&Setup {
         payload_len: None,
         fill,
@@ -59,7 +59,7 @@ fn aiming_stops_under_heavy_loss_and_starts_again() {
 fn silence_delivers_a_packet_whose_home_the_card_still_holds() {
     let mut rig = Rig::new(&Setup::default());
     rig.send_keys((0..101).chain([104, 105]));
-    rig.flush(Flush::Idle);
+    rig.flush(Flow::Idle);
     assert_eq!(rig.slots.len(), 106);
     assert_eq!(rig.slots[105], (105, Some(105u64.to_le_bytes().to_vec())));
     rig.send_keys([102, 105].into_iter().chain(106..200));
@@ -72,7 +72,7 @@ fn silence_delivers_a_packet_whose_home_the_card_still_holds() {
 fn an_early_delivery_stops_at_a_hole_that_may_still_be_filled() {
     let mut rig = Rig::new(&Setup::default());
     rig.send_keys((0..102).chain([103]));
-    rig.flush(Flush::Settled);
+    rig.flush(Flow::Running);
     assert_eq!(rig.slots.len(), 102);
     rig.send_keys([102]);
     assert_eq!(rig.finish().lost, 0);
@@ -82,7 +82,7 @@ fn an_early_delivery_stops_at_a_hole_that_may_still_be_filled() {
 fn the_clock_flushes_and_then_ends_an_idle_stream() {
     let mut rig = Rig::new(&Setup::default());
     rig.pump.timing.flush_after = Duration::from_secs(100);
-    rig.pump.timing.idle_timeout = Some(Duration::from_secs(300));
+    rig.pump.timing.idle_timeout = Some(Duration::from_secs(600));
     let start = Instant::now();
     let at = |rig: &mut Rig, seconds| {
         let now = start + Duration::from_secs(seconds);
@@ -94,10 +94,12 @@ fn the_clock_flushes_and_then_ends_an_idle_stream() {
     rig.send_keys([0, 1, 3]);
     assert_eq!(at(&mut rig, 1000), (0, Duration::from_secs(100)));
     assert_eq!(at(&mut rig, 1099), (0, Duration::from_secs(1)));
-    assert_eq!(at(&mut rig, 1100).0, 4);
-    assert_eq!(at(&mut rig, 1299).1, Duration::from_secs(1));
+    assert_eq!(at(&mut rig, 1100).0, 2);
+    assert_eq!(at(&mut rig, 1399), (2, Duration::from_secs(1)));
+    assert_eq!(at(&mut rig, 1400).0, 4);
+    assert_eq!(at(&mut rig, 1599).1, Duration::from_secs(1));
     assert_eq!(rig.pump.phase, Phase::Running);
-    at(&mut rig, 1300);
+    at(&mut rig, 1600);
     assert_eq!(rig.pump.phase, Phase::Draining);
 }
 
@@ -137,7 +139,7 @@ fn a_stray_is_dismissed_first_in_the_stream_or_before_a_silence() {
 
     let mut rig = Rig::new(&Setup::default());
     rig.send_keys((0..50).chain([30_000]));
-    rig.flush(Flush::Idle);
+    rig.flush(Flow::Idle);
     rig.send_keys(50..60);
     let report = rig.finish();
     assert_eq!((report.lost, report.outcomes.stray), (0, 1));
@@ -278,43 +280,6 @@ fn a_key_may_lie_in_the_payload_or_across_the_split() {
         let expected = (0..200).flat_map(|key| packet(key, key).split_off(header_len));
         assert_eq!(rig.written, expected.collect::<Vec<_>>());
     }
-}
-
-#[test]
-fn rtp_is_put_right_and_told_from_its_neighbours() {
-    let rtp = |first: u8, second: u8, key: u64, ssrc: u8, rest: &[u8]| {
-        let [high, low] = (key as u16).to_be_bytes();
-        [&[first, second, high, low, 0, 0, 0, 0, 0, 0, 0, ssrc], rest].concat()
-    };
-    let data = |key: u64, ssrc| rtp(0x80, 96, key, ssrc, &key.to_le_bytes());
-    let mut rig = Rig::with_layout(&Setup::default(), Layout::rtp());
-    rig.send((0..50).map(|key| data(key, 1)));
-    // All but the second are as long as a full packet, and so land in a slot.
-    rig.send([
-        rtp(0x81, 96, 50, 1, b"csrcdata"),
-        rtp(0x90, 96, 51, 1, b"\xbe\xde\0\0full one"),
-        rtp(0x80, 200, 52, 1, b"a report"),
-        rtp(0x47, 96, 52, 1, b"not RTP!"),
-        data(52, 2),
-    ]);
-    rig.send((52..100).map(|key| data(key, 1)));
-    // A new sender is a restart, even inside the window.
-    rig.send((95..150).map(|key| data(key, 3)));
-    let report = rig.finish();
-    assert_eq!(rig.slots[50].1.as_deref(), Some(&b"data"[..]));
-    assert_eq!(rig.slots[51].1.as_deref(), Some(&b"full one"[..]));
-    assert_eq!(
-        rig.present_keys(),
-        (0..100).chain(95..150).collect::<Vec<_>>()
-    );
-    assert_eq!(
-        (
-            report.outcomes.control,
-            report.outcomes.foreign,
-            report.restarts
-        ),
-        (1, 2, 1)
-    );
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! the time.
 
 mod cases;
+mod intruders;
 mod properties;
 
 use std::collections::VecDeque;
@@ -139,7 +140,7 @@ impl Rig {
         }
     }
 
-    fn flush(&mut self, flush: Flush) {
+    fn flush(&mut self, flush: Flow) {
         while !self.pump.placer.flush(flush, self.pump.when_full).unwrap() {
             assert!(self.consume(), "blocked for nothing");
         }

@@ -104,6 +104,8 @@ fn traffic(random: &mut Rng, setup: &Setup) -> Vec<Event> {
             _ => {
                 events.push(Event::Restart);
                 calm(&mut events, -far);
+                // Any fewer, and a jump back to the old count would make them strays.
+                (0..256 / CALM).for_each(|_| drop(calm(&mut events, 0)));
             }
         }
         calm(&mut events, 0);
@@ -179,19 +181,19 @@ fn play(rig: &mut Rig, random: &mut Rng, events: &[Event]) {
             Event::Restart => {}
             Event::Silence => {
                 rig.send(burst.drain(..));
-                rig.flush(Flush::Idle);
+                rig.flush(Flow::Idle);
             }
         }
         if random.usize(..burst_len) == 0 {
             rig.send(burst.drain(..));
             // An early delivery changes nothing, once the stream's start is known.
-            let since_restart = events[..tag as usize].iter().rev().take(100);
+            let since_restart = events[..tag as usize].iter().rev().take(300);
             let is_young = tag < 200
                 || since_restart
                     .into_iter()
                     .any(|event| matches!(event, Event::Restart));
             if !is_young && random.u32(..10) == 0 {
-                rig.flush(Flush::Settled);
+                rig.flush(Flow::Running);
             }
         }
     }
@@ -298,8 +300,8 @@ proptest! {
             sent += burst.len() as u64;
             rig.send(burst);
             match random.u32(..10) {
-                0 => rig.flush(Flush::Idle),
-                1 => rig.flush(Flush::Settled),
+                0 => rig.flush(Flow::Idle),
+                1 => rig.flush(Flow::Running),
                 _ => {}
             }
         }
