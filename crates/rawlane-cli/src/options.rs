@@ -45,7 +45,12 @@ impl LayoutArgs {
     pub fn for_receiving(&self) -> anyhow::Result<Layout> {
         let layout = match (self.format, self.seq) {
             (Some(Format::Rtp), _) => Layout::rtp(),
-            (None, Some(key)) => Layout::new(self.header_len.unwrap_or(0), key)?,
+            (None, Some(key)) => {
+                if self.header_len.is_none() {
+                    say!("no --header-len was given: nothing is stripped, not even the key");
+                }
+                Layout::new(self.header_len.unwrap_or(0), key)?
+            }
             (None, None) => return Err(missing_key()),
         };
         Ok(self.with_payload_len(layout))

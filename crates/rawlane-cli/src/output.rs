@@ -4,6 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use rawlane::Block;
@@ -12,6 +13,8 @@ use crate::files::{self, Identity, Reserved};
 use crate::status::usage;
 
 const BUFFER_LEN: usize = 256 << 10;
+/// A wait for the output that is worth explaining.
+const SLOW: Duration = Duration::from_secs(2);
 
 /// The output. An older file of its name is intact until the first write.
 pub struct Output {
@@ -80,19 +83,27 @@ impl Write for Output {
 /// The writing thread. Its queue needs no bound: the receiver has only so many blocks.
 pub struct Writer {
     blocks: mpsc::Sender<Block>,
+    /// Disconnects when the thread ends.
+    has_ended: mpsc::Receiver<()>,
     thread: JoinHandle<(Output, io::Result<()>)>,
 }
 
 impl Writer {
     pub fn start(mut output: Output) -> Result<Self> {
         let (blocks, queue) = mpsc::channel();
+        let (running, has_ended) = mpsc::channel();
         let write = move || {
+            let _running = running;
             let result = output.write_blocks(queue);
             (output, result)
         };
         let thread = thread::Builder::new().name("writer".into()).spawn(write);
         let thread = thread.context("cannot start a thread")?;
-        Ok(Self { blocks, thread })
+        Ok(Self {
+            blocks,
+            has_ended,
+            thread,
+        })
     }
 
     pub fn write(&self, block: Block) {
@@ -107,6 +118,9 @@ impl Writer {
     /// Waits until everything is written, or writing has failed.
     pub fn finish(self) -> (Output, Result<()>) {
         drop(self.blocks);
+        if self.has_ended.recv_timeout(SLOW) == Err(mpsc::RecvTimeoutError::Timeout) {
+            say!("waiting for the output to take the rest; two signals would give that up");
+        }
         let (output, result) = self
             .thread
             .join()
