@@ -16,7 +16,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { RING = 1024, BURST = 32, PER_STEP = 256, HEADERS = 42 + 8, FRAME = HEADERS + 1024, SLOT = 1088 };
+enum { RING = 1024, BURST = 32, RECEIVE_BURST = 64, PER_STEP = 256, HEADERS = 42 + 8, FRAME = HEADERS + 1024, SLOT = 1088 };
 
 #define REQUIRE(ok) do { if (!(ok)) { fprintf(stderr, "libmlx5.c:%d: %s\n", __LINE__, #ok); exit(1); } } while (0)
 
@@ -80,10 +80,11 @@ static void prepare(void)
 		sends[i] = (struct ibv_send_wr){
 			.next = is_last ? NULL : &sends[i + 1], .sg_list = &tx.pieces[i], .num_sge = 1,
 			.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_IP_CSUM | (is_last ? IBV_SEND_SIGNALED : 0) };
-		receives[i] = (struct ibv_recv_wr){ .next = is_last ? NULL : &receives[i + 1], .sg_list = &rx.pieces[i], .num_sge = 1 };
+		receives[i] = (struct ibv_recv_wr){
+			.next = (i + 1) % RECEIVE_BURST ? &receives[i + 1] : NULL, .sg_list = &rx.pieces[i], .num_sge = 1 };
 	}
 	struct ibv_recv_wr *refused;
-	for (int i = 0; i < RING; i += BURST)
+	for (int i = 0; i < RING; i += RECEIVE_BURST)
 		REQUIRE(!ibv_post_recv(rx.qp, &receives[i], &refused));
 	struct { struct ibv_flow_attr attributes; struct ibv_flow_spec_eth ethernet; } rule = {
 		{ .size = sizeof rule, .num_of_specs = 1, .port = 1 }, { .type = IBV_FLOW_SPEC_ETH, .size = sizeof rule.ethernet } };
@@ -124,20 +125,20 @@ static void send_step(void)
 
 static void receive_step(void)
 {
-	for (int burst = 0; burst < PER_STEP / BURST; burst++, rx.next = (rx.next + BURST) % RING) {
+	for (int burst = 0; burst < PER_STEP / RECEIVE_BURST; burst++, rx.next = (rx.next + RECEIVE_BURST) % RING) {
 		uint64_t bytes = 0;
 		if (extended) {
 			struct ibv_cq_ex *cq = rx.cq;
 			REQUIRE(!ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 }));
-			for (int left = BURST; cq->status == IBV_WC_SUCCESS;) {
+			for (int left = RECEIVE_BURST; cq->status == IBV_WC_SUCCESS;) {
 				bytes += ibv_wc_read_byte_len(cq);
 				if (!--left || ibv_next_poll(cq))
 					break;
 			}
 			ibv_end_poll(cq);
 		} else {
-			struct ibv_wc done[BURST];
-			int count = ibv_poll_cq(ibv_cq_ex_to_cq(rx.cq), BURST, done);
+			struct ibv_wc done[RECEIVE_BURST];
+			int count = ibv_poll_cq(ibv_cq_ex_to_cq(rx.cq), RECEIVE_BURST, done);
 			for (int i = 0; i < count && done[i].status == IBV_WC_SUCCESS; i++)
 				bytes += done[i].byte_len;
 		}

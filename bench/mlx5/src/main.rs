@@ -1,20 +1,20 @@
 //! Sends a stream and receives it again through the public API, with the software NIC stepped by
 //! hand in between. `libmlx5.c` does the same through libmlx5, and `bench/run` measures both.
 //!
-//! Usage: `rawlane-bench-mlx5 WARM_UP_PACKETS MEASURED_PACKETS LOSS`
+//! Usage: `rawlane-bench-mlx5 WARM_UP_PACKETS MEASURED_PACKETS LEVEL QUEUE LOSS`
 
 mod ffi;
+mod levels;
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
-use rawlane::{Backend, Block, Faults, Layout, Receiver, Sender};
+use anyhow::{Result, bail};
+use rawlane::{Backend, Faults, Layout, Sender};
 
 /// The card's own address. Multicast would also go to the second station, which a step cannot hurry.
 const STREAM: &str = "udp://192.0.2.1:47000";
 const PAYLOAD_LEN: usize = 1024;
-const RING: usize = 1024;
 const PACKETS_PER_STEP: usize = 256;
 
 type Work<'a> = &'a mut dyn FnMut() -> Result<()>;
@@ -56,32 +56,15 @@ fn byte_of(key: u64) -> u8 {
     (key % 251) as u8
 }
 
-/// Returns how many payloads the block has.
-fn verify(block: &Block) -> Result<u64> {
-    let mut present = 0;
-    for (slot, key) in (0..block.len()).zip(block.first_key()..) {
-        if let Some(payload) = block.packet(slot) {
-            ensure!(payload == [byte_of(key); PAYLOAD_LEN], "key {key} is wrong");
-            present += 1;
-        }
-    }
-    Ok(present)
-}
-
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [warm_up, measured, loss] = &arguments[..] else {
-        bail!("usage: rawlane-bench-mlx5 WARM_UP_PACKETS MEASURED_PACKETS LOSS");
+    let [warm_up, measured, level, queue, loss] = &arguments[..] else {
+        bail!("usage: rawlane-bench-mlx5 WARM_UP_PACKETS MEASURED_PACKETS LEVEL QUEUE LOSS");
     };
     let (warm_up, measured): (u64, u64) = (warm_up.parse()?, measured.parse()?);
     let step = ffi::manual_step()?;
     let layout = Layout::new(8, "0:u64be".parse()?)?.payload_len(PAYLOAD_LEN);
-    let mut receiver = Receiver::builder(layout.clone())
-        .backend(Backend::Mlx5)
-        .ring(RING)
-        // Under valgrind the timer would fire at random, and the count would not repeat.
-        .flush_after(Duration::MAX)
-        .listen(STREAM.parse()?)?;
+    let mut receiver = levels::open(level, queue, layout.clone())?;
     let mut sender = Sender::builder()
         .backend(Backend::Mlx5)
         .layout(layout)
@@ -89,8 +72,6 @@ fn main() -> Result<()> {
         .connect(STREAM.parse()?)?;
 
     let (mut sending, mut receiving) = (Meter::new(measured_send), Meter::new(measured_receive));
-    let mut blocks = Vec::with_capacity(64);
-    let mut verified = 0;
     for first_key in (0..warm_up + measured).step_by(PACKETS_PER_STEP) {
         let is_warm = first_key >= warm_up;
         let mut buffer = None;
@@ -109,23 +90,10 @@ fn main() -> Result<()> {
             None => bail!("no buffer"),
         })?;
         step();
-        receiving.run(is_warm, &mut || {
-            blocks.clear();
-            while let Some(block) = receiver.recv_timeout(Duration::ZERO)? {
-                blocks.push(block);
-            }
-            Ok(())
-        })?;
-        for block in &blocks {
-            verified += verify(block)?;
-        }
+        receiver.receive(&mut |work| receiving.run(is_warm, work))?;
     }
     sender.flush()?;
-    receiver.stop();
-    step();
-    while let Some(block) = receiver.recv()? {
-        verified += verify(&block)?;
-    }
+    let verified = receiver.finish(step)?;
     let result = serde_json::json!({
         "sent": sender.report().sent,
         "dropped": sender.report().dropped,
