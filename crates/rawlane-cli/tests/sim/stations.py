@@ -3,6 +3,7 @@
 stations.py send6|recv6 ADDRESS
 stations.py send-tagged|recv-tagged
 """
+
 import socket
 import struct
 import sys
