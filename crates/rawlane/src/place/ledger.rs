@@ -13,7 +13,7 @@ const MAX_GAPS: usize = 1 << 20;
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// Where the packets came from: `mlx5` or `capture`.
+    /// Where the packets came from: `mlx5`, `verbs` or `capture`.
     pub backend: String,
     /// Packets that have an outcome. A few may wait for one while the stream runs.
     pub received: u64,
