@@ -47,6 +47,9 @@ impl Field {
 
     #[inline]
     pub(crate) fn read(&self, datagram: &[u8]) -> Option<u64> {
+        if let Some(word) = self.word(0, datagram.len()) {
+            return Some(word.read(datagram));
+        }
         let bytes = datagram.get(self.offset..self.end())?.iter();
         let append = |value: u64, &byte: &u8| value << 8 | u64::from(byte);
         let value = if self.big_endian {
@@ -59,6 +62,7 @@ impl Field {
 
     /// One-load access in records of `record_len` bytes whose first byte is at `record_offset` of
     /// the datagram. `None` if the field is not wholly inside, or the records are too short.
+    #[inline]
     pub(super) fn word(&self, record_offset: isize, record_len: usize) -> Option<Word> {
         let offset = self.offset.checked_add_signed(-record_offset)?;
         let at = offset.min(record_len.checked_sub(8)?);
@@ -219,6 +223,7 @@ mod tests {
             let field: Field = text.parse().unwrap();
             assert_eq!(field.to_string(), text);
             assert_eq!(field.read(&BYTES), Some(value), "{text}");
+            assert_eq!(field.read(&BYTES[..field.end()]), Some(value), "{text}");
             assert_eq!(field.read(&BYTES[..field.end() - 1]), None, "{text}");
             assert_eq!(field.word(0, 12).unwrap().read(&BYTES), value, "{text}");
         }

@@ -251,6 +251,15 @@ impl Slots {
             // SAFETY: the slot is ours alone.
             unsafe { &mut *arrays.stream_header(slot.index) }.copy_from_slice(header);
         }
+        if let [whole] = self.table.arrays()
+            && payload.len() == whole.len as usize
+        {
+            let row = self
+                .table
+                .rows(whole, arrays.in_table(slot.run(1).indices()));
+            // SAFETY: as above.
+            return unsafe { &mut *row }.copy_from_slice(payload);
+        }
         for piece in arrays.pieces(slot.index) {
             // SAFETY: as above.
             let piece = unsafe { &mut *piece };

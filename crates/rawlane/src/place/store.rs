@@ -91,15 +91,18 @@ impl Store {
         Some(Slot { buffer, index })
     }
 
+    #[inline]
     fn open_home(&mut self, position: u64) -> Option<Slot> {
+        self.home(position).or_else(|| self.open_block(position))
+    }
+
+    fn open_block(&mut self, position: u64) -> Option<Slot> {
         let (block, index) = self.locate(position);
         if block >= self.open.len() {
             self.open.resize(block + 1, None);
         }
-        if self.open[block].is_none() {
-            self.reclaim();
-            self.open[block] = self.free.pop();
-        }
+        self.reclaim();
+        self.open[block] = self.free.pop();
         self.open[block].map(|buffer| Slot { buffer, index })
     }
 
@@ -201,7 +204,7 @@ impl Store {
         if !may_lend {
             return None;
         }
-        let home = home.or_else(|| self.open_home(position))?;
+        let home = home.or_else(|| self.open_block(position))?;
         let len = most.min(self.block_len - home.index as u64);
         Some(self.slots.lend(home.run(len as usize)))
     }

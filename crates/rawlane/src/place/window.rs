@@ -167,7 +167,7 @@ impl Window {
 
     /// Decides on a packet, and counts its key as seen. With `hold_behind`, only one that raises
     /// the highest key is decided on.
-    #[inline]
+    #[inline(always)]
     pub(super) fn admit(
         &mut self,
         source: u32,
