@@ -105,7 +105,7 @@ fn traffic(random: &mut Rng, setup: &Setup) -> Vec<Event> {
                 events.push(Event::Restart);
                 calm(&mut events, -far);
                 // Any fewer, and a jump back to the old count would make them strays.
-                (0..256 / CALM).for_each(|_| drop(calm(&mut events, 0)));
+                (0..256 / CALM).for_each(|_| _ = calm(&mut events, 0));
             }
         }
         calm(&mut events, 0);
