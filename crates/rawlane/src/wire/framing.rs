@@ -1,7 +1,5 @@
 //! The usual shapes of the headers in front of a UDP payload, and recognising them quickly.
 
-use std::net::{IpAddr, SocketAddr};
-
 use super::{ethernet, ip, udp};
 
 /// Ethernet, at most one 802.1Q tag, IP without options or extension headers, and UDP.
@@ -34,31 +32,6 @@ impl Framing {
         let payload = rest.get(..usize::from(udp_len).checked_sub(udp::HEADER_LEN)?)?;
         let is_plain = PlainUdp::new(self, payload.len()).matches(headers);
         is_plain.then_some(payload)
-    }
-
-    /// Where a frame of this framing comes from. Fields that the frame lacks read as zero.
-    #[inline]
-    pub fn source(self, frame: &[u8]) -> SocketAddr {
-        self.address(frame, 0)
-    }
-
-    /// Where a frame of this framing goes. Fields that the frame lacks read as zero.
-    #[inline]
-    pub fn destination(self, frame: &[u8]) -> SocketAddr {
-        self.address(frame, 1)
-    }
-
-    /// Both IP headers end in the two addresses, and UDP's starts with the two ports.
-    #[inline(always)]
-    fn address(self, frame: &[u8], which: usize) -> SocketAddr {
-        let udp = self.udp_offset();
-        let ip = if self.ipv6 {
-            IpAddr::from(read::<16>(frame, udp - 32 + 16 * which).unwrap_or_default())
-        } else {
-            IpAddr::from(read::<4>(frame, udp - 8 + 4 * which).unwrap_or_default())
-        };
-        let port = read(frame, udp + 2 * which).map_or(0, u16::from_be_bytes);
-        SocketAddr::new(ip, port)
     }
 
     #[inline(always)]

@@ -266,9 +266,6 @@ fn the_quick_way_takes_only_its_own_framing_and_length() {
         for len in [0, 2, 4, 3 + (1 << 16), usize::MAX] {
             assert!(!PlainUdp::new(framing, len).matches(&frame));
         }
-        assert_eq!(framing.source(&frame), header.source);
-        assert_eq!(framing.destination(&frame), header.destination);
-        assert!(framing.destination(&[]).ip().is_unspecified());
     }
 }
 
