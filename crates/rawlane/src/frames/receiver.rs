@@ -56,7 +56,8 @@ impl Receiver {
         self.0.lanes()
     }
 
-    /// Changes the [pattern](ReceiverBuilder::pattern), which resets every lane.
+    /// Changes the [pattern](ReceiverBuilder::pattern), which resets every lane. A pattern that is
+    /// refused changes nothing.
     pub fn set_pattern(&mut self, pattern: Pattern) -> Result<()> {
         self.0.set_pattern(pattern)
     }
@@ -141,8 +142,9 @@ impl ReceiverBuilder {
 
     /// Has the card deal the start of each frame out to arrays, such as headers and payloads.
     ///
-    /// The plain queue uses a scatter entry for each piece. The other two use an interleaved key;
-    /// the striding one then takes frames of at most 8,192 bytes.
+    /// The plain queue uses a scatter entry for each piece, and copies if the card has too few:
+    /// a ConnectX has about 30. The other two use an interleaved key; the striding one then takes
+    /// frames of at most 8,192 bytes.
     pub fn pattern(mut self, pattern: Pattern) -> Self {
         self.options.pattern = pattern;
         self
@@ -178,6 +180,8 @@ impl ReceiverBuilder {
 
     /// Up to 64 receivers, one for each thread, over which the card spreads a UDP filter's packets
     /// by a hash of their addresses and ports. One sender's packets all go to the same receiver.
+    ///
+    /// The share of a receiver that has been dropped is discarded, and not counted.
     pub fn spread(self, filter: Filter, receivers: usize) -> Result<Vec<Receiver>> {
         let rule = filter.0.on(&self.device)?;
         let all = Lanes::spread(&self.device, &self.options, rule, receivers)?;

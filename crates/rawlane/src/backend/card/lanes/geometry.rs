@@ -50,6 +50,8 @@ pub(super) struct Geometry {
     pub completions: CompletionSpec,
     pub key_setup: Option<KeySetup>,
     pub pattern: Pattern,
+    /// Whether the pattern has more pieces than the card scatters to, so that we deal them out.
+    pub is_copied: bool,
     /// The bytes of a slot that the pattern leaves.
     pub rest_len: usize,
     pub max_frame_len: u32,
@@ -101,12 +103,7 @@ impl Geometry {
         } else {
             pattern.piece_count() + usize::from(rest_len > 0)
         };
-        if entries > context.abilities.max_entries {
-            return Err(Error::unavailable(format!(
-                "{}'s card scatters a frame to at most {} pieces; use fewer, or the interleaved queue",
-                context.name, context.abilities.max_entries
-            )));
-        }
+        let is_copied = entries > context.abilities.max_entries;
         let lanes = options.sharing_lanes.unwrap_or(1);
         // Each stride may bring a completion.
         let per_lane = chunk_slots * posted_chunks;
@@ -119,7 +116,7 @@ impl Geometry {
         Ok(Self {
             queue: QueueSpec {
                 depth: strides.map_or(packets, |_| posted_chunks) as u32,
-                entries: entries as u32,
+                entries: if is_copied { 1 } else { entries as u32 },
                 strides,
                 is_one_of_many: false,
             },
@@ -130,6 +127,7 @@ impl Geometry {
             },
             key_setup: has_key.then_some(options.key_setup),
             pattern: pattern.clone(),
+            is_copied,
             rest_len,
             max_frame_len: max_frame_len as u32,
             chunk_slots,

@@ -5,11 +5,11 @@
 use std::sync::Arc;
 
 use super::geometry::Geometry;
-use crate::Result;
 use crate::backend::card::receive_queue::{Column, ReceiveQueue};
 use crate::backend::card::{Completion, Completions, Status};
 use crate::backend::verbs::{InterleavedKey, Registration};
 use crate::memory::{Chunk, Extra, Filled, Record, Region, Spares, Table};
+use crate::{Pattern, Result};
 
 /// Frames in a batch.
 pub(crate) const BATCH: usize = 64;
@@ -31,6 +31,8 @@ pub(super) enum Oddity {
 pub(super) struct ChunkRing {
     pub queue: ReceiveQueue,
     table: Arc<Table>,
+    /// Where the card puts whole frames, slot for slot, if it cannot deal them out itself.
+    landing: Option<Arc<Table>>,
     columns: Vec<Column>,
     /// What the descriptors point to, in the ring's order.
     chunks: Vec<Chunk>,
@@ -50,25 +52,22 @@ impl ChunkRing {
         key: Option<&mut InterleavedKey>,
     ) -> Result<Self> {
         let queue = ReceiveQueue::new(completions, geometry.queue, tag)?;
-        let rest = Extra::Rest {
-            len: geometry.rest_len,
-        };
-        let (once, per_slot) = Table::size(&geometry.pattern, rest);
-        let region = Arc::new(Region::new(once + per_slot * geometry.slots())?);
-        let memory = Arc::new(Registration::new(
-            completions.queue().context(),
-            &region,
-            true,
-        )?);
-        let table = Arc::new(Table::new(
-            region,
-            geometry.slots(),
-            &geometry.pattern,
-            rest,
-        ));
+        let table = new_table(geometry.slots(), &geometry.pattern, geometry.rest_len)?;
+        let landing = (geometry.is_copied)
+            .then(|| {
+                new_table(
+                    table.slots(),
+                    &Pattern::default(),
+                    table.slot_len() as usize,
+                )
+            })
+            .transpose()?;
+        let written = landing.as_ref().unwrap_or(&table);
+        let context = completions.queue().context();
+        let memory = Arc::new(Registration::new(context, written.region(), true)?);
         let mut columns = match key {
-            Some(key) => Column::interleaving(&table, key.configure(&table, &memory)?),
-            None => Column::scattering(&table, memory.key),
+            Some(key) => Column::interleaving(written, key.configure(written, &memory)?),
+            None => Column::scattering(written, memory.key),
         };
         if let Some(strides) = geometry.queue.strides {
             columns[0].first.len *= strides.per_descriptor;
@@ -79,6 +78,7 @@ impl ChunkRing {
             queue,
             columns,
             table,
+            landing,
             chunks: std::iter::from_fn(|| spares.take())
                 .take(geometry.posted_chunks)
                 .collect(),
@@ -198,6 +198,7 @@ impl ChunkRing {
         }
         batch.may_share = self.spares.has_one();
         if self.geometry.pattern.piece_count() > 0 {
+            self.deal_out(&batch.records);
             self.clear_short_rows(&batch.records);
         }
         Ok(None)
@@ -223,6 +224,23 @@ impl ChunkRing {
         }
     }
 
+    fn deal_out(&self, records: &[Record]) {
+        let Some(landing) = &self.landing else {
+            return;
+        };
+        for record in records {
+            let (slot, mut left) = (record.slot as usize, record.len as usize);
+            let mut from = landing.extra().at(slot);
+            for piece in self.table.pieces(slot, 0) {
+                let len = piece.len().min(left);
+                // SAFETY: the card has completed the landing slot, which is as long as the pieces
+                // together. They have not been lent yet.
+                unsafe { piece.cast::<u8>().copy_from_nonoverlapping(from, len) };
+                (from, left) = (from.wrapping_add(len), left - len);
+            }
+        }
+    }
+
     /// A short frame fills a prefix of its rows, and leaves an earlier frame's bytes behind it.
     fn clear_short_rows(&self, records: &[Record]) {
         let pattern_len = self.geometry.pattern.len();
@@ -245,6 +263,13 @@ impl ChunkRing {
         // the front chunk, which is posted again only through `&mut self`.
         unsafe { Filled::new(&self.chunks[self.front], &batch.records, batch.may_share) }
     }
+}
+
+fn new_table(slots: usize, pattern: &Pattern, rest_len: usize) -> Result<Arc<Table>> {
+    let rest = Extra::Rest { len: rest_len };
+    let (once, per_slot) = Table::size(pattern, rest);
+    let region = Arc::new(Region::new(once + per_slot * slots)?);
+    Ok(Arc::new(Table::new(region, slots, pattern, rest)))
 }
 
 pub(super) fn is_filler(done: &Completion) -> bool {

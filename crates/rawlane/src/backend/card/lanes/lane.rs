@@ -1,0 +1,63 @@
+//! One lane: its name for the user, and its parts on the card.
+
+use std::sync::Arc;
+
+use super::ring::ChunkRing;
+use super::routes::Routes;
+use crate::backend::card::Completions;
+use crate::backend::card::subscription::Subscription;
+use crate::backend::verbs::InterleavedKey;
+
+/// One of a receiver's subscriptions, with its own queue on the card.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Lane {
+    /// In the receiver's list, where it may be another's later.
+    pub(crate) place: u32,
+    pub(super) serial: u64,
+}
+
+/// In the order of teardown.
+pub(super) struct Entry {
+    pub lane: Lane,
+    pub subscription: Option<Arc<Subscription>>,
+    pub ring: ChunkRing,
+    pub key: Option<InterleavedKey>,
+    pub outlet: Outlet,
+}
+
+/// Where a lane's completions go.
+pub(super) enum Outlet {
+    Own(Completions),
+    /// To the receiver's [`Shared`] ones, where they carry this name.
+    Shared {
+        name: u32,
+    },
+}
+
+/// The completions of all a receiver's lanes.
+pub(super) struct Shared {
+    pub completions: Completions,
+    pub routes: Routes,
+}
+
+impl Outlet {
+    /// The lane's completions, and its name in them if they are shared.
+    #[inline]
+    pub(super) fn open<'a>(
+        &'a mut self,
+        shared: &'a mut Option<Shared>,
+    ) -> (&'a mut Completions, Option<u32>) {
+        match self {
+            Self::Own(own) => (own, None),
+            Self::Shared { name } => {
+                let shared = shared.as_mut().expect("shared completions");
+                (&mut shared.completions, Some(*name))
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_own_overrun(&self) -> bool {
+        matches!(self, Self::Own(own) if own.has_overrun())
+    }
+}
