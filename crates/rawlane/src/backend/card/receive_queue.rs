@@ -16,6 +16,8 @@ use crate::memory::Table;
 use crate::{Error, Result};
 
 const DEPTHS: std::ops::RangeInclusive<usize> = 2..=32_768;
+/// libmlx5 makes no ring of less than 64 bytes, and a descriptor may have 16.
+const MIN_DEPTH: usize = 4;
 
 /// The user's ring size, as a power of two.
 pub(super) fn ring_depth(packets: usize) -> Result<usize> {
@@ -26,7 +28,7 @@ pub(super) fn ring_depth(packets: usize) -> Result<usize> {
             DEPTHS.end()
         )));
     }
-    Ok(packets.next_power_of_two())
+    Ok(packets.next_power_of_two().max(MIN_DEPTH))
 }
 
 #[derive(Debug, Clone, Copy)]

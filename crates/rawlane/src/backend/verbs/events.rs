@@ -77,6 +77,12 @@ impl Context {
         }
     }
 
+    /// For before a command, whose own error would blame something else.
+    pub(crate) fn ensure_present(&self) -> Result<()> {
+        self.read_events();
+        self.check_present()
+    }
+
     /// As of the last events read, like the next two.
     #[inline]
     pub(crate) fn check_present(&self) -> Result<()> {

@@ -3,7 +3,6 @@
 //! Offset `n * cycle` of the key is the first piece of slot `n`. That a card takes such a key on a
 //! raw receive queue is known only from libvma, which did so through older calls.
 
-use std::mem;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -84,7 +83,7 @@ impl Drop for RequestKey {
 
 enum Route {
     /// The queue first, so that no request is pending when the key goes.
-    Umr(KeyQueue, RequestKey),
+    Umr(Option<KeyQueue>, RequestKey),
     Devx(Option<CommandKey>),
 }
 
@@ -118,7 +117,7 @@ impl InterleavedKey {
         };
         Ok(Self {
             route: match setup {
-                KeySetup::Umr => Route::Umr(KeyQueue::new(context)?, key),
+                KeySetup::Umr => Route::Umr(Some(KeyQueue::new(context)?), key),
                 KeySetup::Devx => Route::Devx(None),
             },
             memory: None,
@@ -130,22 +129,35 @@ impl InterleavedKey {
     /// card holds may use the key meanwhile.
     pub(crate) fn configure(&mut self, table: &Table, memory: &Arc<Registration>) -> Result<u32> {
         let repeat = Repeat::new(table, memory.key)?;
-        self.invalidate()?;
-        self.memory = Some(Arc::clone(memory));
+        // A valid key takes no new pattern, and its memory is kept until it is valid no more.
         match &mut self.route {
-            Route::Umr(queue, key) => queue.configure(key.handle, &repeat),
-            Route::Devx(key) => Ok(key.insert(CommandKey::new(&self.context, &repeat)?).key),
+            Route::Umr(idle, key) => {
+                // Taken, so that a failure destroys it with its pending request.
+                let mut queue = match idle.take().filter(|queue| !queue.is_dead()) {
+                    Some(queue) => queue,
+                    None => KeyQueue::new(&self.context)?,
+                };
+                if self.memory.is_some() {
+                    queue.invalidate(key.handle)?;
+                }
+                self.memory = Some(Arc::clone(memory));
+                let key = queue.configure(key.handle, &repeat)?;
+                *idle = Some(queue);
+                Ok(key)
+            }
+            Route::Devx(key) => {
+                *key = None;
+                self.memory = Some(Arc::clone(memory));
+                Ok(key.insert(CommandKey::new(&self.context, &repeat)?).key)
+            }
         }
     }
 
-    /// A valid key takes no new pattern.
-    fn invalidate(&mut self) -> Result<()> {
-        match &mut self.route {
-            Route::Umr(queue, key) if self.memory.is_some() => queue.invalidate(key.handle)?,
-            Route::Umr(..) => {}
-            Route::Devx(key) => drop(mem::take(key)),
+    /// Gives up the hidden queue pair and its three file descriptors until the next pattern. This
+    /// is slow on a card, so it is not for a running stream.
+    pub(crate) fn close_queue(&mut self) {
+        if let Route::Umr(idle, _) = &mut self.route {
+            *idle = None;
         }
-        self.memory = None;
-        Ok(())
     }
 }

@@ -5,6 +5,7 @@
 
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -22,8 +23,6 @@ const ENTRY_SIZE: usize = 16;
 pub(super) struct KeyQueue {
     pair: QueuePair,
     completions: Arc<CompletionQueue>,
-    /// A request timed out, so a later completion could be its.
-    is_stuck: bool,
 }
 
 impl KeyQueue {
@@ -58,11 +57,13 @@ impl KeyQueue {
                 context.name
             ))
         })?;
-        Ok(Self {
-            pair,
-            completions,
-            is_stuck: false,
-        })
+        Ok(Self { pair, completions })
+    }
+
+    /// Whether the card has stopped it while it waited.
+    pub(super) fn is_dead(&self) -> bool {
+        self.pair.context.read_events();
+        self.completions.state.has_overrun.load(Relaxed)
     }
 
     /// Returns the key that descriptors then use.
@@ -105,29 +106,26 @@ impl KeyQueue {
         self.run(|builders| unsafe { ((*builders).wr_local_inv)(builders, key.as_ref().lkey) })
     }
 
-    /// Posts one request, and waits for its completion.
+    /// Posts one request, and waits for its completion. After a failure the queue is of no use.
     fn run(&mut self, build: impl FnOnce(*mut sys::ibv_qp_ex)) -> Result<()> {
         let failed = |cause| device_error("set up an interleaved key", &cause);
         let (builders, start) = (self.pair.builders()?, Instant::now());
-        if !self.is_stuck {
-            // SAFETY: the builders are this queue pair's, and it has room for one request.
-            succeeded(unsafe {
-                ((*builders).wr_start)(builders);
-                (*builders).wr_flags = sys::IBV_SEND_SIGNALED | sys::IBV_SEND_INLINE;
-                build(builders);
-                ((*builders).wr_complete)(builders)
-            })
-            .map_err(failed)?;
-        }
+        // SAFETY: the builders are this queue pair's, and it has room for one request.
+        succeeded(unsafe {
+            ((*builders).wr_start)(builders);
+            (*builders).wr_flags = sys::IBV_SEND_SIGNALED | sys::IBV_SEND_INLINE;
+            build(builders);
+            ((*builders).wr_complete)(builders)
+        })
+        .map_err(failed)?;
         let (poll, queue) = (
             self.pair.context.calls().poll_cq,
             self.completions.handle.as_ptr(),
         );
         let mut done = sys::ibv_wc::default();
         // SAFETY: there is a place for one completion.
-        while self.is_stuck || unsafe { poll(queue, 1, &mut done) } < 1 {
-            if self.is_stuck || start.elapsed() > TIMEOUT {
-                self.is_stuck = true;
+        while unsafe { poll(queue, 1, &mut done) } < 1 {
+            if start.elapsed() > TIMEOUT {
                 return Err(Error::device(format!(
                     "the card did not set up an interleaved key within {} s; try --key-setup devx, \
                      or --rq plain",

@@ -98,3 +98,15 @@ fn privilege_error(action: &str, cause: &io::Error) -> Error {
         program.display()
     ))
 }
+
+/// The error of making a raw queue. Plain verbs has no query that tells beforehand if there are any.
+fn raw_queue_error(action: &str, cause: &io::Error) -> Error {
+    match cause.raw_os_error() {
+        Some(libc::EINVAL | libc::EOPNOTSUPP) => Error::unavailable(format!(
+            "the card refused to {action}: {cause}; check that the port is in Ethernet mode and \
+             that the card has raw packet queues, which a ConnectX with only version 0 completions \
+             (CQEs) lacks until its firmware is updated"
+        )),
+        _ => privilege_error(action, cause),
+    }
+}

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::{io, mem};
 
 use super::{
-    CompletionQueue, Context, Kept, created, device_error, privilege_error, succeeded, sys,
+    CompletionQueue, Context, Kept, created, device_error, raw_queue_error, succeeded, sys,
 };
 use crate::{Error, Result};
 
@@ -56,7 +56,7 @@ impl QueuePair {
             }
         });
         let handle =
-            handle.map_err(|cause| privilege_error("create a raw packet queue pair", &cause))?;
+            handle.map_err(|cause| raw_queue_error("create a raw packet queue pair", &cause))?;
         let limits = sys::ibv_qp_cap {
             // libmlx5 may grant a queue in the direction that was not asked for.
             max_send_wr: if limits.max_send_wr > 0 {

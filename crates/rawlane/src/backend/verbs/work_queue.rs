@@ -5,9 +5,11 @@ use std::any::Any;
 use std::mem;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{
-    CompletionQueue, Context, Kept, QueueMemory, QueuePair, created, device_error, privilege_error,
+    CompletionQueue, Context, Kept, QueueMemory, QueuePair, created, device_error, raw_queue_error,
     succeeded, sys,
 };
 use crate::Result;
@@ -32,6 +34,7 @@ pub(crate) struct Strides {
 
 pub(crate) struct WorkQueue {
     pub handle: NonNull<sys::ibv_wq>,
+    is_reset: AtomicBool,
     kept: Kept,
     completions: Arc<CompletionQueue>,
 }
@@ -73,7 +76,8 @@ impl WorkQueue {
         };
         let queue = Self {
             handle: created(handle)
-                .map_err(|cause| privilege_error("create a receive queue", &cause))?,
+                .map_err(|cause| raw_queue_error("create a receive queue", &cause))?,
+            is_reset: AtomicBool::new(true),
             kept: Kept::default(),
             completions: Arc::clone(completions),
         };
@@ -104,6 +108,9 @@ impl WorkQueue {
     }
 
     pub(crate) fn reset(&self) -> Result<()> {
+        if self.is_reset.load(Relaxed) {
+            return Ok(());
+        }
         // The library cannot know that the card has stopped a queue, and only from ERR does the
         // way to RESET work in either case. A queue that is there already may refuse.
         let _ = self.flush();
@@ -119,7 +126,9 @@ impl WorkQueue {
         let modify = self.context().extended_calls().modify_wq;
         // SAFETY: the attributes are plain numbers, which the kernel checks.
         succeeded(unsafe { modify(self.handle.as_ptr(), &mut attributes) })
-            .map_err(|cause| device_error("change a receive queue's state", &cause))
+            .map_err(|cause| device_error("change a receive queue's state", &cause))?;
+        self.is_reset.store(wq_state == sys::IBV_WQS_RESET, Relaxed);
+        Ok(())
     }
 
     /// Takes the ring over from libmlx5.
@@ -168,7 +177,7 @@ impl WorkQueue {
         let create = context.extended_calls().create_qp_ex;
         // SAFETY: the request is complete, and the table outlives the queue pair.
         let handle = created(unsafe { create(context.handle.as_ptr(), &mut request) })
-            .map_err(|cause| privilege_error("create a raw packet queue pair", &cause))?;
+            .map_err(|cause| raw_queue_error("create a raw packet queue pair", &cause))?;
         Ok(QueuePair::adopt(
             &context,
             handle,

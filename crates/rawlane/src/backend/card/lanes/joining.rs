@@ -62,6 +62,7 @@ impl Lanes {
         };
         let (completions, _) = outlet.open(&mut self.shared);
         let ring = ChunkRing::new(completions, &geometry, place as u32, key.as_mut())?;
+        key.iter_mut().for_each(InterleavedKey::close_queue);
         if let Outlet::Shared { name } = &mut outlet {
             *name = ring.queue.name_in_completions()?;
         }
@@ -99,6 +100,7 @@ impl Lanes {
     }
 
     pub(crate) fn join(&mut self, rule: Rule) -> Result<Lane> {
+        self.device.context.ensure_present()?;
         let place = self
             .entries
             .iter()
@@ -139,6 +141,6 @@ impl Lanes {
         self.unsubscribe(lane)?;
         let stopped = self.stop(lane.place as usize);
         self.remove(lane.place as usize);
-        stopped
+        stopped.or_else(|error| self.device.context.ensure_present().and(Err(error)))
     }
 }

@@ -58,6 +58,7 @@ pub(crate) struct Lanes {
 
 impl Lanes {
     pub(crate) fn new(device: Device, options: LaneOptions) -> Result<Self> {
+        device.context.ensure_present()?;
         let geometry = Geometry::new(&device, &options)?;
         if options.timestamps {
             Clock::now(&device.context)?;

@@ -36,6 +36,7 @@ impl Lanes {
     /// A lane for which this fails is left, as it would stay silent.
     pub(crate) fn reset(&mut self, lane: Lane) -> Result<()> {
         let place = self.place_of(lane)?;
+        self.device.context.ensure_present()?;
         let outcome = self.stop(place).and_then(|()| self.restart(place));
         if outcome.is_err() {
             self.remove(place);
@@ -100,6 +101,7 @@ impl Lanes {
             pattern,
             ..self.options.clone()
         };
+        self.device.context.ensure_present()?;
         let geometry = Geometry::new(&self.device, &options)?;
         // Whatever the card may refuse comes first, so that a refusal leaves the lanes running.
         for entry in self.entries.iter_mut().flatten() {
