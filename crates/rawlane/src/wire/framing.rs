@@ -1,6 +1,6 @@
 //! The usual shapes of the headers in front of a UDP payload, and recognising them quickly.
 
-use super::{ethernet, ip, udp};
+use super::{checksum, ethernet, ip, udp};
 
 /// Ethernet, at most one 802.1Q tag, IP without options or extension headers, and UDP.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,6 +32,30 @@ impl Framing {
         let payload = rest.get(..usize::from(udp_len).checked_sub(udp::HEADER_LEN)?)?;
         let is_plain = PlainUdp::new(self, payload.len()).matches(headers);
         is_plain.then_some(payload)
+    }
+
+    /// For a frame that lies in pieces, and whose `headers` a [`PlainUdp`] has matched.
+    pub fn checksums_are_valid<'a>(
+        self,
+        headers: &[u8],
+        payload: impl IntoIterator<Item = &'a [u8]>,
+    ) -> bool {
+        let Some((ip, udp)) = (headers.get(self.ip_offset()..self.len()))
+            .map(|headers| headers.split_at(self.ip_header_len()))
+        else {
+            return false;
+        };
+        if !self.ipv6 && !checksum::is_valid(checksum::sum(ip)) {
+            return false;
+        }
+        // "No checksum", which only IPv4 allows.
+        if udp[6..] == [0, 0] {
+            return !self.ipv6;
+        }
+        let addresses = &ip[if self.ipv6 { 8 } else { 12 }..];
+        let pseudo_header =
+            checksum::sum(addresses) + u64::from(ip::UDP) + checksum::sum(&udp[4..6]);
+        checksum::is_valid(pseudo_header + checksum::sum(udp) + checksum::sum_pieces(payload))
     }
 
     #[inline(always)]

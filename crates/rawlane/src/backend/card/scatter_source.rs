@@ -45,6 +45,8 @@ enum State {
     /// The queue has been replaced, and its descriptors are given back unused.
     Recovering,
     Stopping,
+    /// Stopping, with a queue that completes no more. Its descriptors are given back unused.
+    Abandoning,
 }
 
 pub(crate) struct ScatterSource {
@@ -179,6 +181,31 @@ impl ScatterSource {
         })
     }
 
+    /// As `scan_landed`, with the checksums verified here. Verbs vouches for no IPv6, and some
+    /// cards for nothing.
+    #[inline(never)]
+    fn scan_unchecked(&mut self, most: usize) -> usize {
+        let (Some(Posted::Slots(lease)), Some(target)) = (self.posted.front(), &self.target) else {
+            return 0;
+        };
+        let (table, framing) = (&target.table, self.sieve.framing);
+        let mut next_slot = lease.first_slot();
+        self.completions.scan(most.min(lease.len()), |done| {
+            let slot = next_slot;
+            next_slot += 1;
+            if done.status != Status::Done || done.byte_count != target.slot_len.max(MIN_FRAME_LEN)
+            {
+                return false;
+            }
+            // SAFETY: the card has completed this slot, which is in the lease.
+            let pieces = |skip| table.pieces(slot, skip).map(|piece| unsafe { &*piece });
+            pieces(0).next().is_some_and(|headers| {
+                target.expected.matches(headers)
+                    && framing.checksums_are_valid(headers, pieces(framing.len()))
+            })
+        })
+    }
+
     /// Removes the oldest descriptors, which are all of one kind.
     #[inline(always)]
     fn complete(&mut self, count: usize) -> Option<Lease> {
@@ -241,8 +268,7 @@ impl ScatterSource {
     /// Replaces a queue that the card has stopped, and its completion queue, which may be dead.
     #[cold]
     fn recover(&mut self, cause: &str) -> Result<()> {
-        self.device.context.read_events();
-        self.device.context.check_present()?;
+        self.device.context.ensure_present()?;
         self.troubles.note_reset(Error::reset("receive", cause))?;
         // Only now is the card done with the leases.
         self.queue.reset()?;
@@ -262,8 +288,12 @@ impl ScatterSource {
     fn look_for_trouble(&mut self) -> Result<()> {
         self.completions.queue().events.glance();
         self.device.context.check_present()?;
-        if self.completions.has_overrun() && self.state == State::Running {
-            self.recover(super::completions::OVERRUN)?;
+        if self.completions.has_overrun() {
+            if self.state == State::Running {
+                return self.recover(super::completions::OVERRUN);
+            }
+            self.queue.reset()?;
+            self.state = State::Abandoning;
         }
         Ok(())
     }
@@ -294,22 +324,27 @@ impl Source for ScatterSource {
 
     #[inline]
     fn next(&mut self, most: usize) -> Result<Option<Arrival<'_>>> {
-        if self.state == State::Recovering {
+        if matches!(self.state, State::Recovering | State::Abandoning) {
             if self.outstanding > 0 {
                 return Ok(Some(Arrival::Other(Content::Nothing, self.complete(1))));
             }
-            self.state = State::Running;
+            if self.state == State::Recovering {
+                self.state = State::Running;
+            }
         }
         if self.outstanding == 0 {
             return Ok(None);
         }
         // Before the scan, so that what it leaves is known not to be a packet that came meanwhile.
-        if self.completions.peek().is_none() {
+        let Some(first) = self.completions.peek() else {
             self.look_for_trouble()?;
             return Ok(None);
-        }
+        };
         if let Some(Posted::Slots(_)) = self.posted.front()
-            && let landed @ 1.. = self.scan_landed(most)
+            && let landed @ 1.. = match first.is_sound_udp {
+                true => self.scan_landed(most),
+                false => self.scan_unchecked(most),
+            }
         {
             self.troubles.note_packet();
             return Ok(self.complete(landed).map(Arrival::Landed));
@@ -322,17 +357,22 @@ impl Source for ScatterSource {
 
     fn stop(&mut self) -> Result<()> {
         self.subscription = None;
+        if self.state == State::Recovering {
+            self.state = State::Abandoning;
+            return Ok(());
+        }
         self.state = State::Stopping;
-        self.queue.flush()
+        let context = &self.device.context;
+        (self.queue.flush()).or_else(|error| context.ensure_present().and(Err(error)))
     }
 
     fn has_ended(&self) -> bool {
-        self.state == State::Stopping && self.outstanding == 0
+        matches!(self.state, State::Stopping | State::Abandoning) && self.outstanding == 0
     }
 
     fn wait(&mut self, timeout: Duration) -> Result<()> {
         match self.state {
-            State::Recovering => Ok(()),
+            State::Recovering | State::Abandoning => Ok(()),
             State::Running | State::Stopping => self.completions.wait(timeout),
         }
     }
