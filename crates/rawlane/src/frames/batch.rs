@@ -61,10 +61,11 @@ impl<'a> Frame<'a> {
         self.0.records()[0].len as usize
     }
 
-    /// Whether the card checked the IP and UDP checksums and found them good. `false` does not mean
-    /// that they are wrong: the frame may be of a kind that the card does not check.
+    /// Whether the card checked the IP checksum and UDP's or TCP's, and found them good. `false`
+    /// does not mean that they are wrong: the mlx5 back end vouches only for UDP without IP
+    /// options, and the verbs back end only for IPv4.
     #[inline]
-    pub fn has_good_udp_checksum(&self) -> bool {
+    pub fn has_good_checksums(&self) -> bool {
         self.0.records()[0].is_sound_udp
     }
 
