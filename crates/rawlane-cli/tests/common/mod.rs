@@ -25,6 +25,7 @@ pub const LAYOUT: &str = "--header-len 8 --seq 0:u64be";
 const HANG: Duration = Duration::from_secs(60);
 /// Tells a test that has been started again which part it plays.
 const ROLE: &str = "RAWLANE_TEST_ROLE";
+const EXPECTED: &str = "the test expects: ";
 
 /// A directory of its own in which a test runs the command.
 pub struct Scratch(TempDir);
@@ -179,6 +180,9 @@ impl Running {
         self.stderr
             .extend(self.lines.iter().map(|line| line + "\n"));
         assert!(!self.stderr.contains("panicked"), "{}", self.stderr);
+        if env::var_os(ROLE).is_some() {
+            assert_no_rule_is_broken(&self.stderr);
+        }
         Finished {
             status: self.child.wait().unwrap(),
             stdout: self.stdout.take().unwrap().join().unwrap(),
@@ -294,8 +298,28 @@ fn as_role<'a>(role: &str, launcher: impl IntoIterator<Item = &'a str>, test: im
                 output.status.success() && stdout.contains("ok. 1 passed"),
                 "{role}:\n{stdout}{stderr}"
             );
+            assert_no_rule_is_broken(&stderr);
         }
     }
+}
+
+/// The software NIC names each mistake of its driver, even one that the driver gets over.
+#[track_caller]
+fn assert_no_rule_is_broken(stderr: &str) {
+    let expected: Vec<_> = stderr
+        .lines()
+        .filter_map(|line| line.strip_prefix(EXPECTED))
+        .collect();
+    let is_expected = |line: &str| expected.iter().any(|text| line.contains(text));
+    let mut complaints = stderr.lines().filter(|line| line.contains("rawlane sim: "));
+    assert!(complaints.all(is_expected), "{stderr}");
+}
+
+/// From inside a simulation: lets the software NIC's lines that contain `text` pass.
+pub fn expect_complaint(text: &str) {
+    // Past the harness, which keeps what `eprintln!` writes.
+    let line = format!("{EXPECTED}{text}\n");
+    std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
 }
 
 /// The second station's part of a test. Call it first: in that part's process it runs `part`,

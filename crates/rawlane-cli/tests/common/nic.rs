@@ -5,6 +5,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::ffi::{CString, c_char, c_int};
+use std::sync::LazyLock;
 
 use libloading::os::unix::Library;
 
@@ -23,7 +24,10 @@ pub fn step() {
 
 /// Hands a frame to this process's flow rules, and steps.
 pub fn inject(frame: &[u8]) {
-    hook::<extern "C" fn(*const u8, usize)>("rawlane_sim_inject")(frame.as_ptr(), frame.len());
+    // Looking a hook up allocates.
+    static INJECT: LazyLock<extern "C" fn(*const u8, usize)> =
+        LazyLock::new(|| hook("rawlane_sim_inject"));
+    INJECT(frame.as_ptr(), frame.len());
 }
 
 pub fn fault(name: &str) {

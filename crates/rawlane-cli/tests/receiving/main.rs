@@ -1,0 +1,16 @@
+//! Receiving on the software NIC, through the library's public API and the command.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod kinds;
+mod traffic;
+
+mod blocks;
+mod command;
+mod errors;
+mod frames;
+mod keys;
+mod lanes;
+mod long_runs;
+mod striding;
+mod waiting;
