@@ -78,6 +78,7 @@ impl Receiver {
     /// frame or error. `false` means that one is waiting already.
     ///
     /// Receive until there is nothing, call this, and sleep on the descriptor if it says `true`.
+    /// After a change to the lanes, call it again.
     pub fn arm(&mut self) -> Result<bool> {
         self.0.arm()
     }
@@ -125,7 +126,7 @@ impl ReceiverBuilder {
     }
 
     /// How many of the longest frames a lane can take while the receiver is not called: from 2 to
-    /// 32,768, rounded up to a power of two. By default 512.
+    /// 32,768, rounded up to a power of two of at least 4. By default 512.
     ///
     /// Up to 32 of them, or one striding descriptor, may be waiting to be posted again.
     pub fn ring(mut self, frames: usize) -> Self {
