@@ -50,11 +50,10 @@ impl Stream {
         }
     }
 
-    /// Lets the receiver hear of a fault that no completion tells of.
-    fn idle(&mut self) {
-        while let Some(block) = self.0.recv_timeout(Duration::from_millis(5)).unwrap() {
-            check(block, &mut self.1);
-        }
+    /// A report reads the card's events, so the next poll knows of any fault.
+    fn hear_of_faults(&mut self) {
+        self.0.report();
+        self.poll();
     }
 
     fn finish(&mut self) -> rawlane::Report {
@@ -97,7 +96,7 @@ fn a_stream_survives_any_number_of_overruns() {
                 stream.feed(200 * round..200 * round + 190);
                 path().inject(200 * round + 190..200 * (round + 1), LEN);
                 nic::fault("cq-overrun");
-                stream.idle();
+                stream.hear_of_faults();
             }
             let report = stream.finish();
             assert!(stream.1.into_iter().eq(0..1600));

@@ -338,7 +338,9 @@ impl Source for ScatterSource {
         // Before the scan, so that what it leaves is known not to be a packet that came meanwhile.
         let Some(first) = self.completions.peek() else {
             self.look_for_trouble()?;
-            return Ok(None);
+            // Silence would end the caller's turn, and leave a new queue without descriptors.
+            let is_void = matches!(self.state, State::Recovering | State::Abandoning);
+            return Ok(is_void.then(|| Arrival::Other(Content::Nothing, self.complete(1))));
         };
         if let Some(Posted::Slots(_)) = self.posted.front()
             && let landed @ 1.. = match first.is_sound_udp {
