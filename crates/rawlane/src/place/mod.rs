@@ -62,6 +62,8 @@ pub(crate) struct Placer {
     ledger: Ledger,
     /// Landed packets that have not been looked at.
     unread: Run,
+    /// The first payload to be short, and the advances by then. It is padded if more follow.
+    first_short: Option<(usize, u64)>,
 }
 
 impl Placer {
@@ -78,6 +80,7 @@ impl Placer {
             region,
             window: None,
             ledger: Ledger::new(),
+            first_short: None,
             unread: Slot { buffer, index }.run(0),
         };
         if let Some(payloads) = placer.settings.given_payloads() {
@@ -260,6 +263,9 @@ impl Placer {
                     .put(position, header, &datagram[packet.payload]);
                 put.ok_or(Refusal::Overrun)?;
                 self.ledger.place(1, len as u64, true, reordered);
+                if len < expected {
+                    self.first_short.get_or_insert((len, window.advances()));
+                }
             }
         }
         Ok(())
@@ -322,13 +328,25 @@ impl Placer {
     }
 
     pub(crate) fn report(&mut self) -> &mut Report {
-        let is_skipping = self
+        let warning = self
             .window
             .as_ref()
-            .is_some_and(|window| window.payloads.fill == Fill::Skip);
-        if is_skipping && self.settings.fill.is_none() && self.ledger.has_lost() {
-            self.ledger.warn(Warning::NotFilled);
-        }
+            .and_then(|window| match window.payloads.fill {
+                Fill::Skip if self.settings.fill.is_none() && self.ledger.has_lost() => {
+                    Some(Warning::NotFilled)
+                }
+                Fill::Skip => None,
+                Fill::Byte(_) => {
+                    let (len, _) = self
+                        .first_short
+                        .filter(|&(_, then)| window.advances() > then)?;
+                    let expected = window.payloads.slot_len;
+                    Some(Warning::Padded { len, expected })
+                }
+            });
+        warning
+            .into_iter()
+            .for_each(|warning| self.ledger.warn(warning));
         self.ledger.report()
     }
 }

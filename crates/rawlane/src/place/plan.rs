@@ -17,6 +17,8 @@ const DEFAULT_MAX_BLOCK_PACKETS: usize = 4096;
 const MAX_SPARE_BUFFERS: usize = 4096;
 /// A jumbo frame's worth: the slot for payloads of any length, where the source allows as much.
 const WIDE_SLOT: usize = 9216;
+/// A stream with no more odd lengths than this is of one size, and they must not shift its data.
+const ODD_ONE_IN: usize = 32;
 /// One packet may need a buffer for its block and another to park in.
 pub(super) const BUFFERS_PER_PACKET: usize = 2;
 /// What a consumer can always hold without stopping the stream.
@@ -141,7 +143,7 @@ impl Settings {
         let count = |len: usize| lens.iter().filter(|&&other| other == len).count();
         let usual = lens.iter().copied().max_by_key(|&len| (count(len), len));
         let usual = usual.unwrap_or(0);
-        let uniform = usual > 0 && count(usual) == lens.len();
+        let uniform = usual > 0 && (lens.len() - count(usual)) * ODD_ONE_IN <= lens.len();
         match self.fill.or(uniform.then_some(Fill::Byte(0))) {
             Some(fill) if uniform || fill != Fill::Skip => Payloads {
                 slot_len: usual.max(1),

@@ -7,6 +7,7 @@ use std::fmt;
 pub(crate) enum Warning {
     Runt { len: usize, needed: usize },
     Oversize { len: usize, expected: usize },
+    Padded { len: usize, expected: usize },
     LongerThanMtu,
     BadChecksum,
     BadHeaders,
@@ -34,6 +35,11 @@ impl fmt::Display for Warning {
                 f,
                 "a payload of {len} bytes is malformed, as the stream's are {expected}; to keep \
                  such payloads, give --payload-len {len} or --fill skip"
+            ),
+            Self::Padded { len, expected } => write!(
+                f,
+                "a payload of {len} bytes is padded to the stream's {expected}; to join payloads as \
+                 they are, give --fill skip"
             ),
             Self::LongerThanMtu => f.write_str(
                 "a frame longer than the interface's MTU is malformed; raise the MTU, then start \

@@ -262,7 +262,7 @@ fn payloads_of_any_length_are_joined_without_fill() {
 fn a_short_stream_with_a_short_end_is_still_filled() {
     let mut rig = learning(None);
     rig.send([sized(1, 2), sized(4, 1), sized(3, 2)]);
-    rig.finish();
+    assert!(rig.finish().warnings.is_empty());
     assert_eq!(rig.written, [1, 1, 0, 0, 3, 3, 4]);
 }
 

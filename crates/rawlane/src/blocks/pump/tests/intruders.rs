@@ -129,6 +129,20 @@ fn junk_decides_neither_the_size_nor_the_start() {
 }
 
 #[test]
+fn one_odd_length_among_the_first_shifts_nothing() {
+    for (odd, written, warning) in [(3, [0, 0], "malformed"), (1, [10, 0], "padded")] {
+        let mut rig = learning(None);
+        rig.send((0..100).map(|key| sized(key, if key == 10 { odd } else { 2 })));
+        let report = rig.finish();
+        assert_eq!(
+            (rig.written.len(), &rig.written[20..22]),
+            (200, &written[..])
+        );
+        assert!(report.warnings.len() == 1 && report.warnings[0].contains(warning));
+    }
+}
+
+#[test]
 fn a_repeated_short_end_does_not_change_the_size() {
     let mut rig = learning(None);
     rig.send(
