@@ -205,13 +205,23 @@ impl<P> fmt::Debug for Sender<P> {
 }
 
 /// The options of a [`Sender`].
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 #[must_use]
 pub struct SenderBuilder<P = Buffer> {
     device: Device,
     spec: SendSpec,
     options: UdpOptions,
     packet: PhantomData<fn() -> P>,
+}
+
+// Deriving it would ask the same of `P`.
+impl<P> Clone for SenderBuilder<P> {
+    fn clone(&self) -> Self {
+        Self {
+            device: self.device.clone(),
+            ..*self
+        }
+    }
 }
 
 impl<P: Pieces> SenderBuilder<P> {

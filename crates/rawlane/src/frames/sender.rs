@@ -1,6 +1,7 @@
 //! Sending frames.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
@@ -42,7 +43,7 @@ impl<P: Pieces> Sender<P> {
                 inline_len: 128,
                 ..SendSpec::default()
             },
-            packet: std::marker::PhantomData,
+            packet: PhantomData,
         }
     }
 
@@ -173,12 +174,22 @@ impl<P> fmt::Debug for Sender<P> {
 }
 
 /// The options of a [`Sender`].
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 #[must_use]
 pub struct SenderBuilder<P = Buffer> {
     device: Device,
     spec: SendSpec,
-    packet: std::marker::PhantomData<fn() -> P>,
+    packet: PhantomData<fn() -> P>,
+}
+
+// Deriving it would ask the same of `P`.
+impl<P> Clone for SenderBuilder<P> {
+    fn clone(&self) -> Self {
+        Self {
+            device: self.device.clone(),
+            ..*self
+        }
+    }
 }
 
 impl<P: Pieces> SenderBuilder<P> {

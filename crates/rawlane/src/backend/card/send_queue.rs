@@ -135,9 +135,9 @@ pub(super) struct SendQueue {
 
 impl SendQueue {
     pub(super) fn new(context: &Arc<Context>, spec: SendSpec) -> Result<Self> {
-        let events = Events::new(context)?;
         context.read_events();
         context.check_present()?;
+        let events = Events::new(context)?;
         let hardware = Hardware::new(&events, &spec)?;
         Ok(Self {
             open_index: on_path!(&hardware.path, path => path.next_index()),

@@ -1,0 +1,211 @@
+//! The block `Sender`, and `rawlane send`.
+
+use std::io::Write;
+use std::net::{Ipv4Addr, UdpSocket};
+use std::ops::Range;
+
+use rawlane::{Error, ErrorKind, Layout, Rate, Sender, SenderBuilder};
+use serde_json::json;
+
+use crate::common::*;
+use crate::rig::*;
+
+const LEN: usize = 101;
+
+fn builder(rig: &Rig) -> SenderBuilder {
+    let layout = Layout::new(8, "0:u64be".parse().unwrap()).unwrap();
+    Sender::builder()
+        .backend(rig.device.backend())
+        .layout(layout.payload_len(LEN))
+}
+
+fn connect(builder: SenderBuilder, address: &str) -> Result<Sender, Error> {
+    builder.connect(format!("udp://{address}").parse().unwrap())
+}
+
+fn send(sender: &mut Sender, keys: Range<u64>) -> Result<(), Error> {
+    let (mut buffer, bytes) = (sender.buffer().unwrap(), payloads(keys, LEN));
+    buffer[..bytes.len()].copy_from_slice(&bytes);
+    sender.send(buffer, bytes.len())
+}
+
+fn datagrams(keys: Range<u64>) -> Vec<Vec<u8>> {
+    keys.map(|key| datagram(key, LEN)).collect()
+}
+
+fn counts(sender: &Sender) -> (u64, u64) {
+    let report = sender.report();
+    assert_eq!(report.payload_bytes, report.sent * LEN as u64);
+    (report.sent, report.failed)
+}
+
+/// The sender has a device of its own, which looks for news once a millisecond.
+fn raise(fault: &str) {
+    nic::fault(fault);
+    std::thread::sleep(std::time::Duration::from_millis(2));
+}
+
+#[test]
+fn every_framing_has_right_headers_and_either_kind_of_checksum() {
+    on_every_path(|rig| {
+        for address in [OWN_V4, OWN_V6] {
+            let tagged = builder(rig).vlan(7);
+            for (builder, vlan) in [
+                (builder(rig), None),
+                (tagged.clone(), Some(7)),
+                (tagged.software_checksums(), Some(7)),
+            ] {
+                let mut sender = connect(builder, address).unwrap();
+                send(&mut sender, 0..50).unwrap();
+                let mut buffer = sender.buffer().unwrap();
+                buffer[..5].copy_from_slice(&payload(51, 5));
+                sender.send_packets(buffer, &[0, 5]).unwrap();
+                let seen = rig.step();
+                let wanted = [datagrams(0..50), vec![datagram(50, 0), datagram(51, 5)]];
+                assert_eq!(payloads_of(&seen), wanted.concat());
+                let first = parse(&seen[0]);
+                assert_eq!(
+                    (first.vlan, first.destination),
+                    (vlan, address.parse().unwrap())
+                );
+                sender.flush().unwrap();
+            }
+        }
+    });
+}
+
+#[test]
+fn a_long_stream_allocates_nothing() {
+    on_every_path(|rig| {
+        let mut sender = connect(builder(rig), OWN_V4).unwrap();
+        for first in (0..66_000).step_by(1000) {
+            let allocations = nic::allocations_in(|| {
+                let buffer = sender.buffer().unwrap();
+                sender.send(buffer, 1000 * LEN).unwrap();
+            });
+            assert_eq!(allocations, 0);
+            let keys = rig.step().into_iter().map(|frame| frame[42..50].to_vec());
+            assert!(keys.eq((first..first + 1000).map(u64::to_be_bytes)));
+        }
+    });
+}
+
+#[test]
+fn failures_are_counted_and_told_and_the_stream_goes_on() {
+    on_every_path(|rig| {
+        let mut sender = connect(builder(rig), OWN_V4).unwrap();
+        nic::fault("send-error:41");
+        send(&mut sender, 0..100).unwrap();
+        assert_eq!(payloads_of(&rig.step()), datagrams(0..40));
+        assert_fails(
+            send(&mut sender, 100..200),
+            ErrorKind::Reset,
+            "60 packets failed",
+        );
+        assert_eq!(payloads_of(&rig.step()), datagrams(100..200));
+        sender.flush().unwrap();
+        assert_eq!(counts(&sender), (140, 60));
+
+        send(&mut sender, 200..210).unwrap();
+        raise("cq-overrun");
+        assert_fails(sender.flush(), ErrorKind::Reset, "overran");
+        rig.replace_witness();
+        send(&mut sender, 210..220).unwrap();
+        raise("link-down");
+        assert_fails(send(&mut sender, 220..230), ErrorKind::LinkDown, "sim0");
+        assert_eq!(counts(&sender), (140, 90));
+
+        raise("link-up");
+        send(&mut sender, 230..240).unwrap();
+        assert_eq!(payloads_of(&rig.step()), datagrams(230..240));
+        sender.flush().unwrap();
+        assert_eq!(counts(&sender), (150, 90));
+        let all = [(); 4].map(|()| sender.buffer());
+        assert!(all.iter().all(Result::is_ok));
+    });
+}
+
+#[test]
+fn the_card_paces_a_stream_or_refuses() {
+    on_every_path(|rig| {
+        assert_fails(
+            connect(builder(rig).card_pacing(), OWN_V4),
+            ErrorKind::InvalidInput,
+            "--rate",
+        );
+        let layout = Layout::rtp().payload_len(8000);
+        let paced = builder(rig)
+            .layout(layout)
+            .rate(Rate::BitsPerSecond(1000.0))
+            .card_pacing();
+        if rig.card == "cx4" {
+            return assert_fails(
+                connect(paced, OWN_V4),
+                ErrorKind::Unavailable,
+                "cannot pace",
+            );
+        }
+        let mut sender = connect(paced, OWN_V4).unwrap();
+        let buffer = sender.buffer().unwrap();
+        // The second is not due for a minute, and the call does not wait for it.
+        sender.send(buffer, 16_000).unwrap();
+        assert!(rig.step().len() < 2);
+        raise("link-down");
+        assert_fails(sender.flush(), ErrorKind::LinkDown, "went down");
+        raise("link-up");
+    });
+}
+
+#[test]
+fn the_command_takes_either_back_end_ipv6_vlans_and_card_pacing() {
+    in_sim("--lossless", || {
+        let scratch = Scratch::new();
+        scratch.write("in", &payloads(0..3000, 1024));
+        for (stream, backend, pacing) in [
+            ("'udp://[ff05::1234]:5000' --vlan 7", "verbs", ""),
+            (
+                "udp://239.1.2.3:5000 --vlan 9",
+                "mlx5",
+                "--rate 1G --card-pacing",
+            ),
+        ] {
+            let running = scratch.listen(&format!("{stream} {LAYOUT} --packets 3000 --force"));
+            let options = format!("--backend {backend} {pacing} --report sent.json");
+            scratch.run(&format!("send in {stream} {options}")).exits(0);
+            running.finish().exits(0);
+            scratch.assert_holds("out", &payloads(0..3000, 1024));
+            let expected = json!({"backend": backend, "sent": 3000, "failed": 0});
+            assert_reports(&scratch.json("sent.json"), expected);
+        }
+        scratch
+            .run(&format!("send in udp://{GROUP} --card-pacing"))
+            .exits(2)
+            .says("--rate");
+    });
+}
+
+#[test]
+fn the_command_fails_when_the_link_or_the_card_goes() {
+    in_sim("", || {
+        let (scratch, socket) = (Scratch::new(), UdpSocket::bind(GROUP).unwrap());
+        (socket.join_multicast_v4(&Ipv4Addr::new(239, 1, 2, 3), &Ipv4Addr::new(192, 0, 2, 1)))
+            .unwrap();
+        for (fault, text) in [
+            ("link-down", "the link of sim0"),
+            ("remove", "has been removed"),
+        ] {
+            scratch.run("sim --fault link-up").exits(0);
+            let mut running = scratch.start(&format!("send - udp://{GROUP} --report sent.json"));
+            let mut pipe = running.stdin();
+            pipe.write_all(&payload(0, 1024)).unwrap();
+            assert_eq!(receive_all(&socket, 1), [datagram(0, 1024)]);
+            scratch.run(&format!("sim --fault {fault}")).exits(0);
+            pipe.write_all(&payload(1, 1024)).unwrap();
+            drop(pipe);
+            running.finish().exits(1).says(text).says(" failed");
+            let report = scratch.json("sent.json");
+            let [sent, failed] = ["sent", "failed"].map(|name| report[name].as_u64().unwrap());
+            assert!(sent + failed == 2 && failed > 0, "{report}");
+        }
+    });
+}

@@ -1,0 +1,11 @@
+//! The library's senders on the software NIC, on every card and both back ends.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod blocks;
+mod datagrams;
+mod errors;
+mod frames;
+mod memory;
+mod rig;
