@@ -5,7 +5,6 @@
 use std::slice;
 use std::sync::Arc;
 
-use super::Pointer;
 use crate::Result;
 use crate::backend::verbs::{Context, Registration};
 use crate::memory::Region;
@@ -49,14 +48,8 @@ impl HeaderSlots {
         unsafe { slice::from_raw_parts_mut(self.memory.region.at(index * self.stride, len), len) }
     }
 
-    /// The first `len` bytes of a packet's slot.
     #[inline]
-    pub(super) fn pointer(&self, packet: u64, len: usize) -> Pointer {
-        let offset = (packet as usize & (self.count - 1)) * self.stride;
-        Pointer::new(
-            self.memory.region.at(offset, len),
-            len as u32,
-            self.memory.key,
-        )
+    pub(super) fn key(&self) -> u32 {
+        self.memory.key
     }
 }

@@ -9,6 +9,7 @@
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr;
 use std::time::{Duration, Instant};
 
 use super::header_slots::HeaderSlots;
@@ -52,9 +53,9 @@ struct Lent<P> {
 pub(crate) struct Outbox<P> {
     queue: SendQueue,
     lent: ManuallyDrop<Lent<P>>,
-    /// The pieces of a burst, and where each packet's end.
-    plan: Vec<Pointer>,
-    ends: Vec<usize>,
+    /// A burst's pieces, in a row for each packet, and how much of each row is used.
+    plan: Box<[Pointer]>,
+    piece_counts: Box<[usize]>,
     /// The first cause of failures that the user has not been told.
     untold: Option<Error>,
 }
@@ -74,8 +75,8 @@ impl<P> Outbox<P> {
                 packets: VecDeque::with_capacity(spec.depth),
                 finder: Finder::new(&device.registry, spec.depth),
             }),
-            plan: Vec::with_capacity(spec.depth * spec.pieces),
-            ends: Vec::with_capacity(spec.depth),
+            plan: vec![Pointer::new(ptr::null(), 0, 0); spec.depth * spec.pieces].into(),
+            piece_counts: vec![0; spec.depth].into(),
             untold: None,
         })
     }
@@ -124,14 +125,17 @@ impl<P> Outbox<P> {
                 format!("packet {index} of the burst cannot be sent, so none was: {error}");
             return Err(Error::new(error.kind(), message));
         }
-        let mut start = 0;
-        for ends in self.ends.chunks(PACKETS_PER_COMPLETION) {
-            for &end in ends {
-                // SAFETY: the queue is ready and has room, and the plan is within its spec. The
-                // packets and their keys are kept, from just below, until they are settled.
-                unsafe { self.queue.post(&self.plan[start..end], is_copied) };
-                start = end;
-            }
+        let rows = self.plan.chunks_exact(self.queue.spec().pieces);
+        let mut frames = rows
+            .zip(&self.piece_counts[..count])
+            .map(|(row, &used)| &row[..used]);
+        while frames.len() > 0 {
+            // SAFETY: the queue is ready and has room, and the plan is within its spec. The packets
+            // and their keys are kept, from just below, until they are settled.
+            unsafe {
+                self.queue
+                    .post(frames.by_ref().take(PACKETS_PER_COMPLETION), is_copied)
+            };
             self.queue.signal();
         }
         self.queue.announce();
@@ -151,55 +155,56 @@ impl<P> Outbox<P> {
     where
         P: Pieces,
     {
-        let (spec, plan) = (*self.queue.spec(), &mut self.plan);
+        let (spec, first_number) = (*self.queue.spec(), self.queue.posted());
         let Lent {
             finder, headers, ..
         } = &mut *self.lent;
-        plan.clear();
-        self.ends.clear();
-        let mut add = |packet: &P, number: u64| {
-            let first = plan.len();
-            plan.extend(headers.as_ref().map(|slots| slots.pointer(number, 0)));
-            let (body, mut len) = (plan.len(), 0_usize);
+        let rows = self
+            .plan
+            .chunks_exact_mut(spec.pieces)
+            .zip(&mut self.piece_counts);
+        for (index, (packet, (row, used))) in packets.iter().zip(rows).enumerate() {
+            let (front, body) = row.split_at_mut(headers.is_some().into());
+            let (mut count, mut len) = (0, 0_usize);
             for piece in packet.pieces().filter(|piece| !piece.is_empty()) {
-                if plan.len() - first == spec.pieces {
-                    return Err(too_many_pieces(spec.pieces - (body - first)));
-                }
-                let key = if is_copied {
+                let Some(place) = body.get_mut(count) else {
+                    return Err((index, too_many_pieces(count)));
+                };
+                let Some(key) = (if is_copied {
                     Some(0)
                 } else {
                     finder.key_of(piece)
+                }) else {
+                    return Err((index, unregistered(piece)));
                 };
-                // One that is cut short here is far too long, and `finish` refuses it.
-                let piece_len = piece.len().min(u32::MAX as usize) as u32;
-                plan.push(Pointer::new(
-                    piece.as_ptr(),
-                    piece_len,
-                    key.ok_or_else(|| unregistered(piece))?,
-                ));
-                len = len.saturating_add(piece.len());
+                // A length that is cut short here is far too long, and `finish` refuses it.
+                *place = Pointer::new(piece.as_ptr(), piece.len() as u32, key);
+                (count, len) = (count + 1, len.saturating_add(piece.len()));
             }
             if is_copied && len > spec.inline_len {
-                return Err(too_long_to_copy(len, spec.inline_len));
+                return Err((index, too_long_to_copy(len, spec.inline_len)));
             }
-            // SAFETY: there is room for the packet, so the one that last had its slot is settled.
-            let header = headers
-                .as_mut()
-                .map(|slots| unsafe { slots.slots(number, 1) });
-            let draft = Draft {
-                header: header.unwrap_or_default(),
-                len,
-                pieces: &plan[body..],
-            };
-            let header_len = finish(packet, draft)?;
-            if let Some(slots) = headers {
-                plan[first] = slots.pointer(number, header_len);
+            let (key, header) = headers.as_mut().map_or((0, &mut [][..]), |slots| {
+                // SAFETY: there is room, so the packet that last had this slot is settled.
+                (slots.key(), unsafe {
+                    slots.slots(first_number + index as u64, 1)
+                })
+            });
+            let pieces = &body[..count];
+            let header_len = finish(
+                packet,
+                Draft {
+                    header,
+                    len,
+                    pieces,
+                },
+            )
+            .map_err(|error| (index, error))?;
+            if let [place] = front {
+                let header = &header[..header_len];
+                *place = Pointer::new(header.as_ptr(), header.len() as u32, key);
             }
-            Ok(plan.len())
-        };
-        for (index, packet) in packets.iter().enumerate() {
-            let end = add(packet, self.queue.posted() + index as u64);
-            self.ends.push(end.map_err(|error| (index, error))?);
+            *used = front.len() + count;
         }
         Ok(())
     }

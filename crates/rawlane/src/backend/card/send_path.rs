@@ -75,12 +75,13 @@ pub(crate) trait SendPath {
     /// The index of the frame after one that is in flight.
     fn index_after(&self, index: u16) -> u16;
 
-    /// Adds one frame, and asks for no completion.
+    /// Adds frames, each of some pieces, and asks for no completion.
     ///
     /// # Safety
-    /// The frame, and the number in flight with it, are within the spec. The pieces stay unchanged
-    /// and their keys valid until it has completed; or, if it is copied, until it is announced.
-    unsafe fn post(&mut self, pieces: &[Pointer], is_copied: bool);
+    /// The frames, and the number in flight with them, are within the spec. The pieces stay
+    /// unchanged and their keys valid until they have completed; or, if they are copied, until they
+    /// are announced.
+    unsafe fn post(&mut self, frames: impl Iterator<Item: AsRef<[Pointer]>>, is_copied: bool);
 
     /// Adds frames that are not copied, and whose Ethernet and IP headers start alike.
     ///

@@ -209,10 +209,14 @@ impl SendQueue {
     /// # Safety
     /// The queue is ready, and as for [`SendPath::post`]. Being settled counts as completing.
     #[inline]
-    pub(super) unsafe fn post(&mut self, pieces: &[Pointer], is_copied: bool) {
+    pub(super) unsafe fn post<'a>(
+        &mut self,
+        frames: impl ExactSizeIterator<Item = &'a [Pointer]>,
+        is_copied: bool,
+    ) {
+        self.posted += frames.len() as u64;
         // SAFETY: the caller vouches for it.
-        unsafe { on_path!(&mut self.hardware.path, path => path.post(pieces, is_copied)) };
-        self.posted += 1;
+        unsafe { on_path!(&mut self.hardware.path, path => path.post(frames, is_copied)) };
     }
 
     /// # Safety

@@ -149,7 +149,7 @@ impl SendStream {
         let (open, slots) = open
             .zip(self.headers.as_mut())
             .expect("a buffer that has begun");
-        let (len, stride) = (first.len(), slots.stride());
+        let (len, stride, header_key) = (first.len(), slots.stride(), slots.key());
         let mut payloads = &open.buffer[first.start..][..count * len];
         assert!(self.queue.in_flight() + count <= STREAM_DEPTH && len <= usize::from(u16::MAX));
         let stream_header = self.sink.framing.len()..self.header_len;
@@ -180,7 +180,7 @@ impl SendStream {
                 }
             }
             let run = Run {
-                header: slots.pointer(number, self.header_len),
+                header: Pointer::new(headers.as_ptr(), self.header_len as u32, header_key),
                 header_stride: stride,
                 payload: Pointer::new(payloads.as_ptr(), len as u32, self.pool_key),
                 count: now,

@@ -47,24 +47,49 @@ impl SendDescriptors {
             checksums: spec.checksums,
         })
     }
+}
 
-    /// The frame's first bytes, from however many pieces they lie in, if the port needs them.
-    ///
-    /// # Safety
-    /// The pieces can be read.
-    #[inline(always)]
-    unsafe fn header(&self, pieces: &[Pointer]) -> Option<[u8; INLINE_LEN]> {
-        if !self.needs_header {
-            return None;
+/// A frame's first bytes, from however many pieces they lie in.
+///
+/// # Safety
+/// The pieces can be read.
+#[inline(always)]
+unsafe fn header(pieces: &[Pointer]) -> [u8; INLINE_LEN] {
+    // SAFETY: the caller vouches for them.
+    let pieces = pieces.iter().map(|piece| unsafe { piece.bytes() });
+    let whole = pieces.clone().next().and_then(<[u8]>::first_chunk);
+    whole.copied().unwrap_or_else(|| gather_header(pieces))
+}
+
+#[inline(never)]
+fn gather_header<'a>(pieces: impl Iterator<Item = &'a [u8]>) -> [u8; INLINE_LEN] {
+    let mut bytes = pieces.flatten().copied();
+    std::array::from_fn(|_| bytes.next().unwrap_or(0))
+}
+
+/// # Safety
+/// As for [`SendPath::post`].
+#[inline(always)]
+unsafe fn post_frames<const NEEDS_HEADER: bool>(
+    ring: &mut SendRing,
+    frames: impl Iterator<Item: AsRef<[Pointer]>>,
+    checksums: bool,
+) {
+    // A copy, which the compiler knows that the writes below cannot change.
+    let mut local = *ring;
+    for pieces in frames {
+        // SAFETY: the caller vouches for the frame.
+        unsafe {
+            let header = NEEDS_HEADER.then(|| header(pieces.as_ref()));
+            // The usual numbers of pieces get code without a loop.
+            match *pieces.as_ref() {
+                [only] => local.post(header.as_ref(), &[only], checksums),
+                [first, second] => local.post(header.as_ref(), &[first, second], checksums),
+                ref pieces => local.post(header.as_ref(), pieces, checksums),
+            }
         }
-        // SAFETY: the caller vouches for them.
-        let pieces = pieces.iter().map(|piece| unsafe { piece.bytes() });
-        let whole = pieces.clone().next().and_then(<[u8]>::first_chunk);
-        Some(whole.copied().unwrap_or_else(|| {
-            let mut bytes = pieces.flatten().copied();
-            std::array::from_fn(|_| bytes.next().unwrap_or(0))
-        }))
     }
+    *ring = local;
 }
 
 impl SendPath for SendDescriptors {
@@ -82,13 +107,17 @@ impl SendPath for SendDescriptors {
     }
 
     #[inline]
-    unsafe fn post(&mut self, pieces: &[Pointer], is_copied: bool) {
+    unsafe fn post(&mut self, frames: impl Iterator<Item: AsRef<[Pointer]>>, is_copied: bool) {
+        let (ring, checksums) = (&mut self.ring, self.checksums);
         // SAFETY: the ring has blocks for the spec's packets, and the caller vouches for the rest.
         unsafe {
-            match (self.header(pieces), is_copied) {
-                (None, false) => self.ring.post(None, pieces, self.checksums),
-                (Some(header), false) => self.ring.post(Some(&header), pieces, self.checksums),
-                (header, true) => self.ring.post_copy(header.as_ref(), pieces, self.checksums),
+            match (is_copied, self.needs_header) {
+                (false, false) => post_frames::<false>(ring, frames, checksums),
+                (false, true) => post_frames::<true>(ring, frames, checksums),
+                (true, needs_header) => frames.for_each(|pieces| {
+                    let header = needs_header.then(|| header(pieces.as_ref()));
+                    ring.post_copy(header.as_ref(), pieces.as_ref(), checksums);
+                }),
             }
         }
     }
@@ -96,14 +125,17 @@ impl SendPath for SendDescriptors {
     #[inline]
     unsafe fn post_run(&mut self, run: Run) {
         assert!(run.header.len as usize > INLINE_LEN);
-        let (header, checksums) = (run.header, self.checksums);
+        let (ring, checksums) = (&mut self.ring, self.checksums);
         // SAFETY: as in `post`.
         unsafe {
             // One loop for each usual shape of descriptor, so that each has a constant size.
-            match (self.header(&[header]), run.payload.len) {
-                (None, 1..) => self.ring.post_run(None, run, checksums),
-                (Some(header), 1..) => self.ring.post_run(Some(&header), run, checksums),
-                (header, 0) => self.ring.post_run(header.as_ref(), run, checksums),
+            match (
+                self.needs_header.then(|| header(&[run.header])),
+                run.payload.len,
+            ) {
+                (None, 1..) => ring.post_run(None, run, checksums),
+                (Some(header), 1..) => ring.post_run(Some(&header), run, checksums),
+                (header, 0) => ring.post_run(header.as_ref(), run, checksums),
             }
         }
     }

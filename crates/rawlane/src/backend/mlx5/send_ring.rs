@@ -124,11 +124,14 @@ impl SendRing {
     fn segment(&self, block: u32, offset: u32) -> *mut Segment {
         let start = block.wrapping_mul(SEGMENTS_PER_BLOCK) & self.segment_mask;
         // Only a later block can lie past the ring's end.
-        let index = match offset {
-            ..SEGMENTS_PER_BLOCK => start as usize + offset as usize,
-            _ => ((start + offset) & self.segment_mask) as usize,
-        };
-        self.segments.wrapping_add(index)
+        match offset {
+            ..SEGMENTS_PER_BLOCK => {
+                (self.segments.wrapping_add(start as usize)).wrapping_add(offset as usize)
+            }
+            _ => self
+                .segments
+                .wrapping_add(((start + offset) & self.segment_mask) as usize),
+        }
     }
 
     /// Adds a segment to the next descriptor, which has `size` so far.
@@ -189,9 +192,7 @@ impl SendRing {
         // SAFETY: the caller vouches for the blocks.
         unsafe {
             let mut size = self.begin(ethernet(header, checksums));
-            for piece in after(header, pieces) {
-                self.append(&mut size, Segment::pointer(piece));
-            }
+            after(header, pieces).for_each(|piece| self.append(&mut size, Segment::pointer(piece)));
             self.finish(size);
         }
     }

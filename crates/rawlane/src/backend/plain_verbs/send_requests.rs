@@ -56,31 +56,32 @@ impl SendPath for SendRequests {
     }
 
     #[inline]
-    unsafe fn post(&mut self, pieces: &[Pointer], is_copied: bool) {
-        let before = self.entries.len();
-        for piece in pieces.iter().filter(|piece| piece.len > 0) {
-            self.entries.push(sys::ibv_sge {
-                addr: piece.address,
-                length: piece.len,
-                lkey: piece.key,
+    unsafe fn post(&mut self, frames: impl Iterator<Item: AsRef<[Pointer]>>, is_copied: bool) {
+        let send_flags = self.flags | if is_copied { sys::IBV_SEND_INLINE } else { 0 };
+        for pieces in frames {
+            let before = self.entries.len();
+            for piece in pieces.as_ref().iter().filter(|piece| piece.len > 0) {
+                self.entries.push(sys::ibv_sge {
+                    addr: piece.address,
+                    length: piece.len,
+                    lkey: piece.key,
+                });
+            }
+            self.requests.push(sys::ibv_send_wr {
+                wr_id: request_id(0, self.next_index),
+                num_sge: (self.entries.len() - before) as _,
+                opcode: sys::IBV_WR_SEND,
+                send_flags,
+                ..Default::default()
             });
+            self.next_index = self.next_index.wrapping_add(1);
         }
-        self.requests.push(sys::ibv_send_wr {
-            wr_id: request_id(0, self.next_index),
-            num_sge: (self.entries.len() - before) as _,
-            opcode: sys::IBV_WR_SEND,
-            send_flags: self.flags | if is_copied { sys::IBV_SEND_INLINE } else { 0 },
-            ..Default::default()
-        });
-        self.next_index = self.next_index.wrapping_add(1);
     }
 
     #[inline]
     unsafe fn post_run(&mut self, run: Run) {
-        for pieces in run.packets() {
-            // SAFETY: the caller vouches for every packet.
-            unsafe { self.post(&pieces, false) };
-        }
+        // SAFETY: the caller vouches for every packet.
+        unsafe { self.post(run.packets(), false) };
     }
 
     #[inline]
