@@ -175,15 +175,15 @@ fn the_descriptor_is_readable_when_there_is_something_to_reap() {
 fn the_card_paces_before_and_after_a_reset_or_refuses() {
     on_every_path(|rig| {
         let limited = |rate| Sender::builder(&rig.device).rate_limit(rate).build();
-        assert_fails(limited(999), ErrorKind::InvalidInput, "1 kbit/s");
-        assert_fails(limited(u64::MAX), ErrorKind::InvalidInput, "1 kbit/s");
-        assert_fails(
-            limited(1 << 40),
-            ErrorKind::Unavailable,
-            "packet_pacing_caps",
-        );
         if rig.card == "cx4" {
             return assert_fails(limited(1000), ErrorKind::Unavailable, "cannot pace");
+        }
+        for rate in [0, 999, 1 << 40, u64::MAX] {
+            assert_fails(
+                limited(rate),
+                ErrorKind::InvalidInput,
+                "from 1 to 100000000 kbit/s",
+            );
         }
         let (mut sender, mut pool) = (limited(1000).unwrap(), rig.device.pool(100, 9000).unwrap());
         for fault in ["link-down", "cq-overrun", "link-down"] {

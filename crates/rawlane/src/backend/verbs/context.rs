@@ -1,6 +1,7 @@
 //! Finding an interface's card, and opening it.
 
 use std::ffi::{CStr, c_char};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -230,6 +231,21 @@ impl Context {
                  do without"
             ))
         })
+    }
+
+    /// The rates in kbit/s at which the card can pace a raw packet queue pair, if it can.
+    pub(super) fn pacing_rates(&self) -> Option<RangeInclusive<u32>> {
+        let (query, mut answer) = (
+            self.extended_calls().query_device_ex,
+            sys::ibv_device_attr_ex::default(),
+        );
+        let size = size_of_val(&answer);
+        // SAFETY: the context is open, and the answer has a place of that size.
+        succeeded(unsafe { query(self.handle.as_ptr(), ptr::null(), &mut answer, size) }).ok()?;
+        let caps = answer.packet_pacing_caps;
+        // A card takes 0 as no limit.
+        (caps.supported_qpts & 1 << sys::IBV_QPT_RAW_PACKET != 0)
+            .then_some(caps.qp_rate_limit_min.max(1)..=caps.qp_rate_limit_max)
     }
 
     /// Packets that found a receive queue empty, for all verbs programs on the port. It wraps.

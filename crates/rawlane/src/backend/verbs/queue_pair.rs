@@ -147,14 +147,19 @@ impl QueuePair {
 
     /// Has the card pace a queue pair that is ready to send, until the next reset.
     pub(crate) fn limit_rate(&self, bits_per_second: u64) -> Result<()> {
-        // The card takes 0 as no limit.
-        let kilobits = u32::try_from(bits_per_second / 1000)
-            .ok()
-            .filter(|&rate| rate > 0);
-        let rate_limit = kilobits.ok_or_else(|| {
+        let name = &self.context.name;
+        let rates = self.context.pacing_rates().ok_or_else(|| {
+            Error::unavailable(format!(
+                "{name}'s card cannot pace packets; do without its pacing"
+            ))
+        })?;
+        let kilobits = u32::try_from(bits_per_second / 1000).ok();
+        let rate_limit = kilobits.filter(|rate| rates.contains(rate)).ok_or_else(|| {
             Error::invalid(format!(
-                "a card cannot pace {bits_per_second} bits a second; choose from 1 kbit/s up to \
-                 the link's speed"
+                "{name}'s card cannot pace {bits_per_second} bits a second; choose from {} to {} \
+                 kbit/s, headers included",
+                rates.start(),
+                rates.end()
             ))
         })?;
         let mut request = sys::ibv_qp_rate_limit_attr {
@@ -163,14 +168,8 @@ impl QueuePair {
         };
         let modify = self.context.extended_calls().modify_qp_rate_limit;
         // SAFETY: the request is plain numbers, which the kernel checks.
-        succeeded(unsafe { modify(self.handle.as_ptr(), &mut request) }).map_err(|cause| {
-            Error::unavailable(format!(
-                "{}'s card cannot pace at {rate_limit} kbit/s: {cause}; choose a rate within the \
-                 packet_pacing_caps that `ibv_devinfo -v` shows, or if it shows none do without \
-                 the card's pacing",
-                self.context.name
-            ))
-        })
+        succeeded(unsafe { modify(self.handle.as_ptr(), &mut request) })
+            .map_err(|cause| device_error("limit a queue's rate", &cause))
     }
 
     fn move_to(&self, qp_state: u32, mask: c_int) -> Result<()> {

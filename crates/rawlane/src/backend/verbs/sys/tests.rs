@@ -86,6 +86,9 @@ fn verbs_claims() -> Claims {
         wr_flags, wr_local_inv, wr_send, wr_set_sge, wr_start, wr_complete, wr_abort);
     fields!(c, ibv_wq as "ibv_wq": wq_num, post_recv);
     whole!(c, ibv_device_attr as "ibv_device_attr": max_qp_wr, device_cap_flags, max_sge);
+    fields!(c, ibv_device_attr_ex as "ibv_device_attr_ex": packet_pacing_caps);
+    whole!(c, ibv_packet_pacing_caps as "ibv_packet_pacing_caps":
+        qp_rate_limit_min, qp_rate_limit_max, supported_qpts);
     whole!(c, ibv_async_event as "ibv_async_event": element, event_type);
     whole!(c, ibv_cq_init_attr_ex as "ibv_cq_init_attr_ex": cqe, cq_context, channel, wc_flags);
     whole!(c, ibv_wc as "ibv_wc": wr_id, status, vendor_err, byte_len, wc_flags);
@@ -118,7 +121,7 @@ fn verbs_claims() -> Claims {
     whole!(c, ibv_flow_spec<ibv_flow_tcp_udp_filter> as "ibv_flow_spec_tcp_udp": val, mask);
     before_context!(c: modify_qp_rate_limit, destroy_rwq_ind_table, create_rwq_ind_table,
         destroy_wq, modify_wq, create_wq, create_cq_ex, ibv_destroy_flow, ibv_create_flow,
-        create_qp_ex);
+        create_qp_ex, query_device_ex);
     c
 }
 

@@ -111,7 +111,13 @@ pub struct verbs_context_end {
     _query_rt_values: usize,
     pub create_cq_ex:
         unsafe extern "C" fn(*mut ibv_context, *mut ibv_cq_init_attr_ex) -> *mut ibv_cq,
-    _private_and_query: [usize; 2],
+    _private: usize,
+    pub query_device_ex: unsafe extern "C" fn(
+        *mut ibv_context,
+        *const c_void,
+        *mut ibv_device_attr_ex,
+        usize,
+    ) -> c_int,
     pub ibv_destroy_flow: unsafe extern "C" fn(*mut ibv_flow) -> c_int,
     _placeholder: usize,
     pub ibv_create_flow: unsafe extern "C" fn(*mut ibv_qp, *mut ibv_flow_attr) -> *mut ibv_flow,
@@ -129,6 +135,24 @@ pub struct ibv_device_attr {
     pub device_cap_flags: u32,
     pub max_sge: c_int,
     pub _rest: [u32; 27],
+}
+
+/// The library is told its size, and writes no more.
+#[repr(C)]
+#[derive(Default)]
+pub struct ibv_device_attr_ex {
+    pub _orig_attr: ibv_device_attr,
+    pub _comp_mask_to_max_wq_type_rq: [u32; 25],
+    pub packet_pacing_caps: ibv_packet_pacing_caps,
+}
+
+/// In kbit/s.
+#[repr(C)]
+#[derive(Default)]
+pub struct ibv_packet_pacing_caps {
+    pub qp_rate_limit_min: u32,
+    pub qp_rate_limit_max: u32,
+    pub supported_qpts: u32,
 }
 
 /// With room for the fields that later versions add.
