@@ -4,20 +4,24 @@
 //! Usage: `rawlane-bench-mlx5 WARM_UP_PACKETS MEASURED_PACKETS LEVEL QUEUE LOSS`
 
 mod ffi;
-mod levels;
+mod receivers;
+mod senders;
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use rawlane::{Backend, Faults, Layout, Sender};
+use rawlane::Layout;
 
 /// The card's own address. Multicast would also go to the second station, which a step cannot hurry.
 const STREAM: &str = "udp://192.0.2.1:47000";
+const NETWORK_HEADERS: usize = 42;
+const KEY_LEN: usize = 8;
 const PAYLOAD_LEN: usize = 1024;
 const PACKETS_PER_STEP: usize = 256;
 
 type Work<'a> = &'a mut dyn FnMut() -> Result<()>;
+type Measure<'a> = &'a mut dyn FnMut(Work<'_>) -> Result<()>;
 
 // callgrind counts what runs inside these two. Their bodies differ, or they would be merged.
 #[inline(never)]
@@ -63,40 +67,22 @@ fn main() -> Result<()> {
     };
     let (warm_up, measured): (u64, u64) = (warm_up.parse()?, measured.parse()?);
     let step = ffi::manual_step()?;
-    let layout = Layout::new(8, "0:u64be".parse()?)?.payload_len(PAYLOAD_LEN);
-    let mut receiver = levels::open(level, queue, layout.clone())?;
-    let mut sender = Sender::builder()
-        .backend(Backend::Mlx5)
-        .layout(layout)
-        .faults(Faults::new(1).drop(loss.parse()?))
-        .connect(STREAM.parse()?)?;
+    let layout = Layout::new(KEY_LEN, "0:u64be".parse()?)?.payload_len(PAYLOAD_LEN);
+    let mut receiver = receivers::open(level, queue, layout.clone())?;
+    let mut sender = senders::open(level, layout, loss.parse()?)?;
 
     let (mut sending, mut receiving) = (Meter::new(measured_send), Meter::new(measured_receive));
     for first_key in (0..warm_up + measured).step_by(PACKETS_PER_STEP) {
         let is_warm = first_key >= warm_up;
-        let mut buffer = None;
-        sending.run(is_warm, &mut || {
-            buffer = Some(sender.buffer()?);
-            Ok(())
-        })?;
-        let payloads = buffer
-            .iter_mut()
-            .flat_map(|all| all.chunks_mut(PAYLOAD_LEN));
-        for (payload, key) in payloads.take(PACKETS_PER_STEP).zip(first_key..) {
-            payload.fill(byte_of(key));
-        }
-        sending.run(is_warm, &mut || match buffer.take() {
-            Some(buffer) => Ok(sender.send(buffer, PACKETS_PER_STEP * PAYLOAD_LEN)?),
-            None => bail!("no buffer"),
-        })?;
+        sender.send(first_key, &mut |work| sending.run(is_warm, work))?;
         step();
         receiver.receive(&mut |work| receiving.run(is_warm, work))?;
     }
-    sender.flush()?;
+    let (sent, dropped) = sender.finish()?;
     let verified = receiver.finish(step)?;
     let result = serde_json::json!({
-        "sent": sender.report().sent,
-        "dropped": sender.report().dropped,
+        "sent": sent,
+        "dropped": dropped,
         "verified": verified,
         "send_ns": sending.spent.as_nanos() as u64,
         "receive_ns": receiving.spent.as_nanos() as u64,

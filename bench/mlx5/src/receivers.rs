@@ -6,14 +6,11 @@ use anyhow::{Result, bail, ensure};
 use rawlane::frames::{self, Filter};
 use rawlane::{Backend, Block, Device, KeySetup, Layout, Queue, Receiver, datagrams};
 
-use crate::{PAYLOAD_LEN, STREAM, Work, byte_of};
+use crate::{KEY_LEN, Measure, NETWORK_HEADERS, PAYLOAD_LEN, STREAM, byte_of};
 
 const RING: usize = 1024;
-const NETWORK_HEADERS: usize = 42;
 
-type Measure<'a> = &'a mut dyn FnMut(Work<'_>) -> Result<()>;
-
-pub trait Level {
+pub trait Receiving {
     /// Receives all that is waiting.
     fn receive(&mut self, measure: Measure<'_>) -> Result<()>;
 
@@ -21,7 +18,7 @@ pub trait Level {
     fn finish(&mut self, step: extern "C" fn()) -> Result<u64>;
 }
 
-pub fn open(level: &str, queue: &str, layout: Layout) -> Result<Box<dyn Level>> {
+pub fn open(level: &str, queue: &str, layout: Layout) -> Result<Box<dyn Receiving>> {
     let (backend, queue) = match queue {
         "plain" => (Backend::Mlx5, Queue::Plain),
         "striding" => (Backend::Mlx5, Queue::Striding),
@@ -89,7 +86,7 @@ impl Blocks {
     }
 }
 
-impl Level for Blocks {
+impl Receiving for Blocks {
     fn receive(&mut self, measure: Measure<'_>) -> Result<()> {
         measure(&mut || {
             self.blocks.clear();
@@ -115,7 +112,7 @@ impl Level for Blocks {
 /// Measures taking each batch and reading its packets' lengths, until none is left.
 macro_rules! lending_level {
     ($receiver:ty, |$packet:ident| $datagram:expr) => {
-        impl Level for ($receiver, u64) {
+        impl Receiving for ($receiver, u64) {
             fn receive(&mut self, measure: Measure<'_>) -> Result<()> {
                 loop {
                     let (mut receiver, mut batch, mut bytes) = (Some(&mut self.0), None, 0);
@@ -129,9 +126,9 @@ macro_rules! lending_level {
                         Ok(())
                     })?;
                     let Some(batch) = batch else { return Ok(()) };
-                    ensure!(bytes == batch.len() * (8 + PAYLOAD_LEN));
+                    ensure!(bytes == batch.len() * (KEY_LEN + PAYLOAD_LEN));
                     for $packet in batch.iter() {
-                        let (key, payload) = $datagram.split_at(8);
+                        let (key, payload) = $datagram.split_at(KEY_LEN);
                         verify(payload, u64::from_be_bytes(key.try_into()?), &mut self.1)?;
                     }
                 }

@@ -1,0 +1,162 @@
+//! A sender at each level of the API. Only its calls are measured; making the bytes is not.
+
+use anyhow::{Context, Result, bail, ensure};
+use rawlane::{Backend, Buffer, Device, Endpoint, Faults, Layout, Sender, datagrams, frames};
+
+use crate::{KEY_LEN, Measure, NETWORK_HEADERS, PACKETS_PER_STEP, PAYLOAD_LEN, STREAM, byte_of};
+
+const BURST: usize = 32;
+
+pub trait Sending {
+    /// Reclaims the last step's packets, and sends this one's.
+    fn send(&mut self, first_key: u64, measure: Measure<'_>) -> Result<()>;
+
+    /// How many packets were sent, and how many were dropped on purpose.
+    fn finish(&mut self) -> Result<(u64, u64)>;
+}
+
+pub fn open(level: &str, layout: Layout, loss: f64) -> Result<Box<dyn Sending>> {
+    let stream: Endpoint = STREAM.parse()?;
+    if level == "blocks" {
+        let builder = Sender::builder().backend(Backend::Mlx5).layout(layout);
+        return Ok(Box::new(
+            builder.faults(Faults::new(1).drop(loss)).connect(stream)?,
+        ));
+    }
+    let device = Device::open("sim0", Backend::Mlx5)?;
+    match level {
+        "frames" => {
+            let sender = frames::Sender::builder(&device).fill_checksums().build()?;
+            Ok(Box::new(Bursts::new(
+                &device,
+                &network_headers(&device),
+                sender,
+            )?))
+        }
+        "datagrams" => {
+            let mut sender = datagrams::Sender::builder(&device).build()?;
+            let destination = sender.resolve(stream.address())?;
+            Ok(Box::new(Bursts::new(&device, &[], (sender, destination))?))
+        }
+        _ => bail!("there is no level {level:?}"),
+    }
+}
+
+/// From the card's own address to [`STREAM`], with the checksums left to the card.
+fn network_headers(device: &Device) -> Vec<u8> {
+    let udp_len = (8 + KEY_LEN + PAYLOAD_LEN) as u16;
+    let ip_len = udp_len + 20;
+    let ip = [0, 0, 0x40, 0, 1, 17, 0, 0, 192, 0, 2, 1, 192, 0, 2, 1];
+    let headers = [
+        &device.mac().repeat(2)[..],
+        &[0x08, 0, 0x45, 0],
+        &ip_len.to_be_bytes(),
+        &ip,
+        &47000_u16.to_be_bytes().repeat(2),
+        &udp_len.to_be_bytes(),
+        &[0, 0],
+    ];
+    assert_eq!(headers.concat().len(), NETWORK_HEADERS);
+    headers.concat()
+}
+
+impl Sending for Sender {
+    fn send(&mut self, first_key: u64, measure: Measure<'_>) -> Result<()> {
+        let mut buffer = None;
+        measure(&mut || {
+            buffer = Some(self.buffer()?);
+            Ok(())
+        })?;
+        let payloads = buffer
+            .iter_mut()
+            .flat_map(|all| all.chunks_mut(PAYLOAD_LEN));
+        for (payload, key) in payloads.take(PACKETS_PER_STEP).zip(first_key..) {
+            payload.fill(byte_of(key));
+        }
+        measure(&mut || {
+            let buffer = buffer.take().context("no buffer")?;
+            Ok(Sender::send(self, buffer, PACKETS_PER_STEP * PAYLOAD_LEN)?)
+        })
+    }
+
+    fn finish(&mut self) -> Result<(u64, u64)> {
+        self.flush()?;
+        Ok((self.report().sent, self.report().dropped))
+    }
+}
+
+/// What the two lower levels have in common.
+trait Bursting {
+    fn send(&mut self, burst: &mut Vec<Buffer>) -> rawlane::Result<usize>;
+    fn reap(&mut self, into: &mut Vec<Buffer>) -> rawlane::Result<usize>;
+}
+
+impl Bursting for frames::Sender {
+    fn send(&mut self, burst: &mut Vec<Buffer>) -> rawlane::Result<usize> {
+        self.send(burst)
+    }
+
+    fn reap(&mut self, into: &mut Vec<Buffer>) -> rawlane::Result<usize> {
+        self.reap(|buffer, _| into.push(buffer))
+    }
+}
+
+impl Bursting for (datagrams::Sender, datagrams::Destination) {
+    fn send(&mut self, burst: &mut Vec<Buffer>) -> rawlane::Result<usize> {
+        self.0.send(burst, &self.1)
+    }
+
+    fn reap(&mut self, into: &mut Vec<Buffer>) -> rawlane::Result<usize> {
+        self.0.reap(|buffer, _| into.push(buffer))
+    }
+}
+
+/// Like the peer, it uses the same buffers again and again.
+struct Bursts<S> {
+    sender: S,
+    free: Vec<Buffer>,
+    sent: u64,
+}
+
+impl<S: Bursting> Bursts<S> {
+    fn new(device: &Device, headers: &[u8], sender: S) -> Result<Self> {
+        let mut pool = device.pool(PACKETS_PER_STEP, headers.len() + KEY_LEN + PAYLOAD_LEN)?;
+        let mut free: Vec<_> = std::iter::from_fn(|| pool.take()).collect();
+        free.iter_mut()
+            .for_each(|buffer| buffer[..headers.len()].copy_from_slice(headers));
+        Ok(Self {
+            sender,
+            free,
+            sent: 0,
+        })
+    }
+
+    fn reap(&mut self) -> Result<()> {
+        self.sent += self.sender.reap(&mut self.free)? as u64;
+        Ok(())
+    }
+}
+
+impl<S: Bursting> Sending for Bursts<S> {
+    fn send(&mut self, first_key: u64, measure: Measure<'_>) -> Result<()> {
+        measure(&mut || self.reap())?;
+        ensure!(self.free.len() == PACKETS_PER_STEP);
+        let mut bursts: Vec<Vec<_>> = (0..PACKETS_PER_STEP / BURST).map(|_| Vec::new()).collect();
+        for (index, mut buffer) in self.free.drain(..).enumerate() {
+            let (key, payload_at) = (first_key + index as u64, buffer.len() - PAYLOAD_LEN);
+            buffer[payload_at - KEY_LEN..payload_at].copy_from_slice(&key.to_be_bytes());
+            buffer[payload_at..].fill(byte_of(key));
+            bursts[index / BURST].push(buffer);
+        }
+        measure(&mut || {
+            for burst in &mut bursts {
+                ensure!(self.sender.send(burst)? == BURST);
+            }
+            Ok(())
+        })
+    }
+
+    fn finish(&mut self) -> Result<(u64, u64)> {
+        self.reap().map(|()| (self.sent, 0))
+    }
+}
