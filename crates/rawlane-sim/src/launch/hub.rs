@@ -181,7 +181,11 @@ impl Uplink<'_> {
                 return Err(Error::BacklogOverflow);
             }
             // A slow sender's blocks are nearly empty, so the ring alone would hold too little.
-            while self.filled.len() > socket.blocks() / 2 {
+            // Emptying it is slower than a sender, who must not fill the rest meanwhile.
+            if self.filled.len() > socket.blocks() / 4 {
+                self.hub.brake.set(true);
+            }
+            while self.filled.len() > socket.blocks() / 8 {
                 self.unpack_block();
             }
         }
