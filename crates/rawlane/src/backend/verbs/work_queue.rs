@@ -111,16 +111,19 @@ impl WorkQueue {
         if self.is_reset.load(Relaxed) {
             return Ok(());
         }
-        // The library cannot know that the card has stopped a queue, and only from ERR does the
-        // way to RESET work in either case. A queue that is there already may refuse.
+        // A queue that the card has stopped is in ERR already, and may refuse.
         let _ = self.flush();
         self.move_to(sys::IBV_WQS_RESET)
     }
 
     fn move_to(&self, wq_state: u32) -> Result<()> {
+        // The firmware is told the state that a queue leaves, and the kernel's note of it is stale
+        // if the card has stopped the queue. Every reset starts from ERR, so that one says so.
+        let from_error = u32::from(wq_state == sys::IBV_WQS_RESET) * sys::IBV_WQ_ATTR_CURR_STATE;
         let mut attributes = sys::ibv_wq_attr {
-            attr_mask: sys::IBV_WQ_ATTR_STATE,
+            attr_mask: sys::IBV_WQ_ATTR_STATE | from_error,
             wq_state,
+            curr_wq_state: sys::IBV_WQS_ERR,
             ..Default::default()
         };
         let modify = self.context().extended_calls().modify_wq;

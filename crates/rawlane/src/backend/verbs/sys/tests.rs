@@ -71,7 +71,7 @@ fn verbs_claims() -> Claims {
         IBV_WC_WR_FLUSH_ERR, IBV_WC_IP_CSUM_OK, IBV_WC_EX_WITH_BYTE_LEN,
         IBV_WC_EX_WITH_COMPLETION_TIMESTAMP, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
         IBV_FLOW_ATTR_FLAGS_DONT_TRAP, IBV_FLOW_SPEC_ETH, IBV_FLOW_SPEC_IPV4, IBV_FLOW_SPEC_IPV6,
-        IBV_FLOW_SPEC_UDP, IBV_SEND_IP_CSUM, IBV_WR_SEND);
+        IBV_FLOW_SPEC_UDP, IBV_WQ_ATTR_CURR_STATE, IBV_SEND_IP_CSUM, IBV_WR_SEND);
     fields!(c, ibv_context as "ibv_context": poll_cq = "ops.poll_cq", async_fd,
         req_notify_cq = "ops.req_notify_cq", post_send = "ops.post_send",
         post_recv = "ops.post_recv");
@@ -106,7 +106,7 @@ fn verbs_claims() -> Claims {
         dgid = "grh.dgid", hop_limit = "grh.hop_limit", is_global, port_num);
     whole!(c, ibv_qp_attr as "ibv_qp_attr": qp_state, path_mtu, dest_qp_num, ah_attr, port_num);
     whole!(c, ibv_wq_init_attr as "ibv_wq_init_attr": max_wr, max_sge, pd, cq);
-    whole!(c, ibv_wq_attr as "ibv_wq_attr": attr_mask, wq_state);
+    whole!(c, ibv_wq_attr as "ibv_wq_attr": attr_mask, wq_state, curr_wq_state);
     whole!(c, ibv_rwq_ind_table_init_attr as "ibv_rwq_ind_table_init_attr":
         log_ind_tbl_size, ind_tbl);
     whole!(c, ibv_flow_attr as "ibv_flow_attr": size, num_of_specs, port, flags);

@@ -45,6 +45,7 @@ pub const IBV_SEND_IP_CSUM: u32 = 1 << 4;
 pub const IBV_WR_SEND: u32 = 2;
 
 pub const IBV_WQ_ATTR_STATE: u32 = 1;
+pub const IBV_WQ_ATTR_CURR_STATE: u32 = 1 << 1;
 pub const IBV_WQS_RESET: u32 = 0;
 pub const IBV_WQS_RDY: u32 = 1;
 pub const IBV_WQS_ERR: u32 = 2;
@@ -392,7 +393,8 @@ pub struct ibv_wq_init_attr {
 pub struct ibv_wq_attr {
     pub attr_mask: u32,
     pub wq_state: u32,
-    pub _curr_wq_state_to_flags_mask: [u32; 3],
+    pub curr_wq_state: u32,
+    pub _flags_and_mask: [u32; 2],
 }
 
 #[repr(C)]
