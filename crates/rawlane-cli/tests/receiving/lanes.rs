@@ -269,3 +269,45 @@ fn a_card_with_only_version_0_completions_is_refused() {
         assert_fails(joined, ErrorKind::Unavailable, "version 0");
     });
 }
+
+#[test]
+fn a_lane_that_could_get_nothing_is_refused() {
+    crate::common::in_sim("", || {
+        let mut receivers = [(); 2].map(|()| PLAIN.frames().ring(4).build().unwrap());
+        let mut join = |receiver: usize, address: &str| {
+            receivers[receiver].join(Filter::udp(address.parse().unwrap()))
+        };
+        for elsewhere in ["udp://192.0.2.255:5000", "udp://255.255.255.255:5000"] {
+            assert_fails(
+                join(0, elsewhere),
+                ErrorKind::Unavailable,
+                "not an address of this host",
+            );
+        }
+        let named = join(0, "udp://192.0.2.2@232.1.2.3:5000").unwrap();
+        assert_fails(
+            join(1, "udp://232.1.2.3:5000"),
+            ErrorKind::InvalidInput,
+            "overlaps",
+        );
+        receivers[0].leave(named).unwrap();
+
+        let any = Filter::udp("udp://232.1.2.3:5000".parse().unwrap());
+        receivers[1].join(any).unwrap();
+        assert_fails(
+            receivers[0].join(any.vlan(7)),
+            ErrorKind::InvalidInput,
+            "overlaps",
+        );
+        receivers[0].join(any).unwrap();
+        receivers[0].join(any.vlan(7).copy()).unwrap();
+
+        crate::common::expect_complaint("queues can have flows");
+        let mut lanes = (1536..2000).map(|kind| receivers[0].join(Filter::ether_type(kind)));
+        assert_fails(
+            lanes.find(Result::is_err).unwrap(),
+            ErrorKind::Unavailable,
+            "no room",
+        );
+    });
+}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::sys::{self, ibv_flow_spec};
 use super::{QueuePair, created, privilege_error};
-use crate::{Endpoint, Result};
+use crate::{Endpoint, Error, Result};
 
 const VLAN_ID_MASK: u16 = 0x0fff;
 
@@ -49,6 +49,22 @@ impl Rule {
                 && (wanted.ip().is_unspecified() || destination.ip() == wanted.ip())
                 && endpoint.sender().is_none_or(|sender| sender == source.ip())
         })
+    }
+
+    /// Whether both take some of the same UDP packets, without being the same. A card gives such a
+    /// packet to only one of them.
+    pub(crate) fn competes_with(&self, other: &Self) -> bool {
+        fn meet<T: PartialEq>(ours: Option<T>, theirs: Option<T>) -> bool {
+            ours.zip(theirs).is_none_or(|(ours, theirs)| ours == theirs)
+        }
+        let (Some(ours), Some(theirs)) = (self.udp, other.udp) else {
+            return false;
+        };
+        self != other
+            && !(self.is_copy || other.is_copy)
+            && ours.address() == theirs.address()
+            && meet(ours.sender(), theirs.sender())
+            && meet(self.vlan, other.vlan)
     }
 
     fn request<Addresses>(&self, port: u8, ip: ibv_flow_spec<Addresses>) -> Request<Addresses> {
@@ -155,7 +171,15 @@ impl Flow {
         let create = pair.context.extended_calls().ibv_create_flow;
         // SAFETY: the request starts with its attributes, and holds the specs that they count.
         let handle = created(unsafe { create(pair.handle.as_ptr(), (&raw mut request).cast()) })
-            .map_err(|cause| privilege_error("create a flow rule", &cause))?;
+            .map_err(|cause| match cause.raw_os_error() {
+                // A rule pins nothing, so this is not about locked memory.
+                Some(libc::ENOMEM) => Error::unavailable(format!(
+                    "{}'s card has no room for another flow rule; leave some lanes, or stop other \
+                     programs that steer packets",
+                    pair.context.name
+                )),
+                _ => privilege_error("create a flow rule", &cause),
+            })?;
         Ok(Self { handle, pair })
     }
 }
