@@ -345,3 +345,19 @@ fn removal_is_an_error_after_what_had_come_and_wakes_sleepers() {
         assert!(!device.is_link_up());
     });
 }
+
+#[test]
+fn a_new_pattern_does_not_hide_an_overrun() {
+    on_every_card(|kind| {
+        let mut receiver = joined(kind.frames(), Path::unicast(5000));
+        nic::fault("cq-overrun");
+        let pattern = rawlane::Pattern::default();
+        assert_fails(
+            receiver.set_pattern(pattern.clone()),
+            ErrorKind::Reset,
+            "overran",
+        );
+        receiver.set_pattern(pattern).unwrap();
+        assert_eq!(receiver.counts().resets, 1);
+    });
+}

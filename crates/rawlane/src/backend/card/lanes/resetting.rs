@@ -101,7 +101,9 @@ impl Lanes {
             pattern,
             ..self.options.clone()
         };
-        self.device.context.ensure_present()?;
+        // An overrun has to be told, and the rebuilding would hide it.
+        self.device.context.read_events();
+        self.look_for_trouble()?;
         let geometry = Geometry::new(&self.device, &options)?;
         // Whatever the card may refuse comes first, so that a refusal leaves the lanes running.
         for entry in self.entries.iter_mut().flatten() {
