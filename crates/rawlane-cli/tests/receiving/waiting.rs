@@ -122,3 +122,34 @@ fn what_finds_no_buffer_is_counted_as_host_drops() {
         }
     });
 }
+
+#[test]
+fn tokio_wakes_a_task_for_every_packet() {
+    in_sim("", || {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
+        runtime.unwrap().block_on(async {
+            for kind in [PLAIN, VERBS] {
+                let path = Path::unicast(5000);
+                let mut receiver = joined(kind.frames(), path);
+                let descriptor = receiver.as_fd().try_clone_to_owned().unwrap();
+                // SAFETY: it owns the descriptor, which nothing else closes or replaces.
+                let descriptor = unsafe { tokio::io::unix::AsyncFd::register(descriptor) }.unwrap();
+                for key in 0..50 {
+                    assert!(receiver.arm().unwrap());
+                    let sender = std::thread::spawn(move || path.inject([key], 10));
+                    loop {
+                        let readable = tokio::time::timeout(HANG, descriptor.readable());
+                        readable.await.unwrap().unwrap().clear_ready();
+                        if !receiver.arm().unwrap() {
+                            break;
+                        }
+                    }
+                    assert_eq!(take_frames(&mut receiver), [path.keyed(key, 10)]);
+                    sender.join().unwrap();
+                }
+            }
+        });
+    });
+}

@@ -279,3 +279,26 @@ fn impossible_memory_is_refused() {
         assert!(memory.slice(..4).is_none() && memory.slice(..=usize::MAX).is_none());
     });
 }
+
+#[test]
+#[allow(unsafe_code)]
+fn a_shared_mapping_is_sent_from_where_it_is() {
+    on_every_path(|rig| {
+        let (wanted, file) = (frames(0..8, 64), tempfile::tempfile().unwrap());
+        file.set_len(8 * 64).unwrap();
+        // SAFETY: the file has no name, and only this test writes it.
+        let mapping = unsafe { memmap2::MmapMut::map_mut(&file) }.unwrap();
+        let mut pool = rig.device.pool_in(mapping, 64).unwrap();
+        let mut burst = wanted
+            .iter()
+            .map(|bytes| buffer_of(&mut pool, bytes))
+            .collect();
+        let mut sender = rig.sender();
+        assert_eq!(sender.send(&mut burst).unwrap(), 8);
+        assert_eq!(rig.step(), wanted);
+        assert_eq!(reap_sent(&mut sender).len(), 8);
+        let mut in_file = Vec::new();
+        std::io::Read::read_to_end(&mut &file, &mut in_file).unwrap();
+        assert_eq!(in_file, wanted.concat());
+    });
+}

@@ -145,15 +145,27 @@ impl fmt::Debug for Pool {
 ///
 /// A sender owns it while the card reads it, so nothing can change it then:
 ///
-/// ```compile_fail,E0382
-/// # fn f(sender: &mut rawlane::frames::Sender<rawlane::Buffer>, mut buffer: rawlane::Buffer) {
-/// let mut burst = vec![buffer];
+/// ```compile_fail,E0499
+/// # use rawlane::{Buffer, frames::Sender};
+/// # fn f(sender: &mut Sender<Buffer>, mut burst: Vec<Buffer>) {
+/// let bytes = &mut burst[0];
 /// sender.send(&mut burst);
-/// buffer[0] = 1;
+/// bytes[0] = 1;
 /// # }
 /// ```
 ///
-/// Nor can a second handle be kept:
+/// The other way round is fine:
+///
+/// ```no_run
+/// # use rawlane::{Buffer, frames::Sender};
+/// # fn f(sender: &mut Sender<Buffer>, mut burst: Vec<Buffer>) {
+/// let bytes = &mut burst[0];
+/// bytes[0] = 1;
+/// sender.send(&mut burst);
+/// # }
+/// ```
+///
+/// No second handle can be kept:
 ///
 /// ```compile_fail,E0277
 /// fn second(buffer: &rawlane::Buffer) -> rawlane::Buffer {
