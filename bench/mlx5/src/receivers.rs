@@ -53,7 +53,11 @@ pub fn open(level: &str, queue: &str, layout: Layout) -> Result<Box<dyn Receivin
         }
         "datagrams" => {
             let builder = datagrams::Receiver::builder(&Device::open("sim0", backend)?);
-            let mut receiver = builder.queue(queue).ring(RING).build()?;
+            let mut receiver = builder
+                .queue(queue)
+                .key_setup(key_setup)
+                .ring(RING)
+                .build()?;
             receiver.join(STREAM.parse()?)?;
             Box::new((receiver, 0))
         }

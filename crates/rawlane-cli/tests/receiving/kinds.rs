@@ -56,7 +56,7 @@ impl Kind {
 
     pub fn datagrams(self) -> datagrams::ReceiverBuilder {
         let builder = datagrams::Receiver::builder(&self.open());
-        builder.queue(self.queue).ring(RING)
+        builder.queue(self.queue).key_setup(self.setup).ring(RING)
     }
 
     /// Its blocks depend on the packets alone, and not on the clock.

@@ -9,7 +9,7 @@ use super::batch::Place;
 use crate::backend::card::{Lanes, MAX_BATCH, Sieve};
 use crate::backend::verbs::Rule;
 use crate::frames::{self, Filter};
-use crate::{Counts, Device, Endpoint, Lane, Queue, Result};
+use crate::{Counts, Device, Endpoint, KeySetup, Lane, Queue, Result};
 
 /// How long a call with a short time-out goes on through frames that are all malformed.
 const FLOOD_PATIENCE: Duration = Duration::from_millis(10);
@@ -185,6 +185,11 @@ impl ReceiverBuilder {
     /// The kind of queue. The striding one takes far more short datagrams in the same memory.
     pub fn queue(self, queue: Queue) -> Self {
         self.map(|frames| frames.queue(queue))
+    }
+
+    /// How [`Queue::Interleaved`] sets up its key.
+    pub fn key_setup(self, setup: KeySetup) -> Self {
+        self.map(|frames| frames.key_setup(setup))
     }
 
     /// How many of the longest datagrams a lane can take while the receiver is not called.
