@@ -7,6 +7,7 @@ mod demo;
 mod files;
 mod input;
 mod ledger;
+mod network;
 mod options;
 mod output;
 mod recv;

@@ -1,7 +1,7 @@
-//! The options that `recv` and `send` share.
+//! The layout options that `recv` and `send` share.
 
 use clap::ValueEnum;
-use rawlane::{Backend, Field, Layout};
+use rawlane::{Field, Layout};
 
 use crate::status::usage;
 use crate::values;
@@ -88,50 +88,6 @@ fn missing_key() -> anyhow::Error {
   --header-len 8 --seq 0:u64be     what `rawlane send` sends by default
   --header-len 16 --seq 4:u32le    a 16-byte header with a little-endian counter at byte 4",
     )
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Network")]
-pub struct NetworkArgs {
-    /// The network interface [default: by route]
-    #[arg(long, value_name = "NAME")]
-    pub interface: Option<String>,
-
-    /// auto takes the fastest back end that works; a named one never falls back
-    #[arg(long, ignore_case = true, default_value = "auto")]
-    backend: BackendName,
-
-    /// The 802.1Q VLAN of the packets [default: the interface's, if it has one]
-    #[arg(long, value_name = "ID", value_parser = values::positive_count::<u16>)]
-    pub vlan: Option<u16>,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum BackendName {
-    Auto,
-    Mlx5,
-    Verbs,
-}
-
-impl NetworkArgs {
-    pub fn is_empty(&self) -> bool {
-        self.interface.is_none() && self.vlan.is_none() && self.backend == BackendName::Auto
-    }
-
-    pub fn backend(&self) -> Backend {
-        match self.backend {
-            BackendName::Auto => Backend::Auto,
-            BackendName::Mlx5 => Backend::Mlx5,
-            BackendName::Verbs => Backend::Verbs,
-        }
-    }
-
-    /// Says what `auto` has picked.
-    pub fn announce(&self, picked: &str) {
-        if self.backend == BackendName::Auto {
-            say!("using the {picked} back end: it is the fastest that works on this interface");
-        }
-    }
 }
 
 /// Hands a builder an option only if it was given, so that the defaults stay the library's.

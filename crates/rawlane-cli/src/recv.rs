@@ -12,7 +12,8 @@ use serde::Serialize;
 
 use crate::files::Identity;
 use crate::input::{Input, Limits};
-use crate::options::{LayoutArgs, NetworkArgs, Optional};
+use crate::network::NetworkArgs;
+use crate::options::{LayoutArgs, Optional};
 use crate::output::{Output, Writer};
 use crate::report::ReportFile;
 use crate::signals::{PATIENCE, Stop};

@@ -11,7 +11,8 @@ use rawlane::{
 };
 
 use crate::input::{Input, Limits};
-use crate::options::{LayoutArgs, NetworkArgs, Optional};
+use crate::network::NetworkArgs;
+use crate::options::{LayoutArgs, Optional};
 use crate::report::ReportFile;
 use crate::signals::Stop;
 use crate::status::usage;

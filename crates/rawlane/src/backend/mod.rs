@@ -2,15 +2,20 @@
 
 pub(crate) mod capture;
 pub(crate) mod card;
+mod legs;
 pub(crate) mod mlx5;
 #[cfg(test)]
 pub(crate) mod model;
 mod plain_verbs;
+mod received;
 pub(crate) mod verbs;
 
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::legs::Legs;
+pub(crate) use self::received::{Origin, Received};
 use crate::Result;
 use crate::memory::{Lease, Table};
 
@@ -38,7 +43,7 @@ pub(crate) enum Arrival<'a> {
 
 #[derive(Debug)]
 pub(crate) enum Content<'a> {
-    Datagram(&'a [u8]),
+    Datagram(Received<'a>),
     Defect(Defect),
     /// The queue was stopped, and no packet came.
     Nothing,
@@ -85,11 +90,28 @@ pub(crate) trait Source: Send {
         Ok(())
     }
 
+    /// For sleeping on several sources: a descriptor that becomes readable when `next` may have
+    /// something, or `None` if that is so already. A source that can be a leg has one.
+    fn arm(&mut self) -> Result<Option<BorrowedFd<'_>>> {
+        Ok(None)
+    }
+
+    /// The names of its legs, if it merges two.
+    #[allow(dead_code)]
+    fn legs(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     fn slot_queue(&mut self) -> Option<&mut dyn SlotQueue> {
         None
     }
 
     fn host_drops(&self) -> Option<u64> {
+        None
+    }
+
+    /// Names the counter behind `host_drops`, if other sources may share it.
+    fn drop_counter(&self) -> Option<&str> {
         None
     }
 

@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::{Arrival, Content, SlotQueue, Source};
+use super::{Arrival, Content, Origin, Received, SlotQueue, Source};
 use crate::Result;
 use crate::memory::{Lease, Table};
 
@@ -112,7 +112,8 @@ impl Source for ModelQueue {
         self.lent = datagram;
         self.committed -= 1;
         let spent = self.posted.pop_front().flatten();
-        Ok(Some(Arrival::Other(Content::Datagram(&self.lent), spent)))
+        let received = Received::new(&self.lent, Origin::Frame(&[]));
+        Ok(Some(Arrival::Other(Content::Datagram(received), spent)))
     }
 
     fn stop(&mut self) -> Result<()> {

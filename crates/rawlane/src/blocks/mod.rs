@@ -2,6 +2,7 @@
 
 mod block;
 mod faults;
+mod listen;
 mod pace;
 mod pump;
 mod receiver;

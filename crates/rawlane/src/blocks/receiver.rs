@@ -1,21 +1,15 @@
 //! Receiving a stream as blocks.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::Block;
 use super::pump::{Pump, Pumping, Timing};
 use crate::backend::Source;
 use crate::backend::capture::Replay;
-use crate::backend::card::{LaneOptions, LentSource, ScatterSource, Sieve};
-use crate::backend::verbs::Rule;
 use crate::layout::MAX_DATAGRAM;
-use crate::memory::Region;
 use crate::place::{Placer, Settings, Supply};
-use crate::{
-    Backend, Capture, Device, Endpoint, Fill, KeySetup, Layout, Pattern, Queue, Report, Result,
-};
+use crate::{Backend, Capture, Endpoint, Fill, KeySetup, Layout, Queue, Report, Result};
 
 /// Receives one sequenced stream, and delivers its payloads in key order.
 ///
@@ -36,8 +30,8 @@ use crate::{
 /// # Ok::<(), rawlane::Error>(())
 /// ```
 pub struct Receiver {
-    pump: Box<dyn Pumping>,
-    interface: Option<String>,
+    pub(super) pump: Box<dyn Pumping>,
+    pub(super) interface: Option<String>,
 }
 
 impl Receiver {
@@ -56,6 +50,7 @@ impl Receiver {
             queue: Queue::Plain,
             key_setup: KeySetup::Umr,
             vlan: None,
+            backup: None,
         }
     }
 
@@ -112,20 +107,28 @@ impl fmt::Debug for Receiver {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct ReceiverBuilder {
-    settings: Settings,
+    pub(super) settings: Settings,
     timing: Timing,
-    backend: Backend,
-    interface: Option<String>,
-    ring: usize,
-    queue: Queue,
-    key_setup: KeySetup,
-    vlan: Option<u16>,
+    pub(super) backend: Backend,
+    pub(super) interface: Option<String>,
+    pub(super) ring: usize,
+    pub(super) queue: Queue,
+    pub(super) key_setup: KeySetup,
+    pub(super) vlan: Option<u16>,
+    pub(super) backup: Option<(Endpoint, Option<String>)>,
 }
 
 impl ReceiverBuilder {
     /// The interface to listen on. By default, the one that the address or its route names.
     pub fn interface(mut self, name: &str) -> Self {
         self.interface = Some(name.into());
+        self
+    }
+
+    /// Merges a redundant copy of a live stream, as in ST 2022-7. By default it comes on the same
+    /// [`interface`](Self::interface), or by its route. Every payload is then copied.
+    pub fn backup(mut self, endpoint: Endpoint, interface: Option<&str>) -> Self {
+        self.backup = Some((endpoint, interface.map(Into::into)));
         self
     }
 
@@ -227,71 +230,23 @@ impl ReceiverBuilder {
         self
     }
 
-    /// Starts receiving from the network. The receiver is ready for traffic when this returns.
-    pub fn listen(self, endpoint: Endpoint) -> Result<Receiver> {
-        self.settings.check()?;
-        let (address, named) = (endpoint.address().ip(), self.interface.as_deref());
-        let device = Device::receiving(address, named, self.backend)?;
-        let sieve = Sieve::new(&device, Rule::udp(endpoint, self.vlan))?;
-        let layout = &self.settings.layout;
-        let datagram_len = layout.header_len + layout.payload_len.unwrap_or(1);
-        device.check_fits(sieve.framing, datagram_len.max(layout.key.end()))?;
-        let interface = Some(device.interface().into());
-        let pump = match self.queue {
-            Queue::Striding => self.copy_from(device, sieve)?,
-            Queue::Plain | Queue::Interleaved => self.scatter_from(device, sieve)?,
-        };
-        Ok(Receiver { pump, interface })
-    }
-
-    fn scatter_from(self, device: Device, sieve: Sieve) -> Result<Box<dyn Pumping>> {
-        let pieces = self
-            .settings
-            .layout
-            .pattern
-            .as_ref()
-            .map_or(1, Pattern::piece_count);
-        let interleaved = (self.queue == Queue::Interleaved).then_some(self.key_setup);
-        let mut source = ScatterSource::open(device, sieve, self.ring, pieces, interleaved)?;
-        let supply = Supply {
-            depth: source.depth(),
-            prefix_len: sieve.framing.len(),
-            max_datagram: sieve.max_datagram,
-        };
-        // Registering takes long enough to lose packets, so it cannot wait for their size.
-        let region = Arc::new(Region::new(self.settings.memory_for_any(supply)?)?);
-        source.register(&region)?;
-        let mut placer = Placer::new(self.settings, supply, Some(region))?;
-        placer.aim(&mut source)?;
-        source.start()?;
-        Ok(pump(source, placer, self.timing))
-    }
-
-    fn copy_from(self, device: Device, sieve: Sieve) -> Result<Box<dyn Pumping>> {
-        let options = LaneOptions {
-            queue: self.queue,
-            ring: self.ring,
-            ..LaneOptions::default()
-        };
-        let mut source = LentSource::open(device, sieve, options)?;
-        let supply = Supply::lent(sieve.max_datagram);
-        self.settings.memory_for_any(supply)?;
-        let placer = Placer::new(self.settings, supply, None)?;
-        source.start()?;
-        Ok(pump(source, placer, self.timing))
-    }
-
     /// Starts reading a capture, as fast as its blocks are taken.
     pub fn read(self, capture: Capture) -> Result<Receiver> {
         self.settings.check()?;
-        let placer = Placer::new(self.settings, Supply::lent(MAX_DATAGRAM), None)?;
+        let placer = Placer::new(self.settings.clone(), Supply::lent(MAX_DATAGRAM), None)?;
         Ok(Receiver {
             interface: None,
-            pump: pump(Replay::new(capture), placer, self.timing),
+            pump: self.pump(Replay::new(capture), placer),
         })
     }
-}
 
-fn pump(source: impl Source + 'static, placer: Placer, timing: Timing) -> Box<dyn Pumping> {
-    Box::new(Pump::new(source, placer, timing))
+    /// Whether a device could write payloads straight to their places. If not, the source should
+    /// lend its packets.
+    pub(super) fn can_land(&self) -> bool {
+        self.backup.is_none()
+    }
+
+    pub(super) fn pump(self, source: impl Source + 'static, placer: Placer) -> Box<dyn Pumping> {
+        Box::new(Pump::new(source, placer, self.timing))
+    }
 }

@@ -1,10 +1,11 @@
-//! The one socket option that socket2 lacks.
+//! The calls that socket2 lacks.
 
 #![allow(unsafe_code)]
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
 
 use socket2::{SockAddr, SockAddrStorage, Socket};
 
@@ -49,4 +50,23 @@ pub(super) fn join_source_group(
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
+}
+
+/// Sleeps until one of the descriptors can be read, a signal comes, or the time is up.
+pub(crate) fn wait_until_readable<const N: usize>(
+    descriptors: [Option<BorrowedFd<'_>>; N],
+    timeout: Duration,
+) {
+    let mut watched = descriptors.map(|descriptor| libc::pollfd {
+        // The kernel passes over a negative one.
+        fd: descriptor.map_or(-1, |descriptor| descriptor.as_raw_fd()),
+        events: libc::POLLIN,
+        revents: 0,
+    });
+    let timeout = libc::timespec {
+        tv_sec: timeout.as_secs().min(3600) as _,
+        tv_nsec: timeout.subsec_nanos().into(),
+    };
+    // SAFETY: the arguments are `N` valid `pollfd`s, a valid time and no signal mask.
+    unsafe { libc::ppoll(watched.as_mut_ptr(), N as _, &timeout, std::ptr::null()) };
 }

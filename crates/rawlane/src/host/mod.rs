@@ -12,6 +12,7 @@ mod route;
 mod tests;
 mod vlan;
 
+pub(crate) use ffi::wait_until_readable;
 pub(crate) use interface::{Interface, interface};
 pub(crate) use port::{hold_port, reserve_source_port};
 pub(crate) use route::{Route, receiving_interface, route};

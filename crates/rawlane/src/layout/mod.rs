@@ -131,6 +131,11 @@ impl Layout {
         }
     }
 
+    /// The shortest datagram that a link has to carry.
+    pub(crate) fn least_datagram_len(&self) -> usize {
+        (self.header_len + self.payload_len.unwrap_or(1)).max(self.key.end())
+    }
+
     #[inline]
     pub(crate) fn parse(&self, datagram: &[u8]) -> std::result::Result<Packet, Unfit> {
         let (source, payload) = match self.format {

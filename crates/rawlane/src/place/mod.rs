@@ -142,7 +142,7 @@ impl Placer {
                     window.store.vacate(slot);
                 }
                 match content {
-                    Content::Datagram(datagram) => return self.route(datagram),
+                    Content::Datagram(received) => return self.route(received.payload),
                     Content::Defect(defect) => self.ledger.refuse(refusal_of(defect)),
                     Content::Nothing => {}
                 }

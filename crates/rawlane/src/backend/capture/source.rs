@@ -2,7 +2,7 @@
 
 use super::{Capture, Captured};
 use crate::Result;
-use crate::backend::{Arrival, Content, Defect, Source};
+use crate::backend::{Arrival, Content, Defect, Origin, Received, Source};
 
 pub(crate) struct Replay {
     capture: Capture,
@@ -32,7 +32,9 @@ impl Source for Replay {
         let captured = self.capture.next_datagram()?;
         self.has_ended = captured.is_none();
         let content = captured.map(|captured| match captured {
-            Captured::Whole(datagram) => Content::Datagram(datagram),
+            Captured::Whole(datagram) => {
+                Content::Datagram(Received::new(datagram, Origin::Frame(&[])))
+            }
             Captured::Cut(_) => Content::Defect(Defect::CutByCapture),
         });
         Ok(content.map(|content| Arrival::Other(content, None)))

@@ -1,5 +1,6 @@
 //! One UDP stream from a queue that lends its frames, for the placer to copy.
 
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use super::{Lane, LaneOptions, Lanes, Sieve};
@@ -117,13 +118,9 @@ impl Source for LentSource {
         };
         let frame = frames.one(self.given);
         self.given += 1;
-        let payload = self
-            .sieve
-            .payload(frame.rest(), frame.records()[0].is_sound_udp);
-        Ok(Some(Arrival::Other(
-            payload.map_or_else(Content::Defect, Content::Datagram),
-            None,
-        )))
+        let is_sound_udp = frame.records()[0].is_sound_udp;
+        let content = self.sieve.content(frame.rest(), is_sound_udp);
+        Ok(Some(Arrival::Other(content, None)))
     }
 
     fn stop(&mut self) -> Result<()> {
@@ -138,6 +135,14 @@ impl Source for LentSource {
 
     fn wait(&mut self, timeout: Duration) -> Result<()> {
         self.lanes.wait(timeout)
+    }
+
+    fn arm(&mut self) -> Result<Option<BorrowedFd<'_>>> {
+        Ok(self.lanes.arm()?.then(|| self.lanes.as_fd()))
+    }
+
+    fn drop_counter(&self) -> Option<&str> {
+        Some(&self.lanes.device().context.name)
     }
 
     fn host_drops(&self) -> Option<u64> {

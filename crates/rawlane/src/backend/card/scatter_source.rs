@@ -258,11 +258,8 @@ impl ScatterSource {
                 front = rest;
             }
         }
-        let payload = self.sieve.payload(frame, done.is_sound_udp);
-        Ok(Arrival::Other(
-            payload.map_or_else(Content::Defect, Content::Datagram),
-            spent,
-        ))
+        let content = self.sieve.content(frame, done.is_sound_udp);
+        Ok(Arrival::Other(content, spent))
     }
 
     /// Replaces a queue that the card has stopped, and its completion queue, which may be dead.

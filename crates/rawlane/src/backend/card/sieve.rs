@@ -1,8 +1,8 @@
 //! From the frames that a UDP rule lets through to their payloads.
 
 use crate::Device;
-use crate::backend::Defect;
 use crate::backend::verbs::Rule;
+use crate::backend::{Content, Defect, Origin, Received};
 use crate::wire::{self, Flaw, Framing};
 
 #[derive(Debug, Clone, Copy)]
@@ -25,6 +25,15 @@ impl Sieve {
             framing,
             max_datagram: framing.max_datagram(device.mtu()),
         })
+    }
+
+    /// What a block receiver is told of a frame.
+    #[inline]
+    pub(crate) fn content<'a>(&self, frame: &'a [u8], is_sound_udp: bool) -> Content<'a> {
+        match self.payload(frame, is_sound_udp) {
+            Ok(payload) => Content::Datagram(Received::new(payload, Origin::Frame(frame))),
+            Err(defect) => Content::Defect(defect),
+        }
     }
 
     #[inline]

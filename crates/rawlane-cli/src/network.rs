@@ -1,0 +1,50 @@
+//! The network options that `recv` and `send` share.
+
+use clap::ValueEnum;
+use rawlane::Backend;
+
+use crate::values;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Network")]
+pub struct NetworkArgs {
+    /// The network interface [default: by route]
+    #[arg(long, value_name = "NAME")]
+    pub interface: Option<String>,
+
+    /// auto takes the fastest back end that works; a named one never falls back
+    #[arg(long, ignore_case = true, default_value = "auto")]
+    backend: BackendName,
+
+    /// The 802.1Q VLAN of the packets [default: the interface's, if it has one]
+    #[arg(long, value_name = "ID", value_parser = values::positive_count::<u16>)]
+    pub vlan: Option<u16>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum BackendName {
+    Auto,
+    Mlx5,
+    Verbs,
+}
+
+impl NetworkArgs {
+    pub fn is_empty(&self) -> bool {
+        self.interface.is_none() && self.vlan.is_none() && self.backend == BackendName::Auto
+    }
+
+    pub fn backend(&self) -> Backend {
+        match self.backend {
+            BackendName::Auto => Backend::Auto,
+            BackendName::Mlx5 => Backend::Mlx5,
+            BackendName::Verbs => Backend::Verbs,
+        }
+    }
+
+    /// Says what `auto` has picked.
+    pub fn announce(&self, picked: &str) {
+        if self.backend == BackendName::Auto {
+            say!("using the {picked} back end: it is the fastest that works on this interface");
+        }
+    }
+}

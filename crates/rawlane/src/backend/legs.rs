@@ -1,0 +1,118 @@
+//! Two sources that carry the same stream, as one.
+
+use std::time::Duration;
+
+use super::{Arrival, Content, Source};
+use crate::{Result, host};
+
+/// The sources must lend their packets, as neither is given slots.
+pub(crate) struct Legs<S> {
+    sources: [S; 2],
+    names: [String; 2],
+    /// They take turns at being asked first, so that neither can starve the other.
+    backup_is_first: bool,
+    /// Why a leg has been given up. The other carries the stream on.
+    failure: Option<(usize, String)>,
+}
+
+impl<S: Source> Legs<S> {
+    pub(crate) fn new(sources: [S; 2], names: [String; 2]) -> Self {
+        Self {
+            sources,
+            names,
+            backup_is_first: true,
+            failure: None,
+        }
+    }
+
+    fn working(&mut self) -> impl Iterator<Item = &mut S> {
+        let failed = self.failure.as_ref().map(|&(leg, _)| leg);
+        let legs = self.sources.iter_mut().enumerate();
+        legs.filter_map(move |(leg, source)| (Some(leg) != failed).then_some(source))
+    }
+
+    fn has_failed(&self, leg: usize) -> bool {
+        matches!(self.failure, Some((failed, _)) if failed == leg)
+    }
+}
+
+impl<S: Source> Source for Legs<S> {
+    const IS_LIVE: bool = S::IS_LIVE;
+
+    fn name(&self) -> &'static str {
+        self.sources[0].name()
+    }
+
+    #[inline]
+    fn next(&mut self, most: usize) -> Result<Option<Arrival<'_>>> {
+        self.backup_is_first ^= true;
+        let [main, backup] = &mut self.sources;
+        let order = match self.backup_is_first {
+            false => [(0, main), (1, backup)],
+            true => [(1, backup), (0, main)],
+        };
+        for (leg, source) in order {
+            if matches!(self.failure, Some((failed, _)) if failed == leg) {
+                continue;
+            }
+            match source.next(most) {
+                Ok(None) => {}
+                Ok(Some(mut arrival)) => {
+                    if let Arrival::Other(Content::Datagram(received), _) = &mut arrival {
+                        received.leg = leg as u8;
+                    }
+                    return Ok(Some(arrival));
+                }
+                Err(error) if self.failure.is_some() => return Err(error),
+                Err(error) => {
+                    let name = &self.names[leg];
+                    let warning = format!("only the other leg goes on, as {name} failed: {error}");
+                    self.failure = Some((leg, warning));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        let stopped: Vec<_> = self.working().map(S::stop).collect();
+        stopped.into_iter().collect()
+    }
+
+    fn has_ended(&self) -> bool {
+        (0..2).all(|leg| self.has_failed(leg) || self.sources[leg].has_ended())
+    }
+
+    fn wait(&mut self, timeout: Duration) -> Result<()> {
+        let mut descriptors = [None; 2];
+        for (descriptor, source) in descriptors.iter_mut().zip(self.working()) {
+            // A failure to arm shows again in `next`, which gives the leg up.
+            *descriptor = source.arm().ok().flatten();
+            if descriptor.is_none() {
+                return Ok(());
+            }
+        }
+        host::wait_until_readable(descriptors, timeout);
+        Ok(())
+    }
+
+    fn legs(&self) -> Vec<String> {
+        self.names.to_vec()
+    }
+
+    fn host_drops(&self) -> Option<u64> {
+        let [main, backup] = &self.sources;
+        let counter = main.drop_counter();
+        if counter.is_some() && counter == backup.drop_counter() {
+            return main.host_drops();
+        }
+        Some(main.host_drops()? + backup.host_drops()?)
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let mut warnings: Vec<_> = self.sources.iter().flat_map(S::warnings).collect();
+        warnings.dedup();
+        warnings.extend(self.failure.iter().map(|(_, warning)| warning.clone()));
+        warnings
+    }
+}
