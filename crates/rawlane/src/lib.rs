@@ -29,6 +29,7 @@ pub use backend::Backend;
 pub use backend::capture::Capture;
 pub use backend::card::{Counts, Lane, Queue, SendFailure};
 pub use backend::verbs::KeySetup;
+pub use backend::xdp::XdpSupport;
 pub use blocks::{
     Block, Faults, Rate, Receiver, ReceiverBuilder, SendBuffer, SendReport, Sender, SenderBuilder,
 };

@@ -1,5 +1,6 @@
 //! The sources and sinks of packets. They know nothing of keys.
 
+mod bpf;
 pub(crate) mod capture;
 pub(crate) mod card;
 mod legs;
@@ -9,6 +10,7 @@ pub(crate) mod model;
 mod plain_verbs;
 mod received;
 pub(crate) mod verbs;
+pub(crate) mod xdp;
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;

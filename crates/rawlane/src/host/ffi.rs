@@ -70,3 +70,23 @@ pub(crate) fn wait_until_readable<const N: usize>(
     // SAFETY: the arguments are `N` valid `pollfd`s, a valid time and no signal mask.
     unsafe { libc::ppoll(watched.as_mut_ptr(), N as _, &timeout, std::ptr::null()) };
 }
+
+/// Asks a driver for one of ethtool's values: up to eight numbers.
+pub(super) fn ethtool(interface: &str, command: u32) -> io::Result<[u32; 8]> {
+    let mut words = [command, 0, 0, 0, 0, 0, 0, 0, 0];
+    let mut request = libc::ifreq {
+        ifr_name: [0; libc::IFNAMSIZ],
+        ifr_ifru: libc::__c_anonymous_ifr_ifru {
+            ifru_data: words.as_mut_ptr().cast(),
+        },
+    };
+    let name = request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut();
+    name.zip(interface.bytes())
+        .for_each(|(place, byte)| *place = byte as _);
+    let socket = Socket::new(socket2::Domain::IPV4, socket2::Type::DGRAM, None)?;
+    // SAFETY: the name ends in a zero, and our commands' answers fit `words`.
+    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &mut request) } {
+        0 => Ok(std::array::from_fn(|index| words[index + 1])),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

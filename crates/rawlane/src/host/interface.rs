@@ -7,13 +7,14 @@ use netlink_packet_core::{
 };
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::address::{AddressAttribute, AddressMessage};
-use netlink_packet_route::link::{LinkFlags, LinkHeader, LinkMessage};
+use netlink_packet_route::link::{LinkFlags, LinkHeader, LinkLayerType, LinkMessage};
 
 use super::{Vlan, netlink, vlan};
 use crate::{Error, Result};
 
 /// The size of `struct ifinfomsg`, which a link's attributes follow.
 const LINK_HEADER_LEN: usize = 16;
+const IFLA_XDP_ATTACHED: u16 = 2;
 
 /// A network interface.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -27,6 +28,10 @@ pub(crate) struct Interface {
     pub addresses: Vec<IpAddr>,
     /// Only for 802.1Q, and only where the parent is in this network namespace.
     pub vlan: Option<Vlan>,
+    pub is_ethernet: bool,
+    pub has_xdp_program: bool,
+    /// The most that it could use.
+    pub(super) receive_queues: usize,
     is_up: bool,
 }
 
@@ -47,6 +52,7 @@ impl NetlinkDeserializable for Link {
         let mut interface = Interface {
             index: header.index,
             is_up: header.flags.contains(LinkFlags::Up),
+            is_ethernet: header.link_layer_type == LinkLayerType::Ether,
             ..Interface::default()
         };
         let (mut vlan_id, mut parent_index, mut parent_is_elsewhere) = (None, None, false);
@@ -59,6 +65,11 @@ impl NetlinkDeserializable for Link {
                 }
                 libc::IFLA_ADDRESS => interface.mac = value.try_into().unwrap_or_default(),
                 libc::IFLA_MTU => interface.mtu = parse_u32(value)? as usize,
+                libc::IFLA_NUM_RX_QUEUES => interface.receive_queues = parse_u32(value)? as usize,
+                libc::IFLA_XDP => {
+                    interface.has_xdp_program = (NlasIterator::new(value).flatten())
+                        .any(|part| part.kind() == IFLA_XDP_ATTACHED && part.value() != [0]);
+                }
                 libc::IFLA_LINKINFO => vlan_id = vlan::id(value)?,
                 libc::IFLA_LINK => parent_index = Some(parse_u32(value)?),
                 libc::IFLA_LINK_NETNSID => parent_is_elsewhere = true,

@@ -1,0 +1,61 @@
+//! What an interface's driver can do.
+
+use std::io::Read;
+
+use netlink_packet_core::{NlasIterator, parse_u16, parse_u64};
+use socket2::{Domain, Protocol, Socket, Type};
+
+use super::{Interface, ffi};
+
+// From linux/ethtool.h.
+const GET_CHANNELS: u32 = 0x3c;
+
+// From linux/genetlink.h and linux/netdev.h, as a command, its argument and its answer.
+const CONTROLLER: u16 = 0x10;
+const GET_FAMILY: (u8, u16, u16) = (3, 2, 1);
+const GET_XDP_FEATURES: (u8, u16, u16) = (1, 1, 3);
+/// Netlink's own, and generic netlink's.
+const HEADERS_LEN: usize = 20;
+
+/// How many receive queues are in use.
+pub(crate) fn receive_queues(interface: &Interface) -> usize {
+    let channels = ffi::ethtool(&interface.name, GET_CHANNELS).ok();
+    let in_use = channels.map(|[.., receive, _, _, combined]| (receive + combined) as usize);
+    (in_use.filter(|&count| count > 0)).unwrap_or(interface.receive_queues.max(1))
+}
+
+/// The driver's `NETDEV_XDP_ACT_` bits, which kernels tell from Linux 6.3 on.
+pub(crate) fn xdp_features(interface: &Interface) -> Option<u64> {
+    let family = parse_u16(&ask(CONTROLLER, GET_FAMILY, b"netdev\0")?).ok()?;
+    let index = interface.index.to_ne_bytes();
+    parse_u64(&ask(family, GET_XDP_FEATURES, &index)?).ok()
+}
+
+/// One question to a family of generic netlink.
+fn ask(family: u16, (command, argument, wanted): (u8, u16, u16), value: &[u8]) -> Option<Vec<u8>> {
+    let len = HEADERS_LEN + 4 + value.len().next_multiple_of(4);
+    let mut request = [
+        &(len as u32).to_ne_bytes()[..],
+        &family.to_ne_bytes(),
+        &(libc::NLM_F_REQUEST as u16).to_ne_bytes(),
+        &[0; 8],
+        &[command, 1, 0, 0],
+        &(4 + value.len() as u16).to_ne_bytes(),
+        &argument.to_ne_bytes(),
+        value,
+    ]
+    .concat();
+    request.resize(len, 0);
+    let protocol = Protocol::from(libc::NETLINK_GENERIC);
+    let mut socket =
+        Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, Some(protocol)).ok()?;
+    socket.send(&request).ok()?;
+    let mut answer = vec![0; 32 << 10];
+    let len = socket.read(&mut answer).ok()?;
+    // An error comes as a message of another type.
+    let attributes = (answer.get(HEADERS_LEN..len)).filter(|_| answer[4..6] == request[4..6])?;
+    NlasIterator::new(attributes)
+        .map_while(Result::ok)
+        .find(|attribute| attribute.kind() == wanted)
+        .map(|attribute| attribute.value().to_vec())
+}
