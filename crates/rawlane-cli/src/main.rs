@@ -12,6 +12,7 @@ mod options;
 mod output;
 mod recv;
 mod report;
+mod selftest;
 mod send;
 mod signals;
 mod sim;
@@ -41,6 +42,8 @@ enum Command {
     Send(send::Args),
     /// Send a faulty stream through the software NIC, check every byte and show the ledger
     Demo(demo::Args),
+    /// Run each feature of the mlx5 back end on a card, and compare it with plain verbs
+    Selftest(selftest::Args),
     Sim(sim::Args),
 }
 
@@ -49,6 +52,7 @@ fn main() -> ExitCode {
         Command::Recv(args) => recv::run(&args),
         Command::Send(args) => send::run(&args),
         Command::Demo(args) => demo::run(&args),
+        Command::Selftest(args) => selftest::run(&args),
         Command::Sim(args) => sim::run(args),
     };
     result.unwrap_or_else(|error| {

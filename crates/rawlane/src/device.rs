@@ -64,6 +64,11 @@ impl Device {
         self.interface.mac
     }
 
+    /// The interface's IP addresses when it was opened.
+    pub fn addresses(&self) -> &[IpAddr] {
+        &self.interface.addresses
+    }
+
     /// The interface's MTU when it was opened.
     pub fn mtu(&self) -> usize {
         self.interface.mtu

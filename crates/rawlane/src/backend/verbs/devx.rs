@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::interleaved_key::Repeat;
-use super::{Context, QueuePair, WorkQueue, created, succeeded, sys};
+use super::{Context, QueuePair, WorkQueue, created, device_error, succeeded, sys};
 use crate::{Error, Result};
 
 const CREATE_MKEY: u32 = 0x200;
@@ -77,7 +77,8 @@ impl CommandKey {
             )
         });
         Ok(Self {
-            handle: handle.map_err(|cause| no_interleaved_keys(context, &cause))?,
+            // libmlx5 has made an indirect key by now, so the card does not lack them.
+            handle: handle.map_err(|cause| device_error("create a key by DevX", &cause))?,
             key: u32::from_be(answer[KEY_INDEX]) << 8,
             destroy: mlx5.mlx5dv_devx_obj_destroy,
             _context: Arc::clone(context),

@@ -1,0 +1,120 @@
+//! Checks of send queues. Plain verbs receives.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use rawlane::frames::{self, SenderBuilder};
+use rawlane::{Buffer, Pieces};
+
+use super::receiving::PAST_16_BITS;
+use super::rig::{BURST, Feeder, Trial, bursts, filled};
+use super::traffic::{IP_CHECKSUM, MIN_FRAME_LEN, UDP_CHECKSUM, mixed_len};
+
+const FRAMES: usize = 1000;
+
+/// `prepare` turns each frame that is to arrive into the one that is sent.
+fn exchange(
+    trial: &Trial,
+    options: impl FnOnce(SenderBuilder) -> SenderBuilder,
+    count: usize,
+    len_of: impl Fn(usize) -> usize,
+    prepare: impl Fn(&mut Vec<u8>),
+) -> Result<()> {
+    let (mut receiver, flow) = trial.reference_receiver()?;
+    let mut feeder = Feeder::new(trial.port, &trial.tested()?, options)?;
+    bursts(count, |number| flow.frame(number, len_of(number))).try_for_each(|burst| {
+        let mut sent = burst.clone();
+        sent.iter_mut().for_each(&prepare);
+        feeder.send(&sent)?;
+        trial.port.expect(&mut receiver, &burst)
+    })
+}
+
+pub fn plain(trial: &Trial) -> Result<String> {
+    let (len_of, longest) = (|n| trial.port.mixed_len(n), trial.port.longest_frame());
+    exchange(trial, |builder| builder, FRAMES, len_of, |_| {})?;
+    Ok(format!(
+        "{FRAMES} frames of {MIN_FRAME_LEN} to {longest} bytes"
+    ))
+}
+
+pub fn wrap(trial: &Trial) -> Result<String> {
+    exchange(trial, |builder| builder, PAST_16_BITS, |_| 64, |_| {})?;
+    Ok(format!("{PAST_16_BITS} frames, past the 16-bit counters"))
+}
+
+pub fn checksums(trial: &Trial) -> Result<String> {
+    let blank = |frame: &mut Vec<u8>| {
+        frame[IP_CHECKSUM..][..2].fill(0);
+        frame[UDP_CHECKSUM..][..2].fill(0);
+    };
+    let len_of = |number| trial.port.mixed_len(number);
+    exchange(trial, SenderBuilder::fill_checksums, 200, len_of, blank)?;
+    Ok("the card fills in those of IP and UDP".into())
+}
+
+struct Parts(Vec<Buffer>);
+
+impl Pieces for Parts {
+    fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.iter().map(|part| &**part)
+    }
+}
+
+/// Descriptors of one to three blocks, so that some wrap round the ring's end.
+pub fn gather(trial: &Trial) -> Result<String> {
+    const MOST: usize = 8;
+    const LONGEST: usize = 512;
+    let (port, device) = (trial.port, trial.tested()?);
+    let (mut receiver, flow) = trial.reference_receiver()?;
+    let builder = frames::Sender::builder(&device).depth(BURST);
+    let mut sender = builder.max_pieces(MOST).build()?;
+    let pool = || device.pool(BURST * MOST, LONGEST);
+    let mut pools = [pool()?, pool()?];
+    for burst in bursts(FRAMES, |n| flow.frame(n, mixed_len(n, 60, LONGEST))) {
+        let mut sent = Vec::new();
+        for (index, frame) in burst.iter().enumerate() {
+            let parts = frame.chunks(frame.len().div_ceil(1 + index % MOST));
+            let parts = (parts.enumerate()).map(|(n, part)| filled(&mut pools[n % 2], part));
+            sent.push(Parts(parts.collect::<Result<_>>()?));
+        }
+        port.count_sent(sender.send(&mut sent)?);
+        port.flush(&mut sender)?;
+        port.expect(&mut receiver, &burst)?;
+    }
+    Ok(format!("up to {MOST} pieces a frame, under two keys"))
+}
+
+pub fn inline(trial: &Trial) -> Result<String> {
+    const LONGEST: usize = 448;
+    let port = trial.port;
+    let (mut receiver, flow) = trial.reference_receiver()?;
+    let builder = frames::Sender::builder(&trial.tested()?).depth(BURST);
+    let mut sender = builder.max_inline(LONGEST).build()?;
+    for burst in bursts(FRAMES, |n| flow.frame(n, mixed_len(n, 60, LONGEST))) {
+        port.count_sent(sender.send_inline(&mut burst.clone())?);
+        port.flush(&mut sender)?;
+        port.expect(&mut receiver, &burst)?;
+    }
+    Ok(format!("frames of up to {LONGEST} bytes in the descriptor"))
+}
+
+/// A busy host can make this slower, but not faster.
+pub fn rate_limit(trial: &Trial) -> Result<String> {
+    const MEGABITS: u64 = 20;
+    const LEN: usize = 1000;
+    const COUNT: usize = 600;
+    let (mut receiver, flow) = trial.reference_receiver()?;
+    let limit = |builder: SenderBuilder| builder.rate_limit(MEGABITS * 1_000_000);
+    let mut feeder = Feeder::new(trial.port, &trial.tested()?, limit)?;
+    let start = Instant::now();
+    for burst in bursts(COUNT, |number| flow.frame(number, LEN)) {
+        feeder.send(&burst)?;
+        trial.port.expect(&mut receiver, &burst)?;
+    }
+    let rate = (8 * LEN * COUNT) as f64 / start.elapsed().as_secs_f64() / 1e6;
+    let account = format!("{rate:.1} Mb/s under a limit of {MEGABITS}");
+    // A card may let a burst out at once.
+    ensure!(rate < 1.25 * MEGABITS as f64, account);
+    Ok(account)
+}
