@@ -26,7 +26,7 @@ mod place;
 mod wire;
 
 pub use backend::Backend;
-pub use backend::capture::Capture;
+pub use backend::capture::{Capture, CapturedPacket};
 pub use backend::card::{Counts, Lane, Queue, SendFailure};
 pub use backend::verbs::KeySetup;
 pub use backend::xdp::XdpSupport;

@@ -33,9 +33,9 @@ impl<'a> Udp<'a> {
         })
     }
 
-    /// Whether the payload is shorter than the one that was sent.
-    pub fn is_cut(&self) -> bool {
-        HEADER_LEN + self.payload.len() < usize::from(be16(self.header, 4))
+    /// By how many bytes the payload is shorter than the one that was sent.
+    pub fn missing(&self) -> usize {
+        usize::from(be16(self.header, 4)) - HEADER_LEN - self.payload.len()
     }
 
     /// Checks the IP header and the datagram. Only over IPv4 may a sender leave the latter's out.

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::SocketAddr;
 
 const MAX_COUNTED: usize = 65_536;
@@ -31,22 +30,22 @@ impl Census {
     pub fn has_several(&self) -> bool {
         self.packets.len() > 1
     }
-}
 
-/// A line for each stream, the busiest first. Every line starts with a line break.
-impl fmt::Display for Census {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// A line for each stream, the busiest first, with the `flag` that chooses it. Every line
+    /// starts with a line break.
+    pub fn list(&self, flag: &str) -> String {
         let mut streams: Vec<_> = self.packets.iter().collect();
         streams.sort_by_key(|&(_, &packets)| Reverse(packets));
         let (listed, others) = streams.split_at(streams.len().min(MAX_LISTED));
+        let mut list = String::new();
         for &(destination, &packets) in listed {
             let plural = if packets == 1 { "" } else { "s" };
-            write!(f, "\n  --dst {destination:<21}  {packets} packet{plural}")?;
+            list += &format!("\n  {flag} {destination:<21}  {packets} packet{plural}");
         }
         let unlisted = self.uncounted + others.iter().map(|&(_, packets)| packets).sum::<u64>();
         if unlisted > 0 {
-            write!(f, "\n  and {unlisted} more to other destinations")?;
+            list += &format!("\n  and {unlisted} more to other destinations");
         }
-        Ok(())
+        list
     }
 }

@@ -1,24 +1,39 @@
 //! Every UDP datagram of a capture, and a count of what stood in the way.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 
 use super::fragments::Reassembler;
 use super::input::Source;
 use super::link::{self, Link};
 use super::records::{Frame, Records};
+use crate::backend::Origin;
 use crate::wire::{Flaw, Udp};
 use crate::{Error, Result};
 
 /// A datagram whose payload [`Datagrams::payload`] holds until the next one is asked for.
+#[derive(Debug, Clone)]
 pub(super) struct Datagram {
+    pub sender: SocketAddr,
     pub destination: SocketAddr,
-    pub is_cut: bool,
-    is_reassembled: bool,
+    /// Bytes of payload that the snap length cut off.
+    pub missing: usize,
+    /// Nanoseconds since 1970.
+    pub time: Option<u64>,
+    pub is_reassembled: bool,
+    /// The Ethernet frame, if there is one that holds all of the datagram.
+    frame: Option<Range<usize>>,
     payload: Range<usize>,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub max_record: usize,
+    pub fragment_memory: usize,
+}
+
 pub(super) struct Datagrams {
+    pub limits: Limits,
     records: Records,
     reassembler: Reassembler,
     unreadable: u64,
@@ -28,8 +43,9 @@ pub(super) struct Datagrams {
 }
 
 impl Datagrams {
-    pub fn new(source: Source, name: &str) -> Result<Self> {
+    pub fn new(source: Source, name: &str, limits: Limits) -> Result<Self> {
         Ok(Self {
+            limits,
             records: Records::new(source, name)?,
             reassembler: Reassembler::default(),
             unreadable: 0,
@@ -39,7 +55,7 @@ impl Datagrams {
     }
 
     pub fn next(&mut self) -> Result<Option<Datagram>> {
-        while let Some(frame) = self.records.next()? {
+        while let Some(frame) = self.records.next(self.limits.max_record)? {
             match self.decode(frame) {
                 Ok(datagram) => return Ok(Some(datagram)),
                 Err(Flaw::Malformed) => self.unreadable += 1,
@@ -64,23 +80,37 @@ impl Datagrams {
         &bytes[datagram.payload.clone()]
     }
 
+    pub fn origin(&self, datagram: &Datagram) -> Origin<'_> {
+        match datagram.frame.clone() {
+            Some(frame) => Origin::Frame(&self.records.bytes()[frame]),
+            None => Origin::Addresses {
+                sender: datagram.sender,
+                destination: datagram.destination,
+            },
+        }
+    }
+
     pub fn has_ended(&self) -> bool {
         self.records.has_ended()
     }
 
-    pub fn warnings(&self, name: &str, destination: Option<SocketAddr>) -> Vec<String> {
+    /// With no `destinations`, those of all streams.
+    pub fn warnings(&self, name: &str, destinations: &[IpAddr]) -> Vec<String> {
         let mut warnings = Vec::new();
         if self.records.is_cut_short() {
             warnings.push(format!(
                 "{name} is cut short (truncated); the whole packets before the cut were read"
             ));
         }
-        let pending = if self.has_ended() {
-            self.reassembler.pending(destination)
-        } else {
-            0
-        };
-        let incomplete = self.reassembler.abandoned() + pending;
+        let given_up = self.reassembler.given_up(destinations, self.has_ended());
+        if given_up.for_room > 0 {
+            warnings.push(format!(
+                "{} of the capture's datagrams are left out, as more than {} bytes of IP fragments \
+                 were waiting to be joined; unless fragments are missing, raise --fragment-memory",
+                given_up.for_room, self.limits.fragment_memory
+            ));
+        }
+        let incomplete = given_up.incomplete;
         if incomplete > 0 {
             warnings.push(format!(
                 "IP fragments are missing from {incomplete} of the capture's datagrams, which are \
@@ -100,6 +130,13 @@ impl Datagrams {
                  not supported"
             ));
         }
+        if self.records.dropped() > 0 {
+            warnings.push(format!(
+                "the host that made {name} dropped {} packets while capturing, by the file's own \
+                 statistics; loss may be the capture's, not the network's",
+                self.records.dropped()
+            ));
+        }
         warnings
     }
 
@@ -112,20 +149,25 @@ impl Datagrams {
         self.has_supported_frames = true;
 
         let mut buffer = self.records.bytes();
-        let mut packet = link.ip_packet(&buffer[frame.range])?;
+        let mut packet = link.ip_packet(&buffer[frame.range.clone()])?;
         let fragment = packet.fragment;
         if let Some(fragment) = fragment {
             packet = self
                 .reassembler
-                .add(&packet, fragment)
+                .add(&packet, fragment, self.limits.fragment_memory)
                 .ok_or(Flaw::Fragment)?;
             buffer = packet.payload;
         }
         let udp = Udp::parse(&packet)?;
         let start = udp.payload.as_ptr().addr() - buffer.as_ptr().addr();
+        let is_whole_frame =
+            matches!(link, Link::Ethernet) && fragment.is_none() && !packet.is_cut();
         Ok(Datagram {
+            sender: udp.source,
             destination: udp.destination,
-            is_cut: udp.is_cut(),
+            missing: udp.missing(),
+            time: frame.time,
+            frame: is_whole_frame.then_some(frame.range),
             is_reassembled: fragment.is_some(),
             payload: start..start + udp.payload.len(),
         })

@@ -1,29 +1,40 @@
 //! Joins IP fragments, in bounded memory.
 
-use std::net::{IpAddr, SocketAddr};
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
 use std::ops::Range;
 
 use crate::wire::ip;
 
-/// Datagrams that may be incomplete at once. At 64 KiB each, that is 16 MiB.
-const MAX_PENDING: usize = 256;
 const MAX_DATAGRAM_LEN: usize = u16::MAX as usize;
 /// A datagram is given up after this many fragments of others. IPv4 ids come round again after
 /// 65,536 datagrams, and a leftover must not be joined to a stranger.
 const MAX_AGE: u64 = 8192;
+/// Destinations whose losses are counted apart. Those of the rest are told to every stream.
+const MAX_DESTINATIONS: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Reassembler {
-    /// Finished entries stay here, so that their buffers are used again.
-    entries: Vec<Entry>,
-    /// The entry that was completed last.
-    completed: usize,
+    pending: HashMap<Key, Entry>,
+    /// The keys of `pending`, by when each was last touched.
+    by_age: BTreeMap<u64, Key>,
+    /// The memory that `pending` takes.
+    held: usize,
+    /// The datagram that was completed last.
+    completed: Option<(Key, Entry)>,
     /// Counts fragments.
     clock: u64,
-    abandoned: u64,
+    given_up: HashMap<Option<IpAddr>, GivenUp>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Datagrams that were left out.
+#[derive(Default, Clone, Copy)]
+pub(super) struct GivenUp {
+    pub incomplete: u64,
+    pub for_room: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Key {
     id: u32,
     source: IpAddr,
@@ -32,8 +43,6 @@ struct Key {
 
 #[derive(Default)]
 struct Entry {
-    /// `None` when the entry is free.
-    key: Option<Key>,
     touched: u64,
     bytes: Vec<u8>,
     /// The parts that have arrived. They neither overlap nor touch.
@@ -42,14 +51,19 @@ struct Entry {
     len: Option<usize>,
     /// Where the first byte that the snap length cut off belongs.
     cut_at: Option<usize>,
+    /// It began by repeating the datagram just completed, so nothing is lost if it stays
+    /// incomplete. `tcpdump -i any` saves a fragment once for each interface that it passes.
+    is_echo: bool,
 }
 
 impl Reassembler {
-    /// Adds a fragment, and returns the whole packet if this completes it.
+    /// Adds a fragment, and returns the whole packet if this completes it. Other datagrams are
+    /// given up to stay within `memory`.
     pub fn add(
         &mut self,
         packet: &ip::Packet<'_>,
         fragment: ip::Fragment,
+        memory: usize,
     ) -> Option<ip::Packet<'_>> {
         let range = fragment.offset..fragment.offset + packet.payload_len;
         if range.end > MAX_DATAGRAM_LEN {
@@ -61,23 +75,28 @@ impl Reassembler {
             destination: packet.destination,
         };
         self.clock += 1;
-        let index = self.entry_for(key);
-        let entry = &mut self.entries[index];
-        let continues = entry.key == Some(key)
-            && self.clock - entry.touched <= MAX_AGE
-            && entry.agrees_with(&range, packet.payload, fragment.is_last);
-        if !continues {
-            self.abandoned += u64::from(entry.key.is_some());
-            entry.restart(key);
+        while let Some((_, &oldest)) =
+            (self.by_age.first_key_value()).filter(|&(&touched, _)| self.clock - touched > MAX_AGE)
+        {
+            self.give_up(oldest, |counts| &mut counts.incomplete);
         }
+
+        let agrees = |entry: &Entry| entry.agrees_with(&range, packet.payload, fragment.is_last);
+        if self.pending.get(&key).is_some_and(|entry| !agrees(entry)) {
+            self.give_up(key, |counts| &mut counts.incomplete);
+        }
+        let mut entry = self.remove(key).unwrap_or_else(|| Entry {
+            is_echo: matches!(&self.completed, Some((last, entry)) if *last == key && agrees(entry)),
+            ..Entry::default()
+        });
         entry.touched = self.clock;
         entry.insert(range, packet.payload, fragment.is_last);
 
-        let len = entry
-            .len
-            .filter(|&len| entry.covered.first() == Some(&(0..len)))?;
-        entry.key = None;
-        self.completed = index;
+        let Some(len) = (entry.len).filter(|&len| entry.covered.first() == Some(&(0..len))) else {
+            self.keep(key, entry, memory);
+            return None;
+        };
+        let (_, entry) = self.completed.insert((key, entry));
         Some(ip::Packet {
             fragment: None,
             checked_header: &[],
@@ -89,44 +108,62 @@ impl Reassembler {
 
     /// The payload of the packet that [`add`](Self::add) has just returned.
     pub fn completed(&self) -> &[u8] {
-        &self.entries[self.completed].bytes
+        self.completed
+            .as_ref()
+            .map_or(&[], |(_, entry)| &entry.bytes)
     }
 
-    /// Datagrams that were given up to make room, or because their id was used again.
-    pub fn abandoned(&self) -> u64 {
-        self.abandoned
-    }
-
-    /// Incomplete datagrams that may belong to the stream to `destination`.
-    pub fn pending(&self, destination: Option<SocketAddr>) -> u64 {
-        let keys = self.entries.iter().filter_map(|entry| entry.key);
-        keys.filter(|key| destination.is_none_or(|to| to.ip() == key.destination))
-            .count() as u64
-    }
-
-    /// The entry that has `key`, else a free one, else a new one, else the one idle longest.
-    fn entry_for(&mut self, key: Key) -> usize {
-        let holding = |key| self.entries.iter().position(|entry| entry.key == key);
-        if let Some(index) = holding(Some(key)).or_else(|| holding(None)) {
-            return index;
+    /// What was given up of the datagrams to `destinations`, or to any if there are none. At the
+    /// end, those still waiting count too.
+    pub fn given_up(&self, destinations: &[IpAddr], has_ended: bool) -> GivenUp {
+        let matters = |to: &IpAddr| destinations.is_empty() || destinations.contains(to);
+        let mut sum = GivenUp::default();
+        for (destination, counts) in &self.given_up {
+            if destination.as_ref().is_none_or(matters) {
+                sum.incomplete += counts.incomplete;
+                sum.for_room += counts.for_room;
+            }
         }
-        if self.entries.len() < MAX_PENDING {
-            self.entries.push(Entry::default());
-            return self.entries.len() - 1;
+        if has_ended {
+            let waiting = self.pending.iter();
+            let waiting =
+                waiting.filter(|(key, entry)| !entry.is_echo && matters(&key.destination));
+            sum.incomplete += waiting.count() as u64;
         }
-        (0..MAX_PENDING)
-            .min_by_key(|&index| self.entries[index].touched)
-            .unwrap_or(0)
+        sum
+    }
+
+    fn keep(&mut self, key: Key, entry: Entry, memory: usize) {
+        while let Some((_, &oldest)) =
+            (self.by_age.first_key_value()).filter(|_| self.held + entry.size() > memory)
+        {
+            self.give_up(oldest, |counts| &mut counts.for_room);
+        }
+        self.held += entry.size();
+        self.by_age.insert(entry.touched, key);
+        self.pending.insert(key, entry);
+    }
+
+    fn remove(&mut self, key: Key) -> Option<Entry> {
+        let entry = self.pending.remove(&key)?;
+        self.by_age.remove(&entry.touched);
+        self.held -= entry.size();
+        Some(entry)
+    }
+
+    fn give_up(&mut self, key: Key, reason: fn(&mut GivenUp) -> &mut u64) {
+        if self.remove(key).is_some_and(|entry| !entry.is_echo) {
+            let has_room = self.given_up.len() < MAX_DESTINATIONS;
+            let destination = Some(key.destination)
+                .filter(|&to| has_room || self.given_up.contains_key(&Some(to)));
+            *reason(self.given_up.entry(destination).or_default()) += 1;
+        }
     }
 }
 
 impl Entry {
-    fn restart(&mut self, key: Key) {
-        self.key = Some(key);
-        self.bytes.resize(MAX_DATAGRAM_LEN, 0);
-        self.covered.clear();
-        self.len = None;
-        self.cut_at = None;
+    fn size(&self) -> usize {
+        self.bytes.capacity() + self.covered.capacity() * size_of::<Range<usize>>()
     }
 
     /// False if the fragment contradicts what is here, and so belongs to another datagram.
@@ -145,6 +182,10 @@ impl Entry {
 
     fn insert(&mut self, mut range: Range<usize>, bytes: &[u8], is_last: bool) {
         let captured_end = range.start + bytes.len();
+        if range.end > self.bytes.len() {
+            self.bytes.reserve_exact(range.end - self.bytes.len());
+            self.bytes.resize(range.end, 0);
+        }
         self.bytes[range.start..captured_end].copy_from_slice(bytes);
         if captured_end < range.end {
             self.cut_at = Some(self.cut_at.map_or(captured_end, |at| at.min(captured_end)));

@@ -67,9 +67,14 @@ impl Input {
         if self.start + len > self.buffer.len() {
             self.buffer.copy_within(self.start..self.end, 0);
             (self.start, self.end) = (0, self.end - self.start);
-            self.buffer.resize(len.max(self.buffer.len()), 0);
         }
         while self.end - self.start < len {
+            // A length that a damaged record merely claims takes no memory.
+            if self.end == self.buffer.len() {
+                let more = self.end.min(len - self.end);
+                self.buffer.try_reserve_exact(more)?;
+                self.buffer.resize(self.end + more, 0);
+            }
             match self.source.read(&mut self.buffer[self.end..]) {
                 Ok(0) => return Ok(false),
                 Ok(read) => self.end += read,

@@ -1,20 +1,76 @@
-//! A capture as a receiver's source.
+//! A capture as a receiver's source, merged by time with a second one if it has that as a backup.
 
-use super::{Capture, Captured};
+use super::datagrams::Datagram;
+use super::{Backup, Capture};
 use crate::Result;
-use crate::backend::{Arrival, Content, Defect, Origin, Received, Source};
+use crate::backend::{Arrival, Content, Defect, Received, Source};
 
 pub(crate) struct Replay {
-    capture: Capture,
+    /// One or two.
+    inputs: Vec<Input>,
+    /// One capture ended before the other began.
+    are_apart: bool,
     has_ended: bool,
 }
 
+struct Input {
+    capture: Capture,
+    /// Read, and not given yet.
+    next: Option<Datagram>,
+    has_given: bool,
+    /// Why it was given up while the other went on.
+    failure: Option<String>,
+}
+
 impl Replay {
-    pub(crate) fn new(capture: Capture) -> Self {
-        Self {
+    pub(crate) fn new(mut capture: Capture) -> Self {
+        let second = match capture.backup.take() {
+            Some(Backup::Capture(second)) => Some(*second),
+            within => {
+                capture.backup = within;
+                None
+            }
+        };
+        let input = |capture| Input {
             capture,
+            next: None,
+            has_given: false,
+            failure: None,
+        };
+        Self {
+            inputs: [capture].into_iter().chain(second).map(input).collect(),
+            are_apart: false,
             has_ended: false,
         }
+    }
+
+    fn read_ahead(&mut self) -> Result<()> {
+        let mut working = self
+            .inputs
+            .iter()
+            .filter(|input| input.failure.is_none())
+            .count();
+        for input in &mut self.inputs {
+            if input.next.is_some() || input.failure.is_some() {
+                continue;
+            }
+            match input.capture.advance() {
+                Ok(next) => input.next = next,
+                // Damage to one leg is what the other is for. A wrong choice of stream is not.
+                Err(error) if working > 1 && error.kind() == crate::ErrorKind::Io => {
+                    input.failure = Some(format!("only the other leg goes on, as {error}"));
+                    working -= 1;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        if let [main, backup] = &self.inputs[..] {
+            let is_over = |input: &Input| input.has_given && input.next.is_none();
+            let is_to_come = |input: &Input| !input.has_given && input.next.is_some();
+            self.are_apart |=
+                is_over(main) && is_to_come(backup) || is_over(backup) && is_to_come(main);
+        }
+        Ok(())
     }
 }
 
@@ -29,15 +85,30 @@ impl Source for Replay {
         if self.has_ended {
             return Ok(None);
         }
-        let captured = self.capture.next_datagram()?;
-        self.has_ended = captured.is_none();
-        let content = captured.map(|captured| match captured {
-            Captured::Whole(datagram) => {
-                Content::Datagram(Received::new(datagram, Origin::Frame(&[])))
-            }
-            Captured::Cut(_) => Content::Defect(Defect::CutByCapture),
-        });
-        Ok(content.map(|content| Arrival::Other(content, None)))
+        self.read_ahead()?;
+        let waiting = self.inputs.iter_mut().zip(0..);
+        let earliest = waiting
+            .filter(|(input, _)| input.next.is_some())
+            .min_by_key(|(input, _)| input.next.as_ref().and_then(|next| next.time));
+        let Some((datagram, input, index)) =
+            earliest.and_then(|(input, index)| Some((input.next.take()?, input, index)))
+        else {
+            self.has_ended = true;
+            return Ok(None);
+        };
+        input.has_given = true;
+        let capture = &input.capture;
+        let content = match capture.datagrams.payload(&datagram) {
+            [] if datagram.missing > 0 => Content::Defect(Defect::CutByCapture),
+            payload => Content::Datagram(Received {
+                payload,
+                missing: datagram.missing,
+                origin: capture.datagrams.origin(&datagram),
+                time: datagram.time,
+                leg: index | u8::from(capture.is_backup(datagram.destination)),
+            }),
+        };
+        Ok(Some(Arrival::Other(content, None)))
     }
 
     fn stop(&mut self) -> Result<()> {
@@ -49,7 +120,32 @@ impl Source for Replay {
         self.has_ended
     }
 
+    fn legs(&self) -> Vec<String> {
+        let main = &self.inputs[0].capture;
+        match (self.inputs.get(1), main.backup_destination()) {
+            (Some(second), _) => vec![main.title.clone(), second.capture.title.clone()],
+            (None, Some(backup)) => {
+                let chosen = main.chosen().map(|chosen| chosen.to_string());
+                vec![chosen.unwrap_or_else(|| "main".into()), backup.to_string()]
+            }
+            (None, None) => Vec::new(),
+        }
+    }
+
     fn warnings(&self) -> Vec<String> {
-        self.capture.warnings()
+        let inputs = self.inputs.iter();
+        let each = inputs.flat_map(|input| {
+            input
+                .capture
+                .warnings()
+                .into_iter()
+                .chain(input.failure.clone())
+        });
+        let apart = self.are_apart.then(|| {
+            "one capture ends before the other begins, so neither leg can fill the other's gaps \
+             beyond --window; if their clocks differ, shift one with `editcap -t`"
+                .into()
+        });
+        each.chain(apart).collect()
     }
 }

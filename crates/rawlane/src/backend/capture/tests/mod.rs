@@ -1,148 +1,13 @@
+mod files;
+mod legs;
+mod limits;
+
 use std::io::{Cursor, Write};
+use std::time::SystemTime;
 
-use etherparse::PacketBuilder;
-use flate2::write::GzEncoder;
-
+use self::files::*;
 use super::*;
 use crate::ErrorKind;
-
-const RAW_IP: u16 = 101;
-
-fn ipv4(port: u16, payload: &[u8]) -> Vec<u8> {
-    let mut packet = Vec::new();
-    let builder = PacketBuilder::ipv4([192, 0, 2, 1], [239, 1, 2, 3], 9).udp(1234, port);
-    builder.write(&mut packet, payload).unwrap();
-    packet
-}
-
-fn ipv6(payload: &[u8]) -> Vec<u8> {
-    let mut packet = Vec::new();
-    let builder = PacketBuilder::ipv6([1; 16], [2; 16], 9).udp(1234, 5000);
-    builder.write(&mut packet, payload).unwrap();
-    packet
-}
-
-/// Cuts an IPv4 or IPv6 packet into fragments of `size` bytes.
-fn fragments(packet: &[u8], id: u16, size: usize) -> Vec<Vec<u8>> {
-    let is_v4 = packet[0] >> 4 == 4;
-    let (header, body) = packet.split_at(if is_v4 { 20 } else { 40 });
-    let fragment = |(index, part): (usize, &[u8])| {
-        let (offset, len) = ((index * size) as u16, part.len() as u16);
-        let more = u16::from(index * size + part.len() < body.len());
-        let mut header = header.to_vec();
-        if is_v4 {
-            let fields = [20 + len, id, (offset / 8) | (more << 13)];
-            header.splice(2..8, fields.into_iter().flat_map(u16::to_be_bytes));
-        } else {
-            header[4..6].copy_from_slice(&(8 + len).to_be_bytes());
-            header[6] = 44;
-            header.extend(
-                [17 << 8, offset | more, 0, id]
-                    .into_iter()
-                    .flat_map(u16::to_be_bytes),
-            );
-        }
-        [&header, part].concat()
-    };
-    body.chunks(size).enumerate().map(fragment).collect()
-}
-
-/// Writes containers in either byte order.
-#[derive(Clone, Copy, PartialEq)]
-enum Order {
-    Little,
-    Big,
-}
-
-impl Order {
-    fn words(self, words: &[u32]) -> Vec<u8> {
-        let bytes = |word: &u32| {
-            if self == Self::Big {
-                word.to_be_bytes()
-            } else {
-                word.to_le_bytes()
-            }
-        };
-        words.iter().flat_map(bytes).collect()
-    }
-
-    /// Two 16-bit fields as one word.
-    fn pair(self, first: u16, second: u16) -> u32 {
-        let (high, low) = if self == Self::Big {
-            (first, second)
-        } else {
-            (second, first)
-        };
-        (u32::from(high) << 16) | u32::from(low)
-    }
-
-    fn pcap(self, magic: u32, link_type: u32, snap_len: usize, frames: &[Vec<u8>]) -> Vec<u8> {
-        let mut file = self.words(&[magic, self.pair(2, 4), 0, 0, snap_len as u32, link_type]);
-        for frame in frames {
-            let kept = frame.len().min(snap_len);
-            file.extend(self.words(&[1, 2, kept as u32, frame.len() as u32]));
-            file.extend(&frame[..kept]);
-        }
-        file
-    }
-
-    fn block(self, block_type: u32, fields: &[u32], data: &[u8]) -> Vec<u8> {
-        let mut body = [&self.words(fields), data].concat();
-        body.resize(body.len().next_multiple_of(4), 0);
-        let len = body.len() as u32 + 12;
-        [self.words(&[block_type, len]), body, self.words(&[len])].concat()
-    }
-
-    fn section(self, link_types: &[u16]) -> Vec<u8> {
-        let mut file = self.block(0x0a0d_0d0a, &[0x1a2b_3c4d, self.pair(1, 0), !0, !0], &[]);
-        for &link_type in link_types {
-            file.extend(self.block(1, &[self.pair(link_type, 0), 0], &[]));
-        }
-        file
-    }
-
-    fn enhanced_packet(self, interface: u32, frame: &[u8]) -> Vec<u8> {
-        let mut data = frame.to_vec();
-        data.resize(data.len().next_multiple_of(4), 0);
-        data.extend(self.words(&[self.pair(2, 4), 1, 0])); // a flags option, and the end
-        self.block(
-            6,
-            &[interface, 0, 0, frame.len() as u32, frame.len() as u32],
-            &data,
-        )
-    }
-}
-
-fn pcap(frames: &[Vec<u8>]) -> Vec<u8> {
-    snapped_pcap(1 << 18, frames)
-}
-
-fn snapped_pcap(snap_len: usize, frames: &[Vec<u8>]) -> Vec<u8> {
-    Order::Little.pcap(0xa1b2_c3d4, RAW_IP.into(), snap_len, frames)
-}
-
-/// Two sections of opposite byte order with every kind of packet block: payloads a, b, c, d.
-fn pcapng() -> Vec<u8> {
-    let (little, big) = (Order::Little, Order::Big);
-    let looped = [&[2, 0, 0, 0][..], &ipv4(5000, b"b")].concat();
-    [
-        little.section(&[RAW_IP, 0]),
-        little.enhanced_packet(0, &ipv4(5000, b"a")),
-        little.block(0xbad, &[1, 2, 3], &[]),
-        little.enhanced_packet(1, &looped),
-        big.section(&[RAW_IP, 105, RAW_IP]),
-        big.block(3, &[29], &ipv4(5000, b"c")),
-        big.enhanced_packet(1, b"a radio frame"),
-        big.block(2, &[big.pair(2, 0), 0, 0, 29, 29], &ipv4(5000, b"d")),
-    ]
-    .concat()
-}
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(bytes).unwrap();
-    encoder.finish().unwrap()
-}
 
 fn from_pipe(bytes: &[u8]) -> Capture {
     Capture::from_reader(Cursor::new(bytes.to_vec())).unwrap()
@@ -262,21 +127,18 @@ fn a_file_cut_short_keeps_its_whole_packets() {
 fn packets_cut_by_the_snap_length_are_never_whole() {
     let file = snapped_pcap(32, &[ipv4(5000, b"too long"), ipv4(5000, b"fits")]);
     assert_reads(&file, &[b"fits"], "snap length cut 1 of");
-    let mut capture = from_pipe(&file);
+    let packets = |file: &[u8]| {
+        let mut capture = from_pipe(file);
+        let next = || (capture.next_packet().unwrap()).map(|p| (p.payload().to_vec(), p.missing()));
+        std::iter::from_fn(next).collect::<Vec<_>>()
+    };
     assert_eq!(
-        capture.next_datagram().unwrap(),
-        Some(Captured::Cut(b"too "))
-    );
-    assert_eq!(
-        capture.next_datagram().unwrap(),
-        Some(Captured::Whole(b"fits"))
+        packets(&file),
+        [(b"too ".to_vec(), 4), (b"fits".to_vec(), 0)]
     );
 
     let file = snapped_pcap(32, &fragments(&ipv4(5000, &[7; 100]), 1, 48));
-    assert_eq!(
-        from_pipe(&file).next_datagram().unwrap(),
-        Some(Captured::Cut(&[7; 4]))
-    );
+    assert_eq!(packets(&file), [(vec![7; 4], 96)]);
     assert_reads(
         &snapped_pcap(22, &[ipv4(5000, b"a")]),
         &[],
@@ -313,6 +175,13 @@ fn repeated_fragments_are_harmless_and_missing_ones_are_named() {
     let [first, second] = [1, 2].map(|byte| fragments(&ipv4(5000, &[byte; 100]), 7, 48));
     let repeated = [0, 0, 1, 0, 2].map(|index| first[index].clone());
     assert_reads(&pcap(&repeated), &[&[1; 100]], "");
+    let each_twice = [0, 0, 1, 1, 2, 2].map(|index| first[index].clone());
+    assert_reads(&pcap(&each_twice), &[&[1; 100]], "");
+    assert_reads(
+        &pcap(&[&first[..], &first].concat()),
+        &[&[1; 100], &[1; 100]],
+        "",
+    );
     assert_reads(&pcap(&first[..2]), &[], "missing from 1 of");
     // The id is used again while the first datagram still lacks its end.
     assert_reads(
@@ -325,24 +194,100 @@ fn repeated_fragments_are_harmless_and_missing_ones_are_named() {
 #[test]
 fn a_leftover_fragment_is_not_joined_to_a_later_datagram() {
     let parts = |byte, id| fragments(&ipv4(5000, &[byte; 60]), id, 48);
-    for (between, others_complete) in [(5000, true), (300, false)] {
-        let mut frames = vec![parts(1, 0).remove(1)];
-        for id in 1..=between {
-            frames.extend(
-                parts(2, id)
-                    .into_iter()
-                    .take(1 + usize::from(others_complete)),
-            );
+    let mut frames = vec![parts(1, 0).remove(1)];
+    frames.extend((1..=5000).flat_map(|id| parts(2, id)));
+    frames.extend(parts(3, 0));
+    let (payloads, warnings) = read(from_pipe(&pcap(&frames)));
+    assert_eq!(payloads.last().unwrap(), &[3; 60]);
+    assert!(warnings.contains("missing from 1 of"), "{warnings}");
+}
+
+#[test]
+fn another_address_s_missing_fragments_are_not_the_stream_s_trouble() {
+    let file = pcap(&[
+        fragments(&ipv6(&[1; 60]), 1, 48).remove(0),
+        ipv4(5000, b"a"),
+    ]);
+    assert_reads(&file, &[b"a"], "");
+}
+
+#[test]
+fn times_in_every_resolution() {
+    let time = |file: &[u8]| {
+        let time = from_pipe(file)
+            .next_packet()
+            .unwrap()
+            .unwrap()
+            .timestamp()?;
+        Some(
+            time.duration_since(SystemTime::UNIX_EPOCH)
+                .unwrap()
+                .as_nanos(),
+        )
+    };
+    let frame = ipv4(5000, b"a");
+    for order in [Order::Little, Order::Big] {
+        for (magic, expected) in [(0xa1b2_c3d4, 1_000_002_000), (0xa1b2_3c4d, 1_000_000_002)] {
+            let file = order.pcap(magic, 101, 999, std::slice::from_ref(&frame));
+            assert_eq!(time(&file), Some(expected));
         }
-        frames.extend(parts(3, 0));
-        let (payloads, warnings) = read(from_pipe(&pcap(&frames)));
-        assert_eq!(payloads.last().unwrap(), &[3; 60]);
-        let missing = if others_complete { 1 } else { between + 1 };
-        assert!(
-            warnings.contains(&format!("missing from {missing} of")),
-            "{warnings}"
-        );
+        for (resolution, offset, ticks, expected) in [
+            (None, 0_i64, 5 << 32, Some(5000 << 32)),
+            (Some(9), 0, u64::MAX, Some(u64::MAX.into())),
+            (Some(3), 100, 1500, Some(101_500_000_000)),
+            (Some(12), -1, 3_000_000_007_000, Some(2_000_000_007)),
+            (Some(0x80 | 32), 0, 7 << 31, Some(3_500_000_000)),
+            (Some(127), 0, u64::MAX, Some(0)),
+            (Some(0), 0, u64::MAX, None),
+            (Some(9), -1, 0, None),
+        ] {
+            let options = [
+                order.option(2, b"eth0."),
+                resolution.map_or(Vec::new(), |power| order.option(9, &[power])),
+                order.wide_option(14, offset as u64),
+            ];
+            let file = [
+                order.section(&[]),
+                order.block(1, &[order.pair(RAW_IP, 0), 0], &options.concat()),
+                order.block(6, &[0, (ticks >> 32) as u32, ticks as u32, 29, 29], &frame),
+            ];
+            assert_eq!(time(&file.concat()), expected, "{resolution:?}");
+        }
     }
+}
+
+#[test]
+fn drops_that_the_capturing_tool_admits_are_named() {
+    let order = Order::Big;
+    let statistics = |by_card, by_system| {
+        let options = [
+            order.wide_option(5, by_card),
+            order.wide_option(7, by_system),
+        ];
+        order.block(5, &[0, 0, 0], &options.concat())
+    };
+    let start = [
+        order.section(&[RAW_IP]),
+        order.enhanced_packet(0, &ipv4(5000, b"a")),
+    ]
+    .concat();
+    assert_reads(&[start.clone(), statistics(0, 0)].concat(), &[b"a"], "");
+    let file = [
+        start.clone(),
+        statistics(1, 0),
+        statistics(3, 4),
+        start,
+        statistics(10, 0),
+    ];
+    assert_reads(&file.concat(), &[b"a", b"a"], "dropped 17 packets");
+}
+
+#[test]
+fn files_joined_with_cat_are_read_through() {
+    let looped = [&[2, 0, 0, 0][..], &ipv4(5000, b"b")].concat();
+    let second = Order::Big.pcap(0xa1b2_3c4d, 0, 999, &[looped]);
+    let file = [pcap(&[ipv4(5000, b"a")]), pcap(&[]), second].concat();
+    assert_reads(&file, &[b"a", b"b"], "");
 }
 
 #[test]
@@ -386,6 +331,13 @@ fn other_files_are_refused() {
         let error = Capture::from_reader(Cursor::new(bytes.to_vec())).unwrap_err();
         assert!(error.to_string().contains("pcap or pcapng"), "{error}");
     }
+    for (bytes, fix) in [
+        (&b"\x28\xb5\x2f\xfd.."[..], "zstd -dc"),
+        (b"snoop\0\0\0", "editcap"),
+    ] {
+        let error = Capture::from_reader(bytes).unwrap_err();
+        assert!(error.to_string().contains(fix), "{error}");
+    }
     let radio = Order::Little.pcap(0xa1b2_c3d4, 105, 999, &[vec![0; 50]]);
     assert!(
         from_file(&radio)
@@ -398,12 +350,12 @@ fn other_files_are_refused() {
 
 #[test]
 fn damage_is_reported_after_the_packets_before_it() {
-    let mut file = pcap(&[ipv4(5000, b"one")]);
-    file.extend(Order::Little.words(&[0, 0, u32::MAX, u32::MAX]));
-    let mut capture = from_file(&file);
-    assert_eq!(capture.next_payload().unwrap(), Some(&b"one"[..]));
-    let error = capture.next_payload().unwrap_err().to_string();
-    assert!(error.contains("damaged at byte 71"), "{error}");
+    for tail in [[0xff; 64], [0; 64]] {
+        let mut capture = from_file(&[&pcap(&[ipv4(5000, b"one")]), &tail[..]].concat());
+        assert_eq!(capture.next_payload().unwrap(), Some(&b"one"[..]));
+        let error = capture.next_payload().unwrap_err().to_string();
+        assert!(error.contains("damaged at byte 71"), "{error}");
+    }
 }
 
 #[test]
@@ -429,7 +381,7 @@ fn no_damage_causes_a_panic() {
         }
         if let Ok(capture) = Capture::from_reader(Cursor::new(file)) {
             let mut capture = capture.destination(([239, 1, 2, 3], 5000).into());
-            while let Ok(Some(_)) = capture.next_datagram() {
+            while let Ok(Some(_)) = capture.advance() {
                 payloads += 1;
             }
         }

@@ -1,0 +1,45 @@
+//! A capture's datagram, with all that the file says of it.
+
+use std::net::SocketAddr;
+use std::time::{Duration, SystemTime};
+
+use super::datagrams::Datagram;
+
+/// A UDP datagram from [`Capture::next_packet`](super::Capture::next_packet).
+#[derive(Debug, Clone)]
+pub struct CapturedPacket<'a> {
+    pub(super) datagram: Datagram,
+    pub(super) payload: &'a [u8],
+}
+
+impl<'a> CapturedPacket<'a> {
+    /// As much of the UDP payload as the capture holds; see [`missing`](Self::missing).
+    pub fn payload(&self) -> &'a [u8] {
+        self.payload
+    }
+
+    /// How many bytes the snap length cut off the payload's end.
+    pub fn missing(&self) -> usize {
+        self.datagram.missing
+    }
+
+    /// Who sent it.
+    pub fn source(&self) -> SocketAddr {
+        self.datagram.sender
+    }
+
+    /// Where it was sent.
+    pub fn destination(&self) -> SocketAddr {
+        self.datagram.destination
+    }
+
+    /// When it was captured (its last fragment, if it had several), where the file says so.
+    pub fn timestamp(&self) -> Option<SystemTime> {
+        Some(SystemTime::UNIX_EPOCH + Duration::from_nanos(self.datagram.time?))
+    }
+
+    /// Whether it came in IP fragments.
+    pub fn was_fragmented(&self) -> bool {
+        self.datagram.is_reassembled
+    }
+}
