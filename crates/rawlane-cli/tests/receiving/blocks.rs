@@ -285,6 +285,19 @@ fn tags_and_ip_options() {
 }
 
 #[test]
+fn a_tag_before_a_short_payload_gives_a_frame_of_the_usual_length() {
+    let (len, quirk) = (LEN - 4, Quirk::Tagged);
+    let packets = stream(|packet| {
+        vec![Packet {
+            len,
+            quirk,
+            ..packet
+        }]
+    });
+    conforms(&packets, |_, _, report| assert_eq!(report.lost, 0));
+}
+
+#[test]
 fn bad_checksums_and_fragments() {
     let packets = with_quirks(&[Quirk::BadUdpChecksum, Quirk::BadIpChecksum, Quirk::Fragment]);
     conforms(&packets, |_, _, report| {

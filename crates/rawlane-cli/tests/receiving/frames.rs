@@ -214,3 +214,23 @@ fn wrong_options_are_refused() {
         refused(STRIDING.frames().pattern(pattern).build(), "at most 8192");
     });
 }
+
+#[test]
+fn a_vlan_is_matched_whatever_the_priority() {
+    in_sim("", || {
+        let path = Path {
+            vlan: Some(7),
+            ..Path::unicast(5000)
+        };
+        let mut receiver = PLAIN.frames().build().unwrap();
+        receiver.join(Filter::udp(path.endpoint()).vlan(7)).unwrap();
+        let with_bits = |priority_and_drop: u8| {
+            let mut frame = path.keyed(0, 100);
+            frame[14] |= priority_and_drop << 4;
+            frame
+        };
+        let sent: Vec<_> = (0..16).map(with_bits).collect();
+        sent.iter().for_each(|frame| nic::inject(frame));
+        assert_eq!(take_frames(&mut receiver), sent);
+    });
+}

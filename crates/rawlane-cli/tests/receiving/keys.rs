@@ -175,3 +175,14 @@ fn a_request_that_never_completes_times_out() {
         assert_deals(DEVX);
     });
 }
+
+#[test]
+fn a_key_is_invalidated_before_it_takes_a_new_pattern() {
+    in_sim("", || {
+        let mut receiver = joined(UMR.frames().pattern(pattern()), path());
+        // The software NIC would let the new pattern replace the old, so count the requests.
+        nic::fault("send-error:2");
+        let changed = receiver.set_pattern(Pattern::new([(0, 64)]).unwrap());
+        assert_fails(changed, ErrorKind::Device, "set up an interleaved key");
+    });
+}

@@ -209,3 +209,36 @@ fn the_command_fails_when_the_link_or_the_card_goes() {
         }
     });
 }
+
+#[test]
+fn a_buffer_in_flight_is_not_given_out_again() {
+    on_every_path(|rig| {
+        let mut sender = connect(builder(rig), OWN_V4).unwrap();
+        // With two of the four kept back, the last one to be freed is the next to be taken.
+        let _kept = [sender.buffer().unwrap(), sender.buffer().unwrap()];
+        let (mut first, spare) = (sender.buffer().unwrap(), sender.buffer().unwrap());
+        first[..LEN].copy_from_slice(&payload(0, LEN));
+        drop(spare);
+        sender.send(first, LEN).unwrap();
+        send(&mut sender, 1..2).unwrap();
+        assert_eq!(payloads_of(&rig.step()), datagrams(0..2));
+    });
+}
+
+#[test]
+fn a_short_packets_header_is_right_for_the_next_packet_that_uses_it() {
+    on_every_path(|rig| {
+        let mut sender = connect(builder(rig), OWN_V4).unwrap();
+        for (first, short) in [(0, 5), (1024, LEN), (2048, 0)] {
+            let mut buffer = sender.buffer().unwrap();
+            buffer[..short].copy_from_slice(&payload(first, short));
+            sender.send_packets(buffer, &[short]).unwrap();
+            send(&mut sender, first + 1..first + 1024).unwrap();
+            let wanted = [
+                vec![datagram(first, short)],
+                datagrams(first + 1..first + 1024),
+            ];
+            assert!(payloads_of(&rig.step()) == wanted.concat(), "from {first}");
+        }
+    });
+}

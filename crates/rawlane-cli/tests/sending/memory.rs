@@ -302,3 +302,16 @@ fn a_shared_mapping_is_sent_from_where_it_is() {
         assert_eq!(in_file, wanted.concat());
     });
 }
+
+#[test]
+fn the_last_key_that_was_used_is_forgotten_with_its_registration() {
+    on_every_path(|rig| {
+        let (mut sender, bytes) = (rig.sender::<Bytes>(), Bytes::from(frame(0, 100)));
+        let registration = rig.device.register(bytes.clone()).unwrap();
+        sender.send(&mut vec![bytes.clone()]).unwrap();
+        drop(registration);
+        let refused = sender.send(&mut vec![bytes]);
+        assert_fails(refused, ErrorKind::InvalidInput, "Device::register");
+        assert_eq!(rig.step(), frames(0..1, 100));
+    });
+}

@@ -113,6 +113,20 @@ struct Batch {
     until: u64,
 }
 
+impl Batch {
+    /// The number of the packet that `error` rejects, where the batch starts with number `first`.
+    ///
+    /// A card works in order, so an error in one packet vouches for those before it. A flush does
+    /// not: a card need not report each unsignalled packet that it flushes.
+    fn rejected(&self, first: u64, error: &Completion, after: impl Fn(u16) -> u16) -> Option<u64> {
+        let is_own_error = !matches!(error.status, Status::Done | Status::Flushed);
+        let indices = iter::successors(Some(self.first_index), |&index| Some(after(index)));
+        let mut packets = (first..self.until).zip(indices);
+        let (number, _) = packets.find(|&(_, index)| is_own_error && index == error.index)?;
+        Some(number)
+    }
+}
+
 pub(super) struct SendQueue {
     hardware: Hardware,
     events: Arc<Events>,
@@ -304,18 +318,11 @@ impl SendQueue {
 
     #[cold]
     fn settle_error(&mut self, error: &Completion) -> Loss {
-        // A card works in order, so an error in one packet vouches for those before it. A flush
-        // does not: a card need not report each unsignalled packet that it flushes.
-        let is_own_error = !matches!(error.status, Status::Done | Status::Flushed);
+        let after = |index| on_path!(&self.hardware.path, path => path.index_after(index));
+        let batch = self.batches.front();
         let mut failure = SendFailure::Unknown;
-        if let Some(batch) = self.batches.front().filter(|_| is_own_error) {
-            let after =
-                |&index: &u16| Some(on_path!(&self.hardware.path, path => path.index_after(index)));
-            let mut packets =
-                (self.settled..batch.until).zip(iter::successors(Some(batch.first_index), after));
-            if let Some((number, _)) = packets.find(|&(_, index)| index == error.index) {
-                (self.settled, failure) = (number, SendFailure::Rejected);
-            }
+        if let Some(number) = batch.and_then(|batch| batch.rejected(self.settled, error, after)) {
+            (self.settled, failure) = (number, SendFailure::Rejected);
         }
         self.recover(failure, self.reset_error(&error.cause()))
     }
@@ -436,5 +443,34 @@ impl SendQueue {
 impl AsFd for SendQueue {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.events.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The software NIC flushes only behind an error, so no test on it can show this.
+    #[test]
+    fn a_flush_vouches_for_no_earlier_packet() {
+        let batch = Batch {
+            first_index: 0xfffe,
+            last_index: 4,
+            until: 104,
+        };
+        let rejected = |status| {
+            let error = Completion {
+                status,
+                index: 4,
+                byte_count: 0,
+                is_sound_udp: false,
+                queue: 0,
+                time: 0,
+                codes: [0; 2],
+            };
+            batch.rejected(100, &error, |index| index.wrapping_add(2))
+        };
+        assert_eq!(rejected(Status::Forbidden), Some(103));
+        assert_eq!(rejected(Status::Flushed), None);
     }
 }

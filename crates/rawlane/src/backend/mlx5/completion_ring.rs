@@ -212,3 +212,24 @@ impl CompletionRing {
         barrier::around_register();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The software NIC leaves the neighbouring bytes 0, and a card may not.
+    #[test]
+    fn each_field_is_read_without_its_neighbours() {
+        let mut fields = [0xff; FIELDS_SIZE];
+        fields[33..36].copy_from_slice(&[1, 2, 3]);
+        fields[44..48].copy_from_slice(&[0, 0, 5, 0xea]);
+        fields[60..62].copy_from_slice(&[6, 7]);
+        fields[63] = 0x21;
+        // SAFETY: nothing writes them.
+        let done = unsafe { decode(fields.as_ptr()) };
+        assert_eq!(
+            (done.status, done.queue, done.byte_count, done.index),
+            (Status::Done, 0x01_0203, 1514, 0x0607)
+        );
+    }
+}
