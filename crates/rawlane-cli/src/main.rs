@@ -4,6 +4,7 @@
 mod terminal;
 
 mod demo;
+mod doctor;
 mod files;
 mod input;
 mod ledger;
@@ -42,6 +43,8 @@ enum Command {
     Send(send::Args),
     /// Send a faulty stream through the software NIC, check every byte and show the ledger
     Demo(demo::Args),
+    /// Say what will work on this host, and the command that fixes what will not
+    Doctor(doctor::Args),
     /// Run each feature of the mlx5 back end on a card, and compare it with plain verbs
     Selftest(selftest::Args),
     Sim(sim::Args),
@@ -52,6 +55,7 @@ fn main() -> ExitCode {
         Command::Recv(args) => recv::run(&args),
         Command::Send(args) => send::run(&args),
         Command::Demo(args) => demo::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Selftest(args) => selftest::run(&args),
         Command::Sim(args) => sim::run(args),
     };

@@ -16,6 +16,7 @@ pub mod frames;
 mod backend;
 mod blocks;
 mod device;
+mod diagnosis;
 mod endpoint;
 mod error;
 mod host;
@@ -34,8 +35,10 @@ pub use blocks::{
     Block, Faults, Rate, Receiver, ReceiverBuilder, SendBuffer, SendReport, Sender, SenderBuilder,
 };
 pub use device::Device;
+pub use diagnosis::{Finding, Severity, diagnose};
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
+pub use host::Cores;
 pub use layout::{Field, Layout};
 pub use memory::{Buffer, Memory, Pattern, Pool};
 pub use pieces::{Gather, Pieces};

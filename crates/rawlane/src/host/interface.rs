@@ -32,7 +32,10 @@ pub(crate) struct Interface {
     pub has_xdp_program: bool,
     /// The most that it could use.
     pub(super) receive_queues: usize,
-    is_up: bool,
+    pub is_up: bool,
+    pub has_carrier: bool,
+    /// 0 where the driver names none.
+    pub max_mtu: usize,
 }
 
 /// An interface as one message describes it, which knows a VLAN's parent only by index.
@@ -51,6 +54,7 @@ impl NetlinkDeserializable for Link {
         let header = LinkHeader::parse(payload)?;
         let mut interface = Interface {
             index: header.index,
+            has_carrier: header.flags.contains(LinkFlags::LowerUp),
             is_up: header.flags.contains(LinkFlags::Up),
             is_ethernet: header.link_layer_type == LinkLayerType::Ether,
             ..Interface::default()
@@ -70,6 +74,7 @@ impl NetlinkDeserializable for Link {
                     interface.has_xdp_program = (NlasIterator::new(value).flatten())
                         .any(|part| part.kind() == IFLA_XDP_ATTACHED && part.value() != [0]);
                 }
+                libc::IFLA_MAX_MTU => interface.max_mtu = parse_u32(value)? as usize,
                 libc::IFLA_LINKINFO => vlan_id = vlan::id(value)?,
                 libc::IFLA_LINK => parent_index = Some(parse_u32(value)?),
                 libc::IFLA_LINK_NETNSID => parent_is_elsewhere = true,
@@ -91,7 +96,7 @@ pub(crate) fn interface(name: &str) -> Result<Interface> {
 }
 
 /// A snapshot of all interfaces. Its look-ups refuse an interface that is down.
-pub(super) struct Interfaces(Vec<Interface>);
+pub(crate) struct Interfaces(Vec<Interface>);
 
 impl Interfaces {
     pub fn list() -> Result<Self> {
@@ -112,7 +117,11 @@ impl Interfaces {
         Ok(interfaces)
     }
 
-    pub fn from_links(links: &[Link]) -> Self {
+    pub fn all(&self) -> &[Interface] {
+        &self.0
+    }
+
+    pub(super) fn from_links(links: &[Link]) -> Self {
         let vlan_of = |link: &Link| {
             let (id, index) = link.vlan_id.zip(link.parent_index)?;
             let parent = links.iter().find(|other| other.interface.index == index)?;
@@ -220,7 +229,7 @@ impl Interface {
 }
 
 /// Whether `address` is in fe80::/10. Linux gives IPv4's link-local addresses no scope.
-pub(super) fn is_link_local(address: IpAddr) -> bool {
+pub(crate) fn is_link_local(address: IpAddr) -> bool {
     matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
 }
 

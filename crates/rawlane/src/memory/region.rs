@@ -1,5 +1,6 @@
 //! Memory with a fixed address: an anonymous mapping, or bytes that the user has handed over.
 
+use std::ffi::c_ulong;
 use std::ptr::NonNull;
 use std::{io, ptr};
 
@@ -69,6 +70,38 @@ impl Region {
         region
     }
 
+    /// Has the kernel take its pages from a card's NUMA node while that has any. The user's own
+    /// memory is left alone, and so is all under a policy of the user's, as from `numactl`.
+    pub(crate) fn prefer_node(&self, node: Option<u16>) {
+        /// From linux/mempolicy.h: also move the pages that have been touched.
+        const MOVE: c_ulong = 1 << 1;
+        let Some(node) = node.filter(|_| self.owner.is_none() && !has_memory_policy()) else {
+            return;
+        };
+        let (word, bit) = (
+            u32::from(node) / c_ulong::BITS,
+            u32::from(node) % c_ulong::BITS,
+        );
+        let mut nodes: Vec<c_ulong> = vec![0; word as usize];
+        nodes.push(1 << bit);
+        // The kernel reads one bit fewer than it is told.
+        let bits = nodes.len() * c_ulong::BITS as usize + 1;
+        let (start, mode) = (self.start.as_ptr(), libc::MPOL_PREFERRED as c_ulong);
+        // Any memory works, so a refusal, as in a container, is of no interest.
+        // SAFETY: the policy covers just our mapping and does not change its contents.
+        unsafe {
+            libc::syscall(
+                libc::SYS_mbind,
+                start,
+                self.len,
+                mode,
+                nodes.as_ptr(),
+                bits,
+                MOVE,
+            )
+        };
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.len
     }
@@ -91,6 +124,22 @@ impl Drop for Region {
             }
         }
     }
+}
+
+fn has_memory_policy() -> bool {
+    let (mut mode, none) = (libc::MPOL_DEFAULT, 0_usize);
+    // SAFETY: `mode` is a valid place for the answer, and nothing else is asked for.
+    unsafe {
+        libc::syscall(
+            libc::SYS_get_mempolicy,
+            &raw mut mode,
+            none,
+            none,
+            none,
+            none,
+        )
+    };
+    mode != libc::MPOL_DEFAULT
 }
 
 /// How many bytes this process may lock, or `None` for any number.

@@ -10,6 +10,7 @@ use std::{fs, io, slice};
 use super::events::Health;
 use super::library::{Mlx5, Verbs};
 use super::{created, device_error, succeeded, sys};
+use crate::host::Hardware;
 use crate::{Backend, Error, Result};
 
 /// This host's verbs devices that a back end can use. There is at least one.
@@ -105,6 +106,7 @@ impl Cards {
             port,
             name: interface.into(),
             abilities: Abilities::default(),
+            numa_node: Hardware(card.folder.join("device")).node(),
             health: Health::default(),
             drop_counter: card
                 .folder
@@ -180,6 +182,7 @@ pub(crate) struct Context {
     /// The interface's, for messages.
     pub name: String,
     pub abilities: Abilities,
+    pub(super) numa_node: Option<u16>,
     pub(super) health: Health,
     drop_counter: PathBuf,
 }

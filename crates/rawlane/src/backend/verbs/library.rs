@@ -99,6 +99,14 @@ library! {
     }
 }
 
+pub(crate) fn has_libibverbs() -> bool {
+    Verbs::get().is_ok()
+}
+
+pub(crate) fn load_libraries() -> Result<()> {
+    Verbs::get().and(Mlx5::get()).map(drop)
+}
+
 fn open(name: &str, variable: &str) -> Result<Library> {
     // With file capabilities or setuid, the caller must not get to choose code that runs with them.
     // SAFETY: `getauxval` only reads the process's auxiliary vector.

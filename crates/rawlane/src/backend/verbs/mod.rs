@@ -25,6 +25,7 @@ pub(crate) use events::Events;
 pub(crate) use flow::{Flow, Rule};
 pub(crate) use interleaved_key::InterleavedKey;
 pub use interleaved_key::KeySetup;
+pub(crate) use library::{has_libibverbs, load_libraries};
 pub(crate) use queue_pair::{QueueMemory, QueuePair};
 pub(crate) use registration::Registration;
 pub(crate) use work_queue::{Strides, WorkQueue};
@@ -91,11 +92,10 @@ fn privilege_error(action: &str, cause: &io::Error) -> Error {
     if cause.raw_os_error() != Some(libc::EPERM) {
         return pinning_error(action, cause);
     }
-    let program = std::env::current_exe().unwrap_or_else(|_| "PROGRAM".into());
     Error::unavailable(format!(
         "CAP_NET_RAW is needed to {action}; grant it with `sudo setcap cap_net_raw+ep {}`, or run \
          as root",
-        program.display()
+        crate::host::this_program()
     ))
 }
 

@@ -33,6 +33,8 @@ impl Registration {
         } else {
             0
         };
+        // Pinned pages cannot move.
+        region.prefer_node(context.numa_node);
         let (start, len) = (region.at(0, region.len()).cast(), region.len());
         // SAFETY: the region stays mapped for as long as the registration lives.
         let handle =
