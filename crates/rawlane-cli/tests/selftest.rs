@@ -177,3 +177,19 @@ fn mistakes_are_refused() {
         assert!(scratch.json("report.json")["error"].is_string());
     });
 }
+
+#[test]
+fn a_check_that_does_not_end_still_leaves_a_report() {
+    in_sim("", || {
+        // Opening the card reads this. The test's own opening is answered, and no check's.
+        let counter = "/sys/class/infiniband/mlx5_0/ports/1/hw_counters/out_of_buffer";
+        let scratch = Scratch::new();
+        let run = scratch.shell(&format!(
+            "rm {counter}; mkfifo {counter}; echo 0 > {counter} &
+             rawlane selftest --patience 10ms --json > report.json"
+        ));
+        run.exits(1)
+            .says("loopback did not end on the verbs back end");
+        assert_eq!(scratch.json("report.json")["passed"], false);
+    });
+}

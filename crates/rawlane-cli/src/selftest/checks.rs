@@ -22,6 +22,7 @@ const NO_ROCE: &str = "the port has no GID";
 pub const NO_KEYS: &str = "has no interleaved keys";
 const NO_IPV6: &str = "Address family not supported";
 const NO_CLOCK: &str = "gives no wall-clock timestamps";
+const NO_CHECKSUMS: &str = "computes no checksums";
 const NO_PACING: &str = "cannot pace packets";
 
 const fn check(
@@ -91,7 +92,7 @@ pub const CHECKS: &[Check] = &[
     check("send-wrap", sending::wrap, &[]),
     check("send-gather", sending::gather, &[]),
     check("send-inline", sending::inline, &[]),
-    check("send-checksums", sending::checksums, &[]),
+    check("send-checksums", sending::checksums, &[NO_CHECKSUMS]),
     check("rate-limit", sending::rate_limit, &[NO_PACING]),
     check("send-blocks", blocks::send, &[blocks::NO_ADDRESS]),
 ];

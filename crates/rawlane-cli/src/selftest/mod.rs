@@ -10,8 +10,10 @@ mod steering;
 mod traffic;
 
 use std::io::{self, Write};
-use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -24,6 +26,7 @@ use report::{Card, Outcome, Report, Row, Verdict};
 use rig::{Port, Trial};
 
 const SOFTWARE_INTERFACE: &str = "sim0";
+const PATIENCES_IN_A_HANG: u32 = 10;
 
 #[derive(clap::Args)]
 #[command(after_help = "Without a card: rawlane sim -- rawlane selftest")]
@@ -106,7 +109,7 @@ fn run_checks(
     report: &mut Report,
     table: &mut dyn Write,
 ) -> Result<()> {
-    let port = Port::open(&report.interface, patience)?;
+    let port = Arc::new(Port::open(&report.interface, patience)?);
     report.mtu = Some(port.device.mtu());
     writeln!(table, "{}", report.heading()).context("cannot write the table")?;
     for check in checks {
@@ -115,10 +118,12 @@ fn run_checks(
             .and_then(|()| table.flush())
             .context("cannot write the table")?;
         let row = run_check(check, &port);
-        writeln!(table, "{}", row.rest()).context("cannot write the table")?;
+        report.frames_sent = port.frames_sent();
+        let rest = row.as_ref().map(Row::rest).unwrap_or_default();
+        writeln!(table, "{rest}").context("cannot write the table")?;
+        let row = row?;
         let has_failed = row.result == Verdict::Fail;
         report.checks.push(row);
-        report.frames_sent = port.frames_sent();
         ensure!(
             port.device.is_link_up(),
             "the link of {0} went down, or its card is gone; run the test again when `ip link show \
@@ -136,16 +141,33 @@ fn run_checks(
     Ok(())
 }
 
-fn run_check(check: &Check, port: &Port) -> Row {
-    let start = Instant::now();
-    let outcome = |backend| {
-        let trial = Trial { port, backend };
-        match panic::catch_unwind(AssertUnwindSafe(|| (check.run)(&trial))) {
+/// On a thread of its own, so that there is a report even if it panics or never ends.
+fn try_out(check: &Check, port: &Arc<Port>, backend: Backend) -> Result<Outcome> {
+    let (run, its_port, (tell, told)) = (check.run, Arc::clone(port), mpsc::channel());
+    let work = move || {
+        let port = &its_port;
+        let _ = tell.send(run(&Trial { port, backend }));
+    };
+    (thread::Builder::new().spawn(work)).context("cannot start a thread")?;
+    Ok(
+        match told.recv_timeout(port.patience * PATIENCES_IN_A_HANG) {
             Ok(Ok(note)) => Outcome::new(Verdict::Pass, note),
             Ok(Err(error)) => Outcome::new(check.verdict_on(&error), format!("{error:#}")),
-            Err(_) => Outcome::new(Verdict::Fail, "rawlane panicked".into()),
-        }
-    };
-    let mlx5 = (!check.is_loopback()).then(|| outcome(Backend::Mlx5));
-    Row::new(check.name, mlx5, outcome(Backend::Verbs), start.elapsed())
+            Err(RecvTimeoutError::Disconnected) => {
+                Outcome::new(Verdict::Fail, "rawlane panicked".into())
+            }
+            Err(RecvTimeoutError::Timeout) => bail!(
+                "{} did not end on the {} back end; on a busy host, raise --patience",
+                check.name,
+                format!("{backend:?}").to_lowercase()
+            ),
+        },
+    )
+}
+
+fn run_check(check: &Check, port: &Arc<Port>) -> Result<Row> {
+    let start = Instant::now();
+    let mlx5 = (!check.is_loopback()).then(|| try_out(check, port, Backend::Mlx5));
+    let (mlx5, verbs) = (mlx5.transpose()?, try_out(check, port, Backend::Verbs)?);
+    Ok(Row::new(check.name, mlx5, verbs, start.elapsed()))
 }

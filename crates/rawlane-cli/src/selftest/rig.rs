@@ -6,7 +6,7 @@
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use rawlane::frames::{self, Filter, Frame};
@@ -96,9 +96,11 @@ impl Port {
     ) -> Result<()> {
         let mut received = 0;
         while received < count {
+            let start = Instant::now();
             let Some(batch) = receiver.recv_timeout(self.patience)? else {
                 bail!("only {received} of a burst's {count} frames came");
             };
+            self.check_woken(start)?;
             for frame in batch.iter() {
                 ensure!(received < count, "more frames came than were sent");
                 inspect(received, batch.lane(), frame)?;
@@ -117,7 +119,16 @@ impl Port {
 
     /// Waits until the card has sent everything.
     pub fn flush<P: Pieces>(&self, sender: &mut frames::Sender<P>) -> Result<()> {
-        Ok(sender.flush(self.patience, |_, _| {})?)
+        let start = Instant::now();
+        sender.flush(self.patience, |_, _| {})?;
+        self.check_woken(start)
+    }
+
+    /// A wait looks once more when its time is up, which would hide that it was never woken.
+    fn check_woken(&self, start: Instant) -> Result<()> {
+        let is_in_time = start.elapsed() < self.patience;
+        ensure!(is_in_time, "a completion came, but no event told of it");
+        Ok(())
     }
 }
 

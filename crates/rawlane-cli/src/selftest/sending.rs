@@ -63,7 +63,8 @@ impl Pieces for Parts {
 
 /// Descriptors of one to three blocks, so that some wrap round the ring's end.
 pub fn gather(trial: &Trial) -> Result<String> {
-    const MOST: usize = 8;
+    /// With 8, the sizes would add up to a divisor of the ring's, and none would wrap.
+    const MOST: usize = 7;
     const LONGEST: usize = 512;
     let (port, device) = (trial.port, trial.tested()?);
     let (mut receiver, flow) = trial.reference_receiver()?;
