@@ -2,6 +2,8 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
+use crate::dice::RandomFault;
+
 /// The card to play.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -35,21 +37,9 @@ impl Nic {
         }
     }
 
-    /// The base-2 logarithm of the fewest strides in a descriptor, if the card has a striding ring.
-    pub(crate) fn min_log_strides(self) -> Option<u32> {
-        match self {
-            Self::Cx4 => None,
-            Self::Cx5 => Some(9),
-            Self::Cx7 => Some(3),
-        }
-    }
-
-    pub(crate) fn has_indirect_keys(self) -> bool {
-        self != Self::Cx4
-    }
-
-    pub(crate) fn has_rate_limits(self) -> bool {
-        self != Self::Cx4
+    /// The base-2 logarithm of the fewest strides in a descriptor.
+    pub(crate) fn min_log_strides(self) -> u32 {
+        if self == Self::Cx7 { 3 } else { 9 }
     }
 
     pub(crate) fn has_real_time_clock(self) -> bool {
@@ -61,20 +51,99 @@ impl Nic {
     }
 }
 
+/// Something that a card may lack. Of these, a ConnectX-4 has only checksums.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Feature {
+    /// Checking and filling in IP, UDP and TCP checksums.
+    Checksums,
+    /// Compressed completions.
+    Compression,
+    /// Enhanced multi-packet sends.
+    Empw,
+    /// Indirect and interleaved memory keys.
+    IndirectKeys,
+    /// Rate limits on send queues.
+    RateLimits,
+    /// The striding receive ring.
+    Striding,
+}
+
 /// The options that reach the device.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Config {
     pub nic: Nic,
+    /// One bit for each [`Feature`] that is taken away.
+    pub missing: u64,
+    pub memlock: Option<u64>,
+    /// The length of compressed blocks, or 0 for random ones.
+    pub block_len: u64,
+    pub seed: u64,
+    /// By [`RandomFault`].
+    pub chances: [f64; RandomFault::COUNT],
     pub lossless: bool,
     pub tap: bool,
+    pub trace: bool,
+    pub summary: bool,
+    pub wrap_blocks: bool,
     pub no_net_raw: bool,
     pub no_roce: bool,
     pub no_devx: bool,
     pub only_cqe_version_0: bool,
-    pub memlock: Option<u64>,
 }
 
 impl Config {
+    fn switches(&mut self) -> [&mut bool; 9] {
+        [
+            &mut self.lossless,
+            &mut self.tap,
+            &mut self.trace,
+            &mut self.summary,
+            &mut self.wrap_blocks,
+            &mut self.no_net_raw,
+            &mut self.no_roce,
+            &mut self.no_devx,
+            &mut self.only_cqe_version_0,
+        ]
+    }
+
+    /// As the launcher passes it on.
+    pub fn to_words(mut self) -> Vec<u64> {
+        let memlock = self.memlock.unwrap_or(u64::MAX);
+        let mut words = vec![
+            self.nic as u64,
+            self.missing,
+            memlock,
+            self.block_len,
+            self.seed,
+        ];
+        words.extend(self.chances.map(f64::to_bits));
+        words.extend(self.switches().map(|is_on| u64::from(*is_on)));
+        words
+    }
+
+    pub fn from_words(mut words: impl Iterator<Item = u64>) -> Self {
+        let mut next = || words.next().unwrap_or(0);
+        let mut config = Self {
+            nic: Nic::ALL[next() as usize % Nic::ALL.len()],
+            missing: next(),
+            memlock: Some(next()).filter(|&limit| limit != u64::MAX),
+            block_len: next(),
+            seed: next(),
+            chances: std::array::from_fn(|_| f64::from_bits(next())),
+            ..Self::default()
+        };
+        for is_on in config.switches() {
+            *is_on = next() != 0;
+        }
+        config
+    }
+
+    pub fn has(&self, feature: Feature) -> bool {
+        self.missing & 1 << feature as u64 == 0
+            && (self.nic != Nic::Cx4 || feature == Feature::Checksums)
+    }
+
     /// An entry of the GID table. Each address is there twice: for RoCE v1, and then for v2.
     pub fn gid(&self, index: u8) -> Option<Ipv6Addr> {
         let addresses = [link_local(HOST_MAC), HOST_ADDRESS.to_ipv6_mapped()];

@@ -5,11 +5,13 @@
 pub enum PortFault {
     LinkDown = 1,
     LinkUp,
+    /// Down, and up again a little later.
+    LinkFlap,
     Remove,
 }
 
 impl PortFault {
-    pub const ALL: [Self; 3] = [Self::LinkDown, Self::LinkUp, Self::Remove];
+    pub const ALL: [Self; 4] = [Self::LinkDown, Self::LinkUp, Self::LinkFlap, Self::Remove];
 }
 
 /// A fault in the queues of the process that raises it.
@@ -33,6 +35,7 @@ pub fn parse(name: &str) -> Option<Named> {
     Some(match (name, kind) {
         ("link-down", _) => Named::Port(PortFault::LinkDown),
         ("link-up", _) => Named::Port(PortFault::LinkUp),
+        ("link-flap", _) => Named::Port(PortFault::LinkFlap),
         ("remove", _) => Named::Port(PortFault::Remove),
         ("cq-overrun", _) => Named::Queue(QueueFault::CqOverrun),
         (_, "send-error") => Named::Queue(QueueFault::SendError(count)),

@@ -19,6 +19,7 @@
 mod brake;
 mod config;
 mod device;
+mod dice;
 mod fault;
 #[cfg(not(preload))]
 mod launch;
@@ -29,6 +30,7 @@ mod sys;
 mod uverbs;
 mod wire;
 
-pub use config::Nic;
+pub use config::{Feature, Nic};
+pub use dice::RandomFault;
 #[cfg(not(preload))]
 pub use launch::{Error, Simulator, exec_at_peer, raise_fault};

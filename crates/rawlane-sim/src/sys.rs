@@ -91,9 +91,13 @@ unsafe extern "C" {
     pub fn munmap(address: *mut c_void, len: usize) -> c_int;
 }
 
-/// Writes one line to standard error, in one piece so that processes do not interleave.
 pub fn say(message: impl fmt::Display) {
-    let line = format!("rawlane sim: {message}\n");
+    say_as("", message);
+}
+
+/// Writes one line to standard error, in one piece so that processes do not interleave.
+pub fn say_as(kind: &str, message: impl fmt::Display) {
+    let line = format!("rawlane sim{kind}: {message}\n");
     // With standard error gone there is nobody left to tell.
     let _ = io::stderr().write_all(line.as_bytes());
 }

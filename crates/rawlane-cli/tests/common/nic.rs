@@ -35,6 +35,12 @@ pub fn fault(name: &str) {
     assert_eq!(raise(CString::new(name).unwrap().as_ptr()), 0, "{name}");
 }
 
+/// One of the counts of `--summary`, which must be on.
+pub fn count(name: &str) -> u64 {
+    let count = hook::<extern "C" fn(*const c_char) -> i64>("rawlane_sim_count");
+    u64::try_from(count(CString::new(name).unwrap().as_ptr())).expect(name)
+}
+
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
 struct Counting;

@@ -24,6 +24,16 @@ fn ibv_devinfo_shows_the_card() {
 }
 
 #[test]
+fn ibv_devices_lists_only_the_card() {
+    let run = passes("", "ibv_devices | tail -n +3");
+    assert!(
+        run.stdout
+            .split_whitespace()
+            .eq(["mlx5_0", "020000fffe000001"])
+    );
+}
+
+#[test]
 fn the_network_has_only_loopback_and_sim0() {
     let run = passes(
         "",
@@ -119,10 +129,18 @@ fn mistakes_get_one_message_with_the_remedy() {
         ),
         ("--memlock lots -- true", 2, "a number of bytes"),
         ("--fault link-down", 1, "only inside a simulation"),
-        ("--fault send-error", 1, "name link-down, link-up or remove"),
+        (
+            "--fault send-error",
+            1,
+            "name link-down, link-up, link-flap or remove",
+        ),
         ("--fault remove -- true", 2, "cannot be used with"),
         ("--cqe-version 2 -- true", 2, "0..=1"),
         ("--peer --lossless -- true", 2, "cannot be used with"),
+        ("--peer --drop 1% -- true", 2, "cannot be used with"),
+        ("--drop 2 -- true", 2, "--drop"),
+        ("--cqe-block 65 -- true", 2, "1..=64"),
+        ("--without wings -- true", 2, "striding"),
         ("--lossless", 2, "COMMAND"),
     ] {
         let output = Command::new(RAWLANE)

@@ -4,6 +4,8 @@ mod faults;
 mod keys;
 mod launcher;
 mod queues;
+mod random_faults;
+mod reporting;
 mod speed;
 mod timing;
 mod traffic;
@@ -16,7 +18,9 @@ use std::sync::LazyLock;
 const RAWLANE: &str = env!("CARGO_BIN_EXE_rawlane");
 const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
 
-/// `start COMMAND…` runs a receiver until it says "ready"; `finish` waits for it to succeed.
+/// `start COMMAND…` runs a receiver until it says "ready", and `listen ARGUMENTS…` does so with
+/// `rawlane recv`; `finish` waits for them to succeed. `await WORDS FILE` waits for the last
+/// background job to write those.
 const PRELUDE: &str = r#"
 set -eu
 started=()
@@ -27,6 +31,12 @@ start() {
     read -r <ready
 }
 finish() { for pid in "${started[@]}"; do wait "$pid"; done; }
+await() { until grep -qs "$1" "$2"; do kill -0 $! || { cat "$2"; exit 1; }; sleep 0.02; done; }
+listen() {
+    "$RAWLANE" recv "$@" --backend mlx5 -o out --report report.json 2>recv.log &
+    started+=($!)
+    await ^listening recv.log
+}
 drops() { cat "$SYSFS_PATH/class/infiniband/mlx5_0/ports/1/hw_counters/out_of_buffer"; }
 udp="python3 $TESTS/sim/udp.py"
 peer="$RAWLANE sim --peer --"
@@ -42,6 +52,7 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
         "raw-udp",
         "faults",
         "queues",
+        "unsupported",
         "keys",
         "speed",
         "tagged",
@@ -70,9 +81,33 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
 struct Run {
     code: Option<i32>,
     stdout: String,
+    /// Without the NIC's notes and summary.
     stderr: String,
+    /// Those, which a right program gets too.
+    remarks: String,
     /// Where it ran.
     folder: tempfile::TempDir,
+}
+
+impl Run {
+    /// One of the counts of `--summary`.
+    #[track_caller]
+    fn count(&self, name: &str) -> u64 {
+        let mut pairs = self
+            .remarks
+            .split_whitespace()
+            .flat_map(|word| word.split_once('='));
+        pairs
+            .find(|pair| pair.0 == name)
+            .expect(name)
+            .1
+            .parse()
+            .unwrap()
+    }
+
+    fn json(&self, name: &str) -> serde_json::Value {
+        serde_json::from_slice(&fs::read(self.folder.path().join(name)).unwrap()).unwrap()
+    }
 }
 
 /// Runs a bash script under `rawlane sim OPTIONS`.
@@ -89,7 +124,7 @@ fn sim(options: &str, script: &str) -> Run {
         .args([
             "--",
             "timeout",
-            "50",
+            "100",
             "bash",
             "-c",
             &format!("{PRELUDE}{script}"),
@@ -99,7 +134,14 @@ fn sim(options: &str, script: &str) -> Run {
         .output()
         .unwrap();
     let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    let is_remark = |line: &&str| {
+        ["note", "summary"]
+            .iter()
+            .any(|kind| line.starts_with(&format!("rawlane sim {kind}: ")))
+    };
+    let (remarks, stderr) = stderr.split_inclusive('\n').partition(is_remark);
     Run {
+        remarks,
         code: status.code(),
         stdout,
         stderr,

@@ -1,6 +1,6 @@
 //! Striding rings, work queues and RSS.
 
-use super::case;
+use super::{case, passes};
 
 #[test]
 fn frames_fill_strides_and_fillers_end_descriptors() {
@@ -51,4 +51,28 @@ fn each_card_advertises_what_it_has() {
     for nic in ["cx4", "cx5", "cx7"] {
         case(&format!("--nic {nic}"), "queues capabilities", &[]);
     }
+}
+
+#[test]
+fn a_feature_that_is_taken_away_is_not_advertised() {
+    let all = [
+        "checksums",
+        "compression",
+        "empw",
+        "indirect-keys",
+        "rate-limits",
+        "striding",
+    ];
+    let features = |options: &str| passes(options, "unsupported features").stdout;
+    assert_eq!(features("--nic cx4"), "checksums\n");
+    for missing in all {
+        let listed = features(&format!("--without {missing}"));
+        assert!(
+            listed
+                .lines()
+                .eq(all.into_iter().filter(|&name| name != missing)),
+            "{listed}"
+        );
+    }
+    assert_eq!(features(&format!("--without {}", all.join(","))), "");
 }

@@ -133,6 +133,28 @@ fn a_receiver_that_is_killed_wedges_nobody() {
     );
 }
 
+/// More of them than the wire has places for, so each must have been cleared away.
+#[test]
+fn processes_that_are_killed_leave_no_place_taken_and_no_flow() {
+    passes(
+        "--lossless",
+        "for round in $(seq 260); do
+             start raw-udp recv 192.0.2.1 1000000 8000; receiver=$!; disown
+             if ((round % 10 == 0)); then
+                 raw-udp send 192.0.2.1 1000000 8000 & disown
+                 sleep 0.0$((round % 7)); kill -KILL $!
+                 while [ -e /proc/$! ]; do sleep 0.001; done
+             fi
+             kill -KILL $receiver
+             while [ -e /proc/$receiver ]; do sleep 0.001; done
+         done
+         started=()
+         start raw-udp recv 239.1.1.1 3000 8000; raw-udp send 239.1.1.1 3000 8000; finish
+         # A flow that had outlived its process would keep these from the socket.
+         start $udp recv 192.0.2.1 20 100; $peer $udp send 192.0.2.1 20 100; finish",
+    );
+}
+
 #[test]
 fn the_tap_has_every_frame_with_its_checksum_finished() {
     let run = passes(

@@ -1,6 +1,9 @@
 //! The 64 bytes of a completion, in version 1 of the format.
 
-use crate::packet::{Headers, TCP, be32, ipv4};
+use std::fmt;
+
+use super::trace;
+use crate::packet::{Headers, TCP, be16, be32, be64, ipv4};
 use crate::wire::Label;
 
 pub const LEN: usize = 64;
@@ -28,6 +31,9 @@ const SENT: u8 = 0;
 const RECEIVED: u8 = 2;
 const SEND_ERROR: u8 = 13;
 const RECEIVE_ERROR: u8 = 14;
+pub const INVALID: u8 = 15;
+/// In `op_own`: the format of a title.
+const COMPRESSED: u8 = 3 << 2;
 
 const L2_OK: u8 = 1;
 const L3_OK: u8 = 2;
@@ -47,6 +53,16 @@ pub enum Syndrome {
     Protection = 4,
     Flushed = 5,
     Bind = 6,
+}
+
+impl Syndrome {
+    const ALL: [Self; 5] = [
+        Self::Length,
+        Self::Operation,
+        Self::Protection,
+        Self::Flushed,
+        Self::Bind,
+    ];
 }
 
 /// How completions name a queue.
@@ -140,11 +156,107 @@ impl Cqe {
         self
     }
 
+    /// As a card without checksum offload gives it.
+    pub fn unchecked(mut self) -> Self {
+        self.0[HEADERS_OK] &= L2_OK;
+        self
+    }
+
+    /// The title of a compressed block that starts with this completion.
+    pub fn as_title(&self, block_len: u32) -> Self {
+        let mut title = Self(self.0);
+        title.set(BYTE_COUNT, &block_len.to_be_bytes());
+        title.0[OP_OWN] |= COMPRESSED;
+        title
+    }
+
+    /// What a title says for every packet of its block, apart from the time.
+    pub fn shared_fields(&self) -> (u8, u16, u32) {
+        (
+            self.0[HASH_TYPE],
+            be16(&self.0, HEADERS_OK),
+            be32(&self.0, QUEUE),
+        )
+    }
+
+    pub fn hash(&self) -> u32 {
+        be32(&self.0, HASH)
+    }
+
+    pub fn user_index(&self) -> u32 {
+        be32(&self.0, USER_INDEX)
+    }
+
+    pub fn byte_count(&self) -> u32 {
+        be32(&self.0, BYTE_COUNT)
+    }
+
+    pub fn wqe_counter(&self) -> u16 {
+        be16(&self.0, WQE_COUNTER)
+    }
+
+    fn opcode(&self) -> u8 {
+        self.0[OP_OWN] >> 4
+    }
+
+    pub fn is_received(&self) -> bool {
+        self.opcode() == RECEIVED
+    }
+
+    pub fn is_filler(&self) -> bool {
+        self.byte_count() & FILLER != 0
+    }
+
     pub fn stamp(&mut self, time: u64) {
         self.set(TIMESTAMP, &time.to_be_bytes());
     }
 
     pub fn is_error(&self) -> bool {
-        self.0[OP_OWN] >> 4 >= SEND_ERROR
+        self.opcode() >= SEND_ERROR
+    }
+}
+
+/// For `--trace`.
+impl fmt::Display for Cqe {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (counter, count) = (self.wqe_counter(), self.byte_count());
+        match (self.opcode(), count >> STRIDES_SHIFT & STRIDES_MASK) {
+            (SENT | SEND_ERROR, _) => {
+                write!(f, "send WQE {counter}, {}", trace::opcode(self.0[QUEUE]))?
+            }
+            (_, 0) => write!(f, "receive WQE {counter}")?,
+            (_, strides) => {
+                let wqe = be16(&self.0, WQE_ID);
+                write!(f, "receive WQE {wqe}, {strides} strides from {counter}")?;
+            }
+        }
+        write!(f, ", user index {}", self.user_index())?;
+        if self.is_error() {
+            let is_meant = |&syndrome: &Syndrome| syndrome as u8 == self.0[SYNDROME];
+            return (Syndrome::ALL.into_iter().filter(is_meant))
+                .try_for_each(|syndrome| write!(f, ", error: {syndrome:?}"));
+        }
+        if self.is_filler() {
+            f.write_str(", filler")?;
+        } else if self.is_received() {
+            write!(f, ", {} bytes", count as u16)?;
+            for (at, bit, name) in [
+                (HEADER_TYPES, TYPE_IPV4, "IPv4"),
+                (HEADER_TYPES, TYPE_IPV6, "IPv6"),
+                (HEADER_TYPES, TYPE_UDP, "UDP"),
+                (HEADER_TYPES, TYPE_TCP, "TCP"),
+                (HEADER_TYPES, TYPE_FRAGMENT, "fragment"),
+                (HEADERS_OK, L3_OK, "L3 ok"),
+                (HEADERS_OK, L4_OK, "L4 ok"),
+            ] {
+                if self.0[at] & bit != 0 {
+                    write!(f, ", {name}")?;
+                }
+            }
+            if self.0[HASH_TYPE] != 0 {
+                write!(f, ", hash {:#010x}", self.hash())?;
+            }
+        }
+        write!(f, ", time {:#x}", be64(&self.0, TIMESTAMP))
     }
 }

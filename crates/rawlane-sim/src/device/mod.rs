@@ -4,31 +4,40 @@
 
 mod channel;
 pub mod clock;
+mod compress;
 mod context;
 mod cq;
+mod cq_ring;
 mod cqe;
 mod events;
+mod feed;
 mod indirect;
 mod keys;
 mod layout;
 mod log;
+mod luck;
 mod memlock;
 mod pace;
 mod qp;
 mod receive;
+mod reuse;
 mod scatter;
 mod send;
 #[cfg(test)]
 mod tests;
+mod trace;
 pub mod uar;
 mod wq;
 mod wqe;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
+pub use compress::{MAX_BLOCK as MAX_COMPRESSED, MiniFormat};
 pub use context::Context;
 pub use cq::CqRequest;
 pub use indirect::{CONTEXT_LEN as KEY_CONTEXT_LEN, Indirect};
@@ -41,10 +50,11 @@ pub use scatter::Strides;
 pub use wq::{WqRequest, WqState};
 
 use crate::config::MTU;
-use crate::fault::{Countdown, QueueFault};
+use crate::dice::Dice;
+use crate::fault::{Countdown, PortFault, QueueFault};
 use crate::memory::{Dma, Window};
 use crate::packet;
-use crate::sys::{EBADF, ENODEV, Errno};
+use crate::sys::{EBADF, ENODEV, EPERM, Errno};
 use crate::wire::{Address, Origin, Route, Switch, Wire};
 use cqe::Syndrome;
 use events::Event;
@@ -69,6 +79,32 @@ pub struct Port {
     frame: Vec<u8>,
     send_error: Countdown,
     receive_error: Countdown,
+    /// What a random fault has brought on in this step.
+    due_fault: Option<PortFault>,
+    streams: Cell<u64>,
+}
+
+impl Port {
+    /// Tells one queue's dice from the others'. A program that makes its queues in the same order
+    /// gets the same luck.
+    fn next_stream(&self) -> u64 {
+        self.streams.replace(self.streams.get() + 1)
+    }
+
+    fn dice(&self) -> Dice {
+        Dice::new(&self.wire.config, self.next_stream())
+    }
+
+    /// Locks memory, or says why it cannot be.
+    fn lock(&self, what: &str, address: u64, len: u64) -> Result<Charge, Errno> {
+        self.memlock.charge(address, len).inspect_err(|&errno| {
+            let limit = self.wire.config.memlock.unwrap_or_default();
+            let errno = if errno == EPERM { "EPERM" } else { "ENOMEM" };
+            self.log.note(format_args!(
+                "{what} of {len} bytes takes locked memory past the limit of {limit} ({errno})"
+            ));
+        })
+    }
 }
 
 pub struct Device {
@@ -81,7 +117,8 @@ pub struct Device {
 }
 
 impl Device {
-    pub fn new(wire: Arc<Wire>, dma: Dma, log: Log) -> Self {
+    /// The log goes to `capture`, or else to standard error.
+    pub fn new(wire: Arc<Wire>, dma: Dma, capture: Option<Sender<String>>) -> Self {
         let port = Port {
             switch: Switch::new(Arc::clone(&wire)),
             memlock: Memlock::new(wire.config.memlock),
@@ -89,8 +126,10 @@ impl Device {
             frame: Vec::new(),
             send_error: Countdown::default(),
             receive_error: Countdown::default(),
+            due_fault: None,
+            streams: Cell::new(0),
+            log: Log::new(Arc::clone(&wire), capture),
             wire,
-            log,
             dma,
         };
         Self {
@@ -120,6 +159,10 @@ impl Device {
 
     pub fn context(&mut self, fd: i32) -> Result<(&mut Context, &mut Port), Errno> {
         Ok((self.contexts.get_mut(&fd).ok_or(EBADF)?, &mut self.port))
+    }
+
+    pub fn log(&self) -> &Log {
+        &self.port.log
     }
 
     pub fn is_removed(&self) -> bool {
@@ -163,6 +206,15 @@ impl Device {
             worked |= context.step(&mut self.port, now);
         }
         self.port.switch.flush();
+        if let Some(fault) = self.port.due_fault.take() {
+            self.port.log.trace(format_args!("fault: {fault:?}"));
+            if let Err(error) = self.port.wire.request(fault) {
+                self.port
+                    .log
+                    .note(format_args!("cannot raise a fault: {error}"));
+            }
+            self.notice_port();
+        }
         worked
     }
 
@@ -204,7 +256,7 @@ impl Device {
             .values()
             .flat_map(Context::receive_queues)
             .filter(|queue| queue.takes_frames(self.port.wire.config.lossless))
-            .flat_map(|queue| Some(queue.inbox.as_ref()?.address))
+            .flat_map(|queue| queue.feed.address())
     }
 }
 
@@ -240,7 +292,7 @@ impl fmt::Display for Fault {
     }
 }
 
-/// Tells a doorbell that was left out from one that is about to be rung.
+/// Tells a step that the program left out from one that it is about to take.
 #[derive(Default)]
 struct Overdue {
     since: Option<Instant>,

@@ -54,6 +54,7 @@ pub struct QpRequest {
     pub receive_wqes: u32,
     pub receive_wqe_shift: u32,
     pub signal_all: bool,
+    pub pads: bool,
     pub loopback: Loopback,
     /// A hash QP has no queue of its own. It spreads frames over the WQs of this table.
     pub spread: Option<(u32, Hasher)>,

@@ -1,14 +1,17 @@
 //! A receive queue. A plain one takes one frame into each descriptor, and a striding one many.
 
 use std::sync::atomic::Ordering::Acquire;
+use std::time::Instant;
 
 use super::cq::Cq;
 use super::cqe::{Cqe, Identity, Syndrome};
-use super::keys::Keys;
+use super::feed::Feed;
 use super::log::Log;
-use super::scatter::{Strides, scatter};
-use super::{BATCH, Pinned, Port};
-use crate::wire::{Inbox, Label};
+use super::luck::Luck;
+use super::scatter::{STRIDING_HEADER_LEN, Strides, scatter};
+use super::{BATCH, Overdue, Pinned, Port, trace};
+use crate::config::Feature;
+use crate::wire::{Label, Tally};
 
 /// In the QP's doorbell record: how many descriptors were posted.
 const RECEIVE_COUNT: usize = 0;
@@ -32,6 +35,17 @@ pub struct Shape {
     pub owner: &'static str,
     pub wqe_len: usize,
     pub strides: Option<Strides>,
+    /// Writes go on to the end of a cache line.
+    pub pads: bool,
+}
+
+/// What a queue says once at most, since a right program may meet it too.
+#[derive(Clone, Copy)]
+enum Note {
+    TooLong,
+    Padded,
+    NoFlow,
+    Starved,
 }
 
 pub struct ReceiveQueue {
@@ -41,8 +55,8 @@ pub struct ReceiveQueue {
     memory: Pinned,
     log: Log,
     pub state: ReceiveState,
-    /// Present while the queue has a flow.
-    pub inbox: Option<Inbox>,
+    pub feed: Feed,
+    luck: Luck,
 
     /// The descriptors as they were when they were posted. These are the ones that count.
     prefetched: Vec<u8>,
@@ -57,19 +71,31 @@ pub struct ReceiveQueue {
     /// What the record held when the queue was reset.
     stale_record: u16,
     has_warned_of_failure: bool,
+    /// One bit for each [`Note`] that has been made.
+    noted: u8,
+    /// The last descriptor that a filler ended.
+    last_filled: Option<u16>,
+    stuck: Overdue,
 }
 
 impl ReceiveQueue {
-    pub(super) fn new(identity: Identity, pd: u32, shape: Shape, memory: Pinned, log: Log) -> Self {
+    pub(super) fn new(
+        identity: Identity,
+        pd: u32,
+        shape: Shape,
+        memory: Pinned,
+        port: &Port,
+    ) -> Self {
         Self {
             identity,
             pd,
             shape,
             prefetched: vec![0; memory.ring.len()],
             memory,
-            log,
+            log: port.log.clone(),
             state: ReceiveState::Reset,
-            inbox: None,
+            feed: Feed::new(port),
+            luck: Luck(port.dice()),
             posted: 0,
             consumed: 0,
             stride: 0,
@@ -77,14 +103,26 @@ impl ReceiveQueue {
             edited: None,
             stale_record: 0,
             has_warned_of_failure: false,
+            noted: 0,
+            last_filled: None,
+            stuck: Overdue::default(),
         }
     }
 
-    fn say(&self, wqe: u16, message: std::fmt::Arguments) {
+    fn name(&self, wqe: u16) -> String {
         let (owner, number) = (self.shape.owner, self.identity.number);
-        self.log.say(format_args!(
-            "{owner} {number:#x}, receive WQE {wqe}: {message}"
-        ));
+        format!("{owner} {number:#x}, receive WQE {wqe}")
+    }
+
+    fn say(&self, wqe: u16, message: std::fmt::Arguments) {
+        self.log.say(format_args!("{}: {message}", self.name(wqe)));
+    }
+
+    fn note(&mut self, note: Note, wqe: u16, message: std::fmt::Arguments) {
+        if self.noted & 1 << note as u8 == 0 {
+            self.noted |= 1 << note as u8;
+            self.log.note(format_args!("{}: {message}", self.name(wqe)));
+        }
     }
 
     fn size(&self) -> usize {
@@ -105,6 +143,36 @@ impl ReceiveQueue {
         (self.posted, self.consumed, self.stride) = (0, 0, 0);
         (self.edited, self.stale_record) = (None, self.record());
         self.has_warned_of_failure = false;
+        self.last_filled = None;
+    }
+
+    /// Says why a queue may be getting nothing, once that has gone on for a while.
+    pub fn watch_for_silence(&mut self, now: Instant) {
+        let is_ready = self.state == ReceiveState::Ready;
+        let lacks_flow = is_ready && self.posted != self.consumed && !self.feed.has_had_flow();
+        let filled = self
+            .last_filled
+            .filter(|_| is_ready && self.posted == self.consumed);
+        if !self.stuck.check(lacks_flow || filled.is_some(), now) {
+            return;
+        }
+        match filled {
+            Some(wqe) => self.note(
+                Note::Starved,
+                wqe,
+                format_args!(
+                    "a filler ended it, and the ring has stayed empty; a filler's strides count \
+                 towards reposting (frames find no buffer)"
+                ),
+            ),
+            None => self.note(
+                Note::NoFlow,
+                self.consumed,
+                format_args!(
+                    "posted, but no flow leads to the queue; call ibv_create_flow (nothing arrives)"
+                ),
+            ),
+        }
     }
 
     /// For a WQ, whose record libmlx5 has cleared by the time that we hear of RDY.
@@ -170,7 +238,13 @@ impl ReceiveQueue {
             let bytes = self.bytes_of(self.posted);
             self.memory
                 .ring
-                .read(bytes.start, &mut self.prefetched[bytes]);
+                .read(bytes.start, &mut self.prefetched[bytes.clone()]);
+            if self.log.is_tracing() {
+                let header_len = self.shape.strides.map_or(0, |_| STRIDING_HEADER_LEN);
+                let list = trace::scatter_list(&self.prefetched[bytes][header_len..]);
+                self.log
+                    .trace(format_args!("{}: posted, {list}", self.name(self.posted)));
+            }
             self.posted = self.posted.wrapping_add(1);
         }
     }
@@ -180,7 +254,8 @@ impl ReceiveQueue {
         self.prefetch();
         let (mut turns, mut drops) = (0, 0);
         while turns < BATCH
-            && let Some(len) = self.inbox.as_mut().and_then(|i| i.peek(&port.wire))
+            && port.due_fault.is_none()
+            && let Some(len) = self.feed.peek(port, self.identity.number)
         {
             // Buffers that were posted before the frame came must not be missed.
             self.prefetch();
@@ -193,22 +268,28 @@ impl ReceiveQueue {
             }
             turns += 1;
             if has_buffer && self.needs_filler(len) {
+                self.log.count(Tally::Fillers, 1);
+                self.last_filled = Some(self.consumed);
                 self.complete(Cqe::filler(self.identity, self.consumed), None, cq);
                 continue;
             }
-            let Some(label) =
-                (self.inbox.as_mut()).and_then(|i| i.pop(&port.wire, &mut port.frame))
-            else {
+            let Some(label) = self.feed.pop(port) else {
                 break;
             };
+            if has_buffer {
+                cq.delay(self.luck.delay(port));
+                self.luck.shake_port(port);
+            }
             match self.state {
                 _ if cq.is_dead() => {}
-                _ if has_buffer && port.receive_error.strikes() => {
+                _ if has_buffer && (port.receive_error.strikes() || self.luck.fails(port)) => {
+                    self.log
+                        .trace(format_args!("{}: fault: Error", self.name(self.consumed)));
                     self.fail(Syndrome::Protection, cq);
                     // The program has done no wrong, and cannot know yet that it should stop posting.
                     self.has_warned_of_failure = true;
                 }
-                _ if has_buffer => self.deliver(&port.frame, label, &port.keys, cq),
+                _ if has_buffer => self.deliver(port, label, cq),
                 ReceiveState::Ready | ReceiveState::Init => drops += 1,
                 ReceiveState::Reset | ReceiveState::Failed | ReceiveState::Flushing => {}
             }
@@ -263,8 +344,8 @@ impl ReceiveQueue {
         self.consumed != start
     }
 
-    fn deliver(&mut self, frame: &[u8], label: Label, keys: &Keys, cq: &mut Cq) {
-        let index = self.consumed;
+    fn deliver(&mut self, port: &Port, label: Label, cq: &mut Cq) {
+        let (index, frame, pads) = (self.consumed, &port.frame, self.shape.pads);
         let bytes = self.bytes_of(index);
         let wqe = &self.prefetched[bytes.clone()];
         let used = self
@@ -280,17 +361,49 @@ impl ReceiveQueue {
             self.say(index, format_args!("edited after it was posted; {rule}"));
         }
         let outcome = match self.shape.strides {
-            None => scatter(wqe, 0, frame, keys, self.pd),
+            None => scatter(wqe, 0, frame, &port.keys, self.pd, pads),
             Some(strides) if used > Some(strides.count()) => Ok(false),
             Some(strides) => {
                 let skip = (self.stride as usize) << strides.log_len;
-                (strides.list_of(wqe)).and_then(|list| scatter(list, skip, frame, keys, self.pd))
+                (strides.list_of(wqe))
+                    .and_then(|list| scatter(list, skip, frame, &port.keys, self.pd, pads))
             }
         };
         match outcome {
-            Ok(true) => self.complete(Cqe::received(self.identity, index, frame, label), used, cq),
-            // The sender's doing, not the program's: the queue carries on.
-            Ok(false) => self.complete_in_error(Syndrome::Length, cq),
+            Ok(true) => {
+                if pads {
+                    self.note(
+                        Note::Padded,
+                        index,
+                        format_args!(
+                            "end padding is on, so rely on no byte after a frame \
+                         (overwritten to the end of its cache line)"
+                        ),
+                    );
+                }
+                self.log.count(Tally::Received, 1);
+                if used.is_some() {
+                    self.log.count(Tally::ReceivedInStrides, 1);
+                }
+                let mut cqe = Cqe::received(self.identity, index, frame, label);
+                if !port.wire.config.has(Feature::Checksums) {
+                    cqe = cqe.unchecked();
+                }
+                self.complete(cqe, used, cq);
+            }
+            // The sender's doing, not the program's.
+            Ok(false) => {
+                self.note(
+                    Note::TooLong,
+                    index,
+                    format_args!(
+                        "a frame of {} bytes is longer than its buffers \
+                     (length error; the WQE is used up, and the queue carries on)",
+                        frame.len()
+                    ),
+                );
+                self.complete_in_error(Syndrome::Length, cq);
+            }
             Err(fault) => {
                 self.say(index, format_args!("{fault}"));
                 self.fail(fault.syndrome, cq);

@@ -10,6 +10,9 @@ const END_OF_LIST: u32 = 0x100;
 /// A striding descriptor starts with this many bytes that the card ignores.
 pub const STRIDING_HEADER_LEN: usize = 16;
 
+/// A cache line of what end padding writes.
+const PADDING: [u8; 64] = [0xa5; 64];
+
 /// How a striding queue divides each descriptor's buffer.
 #[derive(Clone, Copy)]
 pub struct Strides {
@@ -47,19 +50,20 @@ impl Strides {
     }
 }
 
-fn pointers(list: &[u8]) -> impl Iterator<Item = Pointer> {
+pub(super) fn pointers(list: &[u8]) -> impl Iterator<Item = Pointer> {
     (list.as_chunks().0.iter().map(Pointer::decode))
         .take_while(|pointer| pointer.key != END_OF_LIST)
 }
 
 /// Writes as much of the frame as the list takes after its first `skip` bytes, and returns whether
-/// that is all of it.
+/// that is all of it. With `pads`, junk follows it up to a cache line's end, within its last pointer.
 pub(super) fn scatter(
     list: &[u8],
     mut skip: usize,
     mut frame: &[u8],
     keys: &Keys,
     pd: u32,
+    pads: bool,
 ) -> Result<bool, Fault> {
     for pointer in pointers(list) {
         if frame.is_empty() {
@@ -73,6 +77,13 @@ pub(super) fn scatter(
         let (piece, rest) = frame.split_at(frame.len().min(len.saturating_sub(skip)));
         keys.write(pd, pointer, skip, piece)
             .map_err(Fault::protection)?;
+        if pads && rest.is_empty() {
+            let end = skip + piece.len();
+            let to_line_end =
+                (pointer.address as usize).wrapping_add(end).wrapping_neg() % PADDING.len();
+            keys.write(pd, pointer, end, &PADDING[..to_line_end.min(len - end)])
+                .map_err(Fault::protection)?;
+        }
         (frame, skip) = (rest, 0);
     }
     Ok(frame.is_empty())

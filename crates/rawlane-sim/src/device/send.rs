@@ -8,13 +8,17 @@ use super::cq::Cq;
 use super::cqe::{Cqe, Identity, Syndrome};
 use super::indirect;
 use super::log::Log;
+use super::luck::Luck;
 use super::pace::Pacer;
 use super::qp::QpRequest;
+use super::reuse::InFlight;
+use super::trace;
 use super::uar::Uar;
 use super::wqe::{self, BLOCK_LEN, Control};
 use super::{BATCH, Fault, Overdue, Pinned, Port};
 use crate::config::MTU;
-use crate::wire::{Origin, Route};
+use crate::packet;
+use crate::wire::{Origin, Route, Tally};
 
 /// In the QP's doorbell record: how many blocks were posted.
 const SEND_COUNT: usize = 4;
@@ -27,6 +31,16 @@ pub enum SendState {
     Failed,
     /// Stopped by the program.
     Flushing,
+}
+
+/// How far the descriptor at `executed` has got.
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    /// Where the segments of its next frame start, if it has another.
+    next_frame: Option<usize>,
+    error: Option<Syndrome>,
+    /// For how many more steps its completion waits.
+    delay: usize,
 }
 
 pub struct SendQueue {
@@ -50,9 +64,15 @@ pub struct SendQueue {
     unrung: Overdue,
     has_warned_of_failure: bool,
     wqe: Vec<u8>,
-    /// The frame of the descriptor at `executed`, while `route` says that it has further to go.
+    progress: Option<Progress>,
+    /// A frame of that descriptor, while `route` says that it has further to go.
     frame: Vec<u8>,
     route: Route,
+    /// Goes up with each frame and each descriptor.
+    work: u32,
+    in_flight: InFlight,
+    has_warned_of_reuse: bool,
+    luck: Luck,
 }
 
 impl SendQueue {
@@ -62,7 +82,7 @@ impl SendQueue {
         request: &QpRequest,
         register: usize,
         memory: Pinned,
-        log: Log,
+        port: &Port,
     ) -> Self {
         Self {
             identity,
@@ -71,7 +91,7 @@ impl SendQueue {
             is_rc: request.is_rc,
             register,
             memory,
-            log,
+            log: port.log.clone(),
             state: SendState::NotReady,
             pacer: None,
             reported: 0,
@@ -82,6 +102,11 @@ impl SendQueue {
             wqe: Vec::new(),
             frame: Vec::new(),
             route: Route::default(),
+            progress: None,
+            work: 0,
+            in_flight: InFlight::default(),
+            has_warned_of_reuse: false,
+            luck: Luck(port.dice()),
         }
     }
 
@@ -89,6 +114,12 @@ impl SendQueue {
         let number = self.identity.number;
         self.log
             .say(format_args!("QP {number:#x}, send WQE {wqe}: {message}"));
+    }
+
+    fn trace(&self, wqe: u16, message: std::fmt::Arguments) {
+        let number = self.identity.number;
+        self.log
+            .trace(format_args!("QP {number:#x}, send WQE {wqe}: {message}"));
     }
 
     fn blocks(&self) -> usize {
@@ -104,16 +135,23 @@ impl SendQueue {
         self.pacer = None;
         (self.reported, self.executed, self.rung) = (0, 0, 0);
         self.has_warned_of_failure = false;
+        self.progress = None;
+        self.in_flight.clear();
         self.route.abandon();
     }
 
     pub fn flush(&mut self) {
         self.state = SendState::Flushing;
-        self.route.abandon();
+        let is_cut_short = self.route.abandon() > 0;
+        if let Some(progress) = &mut self.progress
+            && (progress.next_frame.take().is_some() || is_cut_short)
+        {
+            progress.error = Some(Syndrome::Flushed);
+        }
     }
 
-    pub fn is_waiting(&self) -> bool {
-        !self.route.is_done()
+    pub fn identity(&self) -> Identity {
+        self.identity
     }
 
     pub fn notice_doorbell(&mut self, uar: &Uar, now: Instant) {
@@ -163,6 +201,7 @@ impl SendQueue {
             {
                 pacer.resume();
             }
+            self.trace(index, format_args!("doorbell, with the record at {posted}"));
             self.rung = posted;
             self.unrung = Overdue::default();
         }
@@ -170,42 +209,79 @@ impl SendQueue {
 
     /// Works through a batch of descriptors. Returns whether it got anywhere.
     pub(super) fn run(&mut self, port: &mut Port, cq: &mut Cq) -> bool {
-        let start = self.executed;
-        for _ in 0..BATCH {
-            if self.executed == self.rung || cq.is_dead() || !self.run_one(port, cq) {
-                break;
-            }
-        }
-        self.executed != start
+        let start = self.work;
+        while (self.work.wrapping_sub(start) as usize) < 2 * BATCH
+            && self.executed != self.rung
+            && !cq.is_dead()
+            && port.due_fault.is_none()
+            && self.run_one(port, cq)
+        {}
+        self.work != start
     }
 
-    /// Returns false if the frame has to wait for its time, or for room on the wire.
-    fn run_one(&mut self, port: &mut Port, cq: &mut Cq) -> bool {
-        let mut error = None;
-        if !self.is_waiting() {
-            if self.state == SendState::Ready
-                && self.pacer.as_ref().is_some_and(|pacer| !pacer.is_due())
-            {
-                return false;
-            }
-            self.fetch();
-            if self.state != SendState::Ready {
-                error = Some(Syndrome::Flushed);
-            } else if port.send_error.strikes() {
-                self.state = SendState::Failed;
-                // The program has done no wrong, and cannot know yet that it should stop posting.
-                self.has_warned_of_failure = true;
-                error = Some(Syndrome::Protection);
-            } else if let Err(fault) = self.start(port) {
-                self.say(self.executed, format_args!("{fault}"));
-                self.state = SendState::Failed;
-                error = Some(fault.syndrome);
-            }
-        }
-        if !port.switch.forward(&self.frame, &mut self.route) {
-            return false;
-        }
+    fn is_early(&self) -> bool {
+        self.state == SendState::Ready && self.pacer.as_ref().is_some_and(|pacer| !pacer.is_due())
+    }
 
+    /// Returns false if the descriptor has to wait: for its time, or for room on the wire.
+    fn run_one(&mut self, port: &mut Port, cq: &mut Cq) -> bool {
+        let mut progress = match self.progress.take() {
+            Some(progress) => progress,
+            None if self.is_early() => return false,
+            None => self.begin(port),
+        };
+        while port.switch.forward(&self.frame, &mut self.route)
+            && let Some(at) = progress.next_frame.filter(|_| !self.is_early())
+        {
+            progress.next_frame = self.launch(port, at).unwrap_or_else(|fault| {
+                progress.error = Some(self.fail(fault));
+                None
+            });
+        }
+        if self.route.is_done() && progress.next_frame.is_none() {
+            if progress.delay == 0 {
+                self.finish(port, cq, progress.error);
+                return true;
+            }
+            progress.delay -= 1;
+        }
+        self.progress = Some(progress);
+        false
+    }
+
+    fn begin(&mut self, port: &mut Port) -> Progress {
+        self.fetch();
+        if self.log.is_tracing() {
+            self.trace(self.executed, format_args!("{}", trace::send(&self.wqe)));
+        }
+        let mut progress = Progress::default();
+        if self.state != SendState::Ready {
+            progress.error = Some(Syndrome::Flushed);
+        } else if port.send_error.strikes() || !self.is_rc && self.luck.fails(port) {
+            self.trace(self.executed, format_args!("fault: Error"));
+            self.state = SendState::Failed;
+            // The program has done no wrong, and cannot know yet that it should stop posting.
+            self.has_warned_of_failure = true;
+            progress.error = Some(Syndrome::Protection);
+        } else {
+            match self.start(port) {
+                Ok(first_frame) => progress.next_frame = first_frame,
+                Err(fault) => progress.error = Some(self.fail(fault)),
+            }
+        }
+        if progress.error.is_some() || wqe::is_signalled(&self.wqe) {
+            progress.delay = self.luck.delay(port);
+        }
+        progress
+    }
+
+    fn fail(&mut self, fault: Fault) -> Syndrome {
+        self.say(self.executed, format_args!("{fault}"));
+        self.state = SendState::Failed;
+        fault.syndrome
+    }
+
+    fn finish(&mut self, port: &mut Port, cq: &mut Cq, error: Option<Syndrome>) {
         let (index, control) = (self.executed, Control::decode(&self.wqe));
         let blocks = if control.has_valid_size() {
             control.blocks()
@@ -213,13 +289,27 @@ impl SendQueue {
             1
         };
         self.executed = index.wrapping_add(blocks.min(self.rung.wrapping_sub(index)));
-        if error.is_some() || wqe::is_signalled(&self.wqe) {
-            self.reported = self.executed;
-            // The program may exit the moment it sees the completion.
-            port.switch.flush();
-            cq.push(Cqe::sent(self.identity, index, control.opcode, error));
+        self.work = self.work.wrapping_add(1);
+        if error.is_none() && !wqe::is_signalled(&self.wqe) {
+            return;
         }
-        true
+        // An error has had its line, which may be about the same key.
+        if error.is_none()
+            && !self.has_warned_of_reuse
+            && let Some((wqe, what)) = self.in_flight.check(&port.keys, self.pd)
+        {
+            self.has_warned_of_reuse = true;
+            let rule = "a card may read it until then (sent as it was)";
+            self.say(
+                wqe,
+                format_args!("{what} before a completion covered it; {rule}"),
+            );
+        }
+        self.in_flight.clear();
+        self.reported = self.executed;
+        // The program may exit the moment it sees the completion.
+        port.switch.flush();
+        cq.push(Cqe::sent(self.identity, index, control.opcode, error));
     }
 
     /// Copies the descriptor at `executed`, which may wrap around the end of the ring.
@@ -237,31 +327,50 @@ impl SendQueue {
         }
     }
 
-    /// Checks the fetched descriptor, and gives its frame a route.
-    fn start(&mut self, port: &mut Port) -> Result<(), Fault> {
+    /// Checks the fetched descriptor, and returns where its first frame's segments start.
+    fn start(&mut self, port: &mut Port) -> Result<Option<usize>, Fault> {
         let control = Control::decode(&self.wqe);
         self.check(control).map_err(Fault::operation)?;
-        if control.opcode == wqe::NOP {
-            return Ok(());
+        match control.opcode {
+            wqe::NOP => Ok(None),
+            wqe::UMR => indirect::run_umr(&self.wqe, &mut port.keys, self.pd).map(|()| None),
+            _ => wqe::check_ethernet(&self.wqe, &port.wire.config).map(Some),
         }
-        if control.opcode == wqe::UMR {
-            return indirect::run_umr(&self.wqe, &mut port.keys, self.pd);
-        }
-        let min_inline = port.wire.config.nic.min_inline();
-        if wqe::gather(&self.wqe, min_inline, &port.keys, self.pd, &mut self.frame)? {
-            if let Some(pacer) = &mut self.pacer {
-                pacer.charge(self.frame.len());
-            }
-            let origin = Origin::Context(self.context);
-            port.switch.steer(&self.frame, origin, &mut self.route);
-        } else {
+    }
+
+    /// Gathers the frame at `at` and gives it a route. Returns where the next one starts.
+    fn launch(&mut self, port: &mut Port, mut at: usize) -> Result<Option<usize>, Fault> {
+        wqe::gather(
+            &self.wqe,
+            &mut at,
+            &mut self.frame,
+            |pointer, len, frame| {
+                port.keys.read(self.pd, pointer, len, frame)?;
+                self.in_flight
+                    .watch(self.executed, pointer, &frame[frame.len() - len..]);
+                Ok(())
+            },
+        )?;
+        self.work = self.work.wrapping_add(1);
+        if packet::exceeds_mtu(&self.frame) {
             let rule = "(completed, but dropped by the port)";
             self.say(
                 self.executed,
                 format_args!("the frame exceeds the MTU of {MTU} {rule}"),
             );
+        } else {
+            if let Some(pacer) = &mut self.pacer {
+                pacer.charge(self.frame.len());
+            }
+            self.log.count(Tally::Sent, 1);
+            if Control::decode(&self.wqe).opcode == wqe::EMPW {
+                self.log.count(Tally::SentInEmpw, 1);
+            }
+            let origin = Origin::Context(self.context);
+            port.switch.steer(&self.frame, origin, &mut self.route);
+            self.luck.shake_port(port);
         }
-        Ok(())
+        Ok((at < self.wqe.len()).then_some(at))
     }
 
     fn check(&self, control: Control) -> Result<(), String> {
@@ -290,8 +399,10 @@ impl SendQueue {
             format!("opcode {opcode:#04x} is not supported on an RC QP; only UMR and NOP are")
         } else if !self.is_rc && opcode == wqe::UMR {
             "a raw QP cannot run a UMR; use an RC QP that is connected to itself".into()
-        } else if !self.is_rc && ![wqe::NOP, wqe::SEND].contains(&opcode) {
-            format!("opcode {opcode:#04x} is not supported on this queue; only SEND and NOP are")
+        } else if !self.is_rc && ![wqe::NOP, wqe::SEND, wqe::EMPW].contains(&opcode) {
+            format!(
+                "opcode {opcode:#04x} is not supported on this queue; only SEND, eMPW and NOP are"
+            )
         } else {
             return Ok(());
         })

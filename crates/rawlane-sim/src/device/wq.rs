@@ -52,6 +52,7 @@ pub struct WqRequest {
     pub wqes: u32,
     pub wqe_shift: u32,
     pub strides: Option<Strides>,
+    pub pads: bool,
 }
 
 pub struct Wq {

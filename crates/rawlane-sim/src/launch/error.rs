@@ -34,7 +34,7 @@ pub enum Error {
     NotInside,
     /// The name is not that of a fault of the whole port.
     #[error(
-        "{0:?} is not a fault of the port; name link-down, link-up or remove. \
+        "{0:?} is not a fault of the port; name link-down, link-up, link-flap or remove. \
          A process raises faults in its own queues by calling rawlane_sim_fault"
     )]
     UnknownFault(String),
@@ -53,6 +53,9 @@ pub enum Error {
          pace the sender, or raise the sysctl net.core.netdev_max_backlog"
     )]
     KernelDrops(u64),
+    /// In a strict simulation, the command succeeded but the card had this many complaints.
+    #[error("--strict: broken rules: {0}; see the lines above that start with `rawlane sim:`")]
+    BrokenRules(u64),
     /// Some other step failed.
     #[error("cannot {action}: {cause}")]
     #[non_exhaustive]

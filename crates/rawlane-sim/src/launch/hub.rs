@@ -1,8 +1,8 @@
 //! Carries frames between the wire and the two stations' kernels, one thread for each direction.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use super::tap::Tap;
 use crate::brake::{self, Brake};
 use crate::fault::PortFault;
 use crate::packet::{self, Headers};
-use crate::wire::{Inbox, Origin, Route, Switch, Wire, to_hub};
+use crate::wire::{Impairer, Inbox, Label, Origin, Route, Switch, Wire, to_hub};
 
 pub const BACKLOG_LEN: usize = 256 << 20;
 /// Senders are held back while the backlog is longer than this, and moving.
@@ -23,11 +23,15 @@ const TICK: Duration = Duration::from_millis(10);
 const WAIT_FOR_ROOM: Duration = Duration::from_micros(50);
 /// Long enough for the kernel to hand over its last block, however coarse its timer.
 const LAST_BLOCK: Duration = Duration::from_millis(25);
+/// How long a flap keeps the link down, before the time that bringing it up takes.
+const FLAP: Duration = Duration::from_millis(25);
 
 pub struct Hub {
     pub wire: Arc<Wire>,
     pub brake: Brake,
     pub network: Network,
+    /// Before the host and before the peer.
+    pub impairers: [Option<Mutex<Impairer>>; 2],
     pub tap: Option<Tap>,
     pub stopping: AtomicBool,
 }
@@ -47,15 +51,40 @@ impl Hub {
         if let Some(tap) = self.tap.as_ref().filter(|_| work & to_hub::TAP != 0) {
             tap.record(frame)?;
         }
-        let Network { socket, host, peer } = &self.network;
-        for (bit, station) in [(to_hub::HOST, host), (to_hub::PEER, peer)] {
-            if work & bit != 0 {
-                // It fails if the command has taken the interface down or lowered its MTU, and
-                // then the frame is lost as it would be on a cable.
-                let _ = socket.send(station.hub_port, frame);
+        for (station, bit) in [to_hub::HOST, to_hub::PEER].into_iter().enumerate() {
+            if work & bit == 0 {
+                continue;
+            }
+            // The kernels' own talk is spared: a lost ARP reply would stall a sender for a second.
+            if self.impairers[station].is_some()
+                && Headers::parse(frame).ip.is_some_and(|ip| ip.has_ports)
+            {
+                self.impair(station, |impairer| {
+                    _ = impairer.offer(&self.wire, frame, Label::default())
+                });
+            } else {
+                self.deliver(station, frame);
             }
         }
         Ok(())
+    }
+
+    /// Acts on the faults before a station, and delivers what they let through.
+    fn impair(&self, station: usize, action: impl FnOnce(&mut Impairer)) {
+        if let Some(impairer) = &self.impairers[station] {
+            let mut impairer = impairer.lock().unwrap_or_else(PoisonError::into_inner);
+            action(&mut impairer);
+            while let Some((frame, _)) = impairer.pop() {
+                self.deliver(station, &frame);
+            }
+        }
+    }
+
+    fn deliver(&self, station: usize, frame: &[u8]) {
+        let Network { socket, host, peer } = &self.network;
+        // It fails if the command has taken the interface down or lowered its MTU, and then the
+        // frame is lost as it would be on a cable.
+        let _ = socket.send([host, peer][station].hub_port, frame);
     }
 
     /// Takes what verbs programs send to the stations, until it is stopped and has taken it all.
@@ -65,6 +94,9 @@ impl Hub {
             let is_last_round = self.is_stopping();
             while let Some(label) = inbox.pop(&self.wire, &mut frame) {
                 self.serve(&frame, label.tag)?;
+            }
+            for station in 0..self.impairers.len() {
+                self.impair(station, Impairer::release_if_silent);
             }
             self.tap.as_ref().map_or(Ok(()), Tap::flush)?;
             if is_last_round {
@@ -88,6 +120,7 @@ impl Hub {
             station_drops: [0; 2],
         };
         let (mut last_tick, mut last_move) = (Instant::now(), Instant::now());
+        let mut flap_began = None;
         while !self.is_stopping() {
             if last_tick.elapsed() >= TICK {
                 last_tick = Instant::now();
@@ -95,8 +128,15 @@ impl Hub {
                 uplink.count_drops()?;
             }
             if let Some(fault) = self.wire.requested_fault() {
+                // A flap leaves a link alone that is down for good.
+                let flaps = fault == PortFault::LinkFlap
+                    && (self.wire.link_is_up() || flap_began.is_some());
                 uplink.carry_out(fault)?;
+                flap_began = flaps.then(Instant::now);
                 self.wire.finish_request();
+            }
+            if flap_began.take_if(|began| began.elapsed() > FLAP).is_some() {
+                uplink.carry_out(PortFault::LinkUp)?;
             }
             let progress = uplink.advance()?;
             let is_moving = last_move.elapsed() < brake::PATIENCE;

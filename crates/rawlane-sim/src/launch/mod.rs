@@ -7,6 +7,7 @@ mod netlink;
 mod network;
 mod os;
 mod packet_socket;
+mod pci;
 mod supervise;
 mod sysfs;
 mod tap;
@@ -16,15 +17,18 @@ use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::{env, io, panic, thread};
 
 pub use error::Error;
 
 use crate::brake::Brake;
-use crate::config::{Config, DROP_COUNTER_PATH, Nic, WIRE_PATH};
+use crate::config::{Config, DROP_COUNTER_PATH, Feature, Nic, WIRE_PATH};
+use crate::device::MAX_COMPRESSED;
+use crate::dice::RandomFault;
 use crate::fault::{self, Named};
-use crate::wire::Wire;
+use crate::sys;
+use crate::wire::{Impairer, Tally, Wire};
 use error::Doing;
 use hub::Hub;
 use network::Network;
@@ -39,6 +43,8 @@ const LOSSY_RING_LEN: usize = 64 << 20;
 pub struct Simulator {
     config: Config,
     tap: Option<PathBuf>,
+    strict: bool,
+    dpdk: bool,
 }
 
 impl Simulator {
@@ -63,6 +69,62 @@ impl Simulator {
     pub fn tap(mut self, path: impl Into<PathBuf>) -> Self {
         self.tap = Some(path.into());
         self.config.tap = true;
+        self
+    }
+
+    /// Decodes every descriptor and completion on standard error.
+    pub fn trace(mut self, trace: bool) -> Self {
+        self.config.trace = trace;
+        self
+    }
+
+    /// Ends with a line on standard error that counts frames, faults and broken rules.
+    pub fn summary(mut self, summary: bool) -> Self {
+        self.config.summary = summary;
+        self
+    }
+
+    /// Makes [`run`](Self::run) fail if the command succeeds but has broken a rule.
+    pub fn strict(mut self, strict: bool) -> Self {
+        self.strict = strict;
+        self
+    }
+
+    /// Shows the card as the only PCI device, without DevX, and sets `RAWLANE_SIM_EAL` to the
+    /// options that a DPDK program needs.
+    pub fn dpdk(mut self, dpdk: bool) -> Self {
+        self.dpdk = dpdk;
+        self
+    }
+
+    /// Puts this many completions in each compressed block where it can, rather than a random number.
+    /// It is held between 1, which compresses nothing, and 64.
+    pub fn compressed_block_len(mut self, len: usize) -> Self {
+        self.config.block_len = len.clamp(1, MAX_COMPRESSED) as u64;
+        self
+    }
+
+    /// Lets compressed blocks run across the end of their ring, which DPDK's vector code cannot read.
+    pub fn wrap_compressed_blocks(mut self, wrap: bool) -> Self {
+        self.config.wrap_blocks = wrap;
+        self
+    }
+
+    /// Decides which frames the random faults strike, and the lengths of compressed blocks.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.config.seed = seed;
+        self
+    }
+
+    /// Has a fault strike this share of the frames, from 0 to 1.
+    pub fn random_fault(mut self, fault: RandomFault, share: f64) -> Self {
+        self.config.chances[fault as usize] = share;
+        self
+    }
+
+    /// A fault: the card lacks a feature, and does not advertise it.
+    pub fn without(mut self, feature: Feature) -> Self {
+        self.config.missing |= 1 << feature as u64;
         self
     }
 
@@ -101,7 +163,12 @@ impl Simulator {
     /// This takes the calling process over, so make it the last thing that the process does. It must
     /// have one thread; it stays in the private network afterwards; and once the command has ended,
     /// all its other children are ended too.
-    pub fn run(self, mut command: Command) -> Result<ExitStatus, Error> {
+    pub fn run(mut self, mut command: Command) -> Result<ExitStatus, Error> {
+        if self.dpdk {
+            // With DevX, DPDK would make its queues through firmware commands.
+            self.config.no_devx = true;
+            pci::describe_to(&mut command);
+        }
         let tap = self.tap.as_deref().map(Tap::create).transpose()?;
         let hub = self.build_hub(tap)?;
         let inbox = hub.wire.claim_inbox();
@@ -128,7 +195,14 @@ impl Simulator {
             status
         })?;
         hub.tap.as_ref().map_or(Ok(()), Tap::flush)?;
-        Ok(status.expect("a link ends early only with an error"))
+        if self.config.summary {
+            sys::say_as(" summary", hub.wire.summary());
+        }
+        let status = status.expect("a link ends early only with an error");
+        match hub.wire.total(Tally::BrokenRules) {
+            count @ 1.. if self.strict && status.success() => Err(Error::BrokenRules(count)),
+            _ => Ok(status),
+        }
     }
 
     fn build_hub(&self, tap: Option<Tap>) -> Result<Hub, Error> {
@@ -139,6 +213,9 @@ impl Simulator {
         })?;
         sysfs::install(&self.config, &network.peer.namespace)
             .doing("put the card's files in /sys/class, which must be mounted")?;
+        if self.dpdk {
+            pci::install(self.config.nic).doing("put the card in /sys/bus/pci")?;
+        }
         let wire = Wire::create(
             Path::new(WIRE_PATH),
             Path::new(DROP_COUNTER_PATH),
@@ -148,6 +225,9 @@ impl Simulator {
             wire: Arc::new(wire.doing("create the wire")?),
             brake: Brake::open().doing("map the senders' brake")?,
             network,
+            // Far from the streams that queues get.
+            impairers: [u64::MAX, u64::MAX - 1]
+                .map(|stream| Impairer::new(&self.config, stream).map(Mutex::new)),
             tap,
             stopping: false.into(),
         })
@@ -182,7 +262,7 @@ pub fn exec_at_peer(mut command: Command) -> Error {
     Error::Command { program, cause }
 }
 
-/// Raises `link-down`, `link-up` or `remove` in the simulation that this process is inside, and
+/// Raises `link-down`, `link-up`, `link-flap` or `remove` in the simulation that this process is inside, and
 /// returns once it has happened.
 pub fn raise_fault(name: &str) -> Result<(), Error> {
     let Some(Named::Port(fault)) = fault::parse(name) else {

@@ -9,19 +9,21 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong, c_void};
 use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
-use std::sync::{Mutex, Once};
+use std::sync::{Mutex, Once, PoisonError};
 use std::{process, ptr, slice};
 
 use super::ioctl::{self as verbs_ioctl, RDMA_VERBS_IOCTL};
 use super::next::{fail, next};
+use super::rdma_cm::{self, Refusal};
 use super::runtime::Runtime;
 use crate::device::uar;
 use crate::fault::{self, Named};
 use crate::memory::Dma;
-use crate::sys::{self, EINVAL, EMFILE, ENODEV, Errno};
+use crate::sys::{self, EINVAL, EMFILE, ENODEV, EOPNOTSUPP, Errno};
 use crate::wire::Wire;
 
 const DEVICE_PATH: &CStr = c"/dev/infiniband/uverbs0";
+const CM_PATH: &CStr = c"/dev/infiniband/rdma_cm";
 /// A character device with the number that our sysfs gives, so that `fstat` needs no hook.
 const STAND_IN: &CStr = c"/dev/null";
 const MAP_FAILED: *mut c_void = ptr::without_provenance_mut(usize::MAX);
@@ -37,20 +39,29 @@ unsafe extern "C" {
 
 static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
 /// One bit for each descriptor that is an open of the device.
-static OURS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
+static OURS: Descriptors = [const { AtomicU64::new(0) }; _];
+/// The same for the connection manager.
+static OF_CM: Descriptors = [const { AtomicU64::new(0) }; _];
+static CM_IDS: Mutex<rdma_cm::Ids> = Mutex::new(rdma_cm::Ids::new());
+
+type Descriptors = [AtomicU64; 1024];
 
 fn runtime() -> Option<&'static Runtime> {
     // SAFETY: the pointer is null or comes from a `&'static Runtime`.
     unsafe { RUNTIME.load(Acquire).as_ref() }
 }
 
-fn bit_of(fd: c_int) -> Option<(&'static AtomicU64, u64)> {
+fn bit_of(set: &'static Descriptors, fd: c_int) -> Option<(&'static AtomicU64, u64)> {
     let fd = usize::try_from(fd).ok()?;
-    Some((OURS.get(fd / 64)?, 1 << (fd % 64)))
+    Some((set.get(fd / 64)?, 1 << (fd % 64)))
 }
 
 fn runtime_behind(fd: c_int) -> Option<&'static Runtime> {
-    let (word, bit) = bit_of(fd)?;
+    runtime_if_in(&OURS, fd)
+}
+
+fn runtime_if_in(set: &'static Descriptors, fd: c_int) -> Option<&'static Runtime> {
+    let (word, bit) = bit_of(set, fd)?;
     // A child of vfork shares our memory, but what it closes is its own.
     runtime().filter(|runtime| word.load(Relaxed) & bit != 0 && runtime.pid == process::id())
 }
@@ -59,17 +70,19 @@ fn runtime_behind(fd: c_int) -> Option<&'static Runtime> {
 extern "C" fn after_fork() {
     if let Some(runtime) = runtime() {
         RUNTIME.store(ptr::null_mut(), Release);
-        OURS.iter().for_each(|word| word.store(0, Relaxed));
+        OURS.iter()
+            .chain(&OF_CM)
+            .for_each(|word| word.store(0, Relaxed));
         // SAFETY: nothing refers to the runtime any more, and it is never dropped.
         unsafe { close(runtime.wire.lifeline().as_raw_fd()) };
     }
 }
 
-fn attach(fd: c_int) -> Result<(), Errno> {
+fn attach(fd: c_int, is_cm: bool) -> Result<(), Errno> {
     static STARTING: Mutex<()> = Mutex::new(());
     static FORK_HANDLER: Once = Once::new();
 
-    let (word, bit) = bit_of(fd).ok_or(EMFILE)?;
+    let (word, bit) = bit_of(if is_cm { &OF_CM } else { &OURS }, fd).ok_or(EMFILE)?;
     let _one_at_a_time = STARTING.lock();
     let runtime = match runtime() {
         Some(runtime) => runtime,
@@ -81,7 +94,9 @@ fn attach(fd: c_int) -> Result<(), Errno> {
     };
     RUNTIME.store(ptr::from_ref(runtime).cast_mut(), Release);
     FORK_HANDLER.call_once(|| _ = pthread_atfork(None, None, Some(after_fork)));
-    runtime.with(|device| device.open(fd))?;
+    if !is_cm {
+        runtime.with(|device| device.open(fd))?;
+    }
     word.fetch_or(bit, Relaxed);
     Ok(())
 }
@@ -90,7 +105,8 @@ fn attach(fd: c_int) -> Result<(), Errno> {
 /// `path` must be null or a C string.
 unsafe fn redirect(path: *const c_char) -> *const c_char {
     // SAFETY: the caller's.
-    let is_device = !path.is_null() && unsafe { CStr::from_ptr(path) } == DEVICE_PATH;
+    let is_device =
+        !path.is_null() && [DEVICE_PATH, CM_PATH].contains(&unsafe { CStr::from_ptr(path) });
     if is_device { STAND_IN.as_ptr() } else { path }
 }
 
@@ -103,7 +119,7 @@ macro_rules! hook_open {
             unsafe {
                 let path = redirect(asked);
                 let fd = next!($name(path, flags, mode) as Open);
-                if path != asked && fd >= 0 && let Err(errno) = attach(fd) {
+                if path != asked && fd >= 0 && let Err(errno) = attach(fd, CStr::from_ptr(asked) == CM_PATH) {
                     close(fd);
                     return fail(errno);
                 }
@@ -132,9 +148,12 @@ hook_stat!(stat() stat64() __xstat(version: c_int) __xstat64(version: c_int));
 
 #[cfg_attr(preload, unsafe(no_mangle))]
 unsafe extern "C" fn close(fd: c_int) -> c_int {
-    if let (Some(runtime), Some((word, bit))) = (runtime_behind(fd), bit_of(fd)) {
+    if let (Some(runtime), Some((word, bit))) = (runtime_behind(fd), bit_of(&OURS, fd)) {
         word.fetch_and(!bit, Relaxed);
         runtime.with(|device| device.close(fd));
+    }
+    if let (Some(_), Some((word, bit))) = (runtime_if_in(&OF_CM, fd), bit_of(&OF_CM, fd)) {
+        word.fetch_and(!bit, Relaxed);
     }
     // SAFETY: the argument is the caller's own, under the same contract.
     unsafe { next!(close(fd) as unsafe extern "C" fn(c_int) -> c_int) }
@@ -155,6 +174,43 @@ unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -
     unsafe { next!(ioctl(fd, request, argument) as Ioctl) }
 }
 
+#[cfg_attr(preload, unsafe(no_mangle))]
+unsafe extern "C" fn write(fd: c_int, bytes: *const u8, len: usize) -> isize {
+    let (runtime, refusal) = if let Some(runtime) = runtime_if_in(&OF_CM, fd) {
+        let mut ids = CM_IDS.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: the caller passes `len` bytes.
+        match ids.execute(unsafe { slice::from_raw_parts(bytes, len) }) {
+            Ok(rdma_cm::Response { address, bytes }) => {
+                if !bytes.is_empty() {
+                    // SAFETY: the command names this buffer, and the response was cut to its length.
+                    unsafe { ptr::copy(bytes.as_ptr(), address as *mut u8, bytes.len()) };
+                }
+                return len as isize;
+            }
+            Err(refusal) => (runtime, refusal),
+        }
+    } else if let Some(runtime) = runtime_behind(fd) {
+        let what = "a verbs command by write() rather than ioctl()";
+        (runtime, Refusal::Unsupported(what.into()))
+    } else {
+        type Write = unsafe extern "C" fn(c_int, *const u8, usize) -> isize;
+        // SAFETY: the arguments are the caller's own, under the same contract.
+        return unsafe { next!(write(fd, bytes, len) as Write) };
+    };
+    let errno = match refusal {
+        Refusal::Failed(errno) => errno,
+        Refusal::Unsupported(what) => {
+            runtime.with(|device| {
+                device
+                    .log()
+                    .say(format_args!("{what} is not supported (EOPNOTSUPP)"))
+            });
+            EOPNOTSUPP
+        }
+    };
+    fail(errno) as isize
+}
+
 /// The file and offset behind a page of the device. Its offset is `command << 8 | index`, in pages.
 fn device_page(runtime: &Runtime, fd: c_int, offset: i64) -> Result<(c_int, i64), Errno> {
     /// The commands for a regular, a write-combining and an uncached doorbell page.
@@ -166,7 +222,9 @@ fn device_page(runtime: &Runtime, fd: c_int, offset: i64) -> Result<(c_int, i64)
         return runtime.with(|device| Ok((device.context(fd)?.0.clock.file.as_raw_fd(), 0)));
     }
     if !DOORBELL_COMMANDS.contains(&command) || index >= uar::PAGES as i64 {
-        return Err(EINVAL);
+        let message =
+            format_args!("mmap of page {index} by command {command} is not supported (EINVAL)");
+        return runtime.with(|device| device.log().refuse(EINVAL, message));
     }
     runtime.with(|device| {
         Ok((
@@ -219,6 +277,18 @@ unsafe extern "C" fn rawlane_sim_inject(frame: *const u8, len: usize) {
         // SAFETY: the caller's.
         runtime.with(|device| device.inject(unsafe { slice::from_raw_parts(frame, len) }));
     }
+}
+
+/// One of the summary's counts as it stands, or -1 if there is none or the device was never opened.
+///
+/// # Safety
+/// `name` must be null or a C string.
+#[cfg_attr(preload, unsafe(no_mangle))]
+unsafe extern "C" fn rawlane_sim_count(name: *const c_char) -> i64 {
+    // SAFETY: the caller's.
+    let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
+    let total = name.and_then(|name| runtime()?.wire.total_of(name.to_str().ok()?));
+    total.map_or_else(|| fail(EINVAL).into(), |total| total as i64)
 }
 
 /// Raises a fault. Returns 0 once it has happened, or -1.

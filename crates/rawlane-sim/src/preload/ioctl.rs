@@ -1,11 +1,12 @@
 //! Unpacks `RDMA_VERBS_IOCTL` (`<rdma/rdma_user_ioctl_cmds.h>`).
 //!
 //! Apart from DevX, only the method that wraps a classic command is answered. libibverbs falls back
-//! to it for all the others, and it spares us a hook on `write`.
+//! to it for the others that have a classic form.
 #![allow(unsafe_code)]
 
 use std::{ptr, slice};
 
+use super::methods;
 use crate::device::{Context, Device, Port};
 use crate::sys::{EINVAL, EIO, ENOSPC, EPROTONOSUPPORT, Errno};
 use crate::uverbs::devx::Command;
@@ -31,6 +32,10 @@ const METHOD_QUERY: u16 = 0x1003;
 const DEVX_HANDLE: u16 = 0x1000;
 const DEVX_IN: u16 = 0x1001;
 const DEVX_OUT: u16 = 0x1002;
+
+const OBJECT_DEVX_GENERAL: u16 = 0x1000;
+const METHOD_GENERAL: u16 = 0x1000;
+const GENERAL_IN: u16 = 0x1000;
 
 #[repr(C)]
 pub struct Header {
@@ -104,7 +109,20 @@ pub unsafe fn execute(device: &mut Device, fd: i32, header: *mut Header) -> Resu
         (OBJECT_DEVX, METHOD_CREATE | METHOD_DESTROY | METHOD_QUERY) => {
             devx(context, port, method, attributes)
         }
-        _ => Err(EPROTONOSUPPORT),
+        _ => {
+            // Of all the inputs, only a general DevX command's is needed, and known to be a buffer.
+            let is_general = (object, method) == (OBJECT_DEVX_GENERAL, METHOD_GENERAL);
+            let command = if is_general {
+                attributes.input(GENERAL_IN)
+            } else {
+                Vec::new()
+            };
+            if let Some(name) = methods::name(object, method, &command) {
+                port.log
+                    .say(format_args!("{name} is not supported (EPROTONOSUPPORT)"));
+            }
+            Err(EPROTONOSUPPORT)
+        }
     }
 }
 

@@ -5,6 +5,8 @@
 
 mod hooks;
 mod ioctl;
+mod methods;
 mod next;
+mod rdma_cm;
 mod runtime;
 mod sockets;

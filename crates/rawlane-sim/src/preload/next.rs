@@ -42,12 +42,14 @@ macro_rules! originals {
         )*
     };
 }
-originals!(open open64 __open_2 __open64_2 stat stat64 __xstat __xstat64 close ioctl);
+originals!(open open64 __open_2 __open64_2 stat stat64 __xstat __xstat64 close ioctl write);
 originals!(socket send sendto sendmsg sendmmsg);
 
 /// Signal handlers call these, and must not be the first to: `dlsym` takes a lock.
 extern "C" fn find_early() {
-    for original in [&open, &open64, &close, &ioctl, &send, &sendto, &sendmsg] {
+    for original in [
+        &open, &open64, &close, &ioctl, &write, &send, &sendto, &sendmsg,
+    ] {
         original.address();
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{env, io, process, thread};
 
-use crate::device::{Device, Log};
+use crate::device::Device;
 use crate::memory::Dma;
 use crate::sys;
 use crate::wire::Wire;
@@ -28,7 +28,7 @@ impl Runtime {
     pub fn start(dma: Dma) -> io::Result<&'static Self> {
         let wire = Arc::new(Wire::join_simulation()?);
         let runtime: &Self = Box::leak(Box::new(Self {
-            device: Mutex::new(Device::new(Arc::clone(&wire), dma, Log::default())),
+            device: Mutex::new(Device::new(Arc::clone(&wire), dma, None)),
             waiting: AtomicUsize::new(0),
             wire,
             pid: process::id(),

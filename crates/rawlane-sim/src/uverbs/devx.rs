@@ -1,6 +1,7 @@
 //! The firmware commands that DevX passes on. Their layouts are those of Linux's `mlx5_ifc.h`.
 
 use super::unsupported;
+use crate::config::Feature;
 use crate::device::{Context, Indirect, KEY_CONTEXT_LEN, KEY_TAG_BITS, Port, WqState};
 use crate::packet::{be16, be32};
 use crate::sys::{EINVAL, EOPNOTSUPP, EREMOTEIO, Errno};
@@ -68,8 +69,10 @@ impl Command<'_> {
     /// Returns the new object's handle.
     pub fn create(&mut self, context: &mut Context, port: &mut Port) -> Result<u32, Errno> {
         self.expect(context, port, CREATE_MKEY)?;
-        if !port.wire.config.nic.has_indirect_keys() {
-            // Without a line: trying is how a program finds out.
+        if !port.wire.config.has(Feature::IndirectKeys) {
+            // It breaks no rule: trying is how a program finds out.
+            port.log
+                .note("CREATE_MKEY: this card has no indirect keys (EOPNOTSUPP)");
             return Err(EOPNOTSUPP);
         }
         let made = (self

@@ -1,7 +1,8 @@
 //! The commands that make regions and CQs.
 
 use super::{Call, unsupported};
-use crate::device::{Context, CqRequest, Port};
+use crate::config::Feature;
+use crate::device::{Context, CqRequest, MiniFormat, Port};
 use crate::sys::{EINVAL, Errno};
 
 pub fn register(context: &mut Context, port: &mut Port, call: &mut Call) -> Result<(), Errno> {
@@ -36,13 +37,24 @@ pub fn create_cq(context: &mut Context, port: &Port, call: &mut Call) -> Result<
     let user_handle = call.core.u64();
     let [capacity, vector, channel, _comp_mask, flags] = [(); 5].map(|()| call.core.u32());
     let (ring, record, entry_len) = (call.driver.u64(), call.driver.u64(), call.driver.u32());
-    let (compressed, _format, driver_flags) =
+    let (compressed, format, driver_flags) =
         (call.driver.u8(), call.driver.u8(), call.driver.u16());
-    if flags & !(TIMESTAMPS | IGNORE_OVERRUN) != 0
-        || compressed != 0
-        || driver_flags & !REAL_TIME != 0
-    {
-        return unsupported(port, "a CQ with compression, padding or an unknown flag");
+    if flags & !(TIMESTAMPS | IGNORE_OVERRUN) != 0 || driver_flags & !REAL_TIME != 0 {
+        return unsupported(port, "a CQ with padding or an unknown flag");
+    }
+    let compression = MiniFormat::ALL
+        .into_iter()
+        .find(|&known| known as u8 == format)
+        .filter(|_| compressed == 1);
+    if compressed != 0 && !port.wire.config.has(Feature::Compression) {
+        return unsupported(port, "on this card a CQ with compression");
+    }
+    if compressed != 0 && compression.is_none() {
+        let rule =
+            "verbs selects one format of cqe_comp_caps, and never enhanced compression (EINVAL)";
+        let message =
+            format_args!("a CQ asks for compression {compressed} in format {format:#x}; {rule}");
+        return port.log.refuse(EINVAL, message);
     }
     let real_time = driver_flags & REAL_TIME != 0;
     if real_time && !port.wire.config.nic.has_real_time_clock() {
@@ -60,6 +72,7 @@ pub fn create_cq(context: &mut Context, port: &Port, call: &mut Call) -> Result<
         channel: Some(channel as i32).filter(|&fd| fd >= 0),
         ignore_overrun: flags & IGNORE_OVERRUN != 0,
         real_time,
+        compression,
     };
     let number = context.create_cq(port, &request)?;
     call.core_out.u32(number).u32(capacity);

@@ -14,6 +14,7 @@ pub const TOEPLITZ: u8 = 1;
 
 pub fn create_qp(context: &mut Context, port: &Port, call: &mut Call) -> Result<(), Errno> {
     const HAS_TABLE: u32 = 1;
+    const END_PADDING: u32 = 1 << 11;
     /// libmlx5 always asks for scatter-to-CQE, and the kernel ignores that on raw QPs.
     const SCATTER_TO_CQE: u32 = 1 << 1 | 1 << 8;
     const LOOPBACK_UNICAST: u32 = 1 << 6;
@@ -38,6 +39,7 @@ pub fn create_qp(context: &mut Context, port: &Port, call: &mut Call) -> Result<
         is_rc: kind == RC,
         pd,
         signal_all: signal_all != 0,
+        pads: create_flags & END_PADDING != 0,
         ..QpRequest::default()
     };
     let flags = if comp_mask & HAS_TABLE == 0 {
@@ -50,7 +52,9 @@ pub fn create_qp(context: &mut Context, port: &Port, call: &mut Call) -> Result<
         let _comp_mask = call.driver.u32();
         call.driver.u32()
     };
-    if create_flags != 0 || flags & !(SCATTER_TO_CQE | LOOPBACK_UNICAST | LOOPBACK_MULTICAST) != 0 {
+    if create_flags & !END_PADDING != 0
+        || flags & !(SCATTER_TO_CQE | LOOPBACK_UNICAST | LOOPBACK_MULTICAST) != 0
+    {
         let what =
             format_args!("a QP with create flags {create_flags:#x} and mlx5 flags {flags:#x}");
         return unsupported(port, what);

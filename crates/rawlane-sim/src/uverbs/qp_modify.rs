@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 use super::fields::Reader;
 use super::qp::DESTINATIONS_LEN;
 use super::{Call, PORT, unsupported};
-use crate::config::GID_TABLE_LEN;
+use crate::config::{Feature, GID_TABLE_LEN};
 use crate::device::{Context, Port, QpState, RATES};
 use crate::sys::{EINVAL, Errno};
 
@@ -121,7 +121,7 @@ pub fn execute(context: &mut Context, port: &mut Port, call: &mut Call) -> Resul
         );
     }
     let sets_rate = mask & RATE_LIMIT != 0;
-    if sets_rate && !port.wire.config.nic.has_rate_limits() {
+    if sets_rate && !port.wire.config.has(Feature::RateLimits) {
         return unsupported(
             port,
             format_args!("QP {number:#x}: on this card a rate limit"),

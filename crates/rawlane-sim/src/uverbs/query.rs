@@ -3,9 +3,10 @@
 use super::fields::Writer;
 use super::qp::{RAW_PACKET, TOEPLITZ};
 use super::{Call, PORT};
-use crate::config::{GID_TABLE_LEN, NODE_GUID, Nic};
+use crate::config::{Config, Feature, GID_TABLE_LEN, NODE_GUID};
 use crate::device::{
-    Context, MAX_CQES, MAX_RECEIVE_WQE_LEN, MAX_WQES, Port, RATES, Strides, clock, uar,
+    Context, MAX_COMPRESSED, MAX_CQES, MAX_RECEIVE_WQE_LEN, MAX_WQES, MiniFormat, Port, RATES,
+    Strides, clock, uar,
 };
 use crate::sys::{self, EINVAL, EOPNOTSUPP, Errno};
 use crate::wire::hash::{MAX_TABLE_LEN, fields};
@@ -19,7 +20,7 @@ const VENDOR_OUI: u32 = 0x02c9;
 const CAP_SYS_IMAGE_GUID: u32 = 1 << 11;
 const CAP_RAW_IP_CSUM: u32 = 1 << 26;
 const CAP_MANAGED_FLOW_STEERING: u32 = 1 << 29;
-const CAPS: u32 = CAP_SYS_IMAGE_GUID | CAP_RAW_IP_CSUM | CAP_MANAGED_FLOW_STEERING;
+const CAP_END_PADDING: u64 = 1 << 36;
 const RAW_PACKET_CAP_IP_CSUM: u32 = 1 << 2;
 
 pub fn get_context(context: &mut Context, port: &Port, call: &mut Call) -> Result<(), Errno> {
@@ -70,7 +71,10 @@ pub fn get_context(context: &mut Context, port: &Port, call: &mut Call) -> Resul
 }
 
 pub fn device(port: &Port, call: &mut Call) {
-    let nic = port.wire.config.nic;
+    let (config, nic) = (&port.wire.config, port.wire.config.nic);
+    let caps = CAP_SYS_IMAGE_GUID
+        | CAP_MANAGED_FLOW_STEERING
+        | if_it_has(config, Feature::Checksums, CAP_RAW_IP_CSUM);
     let [major, minor, sub_minor] = nic.firmware().map(u64::from);
     call.core_out
         .u64(major << 32 | minor << 16 | sub_minor) // fw_ver
@@ -83,7 +87,7 @@ pub fn device(port: &Port, call: &mut Call) {
         .u32(0) // hw_ver
         .u32(uar::REGISTERS as u32 - 1) // max_qp
         .u32(MAX_WQES) // max_qp_wr
-        .u32(CAPS)
+        .u32(caps)
         .u32(30) // max_sge
         .u32(0) // max_sge_rd
         .u32(MAX_OBJECTS) // max_cq
@@ -102,39 +106,59 @@ pub fn device(port: &Port, call: &mut Call) {
             .zeros(24) // odp_caps
             .u64(u64::MAX >> 1) // timestamp_mask
             .u64(clock::KHZ) // hca_core_clock
-            .u64(CAPS.into()) // device_cap_flags_ex
+            .u64(u64::from(caps) | CAP_END_PADDING) // device_cap_flags_ex
             .u32(RAW_QPS) // rss_caps
             .u32(MAX_OBJECTS) // max_rwq_indirection_tables
             .u32(MAX_TABLE_LEN as u32)
             .zeros(4)
             .u32(MAX_WQES) // max_wq_type_rq
-            .u32(RAW_PACKET_CAP_IP_CSUM);
+            .u32(if_it_has(
+                config,
+                Feature::Checksums,
+                RAW_PACKET_CAP_IP_CSUM,
+            ));
         call.driver_out.u32(0).u32(call.driver_room as u32); // comp_mask, response_length
-        driver_capabilities(nic, &mut call.driver_out);
+        driver_capabilities(config, &mut call.driver_out);
     }
 }
 
-fn driver_capabilities(nic: Nic, out: &mut Writer) {
-    const HAS_BURSTS: u8 = 1;
+fn if_it_has(config: &Config, feature: Feature, value: u32) -> u32 {
+    if config.has(feature) { value } else { 0 }
+}
 
+fn driver_capabilities(config: &Config, out: &mut Writer) {
+    const HAS_BURSTS: u8 = 1;
+    const ALLOW_MPW: u32 = 1 << 1;
+    const ENHANCED_MPW: u32 = 1 << 2;
+    const COMPRESSES_128: u32 = 1;
+
+    let formats = MiniFormat::ALL.iter().map(|&format| format as u32).sum();
+    // spead2 takes ALLOW_MPW to be about the striding ring.
+    let multi_packet = if_it_has(config, Feature::Striding, ALLOW_MPW)
+        | if_it_has(config, Feature::Empw, ALLOW_MPW | ENHANCED_MPW);
     out.zeros(8) // tso_caps
         .u64((fields::IPV4 | fields::IPV6 | fields::TCP | fields::UDP).into()) // rss_caps
         .u8(TOEPLITZ)
         .zeros(7)
-        .zeros(8); // cqe_comp_caps
-    if nic.has_rate_limits() {
+        .u32(if_it_has(
+            config,
+            Feature::Compression,
+            MAX_COMPRESSED as u32,
+        )) // cqe_comp_caps
+        .u32(if_it_has(config, Feature::Compression, formats));
+    if config.has(Feature::RateLimits) {
         out.u32(*RATES.start()).u32(*RATES.end()).u32(RAW_QPS); // packet_pacing_caps
         out.u8(HAS_BURSTS).zeros(3);
     } else {
         out.zeros(16);
     }
-    out.u32(0) // mlx5_ib_support_multi_pkt_send_wqes
-        .u32(0) // flags
+    out.u32(multi_packet) // mlx5_ib_support_multi_pkt_send_wqes
+        .u32(if_it_has(config, Feature::Compression, COMPRESSES_128)) // flags
         .zeros(8); // sw_parsing_caps
-    if let Some(fewest) = nic.min_log_strides() {
+    if config.has(Feature::Striding) {
         out.u32(*Strides::LOG_LENS.start()) // striding_rq_caps
             .u32(*Strides::LOG_LENS.end())
-            .u32(fewest)
+            .u32(config.nic.min_log_strides())
             .u32(Strides::MAX_LOG_COUNT)
             .u32(RAW_QPS);
     }

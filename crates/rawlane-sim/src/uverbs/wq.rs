@@ -8,13 +8,14 @@ use crate::wire::hash::MAX_TABLE_LEN;
 
 pub fn create(context: &mut Context, port: &Port, call: &mut Call) -> Result<(), Errno> {
     const STRIDING: u32 = 1;
+    const END_PADDING: u32 = 1 << 3;
 
     let (_comp_mask, _kind, user_handle) = (call.core.u32(), call.core.u32(), call.core.u64());
     let [pd, cq, max_wqes, max_entries, flags] = [(); 5].map(|()| call.core.u32());
     let (ring, record) = (call.driver.u64(), call.driver.u64());
     let [wqes, wqe_shift, user_index, driver_flags, mask] = [(); 5].map(|()| call.driver.u32());
     let [log_len, log_count, two_byte_shift] = [(); 3].map(|()| call.driver.u32());
-    if flags != 0 || driver_flags != 0 || mask & !STRIDING != 0 {
+    if flags & !END_PADDING != 0 || driver_flags != 0 || mask & !STRIDING != 0 {
         return unsupported(
             port,
             format_args!("a WQ with flags {flags:#x} and mlx5 flags {driver_flags:#x}"),
@@ -34,6 +35,7 @@ pub fn create(context: &mut Context, port: &Port, call: &mut Call) -> Result<(),
         wqes,
         wqe_shift,
         strides,
+        pads: flags & END_PADDING != 0,
     };
     let number = context.create_wq(port, request)?;
     call.begin_extended_response();

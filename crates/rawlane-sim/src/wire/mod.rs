@@ -8,11 +8,13 @@
 //! taken, the member is dead, and whoever notices frees what it had.
 
 pub mod hash;
+mod impair;
 mod inbox;
 mod link;
 pub mod rule;
 mod switch;
 mod table;
+mod tally;
 
 use std::fs::File;
 use std::io;
@@ -22,10 +24,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
+pub use impair::Impairer;
 pub use inbox::{Address, Inbox, Label};
 pub use switch::{Origin, Route, Switch, to_hub};
+pub use tally::Tally;
 
-use crate::config::{Config, DROP_COUNTER_PATH, Nic, WIRE_PATH};
+use crate::config::{Config, DROP_COUNTER_PATH, WIRE_PATH};
 use crate::memory::Mapping;
 use crate::sys;
 
@@ -33,21 +37,15 @@ const MEMBERS: usize = 256;
 
 /// Offsets in the file. Its pages take memory only once they are used.
 mod layout {
-    pub const NIC: usize = 0;
-    pub const LOSSLESS: usize = 1;
-    pub const TAP: usize = 2;
-    pub const NO_NET_RAW: usize = 3;
-    pub const NO_ROCE: usize = 4;
-    pub const NO_DEVX: usize = 5;
-    pub const ONLY_CQE_VERSION_0: usize = 6;
-    pub const REMOVED: usize = 7;
-    pub const MEMLOCK: usize = 8;
+    pub const REMOVED: usize = 0;
     pub const NEXT_NUMBER: usize = 16;
     pub const RULE_GENERATION: usize = 24;
     pub const LINK_CHANGES: usize = 32;
     pub const FAULT_REQUEST: usize = 36;
     pub const DROPS: usize = 64;
     pub const DROPS_LOCK: usize = 72;
+    pub const TALLY: usize = 1 << 9;
+    pub const CONFIG: usize = 1 << 10;
 
     pub const MEMBERS: usize = 1 << 12;
     pub const MEMBER_LEN: usize = 64;
@@ -75,25 +73,21 @@ fn open(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).open(path)
 }
 
+fn config_words(memory: &Mapping) -> impl Iterator<Item = &AtomicU64> {
+    (layout::CONFIG..layout::MEMBERS)
+        .step_by(size_of::<u64>())
+        .map(|at| memory.u64(at))
+}
+
 impl Wire {
     /// Makes the file, and joins as the first member.
     pub fn create(path: &Path, drop_counter: &Path, config: Config) -> io::Result<Self> {
         File::create(path)?.set_len(layout::LEN as u64)?;
         std::fs::write(drop_counter, "0\n")?;
         let memory = Mapping::of_whole(&open(path)?)?;
-        for (at, value) in [
-            (layout::NIC, config.nic as u8),
-            (layout::LOSSLESS, config.lossless.into()),
-            (layout::TAP, config.tap.into()),
-            (layout::NO_NET_RAW, config.no_net_raw.into()),
-            (layout::NO_ROCE, config.no_roce.into()),
-            (layout::NO_DEVX, config.no_devx.into()),
-            (layout::ONLY_CQE_VERSION_0, config.only_cqe_version_0.into()),
-        ] {
-            memory.u8(at).store(value, Relaxed);
+        for (word, value) in config_words(&memory).zip(config.to_words()) {
+            word.store(value, Relaxed);
         }
-        let memlock = config.memlock.unwrap_or(u64::MAX);
-        memory.u64(layout::MEMLOCK).store(memlock, Relaxed);
         Self::join(path, drop_counter)
     }
 
@@ -107,18 +101,7 @@ impl Wire {
         if memory.len() != layout::LEN {
             return Err(io::Error::other("the wire has another version's layout"));
         }
-        let byte = |at| memory.u8(at).load(Relaxed);
-        let memlock = memory.u64(layout::MEMLOCK).load(Relaxed);
-        let config = Config {
-            nic: Nic::ALL[usize::from(byte(layout::NIC)) % Nic::ALL.len()],
-            lossless: byte(layout::LOSSLESS) != 0,
-            tap: byte(layout::TAP) != 0,
-            no_net_raw: byte(layout::NO_NET_RAW) != 0,
-            no_roce: byte(layout::NO_ROCE) != 0,
-            no_devx: byte(layout::NO_DEVX) != 0,
-            only_cqe_version_0: byte(layout::ONLY_CQE_VERSION_0) != 0,
-            memlock: (memlock != u64::MAX).then_some(memlock),
-        };
+        let config = Config::from_words(config_words(&memory).map(|word| word.load(Relaxed)));
         let lock = open(path)?;
         let member = (1..MEMBERS)
             .find(|&member| sys::lock_byte(&lock, member, true))

@@ -35,13 +35,14 @@ impl Context {
                     break;
                 }
             }
+            queue.feed.hurry();
+            queue.run(port, cq);
+            cq.write_pending();
         }
     }
 
     fn open_inbox(&mut self, port: &Port, number: u32) -> Option<Address> {
-        let (queue, _) = self.receive_side(number)?;
-        queue.inbox = queue.inbox.take().or_else(|| port.wire.claim_inbox());
-        Some(queue.inbox.as_ref()?.address)
+        self.receive_side(number)?.0.feed.open(&port.wire)
     }
 
     fn close_unfed_inboxes(&mut self, port: &mut Port, queues: &[u32]) {
@@ -52,11 +53,8 @@ impl Context {
                 .any(|flow| flow.queues.contains(&number))
             {
                 self.drain(port, number);
-                if let Some(inbox) = self
-                    .receive_side(number)
-                    .and_then(|side| side.0.inbox.take())
-                {
-                    port.wire.release_inbox(inbox);
+                if let Some((queue, _)) = self.receive_side(number) {
+                    queue.feed.close(&port.wire);
                 }
             }
         }

@@ -14,6 +14,7 @@ use std::time::Instant;
 use super::channel::Channel;
 use super::clock::ClockPage;
 use super::cq::{self, Cq, CqRequest};
+use super::cqe::Identity;
 use super::events::{Event, Reporter};
 use super::keys::{Key, Region, Target};
 use super::memlock::Charge;
@@ -73,17 +74,9 @@ impl Context {
         for flow in take(&mut self.flows).values() {
             port.wire.remove_rule(flow.slot);
         }
-        for inbox in take(&mut self.qps)
-            .into_values()
-            .flat_map(|qp| qp.receive?.inbox)
-        {
-            port.wire.release_inbox(inbox);
-        }
-        for inbox in take(&mut self.wqs)
-            .into_values()
-            .flat_map(|wq| wq.queue.inbox)
-        {
-            port.wire.release_inbox(inbox);
+        let of_qps = take(&mut self.qps).into_values().flat_map(|qp| qp.receive);
+        for mut queue in of_qps.chain(take(&mut self.wqs).into_values().map(|wq| wq.queue)) {
+            queue.feed.close(&port.wire);
         }
         port.keys.remove_all_in(&take(&mut self.pds));
         self.cqs.clear();
@@ -115,6 +108,23 @@ impl Context {
         }
     }
 
+    /// For a queue that leaves RESET. libmlx5 has purged its CQ by now, unless the program took that over.
+    fn note_old_completions(&self, port: &Port, owner: &str, queue: Identity, cq: u32) -> bool {
+        let oldest = self
+            .cqs
+            .get(&cq)
+            .filter(|cq| !cq.is_dead())
+            .and_then(|cq| cq.oldest_of(queue.user_index));
+        if let Some(index) = oldest.filter(|_| !port.wire.config.only_cqe_version_0) {
+            port.log.note(format_args!(
+                "{owner} {:#x}: CQE {index} of CQ {cq:#x} is from before the reset, \
+                 which purges no CQ (it stays there)",
+                queue.number
+            ));
+        }
+        oldest.is_some()
+    }
+
     pub(super) fn has_queues(&self) -> bool {
         !self.qps.is_empty() || !self.wqs.is_empty()
     }
@@ -136,6 +146,9 @@ impl Context {
                 (&mut qp.receive, self.cqs.get_mut(&qp.request.receive_cq))
             {
                 worked |= queue.run(port, cq);
+                if !qp.request.is_rc {
+                    queue.watch_for_silence(now);
+                }
             }
         }
         for wq in self.wqs.values_mut() {
@@ -143,6 +156,10 @@ impl Context {
             if let Some(cq) = self.cqs.get_mut(&wq.request.cq) {
                 worked |= wq.queue.run(port, cq);
             }
+            wq.queue.watch_for_silence(now);
+        }
+        for cq in self.cqs.values_mut() {
+            worked |= cq.end_step();
         }
         self.stop_queues_of_dead_cqs();
         let doorbell = self.uar.take_arm();
@@ -215,7 +232,7 @@ impl Context {
         let region = Region {
             iova,
             writable,
-            _charge: port.memlock.charge(address, len)?,
+            _charge: port.lock("a region", address, len)?,
             memory: port.dma.pin(address, len, writable)?,
         };
         port.keys
@@ -233,11 +250,11 @@ impl Context {
         if !record.is_multiple_of(RECORD_LEN) {
             return Err(EINVAL);
         }
-        let ring_charge = port.memlock.charge(ring, len)?;
+        let ring_charge = port.lock("a ring", ring, len)?;
         let page = record / sys::page_size() as u64;
         let record_charge = match self.record_pages.get(&page).and_then(Weak::upgrade) {
             Some(charge) => charge,
-            None => Arc::new(port.memlock.charge(record, RECORD_LEN)?),
+            None => Arc::new(port.lock("a doorbell record", record, RECORD_LEN)?),
         };
         self.record_pages
             .insert(page, Arc::downgrade(&record_charge));
@@ -267,14 +284,7 @@ impl Context {
         let len = u64::from(entries) * u64::from(entry_len);
         let memory = self.pin(port, request.ring, len, request.record)?;
         let number = port.wire.unique_number();
-        let cq = Cq::new(
-            number,
-            request,
-            memory,
-            channel,
-            async_events,
-            port.log.clone(),
-        );
+        let cq = Cq::new(number, request, memory, channel, async_events, port);
         self.cqs.insert(number, cq);
         Ok(number)
     }

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::Context;
+use crate::device::cq::Cq;
 use crate::device::cqe::Identity;
 use crate::device::keys::Pointer;
 use crate::device::pace::Pacer;
@@ -16,6 +17,7 @@ use crate::sys::{EBUSY, EINVAL, ENOMEM, EPERM, Errno};
 impl Context {
     pub fn create_qp(&mut self, port: &Port, request: QpRequest) -> Result<u32, Errno> {
         if !request.is_rc && port.wire.config.no_net_raw {
+            port.log.note("a raw QP needs CAP_NET_RAW (EPERM)");
             return Err(EPERM);
         }
         if !request.is_rc && port.wire.config.only_cqe_version_0 {
@@ -82,9 +84,8 @@ impl Context {
         self.uar.take_send(register);
         let len = u64::from(request.send_blocks) * BLOCK_LEN as u64;
         let memory = self.pin(port, request.send_ring, len, request.record)?;
-        let log = port.log.clone();
         Ok(SendQueue::new(
-            identity, self.id, request, register, memory, log,
+            identity, self.id, request, register, memory, port,
         ))
     }
 
@@ -103,14 +104,9 @@ impl Context {
             owner: "QP",
             wqe_len,
             strides: None,
+            pads: request.pads,
         };
-        Ok(ReceiveQueue::new(
-            identity,
-            request.pd,
-            shape,
-            memory,
-            port.log.clone(),
-        ))
+        Ok(ReceiveQueue::new(identity, request.pd, shape, memory, port))
     }
 
     pub fn qp(&self, number: u32) -> Result<&Qp, Errno> {
@@ -130,7 +126,27 @@ impl Context {
             let message = format_args!("QP {number:#x}: cannot go from {from} to {to}; {rule}");
             return port.log.refuse(EINVAL, message);
         }
+        let restarts = qp.commanded == QpState::Reset && next == QpState::Init;
         qp.enter(next);
+        let sides = [
+            (
+                qp.send.as_ref().map(SendQueue::identity),
+                qp.request.send_cq,
+            ),
+            (
+                qp.receive.as_ref().map(|queue| queue.identity),
+                qp.request.receive_cq,
+            ),
+        ];
+        for (queue, cq) in sides
+            .into_iter()
+            .filter_map(|(queue, cq)| Some((queue?, cq)))
+        {
+            self.cqs.entry(cq).and_modify(Cq::write_pending);
+            if restarts && self.note_old_completions(port, "QP", queue, cq) {
+                break;
+            }
+        }
         Ok(())
     }
 
@@ -149,6 +165,7 @@ impl Context {
                 .log
                 .refuse(EBUSY, format_args!("QP {number:#x}: {rule}"));
         }
+        self.cqs.values_mut().for_each(Cq::write_pending);
         Ok(self.qps.remove(&number).ok_or(EINVAL)?.events.close())
     }
 }

@@ -1,6 +1,8 @@
 //! The life of a context's work queues and indirection tables.
 
 use super::Context;
+use crate::config::Feature;
+use crate::device::cq::Cq;
 use crate::device::cqe::Identity;
 use crate::device::keys::Pointer;
 use crate::device::receive::{MAX_WQE_LEN, ReceiveQueue, Shape};
@@ -10,11 +12,12 @@ use crate::device::{MAX_WQES, Port};
 use crate::sys::{EBUSY, EINVAL, EOPNOTSUPP, Errno};
 
 fn check_strides(port: &Port, strides: Strides) -> Result<(), Errno> {
-    let Some(fewest) = port.wire.config.nic.min_log_strides() else {
+    if !port.wire.config.has(Feature::Striding) {
         return port
             .log
             .refuse(EOPNOTSUPP, "this card has no striding ring (EOPNOTSUPP)");
-    };
+    }
+    let fewest = port.wire.config.nic.min_log_strides();
     let Strides { log_len, log_count } = strides;
     if !Strides::LOG_LENS.contains(&log_len)
         || !(fewest..=Strides::MAX_LOG_COUNT).contains(&log_count)
@@ -58,10 +61,11 @@ impl Context {
             owner: "WQ",
             wqe_len,
             strides,
+            pads: request.pads,
         };
         let wq = Wq {
             request,
-            queue: ReceiveQueue::new(identity, pd, shape, memory, port.log.clone()),
+            queue: ReceiveQueue::new(identity, pd, shape, memory, port),
             events: self.reporter(request.user_handle)?,
         };
         self.wqs.insert(identity.number, wq);
@@ -78,7 +82,12 @@ impl Context {
             let message = format_args!("WQ {number:#x}: cannot go from {from} to {to}; {rule}");
             return port.log.refuse(EINVAL, message);
         }
+        let restarts = wq.state() == WqState::Reset && next == WqState::Rdy;
+        let (queue, cq) = (wq.queue.identity, wq.request.cq);
         wq.enter(next);
+        if restarts {
+            self.note_old_completions(port, "WQ", queue, cq);
+        }
         Ok(())
     }
 
@@ -90,6 +99,7 @@ impl Context {
                 .log
                 .refuse(EBUSY, format_args!("WQ {number:#x}: {rule}"));
         }
+        self.cqs.values_mut().for_each(Cq::write_pending);
         Ok(self.wqs.remove(&number).ok_or(EINVAL)?.events.close())
     }
 

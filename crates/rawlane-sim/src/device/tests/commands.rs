@@ -97,8 +97,11 @@ fn regions_and_rings_count_as_locked_memory() {
     };
     // The region, three rings, and the page of doorbell records.
     let needed = DATA_LEN + 4 * sys::page_size();
-    assert_eq!(limited(needed - 1).try_end(64, |_| {}).err(), Some(ENOMEM));
-    assert_eq!(limited(0).try_end(64, |_| {}).err(), Some(EPERM));
+    for (limit, errno, what) in [(needed - 1, ENOMEM, "a ring of"), (0, EPERM, "a region of")] {
+        let mut rig = limited(limit);
+        assert_eq!(rig.try_end(64, |_| {}).err(), Some(errno));
+        rig.said(&["note: ", what, &format!("past the limit of {limit} ")]);
+    }
     let mut rig = limited(needed);
     for _ in 0..2 {
         let end = rig.sender();
@@ -113,4 +116,5 @@ fn raw_qps_need_the_capability() {
         ..Config::default()
     });
     assert_eq!(rig.try_end(64, |_| {}).err(), Some(EPERM));
+    rig.said(&["note: ", "CAP_NET_RAW"]);
 }

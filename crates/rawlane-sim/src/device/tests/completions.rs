@@ -147,6 +147,7 @@ fn solicited_arming_waits_for_an_error() {
         rig.device.inject(&frame());
         assert_eq!(has_event(&rx), expected);
     }
+    rig.said(&["length error"]);
 }
 
 #[test]

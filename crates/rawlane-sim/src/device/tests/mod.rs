@@ -2,11 +2,16 @@
 //!
 //! Descriptors and completions are spelled out here in numbers, apart from the device's constants.
 
+mod advice;
 mod commands;
 mod completions;
+mod compression;
+mod luck;
+mod multi_packet;
 mod receiving;
 mod sending;
 mod steering;
+mod striding;
 mod umr;
 
 use std::sync::Arc;
@@ -16,7 +21,7 @@ use std::time::{Duration, Instant};
 
 use etherparse::PacketBuilder;
 
-use super::{Context, CqRequest, Device, Log, Port, QpRequest, QpState};
+use super::{Context, CqRequest, Device, MiniFormat, Port, QpRequest, QpState};
 use crate::config::Config;
 use crate::memory::{Window, leak_for_test};
 use crate::packet::{be16, be32};
@@ -48,6 +53,8 @@ struct Rig {
     lines: Receiver<String>,
     folder: Arc<tempfile::TempDir>,
     contexts: i32,
+    /// For the CQs of the ends that are made from now on.
+    compression: Option<MiniFormat>,
 }
 
 /// A context with one of everything.
@@ -116,15 +123,13 @@ impl Rig {
 
     fn on(wire: Wire, folder: Arc<tempfile::TempDir>) -> Self {
         let (capture, lines) = channel();
-        let log = Log {
-            capture: Some(capture),
-        };
-        let device = Device::new(Arc::new(wire), leak_for_test(1).2, log);
+        let device = Device::new(Arc::new(wire), leak_for_test(1).2, Some(capture));
         Self {
             device,
             lines,
             folder,
             contexts: 0,
+            compression: None,
         }
     }
 
@@ -160,6 +165,7 @@ impl Rig {
             channel: Some(channel),
             ignore_overrun: false,
             real_time: false,
+            compression: self.compression,
         };
         let cq = context.create_cq(port, &request)?;
         let mut request = QpRequest {

@@ -26,6 +26,12 @@ fn an_oversize_frame_uses_up_its_descriptor_and_the_queue_carries_on() {
     rig.device.inject(&frame());
     assert_eq!(rx.outcomes(), [(RECEIVE_ERROR, LENGTH), RECEIVED]);
     assert_eq!(rx.bytes(20_142, 1), [0]);
+    rig.said(&[
+        "note: ",
+        &rx.name("receive", 0),
+        "143 bytes is longer",
+        "carries on",
+    ]);
 }
 
 #[test]

@@ -41,6 +41,7 @@ fn buffers_are_read_late_and_only_signalled_sends_complete() {
     assert_eq!(tx.outcomes(), []);
     rig.send(&mut tx, &frame());
     assert_eq!(tx.poll().unwrap().wqe(), 1);
+    rig.said(&[&tx.name("send", 0), "changed before a completion"]);
 }
 
 #[test]
@@ -57,7 +58,7 @@ fn a_malformed_descriptor_stops_the_queue() {
             OPERATION,
             "no room for an Ethernet segment",
         ),
-        (|wqe| wqe[3] = 0x29, OPERATION, "opcode 0x29"),
+        (|wqe| wqe[3] = 0x0e, OPERATION, "opcode 0x0e"),
         (
             |wqe| wqe[29] = 19,
             OPERATION,
@@ -105,6 +106,10 @@ fn a_failed_queue_flushes_until_it_is_reset_and_its_completions_survive_that() {
     tx.sent = 0;
     tx.records.write(0, &[0; 8]);
     let mut tx = rig.start(tx);
+    rig.said(&[
+        &format!("note: QP {:#x}: CQE 0 of CQ {:#x}", tx.qp, tx.cq),
+        "purges no CQ",
+    ]);
     rig.send(&mut tx, &frame());
     assert_eq!(
         tx.outcomes(),
