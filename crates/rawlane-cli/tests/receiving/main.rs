@@ -8,6 +8,7 @@ mod traffic;
 mod blocks;
 mod command;
 mod errors;
+mod fault_mixes;
 mod frames;
 mod keys;
 mod lanes;
