@@ -9,6 +9,7 @@ mod reporting;
 mod speed;
 mod timing;
 mod traffic;
+mod witnesses;
 
 use std::fs;
 use std::path::{Path, PathBuf};
