@@ -1,7 +1,10 @@
 //! The layout options that `recv` and `send` share.
 
-use clap::ValueEnum;
-use rawlane::{Field, Layout};
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use rawlane::{Field, Format, Layout, SourceField, SourceList};
 
 use crate::status::usage;
 use crate::values;
@@ -9,8 +12,8 @@ use crate::values;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Layout")]
 pub struct LayoutArgs {
-    /// A known stream format, in place of --seq and --header-len
-    #[arg(long, ignore_case = true, conflicts_with_all = ["seq", "header_len"])]
+    /// A known stream format. The options below adjust it, or spell a layout out without one
+    #[arg(long, ignore_case = true, value_parser = format_parser())]
     format: Option<Format>,
 
     /// Where the key is in each UDP payload: OFFSET:TYPE or OFFSET:TYPE&MASK, as in 2:u16be
@@ -19,71 +22,217 @@ pub struct LayoutArgs {
     #[arg(long, value_name = "FIELD")]
     seq: Option<Field>,
 
+    /// The key rises by N a packet, or by about that
+    #[arg(long, value_name = "N", value_parser = values::positive_count::<u64>)]
+    seq_step: Option<u64>,
+
+    /// A slower counter, each value of which spans N packets, as in '2:u16le*32'
+    #[arg(long, value_name = "FIELD*N", value_parser = outer)]
+    seq_outer: Option<(Field, u64)>,
+
+    /// The key counts messages, and this says how many a packet has; 0 is a heartbeat
+    #[arg(long, value_name = "FIELD")]
+    count: Option<Field>,
+
     /// Bytes of stream header at the start of each UDP payload
     ///
-    /// By default recv strips nothing, and the header that send writes ends with the key.
+    /// By default recv strips nothing, and the header that send writes ends with its last field.
     #[arg(long, value_name = "N", value_parser = values::size::<usize>)]
     header_len: Option<usize>,
+
+    /// Bytes to strip from the end of each UDP payload
+    #[arg(long, value_name = "N", value_parser = values::size::<usize>)]
+    trailer_len: Option<usize>,
 
     /// Bytes of payload in each packet, after the header
     ///
     /// By default recv learns it from the first packets, and send uses 1024.
     #[arg(long, value_name = "N", value_parser = values::size::<usize>)]
     payload_len: Option<usize>,
+
+    /// Write each payload with its stream header
+    #[arg(long)]
+    keep_headers: bool,
+
+    /// What tells sub-streams apart: a FIELD, sender (address and port) or sender-ip. May be repeated
+    #[arg(long = "source", value_name = "FIELD|sender")]
+    source_fields: Vec<SourceField>,
+
+    /// The sources' ids, as in 0,1,8-15 or 192.0.2.7/0 [default: those of the first window]
+    #[arg(long, value_name = "LIST")]
+    sources: Option<SourceList>,
+
+    /// More sources than this are an error [default: 4096]
+    #[arg(long, value_name = "N", value_parser = values::positive_count::<usize>)]
+    max_sources: Option<usize>,
+
+    /// Take only these packets: FIELD=VALUE, or sender=ADDR. May be repeated
+    ///
+    /// send writes the value into each header.
+    #[arg(long = "match", value_name = "FIELD=VALUE", value_parser = condition)]
+    conditions: Vec<Condition>,
+
+    /// Packets in a frame of sls or gvsp, or a heap of spead [default: learned]
+    #[arg(long, value_name = "N", value_parser = values::positive_count::<u64>)]
+    #[arg(conflicts_with_all = ["seq_outer", "frame_rate"])]
+    packets_per_frame: Option<u64>,
+
+    /// A thread's frames in a second of vdif or vtp, or a period of codif [default: learned]
+    #[arg(long, value_name = "N", value_parser = values::positive_count::<u64>)]
+    #[arg(conflicts_with = "seq_outer")]
+    frame_rate: Option<u64>,
+
+    /// The bus width of a chdr device: 64, 128, 256 or 512 [default: 64]
+    #[arg(long, value_name = "BITS", value_parser = values::positive_count::<usize>)]
+    bus_width: Option<usize>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Rtp,
+#[derive(Clone, Copy)]
+enum Condition {
+    Field(Field, u64),
+    Sender(IpAddr, Option<u16>),
+}
+
+fn format_parser() -> impl TypedValueParser<Value = Format> {
+    PossibleValuesParser::new(Format::ALL.iter().map(|format| format.name()))
+        .try_map(|name| name.parse::<Format>())
+}
+
+fn outer(text: &str) -> Result<(Field, u64), String> {
+    let parts = text.rsplit_once('*');
+    let (field, packets) = parts.ok_or("write FIELD*N, in quotes, as in '2:u16le*32'")?;
+    let field = field.parse::<Field>().map_err(|error| error.to_string())?;
+    Ok((field, values::positive_count(packets)?))
+}
+
+fn condition(text: &str) -> Result<Condition, String> {
+    let parts = text.split_once('=');
+    let (field, value) = parts.ok_or("write FIELD=VALUE, as in 4:u32be=7, or sender=ADDR")?;
+    let value = value.trim();
+    match field
+        .parse()
+        .map_err(|error: rawlane::Error| error.to_string())?
+    {
+        SourceField::Field(field) => Ok(Condition::Field(field, values::count(value)?)),
+        _ => match (
+            value.parse::<SocketAddr>(),
+            value.trim_matches(['[', ']']).parse(),
+        ) {
+            (Ok(sender), _) => Ok(Condition::Sender(sender.ip(), Some(sender.port()))),
+            (_, Ok(address)) => Ok(Condition::Sender(address, None)),
+            _ => Err(format!("{value:?} is no sender; write ADDR or ADDR:PORT")),
+        },
+    }
 }
 
 impl LayoutArgs {
     pub fn is_empty(&self) -> bool {
-        !self.has_key() && self.header_len.is_none() && self.payload_len.is_none()
+        !self.has_key()
+            && !self.needs_key()
+            && self.payload_len.is_none()
+            && self.conditions.is_empty()
     }
 
-    pub fn for_receiving(&self) -> anyhow::Result<Layout> {
-        let layout = match (self.format, self.seq) {
-            (Some(Format::Rtp), _) => Layout::rtp(),
-            (None, Some(key)) => {
-                if self.header_len.is_none() {
-                    say!("no --header-len was given: nothing is stripped, not even the key");
-                }
-                Layout::new(self.header_len.unwrap_or(0), key)?
-            }
-            (None, None) => return Err(missing_key()),
-        };
-        Ok(self.with_payload_len(layout))
+    pub fn for_receiving(&self) -> Result<Layout> {
+        if self.format.is_none()
+            && self.seq.is_some()
+            && self.header_len.is_none()
+            && !self.keep_headers
+        {
+            say!("no --header-len was given: nothing is stripped, not even the key");
+        }
+        self.adjust(self.keyed(0).ok_or_else(missing_key)??)
     }
 
-    pub fn for_sending(&self) -> anyhow::Result<Layout> {
-        let layout = match (self.format, self.seq, self.header_len) {
-            (Some(Format::Rtp), ..) => Layout::rtp(),
-            (None, Some(key), header_len) => Layout::new(header_len.unwrap_or(key.end()), key)?,
-            (None, None, Some(_)) => return Err(missing_key()),
-            (None, None, None) => {
+    pub fn for_sending(&self) -> Result<Layout> {
+        let conditions = self
+            .conditions
+            .iter()
+            .filter_map(|condition| match condition {
+                Condition::Field(field, _) => Some(*field),
+                Condition::Sender(..) => None,
+            });
+        let counters = [self.seq, self.seq_outer.unzip().0, self.count];
+        let fields = counters.into_iter().flatten().chain(conditions);
+        let layout = match self.keyed(fields.map(|field| field.end()).max().unwrap_or(0)) {
+            Some(layout) => layout?,
+            None if self.needs_key() || !self.conditions.is_empty() => return Err(missing_key()),
+            None => {
                 say!("no layout was given: using --header-len 8 --seq 0:u64be");
                 Layout::new(8, "0:u64be".parse()?)?
             }
         };
-        Ok(self.with_payload_len(layout))
+        self.adjust(layout)
     }
 
     fn has_key(&self) -> bool {
         self.format.is_some() || self.seq.is_some()
     }
 
-    fn with_payload_len(&self, layout: Layout) -> Layout {
-        match self.payload_len {
-            Some(len) => layout.payload_len(len),
-            None => layout,
+    /// Whether an option was given that means nothing without a key.
+    fn needs_key(&self) -> bool {
+        let numbers = [self.seq_step, self.packets_per_frame, self.frame_rate];
+        let lens = [
+            self.header_len,
+            self.trailer_len,
+            self.max_sources,
+            self.bus_width,
+        ];
+        numbers.iter().any(Option::is_some)
+            || lens.iter().any(Option::is_some)
+            || self.seq_outer.is_some()
+            || self.count.is_some()
+            || self.sources.is_some()
+            || !self.source_fields.is_empty()
+    }
+
+    fn keyed(&self, default_header_len: usize) -> Option<rawlane::Result<Layout>> {
+        Some(match self.format {
+            Some(format) => Ok(Layout::preset(format).optional(self.seq, Layout::key)),
+            None => Layout::new(self.header_len.unwrap_or(default_header_len), self.seq?),
+        })
+    }
+
+    fn adjust(&self, layout: Layout) -> Result<Layout> {
+        let senders = self.conditions.iter();
+        if senders
+            .filter(|one| matches!(one, Condition::Sender(..)))
+            .count()
+            > 1
+        {
+            return Err(usage(
+                "a packet cannot match two senders; to take both, give --source sender and --sources",
+            ));
         }
+        let layout = self
+            .conditions
+            .iter()
+            .fold(layout, |layout, one| match *one {
+                Condition::Field(field, value) => layout.matching(field, value),
+                Condition::Sender(address, port) => layout.matching_sender(address, port),
+            });
+        Ok((self.source_fields.iter().copied())
+            .fold(layout, Layout::source)
+            .optional(self.header_len, Layout::header_len)
+            .optional(self.trailer_len, Layout::trailer_len)
+            .optional(self.payload_len, Layout::payload_len)
+            .optional(self.seq_step, Layout::step)
+            .optional(self.seq_outer, |layout, (field, packets)| {
+                layout.outer(field, packets)
+            })
+            .optional(self.count, Layout::count)
+            .optional(self.sources.clone(), Layout::sources)
+            .optional(self.max_sources, Layout::max_sources)
+            .optional(self.packets_per_frame, Layout::packets_per_frame)
+            .optional(self.frame_rate, Layout::frame_rate)
+            .optional(self.bus_width, Layout::bus_width)
+            .keep_headers(self.keep_headers))
     }
 }
 
 fn missing_key() -> anyhow::Error {
     usage(
-        "say where each packet's key is, with --format or --seq. For example:
+        "say where each packet's key is, with --format or --seq; `rawlane inspect` finds it. For example:
   --format rtp                     an RTP stream
   --header-len 8 --seq 0:u64be     what `rawlane send` sends by default
   --header-len 16 --seq 4:u32le    a 16-byte header with a little-endian counter at byte 4",
@@ -100,6 +249,7 @@ pub trait Optional: Sized {
     }
 }
 
+impl Optional for Layout {}
 impl Optional for rawlane::Capture {}
 impl Optional for rawlane::ReceiverBuilder {}
 impl Optional for rawlane::SenderBuilder {}

@@ -99,7 +99,6 @@ pub(crate) trait Source: Send {
     }
 
     /// The names of its legs, if it merges two.
-    #[allow(dead_code)]
     fn legs(&self) -> Vec<String> {
         Vec::new()
     }

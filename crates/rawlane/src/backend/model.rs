@@ -16,6 +16,7 @@ pub(crate) struct ModelQueue {
     pub wire: VecDeque<Vec<u8>>,
     pub aimed: usize,
     pub drops: u64,
+    pub ends_when_empty: bool,
     depth: usize,
     /// `None` is a scratch slot.
     posted: VecDeque<Option<Lease>>,
@@ -31,6 +32,7 @@ impl ModelQueue {
             wire: VecDeque::new(),
             aimed: 0,
             drops: 0,
+            ends_when_empty: false,
             depth,
             posted: (0..depth).map(|_| None).collect(),
             committed: depth,
@@ -90,6 +92,7 @@ impl Source for ModelQueue {
         for lease in self.posted.iter().flatten() {
             self.write(lease, std::iter::repeat(0xdd));
         }
+        self.is_stopping |= self.ends_when_empty && self.wire.is_empty();
         if self.is_stopping {
             let spent = self.posted.pop_front();
             return Ok(spent.map(|spent| Arrival::Other(Content::Nothing, spent)));

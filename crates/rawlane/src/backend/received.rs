@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use crate::wire;
 
 #[derive(Debug, Clone, Copy)]
-#[allow(dead_code)]
 pub(crate) struct Received<'a> {
     pub payload: &'a [u8],
     /// Bytes at the payload's end that a capture's snap length cut off.
@@ -19,7 +18,6 @@ pub(crate) struct Received<'a> {
 
 /// Where a datagram's addresses are. Few layouts need them, so frames are parsed only on demand.
 #[derive(Debug, Clone, Copy)]
-#[allow(dead_code)]
 pub(crate) enum Origin<'a> {
     /// The whole Ethernet frame, which holds the whole datagram.
     Frame(&'a [u8]),
@@ -44,7 +42,6 @@ impl<'a> Received<'a> {
 }
 
 impl Origin<'_> {
-    #[allow(dead_code)]
     pub(crate) fn sender(&self) -> Option<SocketAddr> {
         match *self {
             Self::Frame(frame) => wire::parse_ethernet(frame).ok().map(|udp| udp.source),

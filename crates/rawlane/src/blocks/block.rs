@@ -1,9 +1,8 @@
 //! What a receiver delivers.
 
 use std::fmt;
-use std::io::{self, Write};
 
-use crate::place::{Fill, Piece};
+use crate::place::{Len, Piece};
 
 /// The payloads of consecutive keys, back to back, with a slot for each key.
 ///
@@ -11,13 +10,42 @@ use crate::place::{Fill, Piece};
 /// gap too large to fill. A whole block starts at a key that is a multiple of its length. Blocks
 /// are shorter at the ends of a stream, around a jump, and when they are delivered early.
 ///
+/// With several sources, or with frames, a block is made of whole rows: for one time, each source
+/// in turn with the packets of its frame. Only [`packets`](crate::ReceiverBuilder::packets) can cut
+/// a row short. Where the key counts messages, each packet has a slot, and a block has no gap.
+///
 /// The memory goes back to the receiver when the block is dropped, on any thread.
 pub struct Block(pub(super) Piece);
 
 impl Block {
     /// The first slot's key. Keys keep rising where the counter wraps.
     pub fn first_key(&self) -> u64 {
-        self.0.first_key
+        self.0.blank.grid.packet_key(self.0.first_key, 0)
+    }
+
+    /// The sources in a row, in the order of [`Report::sources`](crate::Report::sources).
+    pub fn sources(&self) -> usize {
+        self.0.blank.grid.sources
+    }
+
+    /// The packets in a frame of SLS or GVSP or a heap of SPEAD, and otherwise 1. A frame's keys
+    /// start at its number times this.
+    pub fn frame_len(&self) -> usize {
+        self.0.blank.grid.parts
+    }
+
+    /// Which source a slot belongs to.
+    pub fn source(&self, slot: usize) -> usize {
+        slot / self.frame_len() % self.sources()
+    }
+
+    /// When each slot's packet came, in nanoseconds since 1970, or 0 if it was lost. `None` unless
+    /// the receiver was asked for [`timestamps`](crate::ReceiverBuilder::timestamps).
+    pub fn timestamps(&self) -> Option<&[u64]> {
+        match &self.0.view {
+            Some(view) => view.times(),
+            None => Some(&self.0.blank.times.as_ref()?[..self.len()]),
+        }
     }
 
     /// The number of slots, which is at least one.
@@ -47,7 +75,7 @@ impl Block {
         }
     }
 
-    fn is_dealt_out(&self) -> bool {
+    pub(super) fn is_dealt_out(&self) -> bool {
         self.0.blank.pattern.piece_count() > 1
     }
 
@@ -66,7 +94,7 @@ impl Block {
     pub fn packet(&self, slot: usize) -> Option<&[u8]> {
         let view = self.0.view.as_ref().filter(|_| self.has(slot))?;
         let len = match self.is_dealt_out() {
-            false => view.lens()[slot] as usize,
+            false => Len(view.lens()[slot]).get(),
             true => self.payload_len(),
         };
         if len <= self.payload_len() {
@@ -77,7 +105,8 @@ impl Block {
         Some(&overlong[found.ok()?].1)
     }
 
-    /// A slot's stream header (of RTP, the fixed 12 bytes), or `None` if its packet was lost.
+    /// A slot's stream header, or `None` if its packet was lost. Where headers differ in length, it
+    /// is cut or padded to the usual one; of RTP it is the fixed 12 bytes.
     pub fn header(&self, slot: usize) -> Option<&[u8]> {
         let view = self.0.view.as_ref().filter(|_| self.has(slot))?;
         Some(view.header(slot))
@@ -85,48 +114,6 @@ impl Block {
 
     fn has(&self, slot: usize) -> bool {
         self.present().get(slot) == Some(&true)
-    }
-
-    /// Writes this block's part of the stream. Called on every block in turn, it gives the file
-    /// that `rawlane recv` writes.
-    ///
-    /// A pattern does not change it. With one, or with [`Fill::Skip`], it takes many small writes,
-    /// so give it a buffered writer.
-    pub fn write_to(&self, writer: &mut impl Write) -> io::Result<()> {
-        if self.0.blank.fill == Fill::Skip {
-            return self.write_joined(writer);
-        }
-        let blank = &self.0.blank;
-        writer.write_all(&blank.bytes[..self.0.padding_before])?;
-        let Some(view) = &self.0.view else {
-            return writer.write_all(&blank.bytes[..self.len() * blank.payload_len]);
-        };
-        // A short last payload is padded by the next block, as it may be the stream's last.
-        let mut left = self.len() * blank.payload_len - blank.unpadded(view);
-        if !self.is_dealt_out() {
-            return writer.write_all(&self.payload()[..left]);
-        }
-        for piece in (0..self.len()).flat_map(|slot| view.pieces(slot)) {
-            writer.write_all(&piece[..left.min(piece.len())])?;
-            left = left.saturating_sub(piece.len());
-        }
-        Ok(())
-    }
-
-    fn write_joined(&self, writer: &mut impl Write) -> io::Result<()> {
-        let slots = |first: usize, end: usize| {
-            &self.payload()[first * self.payload_len()..end * self.payload_len()]
-        };
-        let mut first_full = 0;
-        for slot in 0..self.len() {
-            let packet = self.packet(slot).unwrap_or_default();
-            if packet.len() != self.payload_len() {
-                writer.write_all(slots(first_full, slot))?;
-                writer.write_all(packet)?;
-                first_full = slot + 1;
-            }
-        }
-        writer.write_all(slots(first_full, self.len()))
     }
 }
 

@@ -8,6 +8,9 @@ mod pump;
 mod receiver;
 mod sender;
 mod sender_builder;
+#[cfg(test)]
+mod tests;
+mod writing;
 
 pub use block::Block;
 pub use faults::Faults;

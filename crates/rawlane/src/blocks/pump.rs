@@ -1,6 +1,6 @@
 //! The loop that moves packets from a source to the placer, and all that depends on the clock.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{hint, thread};
 
 use crate::backend::Source;
@@ -100,6 +100,10 @@ impl<S: Source> Pump<S> {
 
     #[inline]
     fn batch(&mut self) -> Result<Turn> {
+        if self.placer.needs_time() {
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+            self.placer.set_time(now.as_nanos() as u64);
+        }
         let mut left = BATCH;
         let turn = loop {
             if !self.placer.catch_up(self.when_full)? {
@@ -109,7 +113,10 @@ impl<S: Source> Pump<S> {
                 break Turn::Busy;
             }
             let Some(arrival) = self.source.next(left)? else {
-                break Turn::Empty;
+                break match self.placer.has_backlog() {
+                    true => Turn::Busy,
+                    false => Turn::Empty,
+                };
             };
             left -= arrival.len();
             self.placer.take(arrival)?;

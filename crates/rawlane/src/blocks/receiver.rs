@@ -8,8 +8,10 @@ use super::pump::{Pump, Pumping, Timing};
 use crate::backend::Source;
 use crate::backend::capture::Replay;
 use crate::layout::MAX_DATAGRAM;
-use crate::place::{Placer, Settings, Supply};
-use crate::{Backend, Capture, Endpoint, Fill, KeySetup, Layout, Queue, Report, Result};
+use crate::place::{GapHook, Placer, Settings, Supply, TapHook};
+use crate::{
+    Backend, Capture, Endpoint, Fill, Gap, KeySetup, Layout, Queue, Report, Result, Tapped,
+};
 
 /// Receives one sequenced stream, and delivers its payloads in key order.
 ///
@@ -51,6 +53,8 @@ impl Receiver {
             key_setup: KeySetup::Umr,
             vlan: None,
             backup: None,
+            tap: None,
+            on_gap: None,
         }
     }
 
@@ -104,7 +108,6 @@ impl fmt::Debug for Receiver {
 }
 
 /// The options of a [`Receiver`].
-#[derive(Debug, Clone)]
 #[must_use]
 pub struct ReceiverBuilder {
     pub(super) settings: Settings,
@@ -116,6 +119,16 @@ pub struct ReceiverBuilder {
     pub(super) key_setup: KeySetup,
     pub(super) vlan: Option<u16>,
     pub(super) backup: Option<(Endpoint, Option<String>)>,
+    tap: Option<TapHook>,
+    on_gap: Option<GapHook>,
+}
+
+impl fmt::Debug for ReceiverBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReceiverBuilder")
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
 }
 
 impl ReceiverBuilder {
@@ -167,8 +180,8 @@ impl ReceiverBuilder {
 
     /// How far behind the highest key a packet may come and still be placed.
     ///
-    /// By default 2,048, or a quarter of the counter's range if that is less. It must be below half
-    /// of that range, and at most 1,048,576.
+    /// By default 2,048 packets a source, and less if that is over a quarter of the counter's range
+    /// or needs over 1 GiB. It must be below half of that range, and at most 1,048,576.
     pub fn window(mut self, packets: usize) -> Self {
         self.settings.window = Some(packets);
         self
@@ -212,6 +225,30 @@ impl ReceiverBuilder {
         self
     }
 
+    /// Has blocks say [when](Block::timestamps) each packet came: by a capture's or the kernel's
+    /// record, or else by the host's clock when its batch was taken from the card.
+    pub fn timestamps(mut self, wanted: bool) -> Self {
+        self.settings.has_times = wanted;
+        self
+    }
+
+    /// Calls `hook` with every gap once its end is known, however many the report lists.
+    ///
+    /// It runs inside [`Receiver::recv`], so it must not wait.
+    pub fn on_gap(mut self, hook: impl FnMut(Gap) + Send + 'static) -> Self {
+        self.on_gap = Some(Box::new(hook));
+        self
+    }
+
+    /// Calls `hook` with every sound UDP packet, in the order of arrival. If it says `false`, the
+    /// packet counts as overrun and is not placed. Every payload is then copied.
+    ///
+    /// It runs inside [`Receiver::recv`], so for a live stream it must not wait.
+    pub fn tap(mut self, hook: impl FnMut(Tapped<'_>) -> bool + Send + 'static) -> Self {
+        self.tap = Some(Box::new(hook));
+        self
+    }
+
     /// Ends the stream after this many keys, present or lost. Packets past them are not counted.
     pub fn packets(mut self, count: u64) -> Self {
         self.settings.limit = Some(count);
@@ -243,10 +280,15 @@ impl ReceiverBuilder {
     /// Whether a device could write payloads straight to their places. If not, the source should
     /// lend its packets.
     pub(super) fn can_land(&self) -> bool {
-        self.backup.is_none()
+        self.backup.is_none() && self.tap.is_none() && self.settings.layout.can_land()
     }
 
-    pub(super) fn pump(self, source: impl Source + 'static, placer: Placer) -> Box<dyn Pumping> {
+    pub(super) fn pump(
+        self,
+        source: impl Source + 'static,
+        mut placer: Placer,
+    ) -> Box<dyn Pumping> {
+        placer.connect(source.legs(), self.tap, self.on_gap);
         Box::new(Pump::new(source, placer, self.timing))
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::MAX_DATAGRAM;
+use super::{Head, MAX_DATAGRAM, Unfit};
 use crate::{Error, Result};
 
 /// An unsigned number at a fixed offset from the start of the UDP payload.
@@ -58,6 +58,33 @@ impl Field {
             bytes.rev().fold(0, append)
         };
         Some((value & self.mask) >> self.mask.trailing_zeros())
+    }
+
+    #[inline]
+    pub(super) fn require(&self, head: Head<'_>) -> std::result::Result<u64, Unfit> {
+        let needed = self.end();
+        self.read(head.bytes).ok_or(Unfit::TooShort { needed })
+    }
+
+    /// Sets the field, if it lies within `bytes`.
+    pub(super) fn write(&self, bytes: &mut [u8], value: u64) {
+        let bits = (value << self.mask.trailing_zeros()) & self.mask;
+        let field = bytes.get_mut(self.offset..self.end()).unwrap_or_default();
+        for (index, byte) in field.iter_mut().enumerate() {
+            let shift = match self.big_endian {
+                true => 8 * (self.width - 1 - index),
+                false => 8 * index,
+            };
+            *byte = *byte & !(self.mask >> shift) as u8 | (bits >> shift) as u8;
+        }
+    }
+
+    /// A value that only makes sense as the masked bits in their place, as the field would read it.
+    pub(super) fn shifted_down(&self, value: u64) -> u64 {
+        match value > self.max() && value & !self.mask == 0 {
+            true => value >> self.mask.trailing_zeros(),
+            false => value,
+        }
     }
 
     /// One-load access in records of `record_len` bytes whose first byte is at `record_offset` of
@@ -177,7 +204,7 @@ fn parse(text: &str) -> std::result::Result<Field, String> {
     })
 }
 
-fn number(text: &str) -> Option<u64> {
+pub(super) fn number(text: &str) -> Option<u64> {
     match text.trim().strip_prefix("0x") {
         Some(hex) => u64::from_str_radix(hex, 16).ok(),
         None => text.trim().parse().ok(),
@@ -237,6 +264,9 @@ mod tests {
             let mut bytes = BYTES;
             word.write(&mut bytes, !value);
             assert_eq!(field.read(&bytes), Some(!value & field.max()), "{text}");
+            let mut bytewise = BYTES;
+            field.write(&mut bytewise, !value);
+            assert_eq!(bytewise, bytes, "{text}");
             let changed = bytes.iter().zip(BYTES).map(|(a, b)| (a ^ b).count_ones());
             assert_eq!(changed.sum::<u32>(), field.max().count_ones(), "{text}");
         }

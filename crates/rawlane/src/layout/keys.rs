@@ -1,14 +1,15 @@
 //! Keys in arrays of equal records, read and written with one access each.
 
 use super::field::Word;
-use super::{Format, Layout, rtp};
+use super::formats::rtp;
+use super::{Field, Format, Key, Keying, Layout};
 use crate::memory::Shape;
 use crate::{Error, Result};
 
 /// Reads the keys of packets that a device split into a header array and a payload array.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct KeyReader {
-    format: Format,
+    is_rtp: bool,
     word: Word,
     /// Which array the records are.
     pub in_payload: bool,
@@ -17,45 +18,51 @@ pub(crate) struct KeyReader {
 }
 
 impl KeyReader {
-    /// `None` where one load cannot reach the key, as when it straddles header and payload.
+    /// `None` where the layout takes more than one load, as when the key straddles header and
+    /// payload.
     pub(crate) fn new(layout: &Layout, shape: &Shape) -> Option<Self> {
-        let in_payload = layout.key.end() > layout.header_len;
+        let is_plain = matches!(layout.keying(), Keying::Plain { .. })
+            && layout.matches.is_empty()
+            && !layout.has_sources();
+        let is_rtp = layout.format.is_some();
+        let key = layout.key_field().filter(|_| is_plain)?;
+        if is_rtp && (shape.header_len != rtp::HEADER_LEN || key != rtp::SEQUENCE) {
+            return None;
+        }
+        let in_payload = key.end() > shape.header_len;
         if in_payload && shape.pattern.piece_count() > 1 {
             return None;
         }
         let (record_offset, record_len) = if in_payload {
-            (layout.header_len as isize, shape.payload_len)
+            (shape.header_len as isize, shape.payload_len)
         } else {
             (-(shape.prefix_len as isize), shape.header_stride())
         };
         Some(Self {
-            format: layout.format,
-            word: layout.key.word(record_offset, record_len)?,
+            is_rtp,
+            word: key.word(record_offset, record_len)?,
             in_payload,
             record_len,
             prefix_len: shape.prefix_len,
         })
     }
 
-    /// The first packet's key, if it is data from `source` and was split in the right place.
+    /// The first packet's key, if it is data of `session` and was split in the right place.
     #[inline]
-    pub(crate) fn first(&self, record: &[u8], source: u32) -> Option<u64> {
-        let plain = match self.format {
-            Format::Fixed => true,
-            Format::Rtp => rtp::is_plain(&record[self.prefix_len..], source),
-        };
-        plain.then(|| self.word.read(record))
+    pub(crate) fn first(&self, record: &[u8], session: u64) -> Option<u64> {
+        let is_plain = !self.is_rtp || rtp::is_plain(&record[self.prefix_len..], session);
+        is_plain.then(|| self.word.read(record))
     }
 
     /// How many leading packets are such data, with keys that count up from `key`.
     #[inline]
-    pub(crate) fn in_sequence(&self, records: &[u8], source: u32, key: u64) -> usize {
+    pub(crate) fn in_sequence(&self, records: &[u8], session: u64, key: u64) -> usize {
         // One loop for each case, so that none decides it again for every packet.
-        match (self.format, self.word.big_endian) {
-            (Format::Fixed, true) => self.count::<true>(records, key, |_| true),
-            (Format::Fixed, false) => self.count::<false>(records, key, |_| true),
-            (Format::Rtp, _) => self.count::<true>(records, key, |record| {
-                rtp::is_plain(&record[self.prefix_len..], source)
+        match (self.is_rtp, self.word.big_endian) {
+            (false, true) => self.count::<true>(records, key, |_| true),
+            (false, false) => self.count::<false>(records, key, |_| true),
+            (true, _) => self.count::<true>(records, key, |record| {
+                rtp::is_plain(&record[self.prefix_len..], session)
             }),
         }
     }
@@ -82,24 +89,73 @@ impl KeyReader {
     }
 }
 
+impl Layout {
+    /// The field that holds the key, in the layouts that a sender can write.
+    fn key_field(&self) -> Option<Field> {
+        match (self.format, &self.key) {
+            (None | Some(Format::Rtp), Key::Field(field)) => Some(*field),
+            (Some(Format::Rtp), Key::OfFormat) => Some(rtp::SEQUENCE),
+            _ => None,
+        }
+    }
+
+    /// The header that a sender writes its keys into.
+    pub(crate) fn blank_header(&self) -> Vec<u8> {
+        let mut header = match self.format {
+            Some(Format::Rtp) => rtp::header(fastrand::u32(..)).to_vec(),
+            _ => Vec::new(),
+        };
+        header.resize(self.least_header_len(), 0);
+        let count = self.count.map(|count| (count, 1));
+        for (field, value) in self.matches.iter().copied().chain(count) {
+            field.write(&mut header, value);
+        }
+        header
+    }
+}
+
 /// Writes keys into a sender's headers.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct KeyWriter(Word);
+pub(crate) struct KeyWriter {
+    word: Word,
+    step: u64,
+    /// The slower counter, and the packets to each of its values.
+    outer: Option<(Word, u64)>,
+}
 
 impl KeyWriter {
     /// For records in which `prefix_len` bytes, at least eight, come before the stream header.
     pub(crate) fn new(layout: &Layout, prefix_len: usize) -> Result<Self> {
-        let word = layout
-            .key
-            .word(-(prefix_len as isize), prefix_len + layout.header_len);
-        word.map(Self).ok_or_else(|| {
-            Error::invalid(format!(
-                "the key {} does not fit in a header of {} bytes; to send, give --header-len {} \
-                 or more",
-                layout.key,
-                layout.header_len,
-                layout.key.end()
-            ))
+        let key = layout.key_field().ok_or_else(|| {
+            Error::invalid(
+                "of the formats, only rtp's headers can be made up; give --header-len and --seq, \
+                 or send a capture",
+            )
+        })?;
+        if layout.trailer_len > 0 || layout.has_sources() || layout.needs_sender() {
+            return Err(Error::invalid(
+                "a sender is one source and adds no trailer; leave out --trailer-len and --source, \
+                 and give a header's constant fields as --match FIELD=VALUE",
+            ));
+        }
+        let header_len = layout.least_header_len();
+        let word = |field: Field| {
+            let word = field.word(-(prefix_len as isize), prefix_len + header_len);
+            word.ok_or_else(|| {
+                Error::invalid(format!(
+                    "the field {field} does not fit in a header of {header_len} bytes; to send, \
+                     give --header-len {} or more",
+                    layout.fields_end()
+                ))
+            })
+        };
+        layout
+            .fields()
+            .try_for_each(|field| word(field).map(drop))?;
+        Ok(Self {
+            word: word(key)?,
+            step: layout.step.unwrap_or(1),
+            outer: layout.outer.map(word).transpose()?.zip(layout.span),
         })
     }
 
@@ -107,10 +163,24 @@ impl KeyWriter {
     #[inline]
     pub(crate) fn write(&self, records: &mut [u8], record_len: usize, key: u64) -> u64 {
         // One loop for each byte order, so that neither decides it again for every packet.
-        match self.0.big_endian {
+        match self.word.big_endian {
+            _ if self.step != 1 || self.outer.is_some() => self.write_any(records, record_len, key),
             true => self.write_as::<true>(records, record_len, key),
             false => self.write_as::<false>(records, record_len, key),
         }
+    }
+
+    #[inline(never)]
+    fn write_any(&self, records: &mut [u8], len: usize, mut key: u64) -> u64 {
+        for record in records.chunks_exact_mut(len) {
+            let inner = self.outer.map_or(key, |(outer, span)| {
+                outer.write(record, key / span);
+                key % span
+            });
+            self.word.write(record, inner.wrapping_mul(self.step));
+            key = key.wrapping_add(1);
+        }
+        key
     }
 
     #[inline(always)]
@@ -122,7 +192,7 @@ impl KeyWriter {
     ) -> u64 {
         let word = Word {
             big_endian: BIG_ENDIAN,
-            ..self.0
+            ..self.word
         };
         for record in records.chunks_exact_mut(len) {
             word.write(record, key);

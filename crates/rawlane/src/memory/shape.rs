@@ -17,6 +17,8 @@ pub(crate) struct Shape {
     pub payload_len: usize,
     /// Of `payload_len` bytes.
     pub pattern: Pattern,
+    /// Whether each slot notes when its packet came.
+    pub has_times: bool,
 }
 
 impl Shape {

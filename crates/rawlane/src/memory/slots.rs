@@ -28,6 +28,7 @@ struct Arrays {
     slots: usize,
     prefix_len: usize,
     header_len: usize,
+    times: Option<*mut u64>,
     lens: *mut u32,
     present: *mut bool,
     _notes: Arc<Region>,
@@ -85,6 +86,15 @@ impl Arrays {
     }
 
     #[inline(always)]
+    fn times(&self, slots: Range<usize>) -> Option<*mut [u64]> {
+        let (slots, times) = (self.checked(slots), self.times?);
+        Some(ptr::slice_from_raw_parts_mut(
+            times.wrapping_add(slots.start),
+            slots.len(),
+        ))
+    }
+
+    #[inline(always)]
     fn present(&self, slots: Range<usize>) -> *mut [bool] {
         let slots = self.checked(slots);
         ptr::slice_from_raw_parts_mut(self.present.wrapping_add(slots.start), slots.len())
@@ -132,9 +142,15 @@ impl Slots {
             &shape.pattern,
             shape.headers(),
         ));
+        let times_size = usize::from(shape.has_times) * slots * size_of::<u64>();
         let lens_size = slots * size_of::<u32>();
         // Apart from the packets, so that no device can write it.
-        let notes = Arc::new(Region::new(shape.buffers * (lens_size + slots))?);
+        let notes = Region::new(shape.buffers * (times_size + lens_size + slots))?;
+        let notes = Arc::new(notes);
+        // The widest come first, which keeps each array aligned.
+        let part = |before: usize, size: usize, buffer: usize| {
+            notes.at(shape.buffers * before + buffer * size, size)
+        };
         let buffers = (0..shape.buffers).map(|buffer| Buffer {
             arrays: Arc::new(Arrays {
                 table: Arc::clone(&table),
@@ -142,10 +158,9 @@ impl Slots {
                 slots,
                 prefix_len: shape.prefix_len,
                 header_len: shape.header_len,
-                lens: notes.at(buffer * lens_size, lens_size).cast(),
-                present: notes
-                    .at(shape.buffers * lens_size + buffer * slots, slots)
-                    .cast(),
+                times: shape.has_times.then(|| part(0, times_size, buffer).cast()),
+                lens: part(times_size, lens_size, buffer).cast(),
+                present: part(times_size + lens_size, slots, buffer).cast(),
                 _notes: Arc::clone(&notes),
             }),
             holders: vec![Holder::Us; slots].into(),
@@ -236,7 +251,15 @@ impl Slots {
         }
     }
 
-    /// Writes a stream header, if there is one, and as much of `payload` as fits, padded with `fill`.
+    /// The slot's payload, in the order of the packet.
+    pub(crate) fn pieces(&self, slot: Slot) -> impl Iterator<Item = &[u8]> {
+        let pieces = self.readable(slot.run(1)).pieces(slot.index);
+        // SAFETY: as in `read`.
+        pieces.map(|piece| unsafe { &*piece })
+    }
+
+    /// Writes as much as fits of a stream header, if there is one, and of `payload`, padded with
+    /// `fill`.
     #[inline]
     pub(crate) fn write(
         &mut self,
@@ -249,7 +272,12 @@ impl Slots {
         let arrays = &self.buffers[slot.buffer].arrays;
         if let Some(header) = header {
             // SAFETY: the slot is ours alone.
-            unsafe { &mut *arrays.stream_header(slot.index) }.copy_from_slice(header);
+            let place = unsafe { &mut *arrays.stream_header(slot.index) };
+            let (used, rest) = place.split_at_mut(header.len().min(place.len()));
+            used.copy_from_slice(&header[..used.len()]);
+            if !rest.is_empty() {
+                rest.fill(0);
+            }
         }
         if let [whole] = self.table.arrays()
             && payload.len() == whole.len as usize
@@ -322,6 +350,24 @@ impl Slots {
             // SAFETY: as above.
             unsafe { &mut *buffer.arrays.lens(run.indices()) }.fill(len);
         }
+    }
+
+    /// Notes when the slots' packets came, if the shape has room for that.
+    pub(crate) fn stamp(&mut self, run: Run, time: u64) {
+        let buffer = &self.buffers[run.first.buffer];
+        buffer.assert_all(run.indices(), |holder| holder != Holder::User);
+        if let Some(times) = buffer.arrays.times(run.indices()) {
+            // SAFETY: as in `mark`.
+            unsafe { &mut *times }.fill(time);
+        }
+    }
+
+    pub(crate) fn time(&self, slot: Slot) -> u64 {
+        let times = self.buffers[slot.buffer]
+            .arrays
+            .times(slot.run(1).indices());
+        // SAFETY: as in `present`.
+        times.map_or(0, |times| unsafe { (*times)[0] })
     }
 
     pub(crate) fn share(&mut self, run: Run) -> View {
@@ -431,6 +477,11 @@ impl View {
     pub(crate) fn lens(&self) -> &[u32] {
         // SAFETY: as in `array`.
         unsafe { &*self.arrays.lens(self.slots.clone()) }
+    }
+
+    pub(crate) fn times(&self) -> Option<&[u64]> {
+        // SAFETY: as in `array`.
+        Some(unsafe { &*self.arrays.times(self.slots.clone())? })
     }
 
     pub(crate) fn header(&self, index: usize) -> &[u8] {

@@ -1,6 +1,6 @@
 //! Distances on a counter that wraps.
 
-use super::plan::Settings;
+use super::course::Jump;
 
 /// Below this many values, a counter comes round again before the packets after a jump can speak.
 const FEWEST_VALUES_FOR_JUMPS: u64 = 256;
@@ -13,6 +13,7 @@ pub(super) struct Counter {
     pub max: u64,
     /// How far behind the highest key a packet may be placed.
     pub window: u64,
+    pub can_jump: bool,
 }
 
 /// Where a key lies from the highest so far.
@@ -25,10 +26,12 @@ pub(super) enum Step {
 }
 
 impl Counter {
-    pub(super) fn of(settings: &Settings) -> Self {
+    /// `range` is less than `max` where keys are worked out from a counter that wraps sooner.
+    pub(super) fn new(max: u64, range: u64, window: u64) -> Self {
         Self {
-            max: settings.layout.key.max(),
-            window: settings.window(),
+            max,
+            window,
+            can_jump: range >= FEWEST_VALUES_FOR_JUMPS - 1,
         }
     }
 
@@ -38,7 +41,7 @@ impl Counter {
         let behind = highest.wrapping_sub(key) & self.max;
         if behind <= self.window {
             Step::Behind(behind)
-        } else if ahead <= self.window + 1 || !self.can_jump() {
+        } else if ahead <= self.window + 1 || (!self.can_jump && ahead < FEWEST_VALUES_FOR_JUMPS) {
             Step::Ahead(ahead)
         } else if ahead <= behind {
             Step::FarAhead(ahead)
@@ -62,8 +65,20 @@ impl Counter {
         self.distance(from, key) > 0 || self.is_near(from, key)
     }
 
-    fn can_jump(&self) -> bool {
-        self.max >= FEWEST_VALUES_FOR_JUMPS - 1
+    pub(super) fn jump(&self, highest: u64, key: u64) -> Jump {
+        match self.step(highest, key) {
+            Step::FarAhead(by) => Jump::Ahead(by),
+            Step::FarBehind(by) => Jump::Behind(by),
+            Step::Ahead(_) | Step::Behind(_) => Jump::Near,
+        }
+    }
+
+    /// `key` with the wraps of `highest`, which is near it.
+    pub(super) fn unwrapped(&self, highest: u64, key: u64) -> u64 {
+        match self.step(highest, key) {
+            Step::Ahead(by) | Step::FarAhead(by) => highest.wrapping_add(by),
+            Step::Behind(by) | Step::FarBehind(by) => highest.wrapping_sub(by),
+        }
     }
 }
 
@@ -73,8 +88,7 @@ mod tests {
 
     #[test]
     fn steps_go_the_shorter_way_round() {
-        let (max, window) = (0xffff, 10);
-        let counter = Counter { max, window };
+        let counter = Counter::new(0xffff, 0xffff, 10);
         assert_eq!(counter.step(0x3_ffff, 0), Step::Ahead(1));
         assert_eq!(counter.step(5, 5), Step::Behind(0));
         assert_eq!(counter.step(5, 0xfffb), Step::Behind(10));
@@ -86,7 +100,7 @@ mod tests {
 
     #[test]
     fn a_short_counter_takes_all_outside_the_window_as_ahead() {
-        let counter = Counter { max: 15, window: 4 };
+        let counter = Counter::new(15, 15, 4);
         assert_eq!(counter.step(0, 11), Step::Ahead(11));
         assert_eq!(counter.step(0, 12), Step::Behind(4));
     }

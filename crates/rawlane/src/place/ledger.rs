@@ -2,65 +2,9 @@
 
 use std::mem::discriminant;
 
-use serde::Serialize;
-
+use super::gaps::{Gaps, MAX_LISTED};
+use super::report::{Report, SourceReport};
 use super::warning::Warning;
-
-/// The most gaps that a report lists. Later ones still count as lost.
-const MAX_GAPS: usize = 1 << 20;
-
-/// What a receiver has seen. `docs/report.md` describes its JSON form.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Report {
-    /// Where the packets came from: `mlx5`, `verbs` or `capture`.
-    pub backend: String,
-    /// Packets that have an outcome. A few may wait for one while the stream runs.
-    pub received: u64,
-    /// What became of them. These sum to `received`.
-    pub outcomes: Outcomes,
-    /// Keys absent between the first and the last, for whatever reason.
-    pub lost: u64,
-    /// The first key and the length of each gap, in stream order; at most 1,048,576.
-    pub gaps: Vec<(u64, u64)>,
-    /// Placed packets whose key was below the highest before them.
-    pub reordered: u64,
-    /// How often the sender began a new count.
-    pub restarts: u64,
-    /// Packets that this host's card dropped for want of a buffer, where that can be known. The
-    /// card counts for all programs on the port together.
-    pub host_drops: Option<u64>,
-    /// Bytes of placed payloads, without fill.
-    pub payload_bytes: u64,
-    /// Placed payloads that had to be copied.
-    pub copied: u64,
-    /// The share of placed payloads that the card wrote straight to their place.
-    pub hit_rate: f64,
-    /// Trouble that the counts alone do not explain, each kind once.
-    pub warnings: Vec<String>,
-}
-
-/// What became of the packets received.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Outcomes {
-    /// Put in its place in a block.
-    pub placed: u64,
-    /// Its key had been placed already.
-    pub duplicate: u64,
-    /// It came after its key had been given up.
-    pub late: u64,
-    /// Its key was far from the stream's, and the stream did not follow it.
-    pub stray: u64,
-    /// Too short, too long, or damaged.
-    pub malformed: u64,
-    /// Of another stream or protocol.
-    pub foreign: u64,
-    /// Part of the protocol but not data, such as RTCP.
-    pub control: u64,
-    /// Discarded because the consumer held all the blocks.
-    pub overrun: u64,
-}
 
 /// Why a packet was not placed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -72,41 +16,92 @@ pub(super) enum Refusal {
     /// Malformed, in a way that the source itself warns of.
     Cut,
     Foreign(Warning),
+    /// Foreign, as its source is not among the stream's.
+    Stranger,
+    /// Foreign, as the user asked.
+    Unmatched,
     Control,
     Overrun,
+    /// Overrun, as there is no memory for the stream at all. An error says why.
+    Unread,
+}
+
+impl Refusal {
+    /// Whether the packet has a key of the stream's count all the same.
+    pub(super) fn is_of_the_count(self) -> bool {
+        matches!(self, Self::Duplicate | Self::Late | Self::Overrun)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Placed {
+    pub source: usize,
+    pub packets: u64,
+    pub bytes: u64,
+    pub is_copied: bool,
+    pub is_reordered: bool,
+    pub is_cut: bool,
+}
+
+impl Placed {
+    /// One packet that was copied, in order and whole.
+    #[inline]
+    pub(super) fn copy(source: usize, len: usize) -> Self {
+        Self {
+            source,
+            packets: 1,
+            bytes: len as u64,
+            is_copied: true,
+            is_reordered: false,
+            is_cut: false,
+        }
+    }
 }
 
 #[derive(Debug)]
 pub(super) struct Ledger {
     report: Report,
+    pub gaps: Gaps,
     /// Kept as values, so that the hot path formats nothing.
     warnings: Vec<Warning>,
-    /// The first gap since the last restart. Only from there on are gaps in key order.
-    first_current_gap: usize,
-    gaps_are_complete: bool,
+    /// For each listed gap, its index among its source's.
+    gap_places: Vec<usize>,
+    unmatched: u64,
 }
 
 impl Ledger {
     pub(super) fn new() -> Self {
         Self {
-            report: Report {
-                // Untouched capacity costs address space only, and the list never has to move.
-                gaps: Vec::with_capacity(MAX_GAPS),
-                ..Report::default()
-            },
-            warnings: Vec::with_capacity(16),
-            first_current_gap: 0,
-            gaps_are_complete: true,
+            report: Report::default(),
+            gaps: Gaps::default(),
+            warnings: Vec::with_capacity(32),
+            gap_places: Vec::new(),
+            unmatched: 0,
         }
     }
 
+    /// `ids` is empty where the layout has no sources.
+    pub(super) fn set_sources(&mut self, ids: Vec<String>) {
+        self.gaps.set_sources(ids.len().max(1));
+        let source = |id| SourceReport {
+            id,
+            ..SourceReport::default()
+        };
+        self.report.sources = ids.into_iter().map(source).collect();
+    }
+
     #[inline]
-    pub(super) fn place(&mut self, packets: u64, bytes: u64, copied: bool, reordered: bool) {
-        self.report.received += packets;
-        self.report.outcomes.placed += packets;
-        self.report.payload_bytes += bytes;
-        self.report.copied += packets * u64::from(copied);
-        self.report.reordered += packets * u64::from(reordered);
+    pub(super) fn place(&mut self, placed: Placed) {
+        let (report, packets) = (&mut self.report, placed.packets);
+        report.received += packets;
+        report.outcomes.placed += packets;
+        report.payload_bytes += placed.bytes;
+        report.copied += packets * u64::from(placed.is_copied);
+        report.reordered += packets * u64::from(placed.is_reordered);
+        report.truncated += packets * u64::from(placed.is_cut);
+        if let Some(source) = report.sources.get_mut(placed.source) {
+            source.placed += packets;
+        }
     }
 
     /// Placed packets turn out to have come after one with a higher key.
@@ -115,10 +110,15 @@ impl Ledger {
     }
 
     /// Takes back a placed packet that turned out to lie past the last position wanted.
-    pub(super) fn forget(&mut self, bytes: u64) {
-        self.report.received -= 1;
-        self.report.outcomes.placed -= 1;
+    pub(super) fn forget(&mut self, source: usize, bytes: u64) {
+        // A heap that was cut up again may have more slots than packets.
+        let packets = self.report.outcomes.placed.min(1);
+        self.report.received -= packets;
+        self.report.outcomes.placed -= packets;
         self.report.payload_bytes -= bytes;
+        if let Some(source) = self.report.sources.get_mut(source) {
+            source.placed = source.placed.saturating_sub(1);
+        }
     }
 
     pub(super) fn refuse(&mut self, refusal: Refusal) {
@@ -130,98 +130,91 @@ impl Ledger {
             Refusal::Malformed(warning) => (&mut outcomes.malformed, Some(warning)),
             Refusal::Cut => (&mut outcomes.malformed, None),
             Refusal::Foreign(warning) => (&mut outcomes.foreign, Some(warning)),
+            Refusal::Stranger | Refusal::Unmatched => (&mut outcomes.foreign, None),
             Refusal::Control => (&mut outcomes.control, None),
             Refusal::Overrun => (&mut outcomes.overrun, Some(Warning::Overrun)),
+            Refusal::Unread => (&mut outcomes.overrun, None),
         };
         *count += 1;
         self.report.received += 1;
+        self.unmatched += u64::from(refusal == Refusal::Unmatched);
         if let Some(warning) = warning {
             self.warn(warning);
         }
     }
 
+    pub(super) fn has_warned(&self, warning: &Warning) -> bool {
+        let kind = discriminant(warning);
+        self.warnings.iter().any(|seen| discriminant(seen) == kind)
+    }
+
     pub(super) fn warn(&mut self, warning: Warning) {
-        let kind = discriminant(&warning);
-        if self.warnings.iter().all(|seen| discriminant(seen) != kind) {
+        if !self.has_warned(&warning) {
             self.warnings.push(warning);
         }
     }
 
-    /// Gives up `len` keys, which follow all those given up before.
-    pub(super) fn lose(&mut self, first_key: u64, len: u64) {
-        self.report.lost = self.report.lost.saturating_add(len);
-        if let Some((start, before)) = self.report.gaps[self.first_current_gap..].last_mut()
-            && start.wrapping_add(*before) == first_key
-        {
-            *before = before.saturating_add(len);
-        } else if self.report.gaps.len() < MAX_GAPS {
-            self.report.gaps.push((first_key, len));
-        } else {
-            self.gaps_are_complete = false;
-            self.warn(Warning::TooManyGaps { listed: MAX_GAPS });
-        }
-    }
-
-    /// Whether a key since the last restart was given up, or may have been.
-    pub(super) fn was_lost(&self, key: u64) -> bool {
-        let gaps = &self.report.gaps[self.first_current_gap..];
-        let Some(&(origin, _)) = gaps.first() else {
-            return !self.gaps_are_complete;
-        };
-        // Distances from the first gap stay in order where a 64-bit key wraps.
-        let distance = key.wrapping_sub(origin);
-        let after = gaps.partition_point(|&(start, _)| start.wrapping_sub(origin) <= distance);
-        let (start, len) = gaps[after - 1];
-        key.wrapping_sub(start) < len || (after == gaps.len() && !self.gaps_are_complete)
-    }
-
-    pub(super) fn has_lost(&self) -> bool {
-        self.report.lost > 0
-    }
-
     pub(super) fn restart(&mut self) {
         self.report.restarts += 1;
-        self.first_current_gap = self.report.gaps.len();
+        self.gaps.restart();
+    }
+
+    /// Ends the account, and explains a stream that gave nothing.
+    pub(super) fn finish(&mut self) {
+        self.gaps.close_all();
+        let outcomes = self.report.outcomes;
+        if outcomes.placed == 0 && self.unmatched > 0 {
+            self.warn(Warning::NothingMatched);
+        } else if outcomes.placed == 0 && outcomes.control > 0 {
+            self.warn(Warning::OnlyControl);
+        }
     }
 
     /// The report, brought up to date. The caller adds what only the back end knows.
     pub(super) fn report(&mut self) -> &mut Report {
+        if self.gaps.has_unlisted {
+            self.warn(Warning::TooManyGaps { listed: MAX_LISTED });
+        }
+        self.list_gaps();
         let report = &mut self.report;
         let placed = report.outcomes.placed;
-        // Neither is known of a packet that is forgotten.
-        (report.copied, report.reordered) =
-            (report.copied.min(placed), report.reordered.min(placed));
+        // None of them is known of a packet that is forgotten.
+        for count in [
+            &mut report.copied,
+            &mut report.reordered,
+            &mut report.truncated,
+        ] {
+            *count = placed.min(*count);
+        }
         report.hit_rate = (placed - report.copied) as f64 / placed.max(1) as f64;
         report.warnings = self.warnings.iter().map(Warning::to_string).collect();
         report
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn gaps_past_the_limit_are_counted_and_announced() {
-        let mut ledger = Ledger::new();
-        for gap in 0..MAX_GAPS as u64 + 5 {
-            ledger.lose(2 * gap, 1);
+    fn list_gaps(&mut self) {
+        let report = &mut self.report;
+        report.lost = self.gaps.lost;
+        for (index, source) in report.sources.iter_mut().enumerate() {
+            source.lost = self.gaps.lost_of(index);
         }
-        assert!(ledger.was_lost(4) && !ledger.was_lost(5));
-        let report = ledger.report();
-        assert_eq!(report.lost, MAX_GAPS as u64 + 5);
-        assert_eq!(report.gaps.len(), MAX_GAPS);
-        assert!(report.warnings[0].contains("first 1048576 gaps"));
-    }
-
-    #[test]
-    fn a_gap_does_not_join_one_from_before_a_restart() {
-        let mut ledger = Ledger::new();
-        ledger.lose(5, 2);
-        ledger.lose(7, 1);
-        ledger.restart();
-        ledger.lose(8, 1);
-        assert!(!ledger.was_lost(5));
-        assert_eq!(ledger.report().gaps, [(5, 3), (8, 1)]);
+        let (from, changes) = self.gaps.take_changes();
+        report.gaps.truncate(from);
+        for (index, &(key, len, source)) in (from..).zip(changes) {
+            report.gaps.push((key, len));
+            let Some(own) = report
+                .sources
+                .get_mut(source)
+                .map(|source| &mut source.gaps)
+            else {
+                continue;
+            };
+            match self.gap_places.get(index) {
+                Some(&place) => own[place] = (key, len),
+                None => {
+                    self.gap_places.push(own.len());
+                    own.push((key, len));
+                }
+            }
+        }
     }
 }

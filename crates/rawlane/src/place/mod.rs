@@ -3,33 +3,68 @@
 //! Safe code, with no clock and no I/O. `docs/architecture.md` explains the method.
 
 mod counter;
+mod course;
+mod feed;
+mod forge;
+mod gaps;
+mod grid;
+mod heaps;
 mod hold;
+mod keyer;
+mod landed;
 mod ledger;
+mod opening;
+mod order;
 mod output;
+mod packet;
 mod plan;
+mod reader;
+mod report;
+mod route;
 mod ruling;
 mod start;
 mod store;
+mod summary;
+mod survey;
 mod suspects;
+mod tap;
+mod tracks;
 mod warning;
 mod window;
 
 use std::sync::Arc;
 
+pub(crate) use forge::MAX_HEADER_LEN;
+pub use gaps::Gap;
+pub(crate) use gaps::GapHook;
+use heaps::Heaps;
 use hold::Hold;
+use keyer::{Keyer, Lessons};
 use ledger::{Ledger, Refusal};
-pub use ledger::{Outcomes, Report};
+use order::Order;
+use output::Output;
 pub(crate) use output::Piece;
+use packet::Envelope;
 pub use plan::Fill;
 use plan::Payloads;
 pub(crate) use plan::{Settings, Supply};
+use reader::{Reader, Roster};
+pub use report::{LegReport, Outcomes, Report, SourceReport};
+pub(crate) use store::Len;
+use survey::Survey;
+use tap::Tap;
+pub(crate) use tap::TapHook;
+pub use tap::Tapped;
+use tracks::Tracks;
 use warning::Warning;
-use window::{Verdict, Window};
 
 use crate::Result;
-use crate::backend::{Arrival, Content, Defect, SlotQueue};
-use crate::layout::{Packet, Unfit};
-use crate::memory::{Region, Run, Slot, Slots};
+use crate::backend::{Arrival, Content, Defect, Received, SlotQueue};
+use crate::memory::{Region, Run, Slot};
+
+/// While a long backlog is worked off, a new packet is taken after every so many old ones, so that
+/// the device's ring does not overflow meanwhile.
+const BACKLOG_PER_ARRIVAL: usize = 4;
 
 /// What to do with a packet when the consumer holds all the blocks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,14 +91,29 @@ pub(crate) struct Placer {
     supply: Supply,
     /// The memory that the device can write, if there is a device.
     region: Option<Arc<Region>>,
-    /// `None` until the payloads' size is known.
-    window: Option<Window>,
+    survey: Option<Survey>,
+    reader: Reader,
+    /// What the survey found, until the window opens.
+    surveyed: (Option<Payloads>, Option<forge::Forge>),
+    order: Order,
     hold: Hold,
+    heaps: Heaps,
+    tracks: Tracks,
+    /// Sessions that have been seen beside the stream's, the latest first.
+    rivals: [Option<u64>; 16],
     ledger: Ledger,
+    /// One for each leg, if there are two.
+    legs: Vec<LegReport>,
+    tap: Option<Tap>,
+    arrivals: u64,
+    has_ended: bool,
+    /// When the present batch came, in nanoseconds since 1970, if anything needs that.
+    now: u64,
     /// Landed packets that have not been looked at.
     unread: Run,
-    /// The first payload to be short, and the advances by then. It is padded if more follow.
-    first_short: Option<(usize, u64)>,
+    /// The first payload to be short, its due length, and the advances by then. It is padded if
+    /// more follow.
+    first_short: Option<(usize, usize, u64)>,
 }
 
 impl Placer {
@@ -72,58 +122,96 @@ impl Placer {
         supply: Supply,
         region: Option<Arc<Region>>,
     ) -> Result<Self> {
+        let layout = &settings.layout;
+        let mut keyer = Keyer::new(layout, Lessons::default());
+        keyer.window = settings.window(keyer.range(), 1);
+        let listed = layout.listed_sources()?;
+        let roster = listed.map(|(ids, mask)| Roster::new(ids, mask, true));
+        let reader = Reader::new(layout.clone(), keyer, roster);
         let (buffer, index) = (0, 0);
         let mut placer = Self {
+            survey: Survey::new(&settings, &reader),
+            reader,
+            surveyed: (None, None),
             hold: Hold::new(supply.max_datagram),
             settings,
             supply,
             region,
-            window: None,
+            order: Order::Unknown,
+            heaps: Heaps::default(),
+            tracks: Tracks::default(),
+            rivals: Default::default(),
             ledger: Ledger::new(),
+            legs: Vec::new(),
+            tap: None,
+            arrivals: 0,
+            has_ended: false,
+            now: 0,
             first_short: None,
             unread: Slot { buffer, index }.run(0),
         };
-        if let Some(payloads) = placer.settings.given_payloads() {
-            placer.open_window(payloads)?;
+        if let (None, Some(payloads)) = (&placer.survey, placer.settings.given_payloads()) {
+            placer.open(payloads)?;
         }
         Ok(placer)
     }
 
-    fn open_window(&mut self, payloads: Payloads) -> Result<()> {
-        let (settings, supply) = (&self.settings, self.supply);
-        let region = match &self.region {
-            Some(region) => Arc::clone(region),
-            None => Arc::new(Region::new(
-                settings.memory_for(supply, payloads.slot_len)?,
-            )?),
+    /// Before the first packet: the legs' names if there are two, and the user's functions.
+    pub(crate) fn connect(
+        &mut self,
+        legs: Vec<String>,
+        tap: Option<TapHook>,
+        gap: Option<GapHook>,
+    ) {
+        let leg = |name| LegReport {
+            name,
+            ..LegReport::default()
         };
-        let shape = settings.shape(supply, payloads.slot_len, region.len())?;
-        let slots = Slots::new(region, &shape)?;
-        self.window = Some(Window::new(settings, supply, payloads, shape, slots));
-        Ok(())
+        self.legs = legs.into_iter().map(leg).collect();
+        self.tap = tap.map(Tap::new);
+        self.ledger.gaps.hook = gap;
+    }
+
+    #[inline]
+    pub(crate) fn needs_time(&self) -> bool {
+        self.settings.has_times || self.tap.is_some()
+    }
+
+    pub(crate) fn set_time(&mut self, nanoseconds: u64) {
+        self.now = nanoseconds;
     }
 
     /// Deals with the packets left over from before, and tells whether it can take a new arrival.
     /// It cannot while it waits for the consumer to give back a block.
     #[inline]
     pub(crate) fn catch_up(&mut self, when_full: WhenFull) -> Result<bool> {
-        while let Some(window) = &mut self.window {
-            if !window.store.has_room() {
-                window.seal_blocks(&mut self.ledger);
+        let mut routed = 0;
+        loop {
+            if !self.order.has_room() {
+                self.settle();
                 // Blocks that the consumer has not even been offered are no reason to discard.
-                if when_full == WhenFull::Wait || window.output.has_ready() {
+                if when_full == WhenFull::Wait || self.has_ready() {
                     return Ok(false);
                 }
             }
             if self.hold.has_backlog() {
+                if routed >= BACKLOG_PER_ARRIVAL && self.hold.has_long_backlog() {
+                    return Ok(true);
+                }
                 self.route_backlog()?;
+                routed += 1;
             } else if self.unread.len > 0 {
                 self.read_landed()?;
             } else {
-                break;
+                return Ok(true);
             }
         }
-        Ok(true)
+    }
+
+    /// Whether [`Self::catch_up`] has more to do without a new arrival.
+    #[inline]
+    pub(crate) fn has_backlog(&self) -> bool {
+        self.hold.has_backlog()
     }
 
     /// Takes an arrival. [`Self::catch_up`] must have returned `true` since the last one.
@@ -131,18 +219,18 @@ impl Placer {
     pub(crate) fn take(&mut self, arrival: Arrival<'_>) -> Result<()> {
         match arrival {
             Arrival::Landed(lease) => {
-                if let Some(window) = &mut self.window {
+                if let Some(window) = self.order.window() {
                     self.unread = window.store.take_back(lease);
                 }
                 Ok(())
             }
             Arrival::Other(content, spent) => {
-                if let (Some(lease), Some(window)) = (spent, &mut self.window) {
+                if let (Some(lease), Some(window)) = (spent, self.order.window()) {
                     let slot = window.store.take_back(lease).first;
                     window.store.vacate(slot);
                 }
                 match content {
-                    Content::Datagram(received) => return self.route(received.payload),
+                    Content::Datagram(received) => return self.receive(&received),
                     Content::Defect(defect) => self.ledger.refuse(refusal_of(defect)),
                     Content::Nothing => {}
                 }
@@ -151,130 +239,38 @@ impl Placer {
         }
     }
 
-    /// Looks at unread packets: as many as are in place, or else one.
     #[inline]
-    fn read_landed(&mut self) -> Result<()> {
-        let Some(window) = &mut self.window else {
-            return Ok(());
+    fn receive(&mut self, received: &Received<'_>) -> Result<()> {
+        let needs_sender = self.reader.needs_sender;
+        let envelope = Envelope {
+            missing: received.missing,
+            sender: needs_sender.then(|| received.origin.sender()).flatten(),
+            time: received.time.unwrap_or(self.now),
+            number: self.arrivals,
+            leg: received.leg,
+            was_deferred: false,
         };
-        if !self.hold.has_suspects() {
-            window.keep_in_sequence(&mut self.unread, &mut self.ledger);
-            if self.unread.len == 0 {
-                return Ok(());
-            }
+        self.arrivals += 1;
+        if let Some(leg) = self.legs.get_mut(usize::from(received.leg)) {
+            leg.received += 1;
         }
-        let slot = self.unread.take_front(1).first;
-        let verdict = window
-            .landed_key(slot)
-            .map_or(Verdict::Hold, |(source, key)| {
-                window.admit(source, key, self.hold.suspects_restart(), &self.ledger)
-            });
-        let refusal = match verdict {
-            Verdict::Hold => return self.route_joined(slot),
-            Verdict::Ignore => None,
-            Verdict::Refuse(refusal) => Some(refusal),
-            Verdict::Place {
-                position,
-                reordered,
-            } => match window.store.adopt(position, slot) {
-                Some(copied) => {
-                    let bytes = window.shape.payload_len as u64;
-                    self.ledger.place(1, bytes, copied, reordered);
-                    return self.judge(Flow::Running);
-                }
-                None => Some(Refusal::Overrun),
-            },
-        };
-        window.store.vacate(slot);
-        if let Some(refusal) = refusal {
-            self.ledger.refuse(refusal);
+        if let Some(tap) = &mut self.tap
+            && !tap.show(received, envelope.time)
+        {
+            self.ledger.refuse(Refusal::Overrun);
+            Ok(())
+        } else if self.hold.has_backlog() {
+            self.hold.push_backlog(received.payload, envelope);
+            Ok(())
+        } else {
+            self.route(received.payload, &envelope)
         }
-        self.judge(Flow::Running)
-    }
-
-    /// Puts a landed packet together again, for the path that takes any datagram.
-    #[cold]
-    fn route_joined(&mut self, slot: Slot) -> Result<()> {
-        let mut datagram = self.hold.borrow_buffer();
-        if let Some(window) = &mut self.window {
-            window.store.slots().gather(slot, &mut datagram);
-            window.store.vacate(slot);
-        }
-        self.route_owned(datagram)
-    }
-
-    #[cold]
-    fn route_backlog(&mut self) -> Result<()> {
-        let datagram = self.hold.pop_backlog();
-        datagram.map_or(Ok(()), |datagram| self.route_owned(datagram))
-    }
-
-    fn route_owned(&mut self, datagram: Vec<u8>) -> Result<()> {
-        let routed = self.route(&datagram);
-        self.hold.recycle(datagram);
-        routed
-    }
-
-    /// Copies a datagram to its place, holds it, or refuses it.
-    fn route(&mut self, datagram: &[u8]) -> Result<()> {
-        let parsed = self.settings.layout.parse(datagram);
-        let outcome = parsed
-            .map_err(|unfit| refusal_of_unfit(unfit, datagram.len()))
-            .and_then(|packet| self.place_or_hold(packet, datagram));
-        if let Err(refusal) = outcome {
-            self.ledger.refuse(refusal);
-        }
-        self.judge(Flow::Running)
-    }
-
-    #[inline]
-    fn place_or_hold(
-        &mut self,
-        packet: Packet,
-        datagram: &[u8],
-    ) -> std::result::Result<(), Refusal> {
-        let Some(window) = &mut self.window else {
-            self.suspect(packet, datagram);
-            return Ok(());
-        };
-        let (len, expected) = (packet.payload.len(), window.payloads.slot_len);
-        if window.is_oversize(&packet) && !window.is_foreign(packet.source) {
-            return Err(Refusal::Malformed(Warning::Oversize { len, expected }));
-        }
-        match window.admit(
-            packet.source,
-            packet.key,
-            self.hold.suspects_restart(),
-            &self.ledger,
-        ) {
-            Verdict::Hold if window.is_foreign(packet.source) => {
-                return Err(Refusal::Foreign(Warning::OtherSource { id: packet.source }));
-            }
-            Verdict::Hold => self.suspect(packet, datagram),
-            Verdict::Ignore => {}
-            Verdict::Refuse(refusal) => return Err(refusal),
-            Verdict::Place {
-                position,
-                reordered,
-            } => {
-                let header = &datagram[..window.shape.header_len];
-                let put = window
-                    .store
-                    .put(position, header, &datagram[packet.payload]);
-                put.ok_or(Refusal::Overrun)?;
-                self.ledger.place(1, len as u64, true, reordered);
-                if len < expected {
-                    self.first_short.get_or_insert((len, window.advances()));
-                }
-            }
-        }
-        Ok(())
     }
 
     /// Ends a batch: repairs, and seals the blocks that are done.
     #[inline]
     pub(crate) fn settle(&mut self) {
-        if let Some(window) = &mut self.window {
+        if let Some(window) = self.order.window() {
             window.seal_blocks(&mut self.ledger);
         }
     }
@@ -282,7 +278,7 @@ impl Placer {
     /// Fills the queue. [`Self::catch_up`] must have returned `true` since the last arrival.
     #[inline]
     pub(crate) fn aim(&mut self, queue: &mut dyn SlotQueue) -> Result<()> {
-        if let Some(window) = &mut self.window {
+        if let Some(window) = self.order.window().filter(|_| !self.hold.has_backlog()) {
             window.prepare(queue)?;
             if queue.room() > 0 {
                 window.aim(queue);
@@ -293,20 +289,33 @@ impl Placer {
 
     /// Delivers early. `false` means that it has to be asked again when blocks have come back.
     pub(crate) fn flush(&mut self, flow: Flow, when_full: WhenFull) -> Result<bool> {
+        if let Some(survey) = &mut self.survey
+            && survey.is_cut_short(flow, self.settings.limit)
+        {
+            self.conclude_survey();
+        }
         loop {
             if !self.catch_up(when_full)? {
                 return Ok(false);
             }
-            self.judge(flow)?;
+            if !self.hold.has_backlog() {
+                self.hold.release_deferred();
+            }
+            if !self.hold.has_backlog() {
+                self.judge(flow)?;
+            }
             if !self.hold.has_backlog() {
                 break;
             }
         }
-        match (&mut self.window, flow) {
-            (None, _) => {}
-            (Some(window), Flow::Running | Flow::Paused) => window.seal_settled(&mut self.ledger),
-            (Some(window), Flow::Idle) => window.seal_all(&mut self.ledger),
-            (Some(window), Flow::Ended) => window.finish(&mut self.ledger),
+        if matches!(flow, Flow::Idle | Flow::Ended) {
+            self.give_up_heaps(None);
+        }
+        self.order.flush(flow, &mut self.ledger);
+        if flow == Flow::Ended {
+            self.has_ended = true;
+            self.dismiss_markers();
+            self.ledger.finish();
         }
         Ok(true)
     }
@@ -314,40 +323,16 @@ impl Placer {
     /// Whether the positions asked for are all settled.
     #[inline]
     pub(crate) fn has_all_wanted(&self) -> bool {
-        self.settings.limit.is_some() && self.window.as_ref().is_some_and(Window::has_all_wanted)
+        self.settings.limit.is_some() && self.order.has_all_wanted()
     }
 
     #[inline]
     pub(crate) fn has_ready(&self) -> bool {
-        let window = self.window.as_ref();
-        window.is_some_and(|window| window.output.has_ready())
+        self.order.output().is_some_and(Output::has_ready)
     }
 
     pub(crate) fn pop(&mut self) -> Option<Piece> {
-        self.window.as_mut()?.output.pop()
-    }
-
-    pub(crate) fn report(&mut self) -> &mut Report {
-        let warning = self
-            .window
-            .as_ref()
-            .and_then(|window| match window.payloads.fill {
-                Fill::Skip if self.settings.fill.is_none() && self.ledger.has_lost() => {
-                    Some(Warning::NotFilled)
-                }
-                Fill::Skip => None,
-                Fill::Byte(_) => {
-                    let (len, _) = self
-                        .first_short
-                        .filter(|&(_, then)| window.advances() > then)?;
-                    let expected = window.payloads.slot_len;
-                    Some(Warning::Padded { len, expected })
-                }
-            });
-        warning
-            .into_iter()
-            .for_each(|warning| self.ledger.warn(warning));
-        self.ledger.report()
+        self.order.pop()
     }
 }
 
@@ -359,13 +344,5 @@ fn refusal_of(defect: Defect) -> Refusal {
         Defect::Fragment => Refusal::Malformed(Warning::Fragment),
         Defect::CutByCapture => Refusal::Cut,
         Defect::OtherDestination => Refusal::Foreign(Warning::OtherDestination),
-    }
-}
-
-fn refusal_of_unfit(unfit: Unfit, len: usize) -> Refusal {
-    match unfit {
-        Unfit::TooShort { needed } => Refusal::Malformed(Warning::Runt { len, needed }),
-        Unfit::OtherProtocol => Refusal::Foreign(Warning::OtherProtocol),
-        Unfit::Control => Refusal::Control,
     }
 }

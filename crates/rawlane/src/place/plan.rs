@@ -1,12 +1,16 @@
 //! From the user's settings and the first packets to a division of memory.
 
-use crate::layout::Layout;
+use super::grid::Grid;
+use super::keyer::{Keyer, Lessons};
+use super::start::Start;
+use crate::layout::{Keying, Layout};
 use crate::memory::Shape;
 use crate::{Error, Pattern, Result};
 
 const DEFAULT_WINDOW: u64 = 2048;
 const MAX_WINDOW: u64 = 1 << 20;
 const MAX_BLOCK_PACKETS: usize = 1 << 20;
+const MAX_ROW_PACKETS: u64 = 1 << 22;
 const DEFAULT_MEMORY: usize = 128 << 20;
 /// What may be taken without the user having asked for it.
 const MAX_UNASKED_MEMORY: usize = 1 << 30;
@@ -15,6 +19,7 @@ const BLOCK_BYTES: usize = 2 << 20;
 const DEFAULT_MAX_BLOCK_PACKETS: usize = 4096;
 /// Keeps the bookkeeping small where blocks are tiny.
 const MAX_SPARE_BUFFERS: usize = 4096;
+const MAX_SPARE_SLOTS: usize = 1 << 24;
 /// A jumbo frame's worth: the slot for payloads of any length, where the source allows as much.
 const WIDE_SLOT: usize = 9216;
 /// A stream with no more odd lengths than this is of one size, and they must not shift its data.
@@ -44,6 +49,7 @@ pub(crate) struct Settings {
     pub limit: Option<u64>,
     pub block_packets: Option<usize>,
     pub memory: Option<usize>,
+    pub has_times: bool,
 }
 
 /// What the back end dictates.
@@ -68,10 +74,21 @@ impl Supply {
 /// The payloads' size, and how they are joined.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Payloads {
+    /// The bytes before a payload that are kept beside it.
+    pub header_len: usize,
     pub slot_len: usize,
     pub fill: Fill,
     /// Whether payloads are expected to fill their slots.
     pub uniform: bool,
+}
+
+/// All that decides how much memory a stream needs.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Plan {
+    pub payloads: Payloads,
+    pub grid: Grid,
+    /// In rows.
+    pub window: u64,
 }
 
 impl Settings {
@@ -84,19 +101,22 @@ impl Settings {
             limit: None,
             block_packets: None,
             memory: None,
+            has_times: false,
         }
     }
 
     /// Refuses what is wrong whatever the source.
     pub(crate) fn check(&self) -> Result<()> {
         self.layout.check()?;
-        let widest = MAX_WINDOW.min(self.layout.key.max() / 2);
-        let refusal = if self.window() > widest {
+        let widest = MAX_WINDOW.min(self.key_range() / 2);
+        let refusal = if self.window.is_some_and(|window| window as u64 > widest) {
             format!(
-                "a window of {} packets is too wide; with the key {}, --window is at most {widest}",
-                self.window(),
-                self.layout.key
+                "a window of {} packets is too wide; with this key, --window is at most {widest}",
+                self.asked_window(),
             )
+        } else if self.layout.counts_messages() && matches!(self.fill, Some(Fill::Byte(_))) {
+            "lost messages have no known length, so their gaps cannot be filled; leave out --fill"
+                .into()
         } else if self.limit == Some(0) {
             "--packets 0 would receive nothing; give 1 or more".into()
         } else if !(1..=MAX_BLOCK_PACKETS).contains(&self.block_packets.unwrap_or(1)) {
@@ -111,28 +131,64 @@ impl Settings {
         Err(Error::invalid(refusal))
     }
 
-    pub(super) fn window(&self) -> u64 {
-        let quarter_turn = self.layout.key.max().saturating_add(1) / 4;
-        let default = DEFAULT_WINDOW.min(quarter_turn);
-        self.window.map_or(default, |window| window as u64)
+    /// The highest key before the counter wraps, as far as the layout alone says.
+    fn key_range(&self) -> u64 {
+        match self.layout.keying() {
+            Keying::Timed | Keying::Framed { .. } => u64::MAX,
+            _ => Keyer::new(&self.layout, Lessons::default()).range(),
+        }
     }
 
-    /// The payloads, if the user gave their length.
+    pub(super) fn is_unkeyed(&self) -> bool {
+        self.layout.keying() == Keying::Arrival
+    }
+
+    /// In packets a source.
+    pub(super) fn asked_window(&self) -> u64 {
+        self.window.map_or(DEFAULT_WINDOW, |window| window as u64)
+    }
+
+    /// In rows, for keys that go up to `range` and frames of so many `parts`.
+    pub(super) fn window(&self, range: u64, parts: usize) -> u64 {
+        let rows = self.asked_window().div_ceil(parts as u64);
+        rows.min(match self.window {
+            Some(_) => range / 2,
+            None => range.saturating_add(1) / 4,
+        })
+    }
+
+    /// The payloads, if no packet is needed to know them.
     pub(super) fn given_payloads(&self) -> Option<Payloads> {
-        self.layout.payload_len.map(|slot_len| Payloads {
-            slot_len,
+        let layout = &self.layout;
+        let is_split_plainly = !layout.keeps_headers && !layout.counts_messages();
+        Some(Payloads {
+            header_len: layout.fixed_header_len().filter(|_| is_split_plainly)?,
+            slot_len: layout.payload_len?,
             fill: self.fill.unwrap_or(Fill::Byte(0)),
             uniform: true,
         })
     }
 
-    /// The payloads, from the lengths of the first ones in key order.
+    /// The payloads, from the first ones.
     pub(super) fn learn_payloads(
         &self,
         supply: Supply,
-        mut lens: &[usize],
+        start: &Start,
         has_ended: bool,
     ) -> Payloads {
+        let layout = &self.layout;
+        let fixed = layout.fixed_header_len().filter(|_| !layout.keeps_headers);
+        let (header_len, mut lens) = (fixed.unwrap_or(start.header_len), &start.lens[..]);
+        let is_joined = layout.counts_messages() || self.is_unkeyed();
+        let fill = self.fill.or(is_joined.then_some(Fill::Skip));
+        if let Some(len) = layout.payload_len {
+            return Payloads {
+                header_len,
+                slot_len: start.kept_header_len + len,
+                fill: fill.unwrap_or(Fill::Byte(0)),
+                uniform: !layout.counts_messages(),
+            };
+        }
         // A stream may end with a short payload and still be of one size.
         if let [before @ .., last] = lens
             && before.first() > Some(last)
@@ -144,44 +200,70 @@ impl Settings {
         let usual = lens.iter().copied().max_by_key(|&len| (count(len), len));
         let usual = usual.unwrap_or(0);
         let uniform = usual > 0 && (lens.len() - count(usual)) * ODD_ONE_IN <= lens.len();
-        match self.fill.or(uniform.then_some(Fill::Byte(0))) {
+        let uniform = uniform && !layout.counts_messages();
+        match fill.or(uniform.then_some(Fill::Byte(0))) {
             Some(fill) if uniform || fill != Fill::Skip => Payloads {
+                header_len,
                 slot_len: usual.max(1),
                 fill,
                 uniform: true,
             },
             _ => Payloads {
+                header_len,
                 slot_len: lens
                     .iter()
-                    .fold(WIDE_SLOT.min(self.longest(supply)), |a, &b| a.max(b)),
+                    .fold(WIDE_SLOT.min(longest(supply, header_len)), |a, &b| a.max(b)),
                 fill: Fill::Skip,
                 uniform: false,
             },
         }
     }
 
-    fn longest(&self, supply: Supply) -> usize {
-        let room = supply.max_datagram.saturating_sub(self.layout.header_len);
-        room.max(1)
-    }
-
-    /// The bytes of block memory that serve whatever the payloads turn out to be.
+    /// The bytes of block memory that serve one source, whatever its payloads turn out to be.
     pub(crate) fn memory_for_any(&self, supply: Supply) -> Result<usize> {
-        let slot_len = self.layout.payload_len.unwrap_or(self.longest(supply));
-        self.memory_for(supply, slot_len)
+        let header_len = self.layout.least_header_len();
+        let mut plan = Plan {
+            payloads: Payloads {
+                header_len,
+                slot_len: (self.layout.payload_len).unwrap_or(longest(supply, header_len)),
+                fill: Fill::Skip,
+                uniform: true,
+            },
+            grid: Grid::LINE,
+            window: self.window(self.key_range(), 1),
+        };
+        self.memory_for(supply, &mut plan)
     }
 
-    pub(super) fn memory_for(&self, supply: Supply, slot_len: usize) -> Result<usize> {
-        let needs = self.shapes(supply, slot_len).map(|shape| shape.size());
-        let least = needs.min().unwrap_or(0);
-        let allowed = self.memory.unwrap_or(MAX_UNASKED_MEMORY);
-        if least > allowed {
+    /// The memory to take. It narrows a default window that would need more than is allowed.
+    fn memory_for(&self, supply: Supply, plan: &mut Plan) -> Result<usize> {
+        let Grid { sources, parts, .. } = plan.grid;
+        if plan.grid.width() > MAX_ROW_PACKETS {
             return Err(Error::invalid(format!(
-                "a window of {} and a ring of {} payloads of up to {slot_len} bytes need more \
+                "{sources} sources with frames of {parts} packets are more than the \
+                 {MAX_ROW_PACKETS} packets that one key can have; check the layout, or give \
+                 --packets-per-frame or fewer --sources"
+            )));
+        }
+        let least = |plan: &Plan| self.shapes(supply, plan).map(|shape| shape.size()).min();
+        let allowed = self.memory.unwrap_or(MAX_UNASKED_MEMORY);
+        let narrows = self.window.is_none();
+        while narrows && plan.window > 1 && least(plan) > Some(allowed.max(MAX_UNASKED_MEMORY)) {
+            plan.window /= 2;
+        }
+        let least = least(plan).unwrap_or(0);
+        if least > allowed {
+            let of_sources = match sources {
+                1 => String::new(),
+                _ => format!(" for each of {sources} sources"),
+            };
+            return Err(Error::invalid(format!(
+                "a window of {}{of_sources} and a ring of {} payloads of up to {} bytes need more \
                  memory than the {} KiB allowed; give --memory {}MiB, or a smaller --window, \
                  --ring or --payload-len",
-                self.window(),
+                plan.window * parts as u64,
                 supply.depth,
+                plan.payloads.slot_len,
                 allowed >> 10,
                 least.div_ceil(1 << 20)
             )));
@@ -191,46 +273,54 @@ impl Settings {
         Ok(self.memory.unwrap_or(ample))
     }
 
+    /// The shape for memory that has yet to be taken.
+    pub(super) fn fit(&self, supply: Supply, plan: &mut Plan) -> Result<Shape> {
+        let memory = self.memory_for(supply, plan)?;
+        let shape = self.shape(supply, plan, memory);
+        Ok(shape.expect("the memory is at least that of the smallest shape"))
+    }
+
     /// The shape with the largest blocks that fits in `memory`.
-    pub(super) fn shape(&self, supply: Supply, slot_len: usize, memory: usize) -> Result<Shape> {
-        let mut shapes = self.shapes(supply, slot_len);
-        let least = shapes.find(|shape| shape.size() <= memory);
-        let least = least.ok_or_else(|| {
-            Error::invalid(format!(
-                "payloads of {slot_len} bytes do not fit in {} KiB; raise --memory",
-                memory >> 10
-            ))
-        })?;
-        let buffers = least
-            .buffers_in(memory)
-            .min(least.buffers + MAX_SPARE_BUFFERS);
-        Ok(Shape { buffers, ..least })
+    pub(super) fn shape(&self, supply: Supply, plan: &Plan, memory: usize) -> Option<Shape> {
+        let mut shapes = self
+            .shapes(supply, plan)
+            .filter(|_| plan.grid.width() <= MAX_ROW_PACKETS);
+        let least = shapes.find(|shape| shape.size() <= memory)?;
+        let spare = MAX_SPARE_BUFFERS.min(MAX_SPARE_SLOTS / least.slots_per_buffer);
+        let buffers = least.buffers_in(memory).min(least.buffers + spare);
+        Some(Shape { buffers, ..least })
     }
 
     /// Candidates from large blocks to small, each with the fewest buffers that work.
-    fn shapes(&self, supply: Supply, payload_len: usize) -> impl Iterator<Item = Shape> {
-        let largest = (BLOCK_BYTES / payload_len).clamp(1, DEFAULT_MAX_BLOCK_PACKETS);
-        let first = self.block_packets.unwrap_or(1 << largest.ilog2());
-        let halve =
-            |&slots: &usize| (self.block_packets.is_none() && slots > 1).then_some(slots / 2);
-        std::iter::successors(Some(first), halve).map(move |slots_per_buffer| {
-            let window_buffers = (self.window() as usize).div_ceil(slots_per_buffer) + 2;
+    fn shapes(&self, supply: Supply, plan: &Plan) -> impl Iterator<Item = Shape> {
+        let (payloads, width) = (plan.payloads, plan.grid.width() as usize);
+        let largest = (BLOCK_BYTES / payloads.slot_len).min(DEFAULT_MAX_BLOCK_PACKETS);
+        let first = match self.block_packets {
+            Some(packets) => (packets / width).max(1),
+            None => 1 << (largest / width).max(1).ilog2(),
+        };
+        let halve = |&rows: &usize| (self.block_packets.is_none() && rows > 1).then_some(rows / 2);
+        std::iter::successors(Some(first), halve).map(move |rows| {
+            let slots_per_buffer = rows * width;
+            let window_buffers = (plan.window as usize).div_ceil(rows) + 2;
             // Each buffer that is lent to the device may need a second one for parked packets.
             let device_buffers = 2 * max_lending_buffers(supply.depth, slots_per_buffer);
+            let pattern = self.layout.pattern.clone();
             Shape {
                 buffers: window_buffers + device_buffers + BUFFERS_PER_PACKET + CONSUMER_BUFFERS,
                 slots_per_buffer,
                 prefix_len: supply.prefix_len,
-                header_len: self.layout.header_len,
-                payload_len,
-                pattern: self
-                    .layout
-                    .pattern
-                    .clone()
-                    .unwrap_or_else(|| Pattern::whole(payload_len)),
+                header_len: payloads.header_len,
+                payload_len: payloads.slot_len,
+                pattern: pattern.unwrap_or_else(|| Pattern::whole(payloads.slot_len)),
+                has_times: self.has_times,
             }
         })
     }
+}
+
+fn longest(supply: Supply, header_len: usize) -> usize {
+    supply.max_datagram.saturating_sub(header_len).max(1)
 }
 
 /// How many buffers a device may hold slots of. Heavy loss would otherwise spread its descriptors

@@ -4,12 +4,32 @@
 //! packet is *parked* at the same index of a second buffer, the block's annex.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
-use super::plan::{BUFFERS_PER_PACKET, max_lending_buffers};
+use super::plan::{BUFFERS_PER_PACKET, Plan, max_lending_buffers};
 use crate::memory::{Lease, Run, Shape, Slot, Slots, View};
 
 /// Payloads longer than their slot, by slot index. Only a stream joined without fill has any.
 pub(crate) type Overlong = Vec<(usize, Box<[u8]>)>;
+
+/// A payload's true length, as a slot notes it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Len(pub u32);
+
+impl Len {
+    const ENDS_FRAME: u32 = 1 << 31;
+
+    #[inline]
+    pub(crate) fn get(self) -> usize {
+        (self.0 & !Self::ENDS_FRAME) as usize
+    }
+
+    /// Whether it is short at the end of a frame, and so is never padded.
+    #[inline]
+    pub(crate) fn ends_frame(self) -> bool {
+        self.0 & Self::ENDS_FRAME != 0
+    }
+}
 
 /// Where a position's packet is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,6 +47,8 @@ struct Extras {
     annex: Option<usize>,
     /// Packets that are in the annex, or may yet have to go there.
     annex_users: usize,
+    /// Whether the annex is kept in reserve, which counts as one user.
+    is_reserved: bool,
     overlong: Overlong,
 }
 
@@ -35,7 +57,14 @@ pub(super) struct Store {
     slots: Slots,
     block_len: u64,
     payload_len: usize,
+    header_len: usize,
     fill_byte: u8,
+    has_times: bool,
+    /// Whether rows have several slots. A block that is lent then has an annex in reserve, for a
+    /// row that falls due before the device has given all of it back.
+    has_wide_rows: bool,
+    /// The annex in which the rows being sealed go out.
+    detour: Option<usize>,
     max_lending_buffers: usize,
     /// The buffer of each block from `first_block` on. A block gets one when it needs it.
     open: VecDeque<Option<usize>>,
@@ -51,12 +80,22 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub(super) fn new(slots: Slots, shape: &Shape, depth: usize, fill_byte: u8) -> Self {
+    pub(super) fn new(
+        slots: Slots,
+        shape: &Shape,
+        plan: &Plan,
+        depth: usize,
+        fill_byte: u8,
+    ) -> Self {
         Self {
             slots,
             block_len: shape.slots_per_buffer as u64,
             payload_len: shape.payload_len,
+            header_len: shape.header_len,
             fill_byte,
+            has_times: shape.has_times,
+            has_wide_rows: plan.grid.width() > 1,
+            detour: None,
             max_lending_buffers: max_lending_buffers(depth, shape.slots_per_buffer),
             open: VecDeque::with_capacity(4 * shape.buffers),
             first_block: 0,
@@ -69,6 +108,10 @@ impl Store {
 
     pub(super) fn slots(&self) -> &Slots {
         &self.slots
+    }
+
+    pub(super) fn slot_size(&self) -> usize {
+        self.header_len + self.payload_len
     }
 
     /// The first position of the next block.
@@ -116,6 +159,8 @@ impl Store {
             Found::Home(home)
         } else if let Some(parked) = self.parked(home) {
             Found::Parked(parked)
+        } else if let Some(buffer) = self.detour {
+            Found::Hole(Slot { buffer, ..home })
         } else if self.slots.is_ours(home) {
             Found::Hole(home)
         } else {
@@ -123,13 +168,49 @@ impl Store {
         }
     }
 
-    /// The length of the position's payload, if it has one.
     #[inline]
-    pub(super) fn len(&self, position: u64) -> Option<u32> {
+    fn packet(&self, position: u64) -> Option<Slot> {
         match self.find(position) {
-            Found::Home(slot) | Found::Parked(slot) => self.slots.len(slot),
+            Found::Home(slot) | Found::Parked(slot) => Some(slot),
             Found::Hole(_) | Found::Nowhere => None,
         }
+    }
+
+    /// The length of the position's payload, if it has one.
+    #[inline]
+    pub(super) fn len(&self, position: u64) -> Option<Len> {
+        self.slots.len(self.packet(position)?).map(Len)
+    }
+
+    /// When the position's packet came, or 0.
+    #[inline]
+    pub(super) fn time(&self, position: u64) -> u64 {
+        let slot = self.has_times.then(|| self.packet(position)).flatten();
+        slot.map_or(0, |slot| self.slots.time(slot))
+    }
+
+    #[inline]
+    pub(super) fn stamp(&mut self, position: u64, time: u64) {
+        if let Some(slot) = self.has_times.then(|| self.packet(position)).flatten() {
+            self.slots.stamp(slot.run(1), time);
+        }
+    }
+
+    /// Whether the position has a packet, and its payload starts otherwise than this one.
+    pub(super) fn differs(&mut self, position: u64, payload: &[u8]) -> bool {
+        self.repair();
+        let slot = self
+            .packet(position)
+            .filter(|&slot| self.slots.is_ours(slot));
+        slot.is_some_and(|slot| {
+            let len = self.slots.len(slot).map_or(0, |len| Len(len).get());
+            let mut rest = &payload[..len.min(payload.len())];
+            self.slots.pieces(slot).any(|piece| {
+                let (front, after) = rest.split_at(piece.len().min(rest.len()));
+                rest = after;
+                !piece.starts_with(front)
+            })
+        })
     }
 
     #[inline]
@@ -180,6 +261,11 @@ impl Store {
         self.has_free(BUFFERS_PER_PACKET)
     }
 
+    /// Whether so many more positions are.
+    pub(super) fn has_room_for(&mut self, packets: usize) -> bool {
+        self.has_free(packets.div_ceil(self.block_len as usize) + 1)
+    }
+
     #[inline]
     fn has_free(&mut self, buffers: usize) -> bool {
         if self.free.len() < buffers {
@@ -198,13 +284,19 @@ impl Store {
     /// Lends the homes of up to `most` positions, unless buffers are short.
     pub(super) fn lend(&mut self, position: u64, most: u64) -> Option<Lease> {
         let home = self.home(position);
-        let may_lend = home.is_some_and(|home| self.slots.is_lending(home.buffer))
+        let is_lending = home.is_some_and(|home| self.slots.is_lending(home.buffer));
+        let needed = usize::from(home.is_none()) + usize::from(self.has_wide_rows);
+        let may_lend = is_lending
             || (self.slots.lending_buffers() < self.max_lending_buffers
-                && (home.is_some() || self.has_free(BUFFERS_PER_PACKET + 1)));
+                && (needed == 0 || self.has_free(BUFFERS_PER_PACKET + needed)));
         if !may_lend {
             return None;
         }
         let home = home.or_else(|| self.open_block(position))?;
+        if self.has_wide_rows && !is_lending {
+            self.enter_annex(home)?;
+            self.extras[home.buffer].is_reserved = true;
+        }
         let len = most.min(self.block_len - home.index as u64);
         Some(self.slots.lend(home.run(len as usize)))
     }
@@ -216,15 +308,30 @@ impl Store {
 
     /// Keeps landed packets where they are, which is at home.
     #[inline]
-    pub(super) fn keep(&mut self, run: Run) {
+    pub(super) fn keep(&mut self, run: Run, time: u64) {
         self.slots.mark(run, Some(self.payload_len as u32));
+        if self.has_times {
+            self.slots.stamp(run, time);
+        }
+        self.release(run);
+    }
+
+    #[inline(always)]
+    fn release(&mut self, run: Run) {
         self.slots.release(run);
+        let buffer = run.first.buffer;
+        if self.has_wide_rows
+            && !self.slots.is_lending(buffer)
+            && std::mem::take(&mut self.extras[buffer].is_reserved)
+        {
+            self.leave_annex(buffer, 1);
+        }
     }
 
     /// Frees a landed slot of its packet, and brings home the one that was waiting for it.
     #[inline]
     pub(super) fn vacate(&mut self, slot: Slot) {
-        self.slots.release(slot.run(1));
+        self.release(slot.run(1));
         if let Some(parked) = self.parked(slot) {
             self.relocate(parked, slot, parked);
             self.leave_annex(slot.buffer, 1);
@@ -237,6 +344,9 @@ impl Store {
         let len = self.slots.len(marked);
         self.slots.mark(marked.run(1), None);
         self.slots.mark(to.run(1), len);
+        if self.has_times {
+            self.slots.stamp(to.run(1), self.slots.time(marked));
+        }
     }
 
     fn enter_annex(&mut self, home: Slot) -> Option<Slot> {
@@ -259,7 +369,13 @@ impl Store {
 
     /// Copies in a packet that the back end lends. `None` if there is no room.
     #[inline]
-    pub(super) fn put(&mut self, position: u64, header: &[u8], payload: &[u8]) -> Option<()> {
+    pub(super) fn put(
+        &mut self,
+        position: u64,
+        header: &[u8],
+        payload: &[u8],
+        ends_frame: bool,
+    ) -> Option<()> {
         let home = self.open_home(position)?;
         let slot = if self.slots.is_ours(home) {
             home
@@ -272,7 +388,9 @@ impl Store {
             let overlong = &mut self.extras[home.buffer].overlong;
             overlong.push((home.index, payload.into()));
         }
-        self.slots.mark(slot.run(1), Some(payload.len() as u32));
+        let flag = if ends_frame { Len::ENDS_FRAME } else { 0 };
+        self.slots
+            .mark(slot.run(1), Some(payload.len() as u32 | flag));
         Some(())
     }
 
@@ -281,7 +399,7 @@ impl Store {
     pub(super) fn adopt(&mut self, position: u64, landed: Slot) -> Option<bool> {
         let home = self.open_home(position)?;
         if home == landed {
-            self.keep(landed.run(1));
+            self.keep(landed.run(1), 0);
             return Some(false);
         }
         if self.slots.is_ours(home) {
@@ -313,9 +431,41 @@ impl Store {
         }
     }
 
+    /// Moves rows of one block to its annex, if the device still holds some of their slots.
+    pub(super) fn begin_sealing(&mut self, positions: Range<u64>) {
+        let Some(first) = self.home(positions.start).filter(|_| self.has_wide_rows) else {
+            return;
+        };
+        let indices = first
+            .run((positions.end - positions.start) as usize)
+            .indices();
+        let mut homes = indices.map(|index| Slot { index, ..first });
+        let extras = &self.extras[first.buffer];
+        let (true, Some(buffer)) = (extras.is_reserved, extras.annex) else {
+            return;
+        };
+        if homes.clone().any(|home| !self.slots.is_ours(home)) {
+            self.detour = Some(buffer);
+            while let Some(home) = homes.find(|&home| self.slots.len(home).is_some()) {
+                self.relocate(home, Slot { buffer, ..home }, home);
+                self.extras[first.buffer].annex_users += 1;
+            }
+        }
+    }
+
+    pub(super) fn end_sealing(&mut self) {
+        self.detour = None;
+    }
+
     /// A hole may hold the bytes of a packet that landed there on its way elsewhere.
-    pub(super) fn fill(&mut self, hole: Slot) {
+    pub(super) fn fill(&mut self, position: u64, hole: Slot) {
         self.slots.write(hole, None, &[], self.fill_byte);
+        if self.has_times {
+            self.slots.stamp(hole.run(1), 0);
+        }
+        if let Some(home) = self.home(position).filter(|&home| home != hole) {
+            self.extras[home.buffer].annex_users += 1;
+        }
     }
 
     /// Hands `run`, at home or in the annex of `position`'s block, to the user.

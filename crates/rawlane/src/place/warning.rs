@@ -8,14 +8,25 @@ pub(crate) enum Warning {
     Runt { len: usize, needed: usize },
     Oversize { len: usize, expected: usize },
     Padded { len: usize, expected: usize },
+    WrongLength { len: usize, stated: usize },
+    PastFrame { part: u64, parts: usize },
+    HeadlessHeap,
     LongerThanMtu,
     BadChecksum,
     BadHeaders,
     Fragment,
     OtherDestination,
     OtherProtocol,
-    OtherSource { id: u32 },
-    NewSource { id: u32 },
+    OtherSource { id: u64 },
+    NewSource { id: u64 },
+    OtherSession,
+    NothingMatched,
+    OnlyControl,
+    Differs,
+    StepLearned { step: u64 },
+    RateGuessed { used: u64 },
+    SpanTooShort { inner: u64, span: u64 },
+    TimeJumps,
     NotFilled,
     Late,
     Overrun,
@@ -40,6 +51,54 @@ impl fmt::Display for Warning {
                 f,
                 "a payload of {len} bytes is padded to the stream's {expected}; to join payloads as \
                  they are, give --fill skip"
+            ),
+            Self::WrongLength { len, stated } => write!(
+                f,
+                "a packet of {len} bytes is malformed, as its header says that it has {stated}; if \
+                 many are, check --format"
+            ),
+            Self::PastFrame { part, parts } => write!(
+                f,
+                "a frame of {} packets or more is cut off, and the rest are malformed, as the first \
+                 frames had {parts}; give the most with --packets-per-frame",
+                part.saturating_add(1)
+            ),
+            Self::HeadlessHeap => f.write_str(
+                "the packets of a heap of an unusual size are malformed, as its first one, which \
+                 tells data from descriptors, is lost",
+            ),
+            Self::OtherSession => f.write_str(
+                "a packet of another session is foreign, as the stream's own went on after it",
+            ),
+            Self::NothingMatched => {
+                f.write_str("no data packet has the values that --match asks for; check them")
+            }
+            Self::OnlyControl => f.write_str(
+                "the stream has only control packets and no data; check --format and the port",
+            ),
+            Self::Differs => f.write_str(
+                "a duplicate differs from the packet that was kept; if several sources share the \
+                 counter, tell them apart with --source, and if it starts again, give --seq-outer \
+                 or a smaller --window",
+            ),
+            Self::StepLearned { step } => write!(
+                f,
+                "the heap counter rises by {step}, which is taken as its step; if the heaps between \
+                 are lost, give --seq-step 1"
+            ),
+            Self::RateGuessed { used } => write!(
+                f,
+                "the first second was taken to have {used} frames, which the packets do not bear \
+                 out, so its loss may be miscounted; give --frame-rate"
+            ),
+            Self::SpanTooShort { inner, span } => write!(
+                f,
+                "the inner counter reaches {inner}, but each outer value is to span only {span} \
+                 packets, so keys collide; correct --frame-rate or the N of --seq-outer"
+            ),
+            Self::TimeJumps => f.write_str(
+                "the timestamps jump by more packets than the packet count does, and those count \
+                 as lost; if the sender paused or changed its rate, give --seq '1:u8&0x0f'",
             ),
             Self::LongerThanMtu => f.write_str(
                 "a frame longer than the interface's MTU is malformed; raise the MTU, then start \

@@ -12,6 +12,7 @@ fn slots() -> Slots {
         prefix_len: 42,
         header_len: 2,
         payload_len: 3,
+        has_times: false,
         pattern: crate::Pattern::new([(0, 1), (1, 1), (0, 1)]).unwrap(),
     };
     let region = Region::new(shape.size()).unwrap();

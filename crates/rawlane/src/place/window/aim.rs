@@ -49,9 +49,8 @@ impl Window {
     /// Shows the queue our slots, once.
     #[inline]
     pub(in crate::place) fn prepare(&mut self, queue: &mut dyn SlotQueue) -> Result<()> {
-        if self.aim.is_possible.is_none() {
-            self.aim.is_possible =
-                Some(self.keys.is_some() && queue.prepare(self.store.slots().table())?);
+        if let (None, Some(lands)) = (self.aim.is_possible, self.lands) {
+            self.aim.is_possible = Some(lands && queue.prepare(self.store.slots().table())?);
         }
         Ok(())
     }

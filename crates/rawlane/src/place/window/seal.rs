@@ -14,7 +14,7 @@ enum Carrier {
 
 /// Consecutive positions with one carrier.
 #[derive(Debug, Clone, Copy)]
-struct Stretch {
+pub(super) struct Stretch {
     carrier: Carrier,
     start: u64,
     end: u64,
@@ -23,7 +23,7 @@ struct Stretch {
 impl Window {
     /// Positions below this can no longer be placed.
     fn horizon(&self, span: &Span) -> u64 {
-        span.highest.saturating_sub(self.counter.window)
+        span.top_row.saturating_sub(self.counter.window) * span.width
     }
 
     /// Seals every block that is full or past the window.
@@ -37,7 +37,7 @@ impl Window {
             let block_end = self.store.block_end(span.first);
             let horizon = self.horizon(&span);
             let may_start = span.is_anchored || span.first <= horizon;
-            if block_end > span.highest + 1 || !may_start || block_end > self.end(&span) {
+            if block_end > span.top() || !may_start || block_end > self.end(&span) {
                 return;
             }
             let home = self.store.home(span.first);
@@ -51,12 +51,13 @@ impl Window {
         }
     }
 
-    /// Seals as far as the first hole that may still be filled.
+    /// Seals as far as the first row with a hole that may still be filled.
     pub(in crate::place) fn seal_settled(&mut self, ledger: &mut Ledger) {
         self.store.repair();
         if let Some(span) = self.span {
             let from = span.first.max(self.horizon(&span));
-            self.seal(self.store.first_absent(from, span.highest + 1), ledger);
+            let hole = self.store.first_absent(from, span.top());
+            self.seal(span.row(hole) * span.width, ledger);
         }
     }
 
@@ -72,7 +73,7 @@ impl Window {
         self.span.is_some_and(|span| {
             let end = self.end(&span);
             let from = span.first.max(self.horizon(&span));
-            end <= span.highest + 1 && self.store.first_absent(from, end) == end
+            end <= span.top() && self.store.first_absent(from, end) == end
         })
     }
 
@@ -81,8 +82,11 @@ impl Window {
         self.seal_all(ledger);
         // Placed while the stream seemed to start later, and so to end later.
         let unwanted = self.span.iter().flat_map(|span| span.first..=span.highest);
-        for len in unwanted.filter_map(|position| self.store.len(position)) {
-            ledger.forget(len.into());
+        for position in unwanted {
+            let source = position / self.grid.parts as u64 % self.grid.sources as u64;
+            if let Some(len) = self.store.len(position) {
+                ledger.forget(source as usize, len.get() as u64);
+            }
         }
         self.store.close_all();
     }
@@ -97,22 +101,28 @@ impl Window {
     /// Seals the positions before `until` that have been reached and are wanted.
     fn seal(&mut self, until: u64, ledger: &mut Ledger) {
         let Some(mut span) = self.span else { return };
-        let until = until.min(span.highest + 1).min(self.end(&span));
+        let until = until.min(span.top()).min(self.end(&span));
         let outage_len = span.outage_len().min(self.wanted.unwrap_or(u64::MAX));
         if let Some(first_key) = span.outage_from.take().filter(|_| outage_len > 0) {
-            ledger.lose(first_key, outage_len);
+            self.lose(first_key, 0..outage_len, false, ledger);
             self.output.leave_unfilled(first_key, outage_len);
         }
-        let sealed = outage_len + until.saturating_sub(span.first);
-        self.sealed = self.sealed.saturating_add(sealed);
+        let sealed = outage_len.saturating_add(until.saturating_sub(span.first));
+        self.sealed_rows = self.sealed_rows.saturating_add(span.row(sealed));
         self.wanted = self.wanted.map(|wanted| wanted - sealed);
 
         span.is_anchored = true;
         while span.first < until {
             let end = until.min(self.store.block_end(span.first));
+            self.store.begin_sealing(span.first..end);
             self.seal_within_block(&span, end, ledger);
+            self.store.end_sealing();
             span.first = end;
             self.store.close_before(end);
+        }
+        span.highest = span.highest.max(span.first - 1);
+        while self.excuses.first().is_some_and(|&from| from < span.first) {
+            self.excuses.pop_first();
         }
         self.span = Some(span);
     }
@@ -121,45 +131,34 @@ impl Window {
         let mut stretch = None;
         let mut position = span.first;
         while position < end {
-            if let Found::Home(slot) | Found::Parked(slot) = self.store.find(position) {
-                self.output.end_gap(ledger);
-                let len = self.store.count_at_home(position, end).max(1);
-                self.extend(
-                    &mut stretch,
-                    span,
-                    Carrier::Buffer(slot.buffer),
-                    position,
-                    len,
-                );
-                position += len;
+            let (Found::Home(slot) | Found::Parked(slot)) = self.store.find(position) else {
+                position = self.seal_holes(&mut stretch, span, position, end, ledger);
                 continue;
-            }
-            let in_sight = position.saturating_add(self.output.max_filled_gap());
-            let in_sight = in_sight.min(span.highest) + 1;
-            let gap_end = self.store.first_present(position, end.max(in_sight));
-            let holes = position..gap_end.map_or(end, |gap_end| gap_end.min(end));
-            ledger.lose(span.key(position), holes.end - position);
-            if self.output.is_in_unfilled_gap() || gap_end.is_none_or(|at| at >= in_sight) {
-                self.deliver(stretch.take(), span);
-                self.output
-                    .leave_unfilled(span.key(position), holes.end - position);
-            } else {
-                for hole in holes.clone() {
-                    let carrier = self.fill(hole);
-                    self.extend(&mut stretch, span, carrier, hole, 1);
-                }
-            }
-            position = holes.end;
+            };
+            self.output.end_gap(ledger);
+            let len = self.store.count_at_home(position, end).max(1);
+            self.end_gaps(position..position + len, ledger);
+            self.extend(
+                &mut stretch,
+                span,
+                Carrier::Buffer(slot.buffer),
+                position,
+                len,
+            );
+            position += len;
         }
         self.deliver(stretch, span);
     }
 
-    fn fill(&mut self, hole: u64) -> Carrier {
-        let Found::Hole(slot) = self.store.find(hole) else {
-            return Carrier::Blank;
+    pub(super) fn fill(&mut self, stretch: &mut Option<Stretch>, span: &Span, hole: u64) {
+        let carrier = match self.store.find(hole) {
+            Found::Hole(slot) => {
+                self.store.fill(hole, slot);
+                Carrier::Buffer(slot.buffer)
+            }
+            _ => Carrier::Blank,
         };
-        self.store.fill(slot);
-        Carrier::Buffer(slot.buffer)
+        self.extend(stretch, span, carrier, hole, 1);
     }
 
     fn extend(
@@ -184,7 +183,7 @@ impl Window {
         }
     }
 
-    fn deliver(&mut self, stretch: Option<Stretch>, span: &Span) {
+    pub(super) fn deliver(&mut self, stretch: Option<Stretch>, span: &Span) {
         let Some(stretch) = stretch else { return };
         let (first_key, len) = (span.key(stretch.start), stretch.end - stretch.start);
         match stretch.carrier {

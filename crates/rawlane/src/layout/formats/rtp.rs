@@ -1,17 +1,17 @@
 //! RTP (RFC 3550, section 5.1).
 
-use std::ops::Range;
+use super::{Head, Reading, Unfit};
+use crate::layout::{Field, Role};
 
-use super::{Field, Unfit};
-
-pub(super) const HEADER_LEN: usize = 12;
-pub(super) const SEQUENCE: Field = Field::big_endian(2, 2);
+pub(in crate::layout) const HEADER_LEN: usize = 12;
+pub(in crate::layout) const SEQUENCE: Field = Field::big_endian(2, 2);
 
 const VERSION_MASK: u8 = 0xc0;
 const VERSION_2: u8 = 0x80;
 const HAS_PADDING: u8 = 0x20;
 const HAS_EXTENSION: u8 = 0x10;
 const CSRC_COUNT: u8 = 0x0f;
+const ENDS_FRAME: u8 = 0x80;
 const FIRST_DYNAMIC_PAYLOAD_TYPE: u8 = 96;
 
 /// RTCP may share the port, and is told apart by its second byte (RFC 5761, section 4).
@@ -25,45 +25,51 @@ fn ssrc(header: &[u8; HEADER_LEN]) -> u32 {
     u32::from_be_bytes([header[8], header[9], header[10], header[11]])
 }
 
-/// Whether this is data from `source` whose payload is all that follows the fixed header.
+/// Whether this is data of `session` whose payload is all that follows the fixed header.
 #[inline(always)]
-pub(super) fn is_plain(header: &[u8], source: u32) -> bool {
+pub(in crate::layout) fn is_plain(header: &[u8], session: u64) -> bool {
     header.first_chunk().is_some_and(|header| {
-        header[0] == VERSION_2 && !is_rtcp(header[1]) && ssrc(header) == source
+        header[0] == VERSION_2 && !is_rtcp(header[1]) && ssrc(header) == session as u32
     })
 }
 
-/// The SSRC, and where the payload lies.
-pub(super) fn parse(datagram: &[u8]) -> Result<(u32, Range<usize>), Unfit> {
-    match *datagram {
+#[inline]
+pub(super) fn read(head: Head<'_>) -> Result<Reading, Unfit> {
+    match *head.bytes {
         [first, second, ..] if first & VERSION_MASK == VERSION_2 && is_rtcp(second) => {
             return Err(Unfit::Control);
         }
-        [first, ..] if datagram.len() >= HEADER_LEN && first & VERSION_MASK != VERSION_2 => {
+        [first, ..] if head.len >= HEADER_LEN && first & VERSION_MASK != VERSION_2 => {
             return Err(Unfit::OtherProtocol);
         }
         _ => {}
     }
-    let too_short = |needed| Unfit::TooShort { needed };
-    let header: &[u8; HEADER_LEN] = datagram.first_chunk().ok_or(too_short(HEADER_LEN))?;
+    let header = head.at::<HEADER_LEN>(0)?;
     let mut start = HEADER_LEN + 4 * usize::from(header[0] & CSRC_COUNT);
     if header[0] & HAS_EXTENSION != 0 {
-        let words = datagram.get(start + 2..start + 4);
-        let words = words.ok_or(too_short(start + 4))?;
-        start += 4 + 4 * usize::from(u16::from_be_bytes([words[0], words[1]]));
+        start += 4 + 4 * head.be::<2>(start + 2)? as usize;
     }
     let padding = match header[0] & HAS_PADDING {
         0 => 0,
-        _ => usize::from(datagram[datagram.len() - 1]),
+        _ => head.be::<1>(head.len - 1)? as usize,
     };
-    if start + padding > datagram.len() {
-        return Err(too_short(start + padding));
+    let needed = start + padding;
+    if needed > head.len {
+        return Err(Unfit::TooShort { needed });
     }
-    Ok((ssrc(header), start..datagram.len() - padding))
+    Ok(Reading {
+        role: match header[1] & ENDS_FRAME {
+            0 => Role::Data,
+            _ => Role::EndOfFrame,
+        },
+        session: ssrc(&header).into(),
+        payload: start..head.len - padding,
+        ..Reading::new(head, start, head.be::<2>(2)?)
+    })
 }
 
 /// A sender's header, with sequence number and timestamp 0.
-pub(super) fn header(ssrc: u32) -> [u8; HEADER_LEN] {
+pub(in crate::layout) fn header(ssrc: u32) -> [u8; HEADER_LEN] {
     let mut header = [0; HEADER_LEN];
     header[0] = VERSION_2;
     header[1] = FIRST_DYNAMIC_PAYLOAD_TYPE;
@@ -74,6 +80,10 @@ pub(super) fn header(ssrc: u32) -> [u8; HEADER_LEN] {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn parse(datagram: &[u8]) -> Result<(u64, std::ops::Range<usize>), Unfit> {
+        read(Head::whole(datagram)).map(|reading| (reading.session, reading.payload))
+    }
 
     fn packet(first: u8, rest: &[u8]) -> Vec<u8> {
         [&[first, 33, 0, 1, 0, 0, 0, 0, 1, 2, 3, 4], rest].concat()

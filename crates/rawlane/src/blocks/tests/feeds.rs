@@ -1,0 +1,173 @@
+//! Streams whose keys count messages.
+
+use std::ops::Range;
+
+use super::*;
+
+fn messages(numbers: impl IntoIterator<Item = u64>) -> Vec<u8> {
+    let one = |number: u64| {
+        let len = 1 + number as usize % 9;
+        [vec![0, len as u8], payload(number, len)].concat()
+    };
+    numbers.into_iter().flat_map(one).collect()
+}
+
+fn mold_of(session: &str, first: u64, count: u16, rest: &[u8]) -> Vec<u8> {
+    [
+        session.as_bytes(),
+        &first.to_be_bytes(),
+        &count.to_be_bytes(),
+        rest,
+    ]
+    .concat()
+}
+
+fn in_session(session: &str, numbers: Range<u64>) -> Vec<u8> {
+    mold_of(
+        session,
+        numbers.start,
+        (numbers.end - numbers.start) as u16,
+        &messages(numbers),
+    )
+}
+
+pub(super) fn mold(numbers: Range<u64>) -> Vec<u8> {
+    in_session("SESSION  1", numbers)
+}
+
+pub(super) fn in_threes(numbers: Range<u64>) -> impl Iterator<Item = Vec<u8>> {
+    numbers.step_by(3).map(|first| mold(first..first + 3))
+}
+
+fn feed() -> Layout {
+    Layout::preset(Format::MoldUdp64)
+}
+
+#[test]
+fn messages_come_out_in_order_with_their_gaps() {
+    for seed in 0..40 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut packets, mut kept, mut next) = (Vec::new(), Vec::new(), 1000);
+        for index in 0..3000 {
+            let numbers = next..next + random.u64(1..8);
+            next = numbers.end;
+            if random.u8(..10) > 0 || index == 0 || index == 2999 {
+                packets.extend(vec![
+                    mold(numbers.clone());
+                    1 + usize::from(random.u8(..10) == 0)
+                ]);
+                kept.extend(numbers);
+            }
+        }
+        let window =
+            |builder: ReceiverBuilder| builder.window(if seed % 2 == 0 { 60 } else { 2048 });
+        let outcome = receive_with(feed(), window, jumbled(packets, 12, seed));
+        outcome.has_file(&messages(kept.iter().copied())).is_quiet();
+        assert_eq!(outcome.report.lost, next - 1000 - kept.len() as u64);
+    }
+}
+
+#[test]
+fn heartbeats_reveal_gaps_at_either_end() {
+    for (last, count) in [(40, 0), (40, 0xffff), (9_000_000, 0)] {
+        let request = mold_of("SESSION  1", 7, 3, &[]);
+        let packets = [
+            mold(7..7),
+            mold(10..15),
+            request,
+            mold_of("SESSION  1", last, count, &[]),
+        ];
+        let outcome = receive(feed(), packets);
+        outcome
+            .has_file(&messages(10..15))
+            .has_gaps(&[(7, 3), (15, last - 15)])
+            .is_quiet();
+        assert_eq!(outcome.report.outcomes.control, 3);
+    }
+}
+
+#[test]
+fn a_retransmission_that_overlaps_gives_only_what_is_new() {
+    let outcome = receive(
+        feed(),
+        [
+            mold(1..5),
+            mold(9..12),
+            mold(3..10),
+            mold(2..4),
+            mold(12..13),
+        ],
+    );
+    outcome.has_file(&messages(1..13)).has_gaps(&[]);
+    assert_eq!(
+        (outcome.report.outcomes.duplicate, outcome.report.reordered),
+        (1, 1)
+    );
+}
+
+#[test]
+fn a_new_session_is_a_restart_however_short() {
+    for len in [1, 5, 400] {
+        let second = (1..=len).map(|number| in_session("SESSION  2", number..number + 1));
+        let outcome = receive(feed(), in_threes(1..301).chain(second));
+        outcome
+            .has_file(&messages((1..301).chain(1..=len)))
+            .has_gaps(&[])
+            .is_quiet();
+        assert_eq!(outcome.report.restarts, 1);
+    }
+}
+
+#[test]
+fn a_stray_is_no_gap_and_an_outage_is_no_fill() {
+    let far = 1 << 40;
+    let stray = [mold(far..far + 1)];
+    let packets = in_threes(1..301)
+        .chain(stray)
+        .chain(in_threes(301..601))
+        .chain(in_threes(far..far + 300));
+    let outcome = receive(feed(), packets);
+    outcome
+        .has_file(&messages((1..601).chain(far..far + 300)))
+        .has_gaps(&[(601, far - 601)]);
+    assert_eq!(outcome.report.outcomes.stray, 1);
+    assert_eq!(outcome.blocks.last().unwrap().0, far);
+}
+
+#[test]
+fn a_count_field_makes_any_stream_a_feed() {
+    let packet = |first: u64, count: u64| {
+        [
+            &(first as u16).to_le_bytes()[..],
+            &[count as u8],
+            &messages(first..first + count),
+        ]
+        .concat()
+    };
+    let layout = || spelled(3, "0:u16le").count(field("2:u8"));
+    let firsts = (65_000..66_000).step_by(4).filter(|&first| first != 65_536);
+    let packets = firsts
+        .map(|first| packet(first, 4))
+        .chain([packet(66_002, 0)]);
+    receive(layout(), packets)
+        .has_file(&messages((65_000..65_536).chain(65_540..66_000)))
+        .has_gaps(&[(65_536, 4), (66_000, 2)]);
+
+    let filled = Receiver::builder(layout()).fill(Fill::Byte(0));
+    assert!(
+        by_copying(filled, &[])
+            .unwrap_err()
+            .to_string()
+            .contains("--fill")
+    );
+}
+
+#[test]
+fn a_limit_counts_messages() {
+    let outcome = receive_with(
+        feed(),
+        |builder| builder.packets(30).window(4),
+        in_threes(1..301),
+    );
+    outcome.has_file(&messages(1..31));
+}

@@ -1,0 +1,268 @@
+//! Streams of every layout, from end to end. Each is received twice, by copying and on a model
+//! queue that lands packets in place, and both ways must give the same.
+
+mod feeds;
+mod frames;
+mod hostile;
+mod keys;
+mod legs;
+mod radio;
+mod sources;
+mod spead;
+mod vlbi;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::block::Block;
+use super::pump::Pumping;
+use crate::backend::model::{ModelQueue, PREFIX_LEN};
+use crate::backend::{Arrival, Content, Origin, Received, Source};
+use crate::memory::Region;
+use crate::place::{Placer, Supply};
+use crate::{Field, Fill, Format, Layout, Receiver, ReceiverBuilder, Report, Result};
+
+const MAX_DATAGRAM: usize = 2000;
+
+#[derive(Debug, Clone)]
+struct Sent {
+    bytes: Vec<u8>,
+    sender: SocketAddr,
+    leg: u8,
+    missing: usize,
+}
+
+impl From<Vec<u8>> for Sent {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self {
+            bytes,
+            sender: "192.0.2.7:4000".parse().unwrap(),
+            leg: 0,
+            missing: 0,
+        }
+    }
+}
+
+/// Lends its packets, a microsecond apart.
+struct Script {
+    packets: VecDeque<Sent>,
+    lent: Option<Sent>,
+    time: u64,
+    has_legs: bool,
+}
+
+impl Source for Script {
+    const IS_LIVE: bool = false;
+
+    fn name(&self) -> &'static str {
+        "script"
+    }
+
+    fn next(&mut self, _most: usize) -> Result<Option<Arrival<'_>>> {
+        self.lent = self.packets.pop_front();
+        self.time += 1000;
+        Ok(self.lent.as_ref().map(|sent| {
+            let origin = Origin::Addresses {
+                sender: sent.sender,
+                destination: "239.1.2.3:5000".parse().unwrap(),
+            };
+            let received = Received {
+                missing: sent.missing,
+                time: Some(self.time),
+                leg: sent.leg,
+                ..Received::new(&sent.bytes, origin)
+            };
+            Arrival::Other(Content::Datagram(received), None)
+        }))
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        self.packets.clear();
+        Ok(())
+    }
+
+    fn has_ended(&self) -> bool {
+        self.packets.is_empty()
+    }
+
+    fn legs(&self) -> Vec<String> {
+        let names = ["A", "B"].into_iter().filter(|_| self.has_legs);
+        names.map(Into::into).collect()
+    }
+}
+
+#[derive(Debug, Default)]
+struct Outcome {
+    file: Vec<u8>,
+    report: Report,
+    /// Each block's first key and length.
+    blocks: Vec<(u64, usize)>,
+    present: Vec<bool>,
+    times: Vec<u64>,
+    /// Payloads that landed in place on the model queue.
+    hits: u64,
+}
+
+impl Outcome {
+    fn of(mut pump: Box<dyn Pumping>, is_limited: bool) -> Result<Self> {
+        let mut outcome = Self::default();
+        while let Some(block) = pump.recv(None)?.map(Block) {
+            let row = block.sources() * block.frame_len();
+            assert!(block.len().is_multiple_of(row) || is_limited, "{block:?}");
+            let before = outcome.file.len();
+            block.write_to(&mut outcome.file).unwrap();
+            let mut in_two = Vec::new();
+            for slots in [0..block.len() / 2, block.len() / 2..usize::MAX] {
+                block.write_slots(slots, &mut in_two).unwrap();
+            }
+            assert!(in_two == outcome.file[before..]);
+            outcome.blocks.push((block.first_key(), block.len()));
+            outcome.present.extend(block.present());
+            outcome.times.extend(block.timestamps().unwrap_or_default());
+        }
+        outcome.report = pump.report().clone();
+        let (report, of) = (&outcome.report, outcome.report.outcomes);
+        let refused = of.duplicate + of.late + of.stray + of.malformed + of.foreign + of.control;
+        assert_eq!(report.received, of.placed + refused + of.overrun);
+        let in_gaps = report.gaps.iter().map(|&(_, len)| len);
+        assert_eq!(report.lost, in_gaps.fold(0, u64::saturating_add));
+        Ok(outcome)
+    }
+
+    #[track_caller]
+    fn has_file(&self, expected: &[u8]) -> &Self {
+        let difference = self.file.iter().zip(expected).position(|(a, b)| a != b);
+        assert_eq!(
+            (self.file.len(), difference),
+            (expected.len(), None),
+            "{:?}",
+            self.report
+        );
+        self
+    }
+
+    #[track_caller]
+    fn has_gaps(&self, gaps: &[(u64, u64)]) -> &Self {
+        assert_eq!(self.report.gaps, gaps, "{:?}", self.report);
+        self
+    }
+
+    #[track_caller]
+    fn warns(&self, text: &str) -> &Self {
+        let warnings = &self.report.warnings;
+        assert!(
+            warnings.iter().any(|one| one.contains(text)),
+            "{warnings:?}"
+        );
+        self
+    }
+
+    #[track_caller]
+    fn is_quiet(&self) -> &Self {
+        assert_eq!(self.report.warnings, [""; 0]);
+        self
+    }
+}
+
+fn by_copying(builder: ReceiverBuilder, packets: &[Sent]) -> Result<Outcome> {
+    builder.settings.check()?;
+    let is_limited = builder.settings.limit.is_some();
+    let placer = Placer::new(builder.settings.clone(), Supply::lent(MAX_DATAGRAM), None)?;
+    let script = Script {
+        packets: packets.iter().cloned().collect(),
+        lent: None,
+        time: 0,
+        has_legs: packets.iter().any(|sent| sent.leg == 1),
+    };
+    let outcome = Outcome::of(builder.pump(script, placer), is_limited)?;
+    assert!(is_limited || outcome.report.received == packets.len() as u64);
+    Ok(outcome)
+}
+
+fn by_landing(builder: ReceiverBuilder, packets: &[Sent]) -> Result<Outcome> {
+    let supply = Supply {
+        depth: 8,
+        prefix_len: PREFIX_LEN,
+        max_datagram: MAX_DATAGRAM,
+    };
+    let is_limited = builder.settings.limit.is_some();
+    let region = Arc::new(Region::new(builder.settings.memory_for_any(supply)?)?);
+    let placer = Placer::new(builder.settings.clone(), supply, Some(region))?;
+    let mut queue = ModelQueue::new(supply.depth);
+    queue
+        .wire
+        .extend(packets.iter().map(|sent| sent.bytes.clone()));
+    queue.ends_when_empty = true;
+    let builder = builder.flush_after(std::time::Duration::MAX);
+    Outcome::of(builder.pump(queue, placer), is_limited)
+}
+
+#[track_caller]
+fn receive_with(
+    layout: Layout,
+    options: impl Fn(ReceiverBuilder) -> ReceiverBuilder,
+    packets: impl IntoIterator<Item = impl Into<Sent>>,
+) -> Outcome {
+    let packets: Vec<Sent> = packets.into_iter().map(Into::into).collect();
+    let builder = || options(Receiver::builder(layout.clone()).memory(16 << 20));
+    let mut copied = by_copying(builder(), &packets).unwrap();
+    let is_plain = |sent: &Sent| sent.leg == 0 && sent.missing == 0;
+    if packets.iter().all(is_plain) && !layout.needs_sender() {
+        let landed = by_landing(builder(), &packets).unwrap();
+        landed.has_file(&copied.file).has_gaps(&copied.report.gaps);
+        assert_eq!(landed.report.outcomes, copied.report.outcomes);
+        assert_eq!(landed.report.reordered, copied.report.reordered);
+        copied.hits = landed.report.outcomes.placed - landed.report.copied;
+    }
+    copied
+}
+
+#[track_caller]
+fn receive(layout: Layout, packets: impl IntoIterator<Item = impl Into<Sent>>) -> Outcome {
+    receive_with(layout, |builder| builder, packets)
+}
+
+fn refusal(layout: Layout, packets: impl IntoIterator<Item = Vec<u8>>) -> String {
+    let packets: Vec<Sent> = packets.into_iter().map(Into::into).collect();
+    let outcome = by_copying(Receiver::builder(layout), &packets);
+    outcome.unwrap_err().to_string()
+}
+
+fn field(text: &str) -> Field {
+    text.parse().unwrap()
+}
+
+fn spelled(header_len: usize, key: &str) -> Layout {
+    Layout::new(header_len, field(key)).unwrap()
+}
+
+/// Bytes that no other tag gives, and none of which is 0.
+fn payload(tag: u64, len: usize) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(tag);
+    (0..len).map(|_| random.u8(1..)).collect()
+}
+
+/// The payloads of these tags, with zeros for those that are lost.
+fn file(tags: impl IntoIterator<Item = u64>, len: usize, is_lost: impl Fn(u64) -> bool) -> Vec<u8> {
+    let one = |tag| match is_lost(tag) {
+        true => vec![0; len],
+        false => payload(tag, len),
+    };
+    tags.into_iter().flat_map(one).collect()
+}
+
+fn rtp(sequence: u64, ssrc: u32, has_marker: bool, rest: &[u8]) -> Vec<u8> {
+    let start = [0x80, 96 | u8::from(has_marker) << 7];
+    let sequence = (sequence as u16).to_be_bytes();
+    [&start[..], &sequence, &[0; 4], &ssrc.to_be_bytes(), rest].concat()
+}
+
+/// Moves each packet by fewer than `reach` places.
+fn jumbled<T>(mut packets: Vec<T>, reach: usize, seed: u64) -> Vec<T> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    packets
+        .chunks_mut(reach)
+        .for_each(|chunk| random.shuffle(chunk));
+    packets
+}

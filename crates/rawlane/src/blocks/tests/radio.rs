@@ -1,0 +1,161 @@
+//! VITA 49, DIFI and CHDR.
+
+use super::*;
+
+const PICOSECONDS: u64 = 1_000_000_000_000;
+
+fn vita(flags: u8, kinds: u8, count: u64, fields: &[&[u8]]) -> Vec<u8> {
+    let rest = fields.concat();
+    let words = (1 + rest.len() as u16 / 4).to_be_bytes();
+    [&[flags, kinds | count as u8 & 0xf][..], &words, &rest].concat()
+}
+
+/// Its steps take turns at being too short and too long, as a real radio's do.
+fn difi_of(stream: u32, tag: u64) -> Vec<u8> {
+    let time = 990_000_000_000 + tag * 720_000_000 / 1_024_000 * 1_024_000;
+    let seconds = (1_740_000_000 + time / PICOSECONDS) as u32;
+    let data = payload(tag + (u64::from(stream) << 32), 16);
+    let fields: [&[u8]; 5] = [
+        &stream.to_be_bytes(),
+        &[0; 8],
+        &seconds.to_be_bytes(),
+        &(time % PICOSECONDS).to_be_bytes(),
+        &data,
+    ];
+    vita(0x18, 0xe0, tag + 3, &fields)
+}
+
+fn difi(tag: u64) -> Vec<u8> {
+    difi_of(0, tag)
+}
+
+#[test]
+fn difi_sees_losses_that_its_count_cannot() {
+    for (first, len) in [(1, 16), (30, 8), (30, 16), (2500, 32), (2500, 20_000)] {
+        let is_lost = |tag| (first..first + len).contains(&tag);
+        let packets = (0..3000 + len).filter(|&tag| !is_lost(tag)).map(difi);
+        let outcome = receive(Layout::preset(Format::Difi), packets);
+        outcome
+            .has_file(&file(0..3000 + len, 16, is_lost))
+            .has_gaps(&[(first + 3, len)])
+            .is_quiet();
+        assert!(outcome.hits > 100);
+    }
+}
+
+#[test]
+fn difi_is_put_in_order_with_half_of_it_lost() {
+    let is_lost = |tag| (1..4999).contains(&tag) && payload(tag, 1)[0] & 1 == 0;
+    let packets = (0..5000).filter(|&tag| !is_lost(tag)).map(difi).collect();
+    receive(Layout::preset(Format::Difi), jumbled(packets, 40, 3))
+        .has_file(&file(0..5000, 16, is_lost))
+        .is_quiet();
+}
+
+#[test]
+fn context_packets_are_control_and_stream_ids_are_sources() {
+    let context = |kind: u8| vita(kind << 4 | 9, 0xe0, 0, &[&[0; 40]]);
+    let packets =
+        (0..50).flat_map(|tag| [difi_of(7, tag), context(4 + tag as u8 % 2), difi_of(2, tag)]);
+    let outcome = receive(Layout::preset(Format::Difi), packets);
+    let tags = (0..50).flat_map(|tag| [tag + (2 << 32), tag + (7 << 32)]);
+    outcome.has_file(&file(tags, 16, |_| false)).is_quiet();
+    assert_eq!(outcome.report.outcomes.control, 50);
+}
+
+#[test]
+fn timestamps_that_outrun_the_count_are_named() {
+    let recount = |(count, tag): (u8, u64)| {
+        let mut packet = difi(tag);
+        packet[1] = 0xe0 | count & 0xf;
+        packet
+    };
+    let packets = (0..200).zip((0..100).chain(105..205)).map(recount);
+    receive(Layout::preset(Format::Difi), packets)
+        .has_gaps(&[(100, 5)])
+        .warns("timestamps jump");
+}
+
+#[test]
+fn vita49_without_timestamps_has_its_count_and_loses_its_trailer() {
+    let packet = |tag| vita(0x04, 0, tag, &[&payload(tag, 16), b"tail"]);
+    let is_lost = |tag| (40..49).contains(&tag);
+    receive(
+        Layout::preset(Format::Vita49),
+        (0..100).filter(|&tag| !is_lost(tag)).map(packet),
+    )
+    .has_file(&file(0..100, 16, is_lost))
+    .has_gaps(&[(40, 9)]);
+}
+
+#[test]
+fn vita49_follows_a_sample_count_that_starts_again_each_second() {
+    let packet = |tag: u64| {
+        let (seconds, sample) = ((tag * 4 / 1002) as u32, tag * 4 % 1002);
+        vita(
+            0x10,
+            0x50,
+            tag,
+            &[
+                &[0; 4],
+                &seconds.to_be_bytes(),
+                &sample.to_be_bytes(),
+                &payload(tag, 16),
+            ],
+        )
+    };
+    let is_lost = |tag| (100..116).contains(&tag) || (490..538).contains(&tag);
+    receive(
+        Layout::preset(Format::Vita49),
+        (0..1000).filter(|&tag| !is_lost(tag)).map(packet),
+    )
+    .has_file(&file(0..1000, 16, is_lost))
+    .has_gaps(&[(100, 16), (490, 48)]);
+}
+
+#[test]
+fn a_wrong_length_field_is_malformed() {
+    let longer = [difi(5), vec![0; 4]].concat();
+    let outcome = receive(
+        Layout::preset(Format::Difi),
+        (0..5).map(difi).chain([longer]),
+    );
+    assert_eq!(
+        outcome
+            .warns("says that it has 44")
+            .report
+            .outcomes
+            .malformed,
+        1
+    );
+}
+
+fn chdr(tag: u64, kind: u8, header_len: usize, metadata: u8) -> Vec<u8> {
+    let mut header = vec![0xee; header_len];
+    header[..2].copy_from_slice(&[1, 0]);
+    header[2..4].copy_from_slice(&(header_len as u16 + 16).to_le_bytes());
+    header[4..6].copy_from_slice(&(tag as u16).to_le_bytes());
+    header[6..8].copy_from_slice(&[kind << 5 | metadata, 0]);
+    [header, payload(tag, 16)].concat()
+}
+
+#[test]
+fn chdr_strips_timestamps_and_metadata_at_any_bus_width() {
+    for (bits, plain, timed, with_two_items) in [(64, 8, 16, 32), (256, 32, 32, 96)] {
+        let packets = (65_500..65_600)
+            .filter(|&tag| tag != 65_540)
+            .flat_map(|tag| {
+                let data = match tag % 3 {
+                    0 => chdr(tag, 6, plain, 0),
+                    1 => chdr(tag, 7, timed, 0),
+                    _ => chdr(tag, 7, with_two_items, 2),
+                };
+                [data, chdr(9, 1, plain, 0)]
+            });
+        let outcome = receive(Layout::preset(Format::Chdr).bus_width(bits), packets);
+        outcome
+            .has_file(&file(65_500..65_600, 16, |tag| tag == 65_540))
+            .has_gaps(&[(65_540, 1)]);
+        assert_eq!(outcome.report.outcomes.control, 99);
+    }
+}

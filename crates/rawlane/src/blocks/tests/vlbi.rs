@@ -1,0 +1,204 @@
+//! VDIF, VTP and CODIF.
+
+use super::*;
+
+const FIRST_SECOND: u64 = 14_000_000;
+
+fn vdif_header(time: u64, rate: u64, thread: u64, is_invalid: bool) -> Vec<u8> {
+    let seconds = (FIRST_SECOND + time / rate) as u32 | u32::from(is_invalid) << 31;
+    let words = [
+        seconds,
+        (time % rate) as u32 | 28 << 24,
+        6,
+        (thread as u32) << 16 | 0x4142,
+    ];
+    let start = words.into_iter().flat_map(u32::to_le_bytes);
+    start.chain([0; 16]).collect()
+}
+
+fn vdif(time: u64, rate: u64, thread: u64) -> Vec<u8> {
+    [
+        vdif_header(time, rate, thread, false),
+        payload(time << 10 | thread, 16),
+    ]
+    .concat()
+}
+
+fn kept(time: u64, rate: u64, thread: u64, is_lost: bool) -> Vec<u8> {
+    match is_lost {
+        true => [vdif_header(time, rate, thread, true), vec![0; 16]].concat(),
+        false => vdif(time, rate, thread),
+    }
+}
+
+fn frames(times: std::ops::Range<u64>, threads: &[u64]) -> Vec<(u64, u64)> {
+    times
+        .flat_map(|time| threads.iter().map(move |&thread| (time, thread)))
+        .collect()
+}
+
+#[test]
+fn lost_frames_get_headers_that_say_so() {
+    // The rate shows within the first window, after it, and only once a second's end is made up.
+    for (rate, lost) in [
+        (30, 58..63),
+        (3000, 4000..4700),
+        (3200, 3190..3203),
+        (3200, 3100..9000),
+    ] {
+        let is_lost = |time, thread| lost.contains(&time) || (thread == 9 && time < 12);
+        let sent = frames(10..10_000, &[9, 2]).into_iter();
+        let sent = sent.filter(|&(time, thread)| !is_lost(time, thread));
+        let packets = jumbled(
+            sent.map(|(time, thread)| vdif(time, rate, thread))
+                .collect(),
+            6,
+            4,
+        );
+        let mut layout = Layout::preset(Format::Vdif).keep_headers(true);
+        if lost.end == 9000 {
+            layout = layout.frame_rate(rate);
+        }
+        let expected = frames(10..10_000, &[2, 9]).into_iter();
+        let expected =
+            expected.flat_map(|(time, thread)| kept(time, rate, thread, is_lost(time, thread)));
+        let outcome = receive(layout, packets);
+        outcome.has_file(&expected.collect::<Vec<_>>()).is_quiet();
+        assert_eq!(outcome.report.lost, 2 * (lost.end - lost.start) + 2);
+    }
+}
+
+#[test]
+fn keys_count_frames_from_second_0_where_the_rate_is_known() {
+    let packets = (0..100)
+        .filter(|&time| time != 45)
+        .map(|time| vdif(time, 30, 0));
+    receive(Layout::preset(Format::Vdif), packets).has_gaps(&[(FIRST_SECOND * 30 + 45, 1)]);
+}
+
+#[test]
+fn one_thread_lands_in_place() {
+    let outcome = receive(
+        Layout::preset(Format::Vdif).keep_headers(true),
+        (0..6000)
+            .filter(|&time| time != 5000)
+            .map(|time| vdif(time, 2500, 3)),
+    );
+    let expected: Vec<_> = (0..6000)
+        .flat_map(|time| kept(time, 2500, 3, time == 5000))
+        .collect();
+    assert!(outcome.has_file(&expected).hits > 3000);
+}
+
+#[test]
+fn a_rate_that_was_learned_too_low_is_named() {
+    let packets = (0..7000).filter(|time| !(2900..3000).contains(time));
+    receive(
+        Layout::preset(Format::Vdif),
+        packets.map(|time| vdif(time, 3000, 0)),
+    )
+    .warns("--frame-rate");
+}
+
+#[test]
+fn the_sample_rate_of_an_extended_header_gives_the_frame_rate() {
+    // 256 kHz of real one-bit samples, 128 to a frame.
+    let packet = |time| {
+        let mut packet = vdif(time, 4000, 0);
+        packet[16..20].copy_from_slice(&(3 << 24 | 256_u32).to_le_bytes());
+        packet
+    };
+    let outcome = receive(
+        Layout::preset(Format::Vdif),
+        (0..2100).chain(8100..8200).map(packet),
+    );
+    outcome.has_gaps(&[(FIRST_SECOND * 4000 + 2100, 6000)]);
+}
+
+#[test]
+fn a_listed_thread_that_never_comes_is_all_invalid() {
+    let layout = Layout::preset(Format::Vdif)
+        .keep_headers(true)
+        .sources("1,5".parse().unwrap());
+    let expected = frames(0..70, &[1, 5]).into_iter();
+    let expected = expected.flat_map(|(time, thread)| kept(time, 30, thread, thread == 1));
+    receive(layout, (0..70).map(|time| vdif(time, 30, 5))).has_file(&expected.collect::<Vec<_>>());
+}
+
+#[test]
+fn a_legacy_header_is_shorter() {
+    let packet = |time| {
+        let mut packet = [&vdif_header(time, 30, 0, false)[..16], &payload(time, 32)].concat();
+        packet[3] |= 0x40;
+        packet
+    };
+    receive(Layout::preset(Format::Vdif), (0..70).map(packet))
+        .has_file(&file(0..70, 32, |_| false));
+}
+
+#[test]
+fn vtp_is_stripped_and_its_gaps_continue_the_threads_turns() {
+    let all = frames(0..100, &[4, 1, 7]);
+    let is_lost = |index: usize| index == 1 || (85..97).contains(&index);
+    let sent = all.iter().enumerate().filter(|&(index, _)| !is_lost(index));
+    let packets: Vec<_> = sent
+        .map(|(index, &(time, thread))| {
+            [
+                (500 + index as u64).to_le_bytes().to_vec(),
+                vdif(time, 20, thread),
+            ]
+            .concat()
+        })
+        .collect();
+    let expected = all.iter().enumerate();
+    let expected =
+        expected.flat_map(|(index, &(time, thread))| kept(time, 20, thread, is_lost(index)));
+    receive(
+        Layout::preset(Format::Vtp).keep_headers(true),
+        packets.clone(),
+    )
+    .has_file(&expected.collect::<Vec<_>>())
+    .has_gaps(&[(501, 1), (585, 12)]);
+
+    let by_time = receive(Layout::preset(Format::Vdif), packets);
+    assert_eq!((by_time.report.lost, by_time.report.sources.len()), (13, 3));
+    assert_eq!(
+        by_time.file[16..48],
+        [payload(4, 16), payload(7, 16)].concat()
+    );
+}
+
+fn codif(time: u64, thread: u16, is_lost: bool) -> Vec<u8> {
+    let mut header = [0; 64];
+    header[..4].copy_from_slice(&(time as u32 % 50).to_le_bytes());
+    header[4..8].copy_from_slice(&(2700 + time as u32 / 50 * 27).to_le_bytes());
+    header[10] = 2 * u8::from(is_lost);
+    header[14] = 27;
+    header[16..18].copy_from_slice(&thread.to_le_bytes());
+    header[28] = 2;
+    header[40..44].copy_from_slice(&0xfeed_cafe_u32.to_le_bytes());
+    [
+        header.to_vec(),
+        file([time << 4 | u64::from(thread)], 16, |_| is_lost),
+    ]
+    .concat()
+}
+
+#[test]
+fn codif_counts_frames_by_period() {
+    let is_lost = |time, thread| thread == 1 && (98..103).contains(&time);
+    let all = frames(20..220, &[0, 1]);
+    let sent = all.iter().filter(|&&(time, thread)| !is_lost(time, thread));
+    let packets = sent.map(|&(time, thread)| codif(time, thread as u16, false));
+    let expected = all
+        .iter()
+        .flat_map(|&(time, thread)| codif(time, thread as u16, is_lost(time, thread)));
+    let outcome = receive(
+        Layout::preset(Format::Codif).keep_headers(true),
+        packets.chain([vec![1; 80]]),
+    );
+    outcome
+        .has_file(&expected.collect::<Vec<_>>())
+        .has_gaps(&[(100 * 50 + 98, 5)]);
+    assert_eq!(outcome.report.outcomes.foreign, 1);
+}

@@ -1,0 +1,89 @@
+//! A block as its part of a file.
+
+use std::io::{self, Write};
+use std::ops::Range;
+
+use super::Block;
+use crate::place::{Fill, Len, MAX_HEADER_LEN};
+
+impl Block {
+    /// Writes this block's part of the stream. Called on every block in turn, it gives the file
+    /// that `rawlane recv` writes.
+    ///
+    /// That is [`payload`](Self::payload), except that a short payload at the end of the stream or
+    /// of a frame is not padded, lost frames of VDIF and CODIF get a header where headers are kept,
+    /// and [`Fill::Skip`] leaves nothing between payloads. A pattern does not change it. Some of
+    /// these take many small writes, so give it a buffered writer.
+    pub fn write_to(&self, writer: &mut impl Write) -> io::Result<()> {
+        self.write_slots(0..self.len(), writer)
+    }
+
+    /// As [`write_to`](Self::write_to), for those of these slots that the block has.
+    pub fn write_slots(&self, slots: Range<usize>, writer: &mut impl Write) -> io::Result<()> {
+        let (slots, blank) = (slots.start..slots.end.min(self.len()), &self.0.blank);
+        if slots.is_empty() {
+            return Ok(());
+        }
+        if slots.start == 0 && blank.fill != Fill::Skip {
+            writer.write_all(&blank.bytes[..self.0.padding_before])?;
+        }
+        // Slots that go out as they lie are written together.
+        let whole = |slots: Range<usize>| match slots.is_empty() {
+            true => &[][..],
+            false => {
+                &self.payload()[slots.start * blank.payload_len..slots.end * blank.payload_len]
+            }
+        };
+        let mut first_whole = slots.start;
+        for slot in slots.clone() {
+            let len = self.written_len(slot);
+            let is_made_up = self.0.forge.is_some() && !self.present()[slot];
+            if len != blank.payload_len || is_made_up || self.is_dealt_out() {
+                writer.write_all(whole(first_whole..slot))?;
+                self.write_slot(slot, len, writer)?;
+                first_whole = slot + 1;
+            }
+        }
+        writer.write_all(whole(first_whole..slots.end))
+    }
+
+    fn written_len(&self, slot: usize) -> usize {
+        let blank = &self.0.blank;
+        let view = self.0.view.as_ref().filter(|view| view.present()[slot]);
+        let usual = || {
+            blank
+                .grid
+                .usual_len(slot % blank.grid.parts, blank.payload_len)
+        };
+        match view.map(|view| (view, Len(view.lens()[slot]))) {
+            Some((_, len)) if len.get() == blank.payload_len => len.get(),
+            Some((_, len)) if blank.fill == Fill::Skip || len.ends_frame() => len.get(),
+            // The next block pads it, as it may be the stream's last.
+            Some((view, len)) if slot + 1 == self.len() && blank.unpadded(view) > 0 => len.get(),
+            Some((_, len)) => len.get().max(usual()),
+            None if blank.fill == Fill::Skip => 0,
+            None => usual(),
+        }
+    }
+
+    fn write_slot(&self, slot: usize, mut len: usize, writer: &mut impl Write) -> io::Result<()> {
+        let (blank, piece) = (&self.0.blank, &self.0);
+        let Some(view) = piece.view.as_ref().filter(|view| view.present()[slot]) else {
+            let mut header = [0; MAX_HEADER_LEN];
+            let header_len = piece.forge.as_ref().map_or(0, |forge| {
+                let key = piece.first_key.wrapping_add((slot / self.sources()) as u64);
+                forge.write(key, self.source(slot), &mut header).min(len)
+            });
+            writer.write_all(&header[..header_len])?;
+            return writer.write_all(&blank.bytes[..len - header_len]);
+        };
+        if len > blank.payload_len {
+            return writer.write_all(self.packet(slot).unwrap_or_default());
+        }
+        for piece in view.pieces(slot) {
+            writer.write_all(&piece[..len.min(piece.len())])?;
+            len = len.saturating_sub(piece.len());
+        }
+        Ok(())
+    }
+}

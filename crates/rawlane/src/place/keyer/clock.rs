@@ -1,0 +1,137 @@
+//! VITA 49's timestamps as steps from one packet to the next.
+
+use crate::layout::Mark;
+use crate::layout::formats::vita49::Fraction;
+
+pub(super) const COUNTS: u64 = 16;
+const PICOSECONDS: f64 = 1e12;
+/// Longer rises are outages, which say little about the step.
+const MAX_TELLING_STEPS: f64 = 64.0;
+
+#[derive(Debug, Clone)]
+pub(in crate::place) struct Clock {
+    fraction: Fraction,
+    /// Ticks in a second. It stays 0 where they never start again.
+    ticks_per_second: f64,
+    /// The time and the steps that the step is the mean of.
+    elapsed: f64,
+    steps: f64,
+    /// Whether the packet count overrules short rises, which packets of another size would bend.
+    follows_count: bool,
+    /// Whether the packet count agreed with the first timestamps.
+    has_count: bool,
+}
+
+fn count_ahead(from: &Mark, to: &Mark) -> u64 {
+    to.count.wrapping_sub(from.count) % COUNTS
+}
+
+fn difference(from: u64, to: u64) -> f64 {
+    to.wrapping_sub(from) as i64 as f64
+}
+
+impl Clock {
+    /// From one source's marks. `None` if their timestamps cannot number them.
+    pub(in crate::place) fn learn(
+        fraction: Fraction,
+        mut marks: Vec<Mark>,
+        given_step: Option<u64>,
+        is_difi: bool,
+    ) -> Option<Self> {
+        let mut clock = Self {
+            fraction,
+            ticks_per_second: 0.0,
+            // A weight that no stream can shift.
+            elapsed: given_step.unwrap_or(1) as f64 * 1e18,
+            steps: 1e18,
+            follows_count: !is_difi,
+            has_count: false,
+        };
+        if given_step.is_some() {
+            return Some(clock);
+        }
+        marks.sort_unstable_by_key(|mark| (mark.major, mark.minor, mark.count));
+        marks.dedup();
+        let pairs = marks.iter().zip(marks.iter().skip(1));
+        let rises: Vec<_> = pairs
+            .filter(|(from, to)| fraction == Fraction::Picoseconds || from.major == to.major)
+            .map(|(from, to)| (clock.between(from, to), count_ahead(from, to)))
+            .collect();
+        let counts = rises.iter().any(|&(_, count)| count > 0);
+        let per_packet = |&(time, count): &(f64, u64)| match count {
+            0 if counts => time / COUNTS as f64,
+            _ => time / count.max(1) as f64,
+        };
+        let mut steps: Vec<_> = rises.iter().map(per_packet).collect();
+        steps.sort_unstable_by(f64::total_cmp);
+        // Loss only lengthens rises, so the step is among the short ones.
+        let step = *steps.get(steps.len() / 4).filter(|&&step| step > 0.0)?;
+
+        (clock.elapsed, clock.steps) = (0.0, 0.0);
+        let mut agreeing = 0;
+        for &(time, count) in &rises {
+            let steps = (time / step).round();
+            agreeing += usize::from(steps as u64 % COUNTS == count);
+            if (1.0..=MAX_TELLING_STEPS).contains(&steps) {
+                clock.elapsed += time;
+                clock.steps += steps;
+            }
+        }
+        clock.has_count = 10 * agreeing >= 9 * rises.len();
+        (clock.steps > 0.0 && (is_difi || clock.has_count)).then_some(clock)
+    }
+
+    #[inline]
+    fn step(&self) -> f64 {
+        self.elapsed / self.steps
+    }
+
+    #[inline]
+    fn between(&self, from: &Mark, to: &Mark) -> f64 {
+        let seconds = difference(from.major, to.major);
+        seconds * self.per_second(from, to) + difference(from.minor, to.minor)
+    }
+
+    #[inline]
+    fn per_second(&self, from: &Mark, to: &Mark) -> f64 {
+        let (earlier, later) = match self.fraction {
+            Fraction::Picoseconds => return PICOSECONDS,
+            Fraction::Ticks if to.major == from.major + 1 => (from, to),
+            Fraction::Ticks if from.major == to.major + 1 => (to, from),
+            Fraction::Ticks => return self.ticks_per_second,
+        };
+        // The count shows how long a second is. Loss can only make it seem shorter.
+        let steps = (count_ahead(earlier, later) + COUNTS - 1) % COUNTS + 1;
+        let seeming = steps as f64 * self.step() - difference(earlier.minor, later.minor);
+        self.ticks_per_second.max(seeming)
+    }
+
+    #[inline]
+    pub(super) fn steps(&self, from: &Mark, to: &Mark) -> i64 {
+        let time = self.between(from, to);
+        let (steps, count) = ((time / self.step()).round() as i64, count_ahead(from, to));
+        let count_decides = match self.follows_count {
+            true => steps < COUNTS as i64,
+            false => steps == 0 && count == 1,
+        };
+        match time > 0.0 && count > 0 && self.has_count && count_decides {
+            true => count as i64,
+            false => steps,
+        }
+    }
+
+    /// Learns from a rise of so many steps, and tells whether the packet count bears it out.
+    #[inline]
+    pub(super) fn advance(&mut self, from: &Mark, to: &Mark, steps: u64) -> bool {
+        let time = self.between(from, to);
+        if self.fraction == Fraction::Ticks {
+            self.ticks_per_second = self.per_second(from, to);
+        }
+        let is_regular = (time / self.step() - steps as f64).abs() < 0.25;
+        if is_regular && steps as f64 <= MAX_TELLING_STEPS {
+            self.elapsed += time;
+            self.steps += steps as f64;
+        }
+        !self.has_count || steps % COUNTS == count_ahead(from, to)
+    }
+}

@@ -1,0 +1,100 @@
+//! How many packets a value of the slower counter spans, where no header says.
+
+/// Rates are nearly always 2^a × 5^b. One this close to such a number has lost its last frames.
+const ROUND_WITHIN: u64 = 64;
+
+#[derive(Debug, Clone, Default)]
+pub(in crate::place) struct Rate {
+    given: Option<u64>,
+    /// What a header implies, which packets may yet contradict.
+    stated: Option<u64>,
+    /// The highest frame number so far, and its second.
+    top: (u64, u64),
+    /// Whether another second has had that number too.
+    is_confirmed: bool,
+}
+
+impl Rate {
+    pub(in crate::place) fn new(given: Option<u64>, stated: Option<u64>) -> Self {
+        Self {
+            given,
+            stated,
+            ..Self::default()
+        }
+    }
+
+    #[inline]
+    pub(in crate::place) fn note(&mut self, second: u64, frame: u64) {
+        if frame > self.top.0 {
+            (self.top, self.is_confirmed) = ((frame, second), false);
+        } else if frame == self.top.0 {
+            self.is_confirmed |= second != self.top.1;
+        }
+    }
+
+    pub(super) fn is_given(&self) -> bool {
+        self.given.is_some()
+    }
+
+    pub(super) fn is_stated(&self) -> bool {
+        self.given.or(self.stated).is_some()
+    }
+
+    /// Whether it rests on a guess that the second's last frames were lost.
+    pub(super) fn is_rounded(&self) -> bool {
+        let span = self.span();
+        span != self.top.0.saturating_add(1) && self.given.or(self.stated) != Some(span)
+    }
+
+    pub(in crate::place) fn span(&self) -> u64 {
+        let seen = self.top.0.saturating_add(1);
+        let is_credible =
+            |&rate: &u64| rate >= seen && (!self.is_confirmed || rate - seen <= seen / 8);
+        match self.given.or(self.stated.filter(is_credible)) {
+            Some(span) => span,
+            None if self.is_confirmed => seen,
+            None => round_up(seen),
+        }
+    }
+}
+
+fn round_up(seen: u64) -> u64 {
+    let fives = std::iter::successors(Some(1_u64), |power| power.checked_mul(5));
+    let round = |five: u64| {
+        seen.div_ceil(five)
+            .checked_next_power_of_two()?
+            .checked_mul(five)
+    };
+    let nearest = fives.filter_map(round).min();
+    nearest
+        .filter(|round| round - seen <= seen / ROUND_WITHIN)
+        .unwrap_or(seen)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn span(stated: Option<u64>, seen: &[(u64, u64)]) -> u64 {
+        let mut rate = Rate::new(None, stated);
+        seen.iter()
+            .for_each(|&(second, frame)| rate.note(second, frame));
+        rate.span()
+    }
+
+    #[test]
+    fn a_second_that_lost_its_end_is_rounded_up() {
+        assert_eq!(span(None, &[(7, 124_990)]), 125_000);
+        assert_eq!(span(None, &[(7, 1598)]), 1600);
+        assert_eq!(span(None, &[(7, 2999)]), 3000);
+    }
+
+    #[test]
+    fn two_seconds_that_end_alike_outweigh_a_guess() {
+        assert_eq!(span(None, &[(7, 1598), (8, 1598)]), 1599);
+        assert_eq!(span(Some(1600), &[(7, 99), (8, 99)]), 100);
+        assert_eq!(span(Some(1600), &[(7, 1598), (8, 1598)]), 1600);
+        assert_eq!(span(Some(1600), &[(7, 99)]), 1600);
+        assert_eq!(span(Some(1600), &[(7, 3199)]), 3200);
+    }
+}
