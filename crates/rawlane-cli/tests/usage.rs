@@ -74,7 +74,10 @@ fn bad_values_show_a_right_one() {
     for (arguments, fix) in [
         ("recv x -o y --seq 2:u17", "u16be"),
         ("recv x -o y --format mpeg", "rtp"),
-        ("recv x -o y --format rtp --seq 0:u8", "cannot be used with"),
+        ("recv x -o y --seq-outer 2:u16le", "FIELD*N"),
+        ("recv x -o y --match 2:u8", "FIELD=VALUE"),
+        ("recv x -o y --source port", "sender-ip"),
+        ("recv x -o y --sources a,b", "0-15"),
         ("recv x -o y --fill 0x100", "0xFF"),
         ("recv x -o y --duration soon", "1.5s"),
         ("recv x -o y --packets 0", "at least 1"),
