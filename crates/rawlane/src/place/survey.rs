@@ -153,8 +153,9 @@ impl Survey {
         let has_a_frame = self.frames.len() >= self.wanted_frames.min(3);
         match flow {
             Flow::Ended => true,
+            _ if self.most == 0 => false,
             // One packet before a silence may be a stray.
-            Flow::Idle if self.held.len() > 1 && self.most > 0 => true,
+            Flow::Idle if self.held.len() > 1 => true,
             Flow::Paused if limit.is_some_and(|limit| self.held.len() as u64 >= limit) => true,
             _ => self.flushes >= MAX_FLUSHES && has_a_frame && self.most > 1,
         }
