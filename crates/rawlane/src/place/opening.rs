@@ -143,7 +143,11 @@ impl Placer {
         {
             return Ok((Arc::clone(region), shape, self.supply));
         }
-        let supply = Supply::lent(self.supply.max_datagram);
+        // The kernel writes any memory, and a card only what was registered.
+        let supply = match self.region.is_none() && plan.grid.sources == 1 {
+            true => self.supply,
+            false => Supply::lent(self.supply.max_datagram),
+        };
         let shape = settings.fit(supply, plan)?;
         Ok((Arc::new(Region::new(shape.size())?), shape, supply))
     }
