@@ -1,15 +1,17 @@
-//! `rawlane demo`: the main job from end to end, on the software NIC.
+//! `rawlane demo`: the main job from end to end, on the software NIC or else on loopback.
 
 use std::io::{self, Write};
+use std::net::{Ipv4Addr, UdpSocket};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::path::Path;
+use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::{HumanBytes, HumanCount};
 use rawlane::{
-    Backend, Block, Endpoint, Faults, Fill, Layout, Receiver, Report, SendReport, Sender,
+    Backend, Block, Device, Endpoint, Faults, Fill, Layout, Receiver, Report, SendReport, Sender,
 };
 
 use crate::ledger;
@@ -26,39 +28,127 @@ const FAULT_SHARE: f64 = 0.0002;
 const SEED: u64 = 1;
 /// How long packets may be missing, once all are sent, before the demo fails.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(20);
+/// Nothing holds a socket's sender back, so it sends this many and lets the receiver catch up. Two
+/// such rounds fit the smallest buffer that hosts usually allow.
+const ROUND: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Given by the demo to itself, once it runs under the software NIC
     #[arg(long, hide = true)]
     inside_sim: bool,
+
+    /// Likewise, to learn whether the card can be opened there
+    #[arg(long, hide = true)]
+    probe: bool,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    if !args.inside_sim {
-        let rawlane = env::current_exe().context("cannot find the rawlane program")?;
-        let mut sim = Command::new(&rawlane);
-        sim.args(["sim", "--lossless", "--"])
-            .arg(&rawlane)
-            .args(["demo", "--inside-sim"]);
-        return Err(sim.exec()).context("cannot start the software NIC");
+    if args.probe {
+        Device::open(INTERFACE, Backend::Mlx5)?;
+        return Ok(ExitCode::SUCCESS);
     }
+    if args.inside_sim {
+        return demonstrate(Way {
+            backend: Backend::Mlx5,
+            interface: INTERFACE,
+            endpoint: STREAM.parse()?,
+            description: "the mlx5 path, on a software ConnectX".into(),
+            preparation: "rawlane sim --lossless -- bash     # a shell that has the software NIC\n  ",
+            pacing: "",
+        });
+    }
+    let rawlane = env::current_exe().context("cannot find the rawlane program")?;
+    let Err(obstacle) = try_software_nic(&rawlane) else {
+        let failure = in_sim(&rawlane, "--inside-sim").exec();
+        return Err(failure).context("cannot start the software NIC");
+    };
+    let free_port =
+        UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|socket| socket.local_addr());
+    demonstrate(Way {
+        backend: Backend::Socket,
+        interface: "lo",
+        endpoint: free_port
+            .context("cannot find a free port on loopback")?
+            .into(),
+        description: format!(
+            "the socket back end, on loopback.\nThe software ConnectX does not run here: {obstacle:#}"
+        ),
+        preparation: "",
+        pacing: " --rate 100M",
+    })
+}
 
-    let endpoint: Endpoint = STREAM.parse()?;
+fn in_sim(rawlane: &Path, option: &str) -> Command {
+    let mut sim = Command::new(rawlane);
+    sim.args(["sim", "--lossless", "--"])
+        .arg(rawlane)
+        .args(["demo", option]);
+    sim
+}
+
+fn try_software_nic(rawlane: &Path) -> Result<()> {
+    let probe = in_sim(rawlane, "--probe").stdin(Stdio::null()).output()?;
+    if probe.status.success() {
+        return Ok(());
+    }
+    match String::from_utf8_lossy(&probe.stderr).lines().last() {
+        Some(line) => bail!("{}", line.trim_start_matches("error: ")),
+        None => bail!("it ended with {}", probe.status),
+    }
+}
+
+/// What carries the stream.
+struct Way {
+    backend: Backend,
+    interface: &'static str,
+    endpoint: Endpoint,
+    description: String,
+    /// What the user's own commands need there.
+    preparation: &'static str,
+    pacing: &'static str,
+}
+
+fn demonstrate(way: Way) -> Result<ExitCode> {
+    let Way {
+        endpoint,
+        preparation,
+        pacing,
+        ..
+    } = way;
     let layout = Layout::new(8, "0:u64be".parse()?)?.payload_len(PAYLOAD_LEN);
     let mut receiver = Receiver::builder(layout.clone())
-        .backend(Backend::Mlx5)
-        .interface(INTERFACE)
+        .backend(way.backend)
+        .interface(way.interface)
         .fill(Fill::Byte(FILL))
         .listen(endpoint)?;
+    let faults = Faults::new(SEED)
+        .drop(FAULT_SHARE)
+        .reorder(FAULT_SHARE)
+        .duplicate(FAULT_SHARE);
+    let sender = Sender::builder()
+        .backend(way.backend)
+        .interface(way.interface)
+        .layout(layout)
+        .faults(faults)
+        .connect(endpoint)?;
     show(&format!(
-        "Sending {} numbered packets of {PAYLOAD_LEN} bytes to {STREAM}, some of them dropped,\n\
-         late or doubled on purpose. Both ends use the mlx5 path, on a software ConnectX.\n",
-        HumanCount(PACKETS)
+        "Sending {} numbered packets of {PAYLOAD_LEN} bytes to {endpoint}, some of them dropped,\n\
+         late or doubled on purpose. Both ends use {}.\n",
+        HumanCount(PACKETS),
+        way.description
     ))?;
 
     let mut checker = Checker::default();
-    let sent = exchange(&mut receiver, &mut checker, layout, endpoint)?;
+    let sent = match way.backend {
+        Backend::Socket => take_turns(sender, &mut receiver, &mut checker)?,
+        _ => run_side_by_side(sender, &mut receiver, &mut checker)?,
+    };
+    checker.receive_until(&mut receiver, sent.sent)?;
+    receiver.stop();
+    while !receiver.is_finished() {
+        checker.receive(&mut receiver, PATIENCE)?;
+    }
     let report = receiver.report();
     let lines = ledger_lines(&sent, report);
     show(&table(&lines))?;
@@ -75,66 +165,59 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     show(&format!(
         "OK: the two sides agree, and every byte of {} was checked and is in its place.\n\n\
          Next, put a file of your own through it:\n  \
-         rawlane sim --lossless -- bash     # a shell that has the software NIC\n  \
-         rawlane recv {STREAM} --header-len 8 --seq 0:u64be --idle-timeout 1s -o copy &\n  \
-         sleep 1; rawlane send FILE {STREAM}",
+         {preparation}rawlane recv {endpoint} --header-len 8 --seq 0:u64be --idle-timeout 1s -o copy &\n  \
+         sleep 1; rawlane send FILE {endpoint}{pacing}",
         HumanBytes(PACKETS * PAYLOAD_LEN as u64)
     ))?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// Sends on a second thread, and receives until all that was sent has come.
-fn exchange(
+/// The software NIC holds its sender back while the receiver is busy.
+fn run_side_by_side(
+    sender: Sender,
     receiver: &mut Receiver,
     checker: &mut Checker,
-    layout: Layout,
-    endpoint: Endpoint,
 ) -> Result<SendReport> {
     let sending = thread::Builder::new()
         .name("sender".into())
-        .spawn(move || send(layout, endpoint));
+        .spawn(move || send(sender, usize::MAX, |_| Ok(())));
     let sending = sending.context("cannot start a thread")?;
-    let mut receive_some = |receiver: &mut Receiver| match receiver.recv_timeout(PATIENCE)? {
-        Some(block) => checker.check(&block),
-        None => Ok(()),
-    };
     while !sending.is_finished() {
-        receive_some(receiver)?;
+        checker.receive(receiver, PATIENCE)?;
     }
-    let sent = sending
-        .join()
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-    let deadline = Instant::now() + GIVE_UP_AFTER;
-    while receiver.report().received < sent.sent && Instant::now() < deadline {
-        receive_some(receiver)?;
-    }
-    receiver.stop();
-    while !receiver.is_finished() {
-        receive_some(receiver)?;
-    }
-    Ok(sent)
+    (sending.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-fn send(layout: Layout, endpoint: Endpoint) -> Result<SendReport> {
-    let faults = Faults::new(SEED)
-        .drop(FAULT_SHARE)
-        .reorder(FAULT_SHARE)
-        .duplicate(FAULT_SHARE);
-    let mut sender = Sender::builder()
-        .backend(Backend::Mlx5)
-        .interface(INTERFACE)
-        .layout(layout)
-        .faults(faults)
-        .connect(endpoint)?;
+fn take_turns(
+    sender: Sender,
+    receiver: &mut Receiver,
+    checker: &mut Checker,
+) -> Result<SendReport> {
+    send(sender, ROUND, |sent| {
+        checker.receive_until(receiver, sent.saturating_sub(ROUND as u64))
+    })
+}
+
+/// `after_each` buffer of up to `most` packets is told how many have been sent.
+fn send(
+    mut sender: Sender,
+    most: usize,
+    mut after_each: impl FnMut(u64) -> Result<()>,
+) -> Result<SendReport> {
     let mut keys = 0..PACKETS;
     while !keys.is_empty() {
         let mut buffer = sender.buffer()?;
         let mut len = 0;
-        for (payload, key) in buffer.chunks_exact_mut(PAYLOAD_LEN).zip(&mut keys) {
+        for (payload, key) in buffer
+            .chunks_exact_mut(PAYLOAD_LEN)
+            .take(most)
+            .zip(&mut keys)
+        {
             write_payload(key, payload);
             len += PAYLOAD_LEN;
         }
         sender.send(buffer, len)?;
+        after_each(sender.report().sent)?;
     }
     sender.flush()?;
     Ok(sender.report().clone())
@@ -152,6 +235,24 @@ struct Checker {
 }
 
 impl Checker {
+    fn receive(&mut self, receiver: &mut Receiver, timeout: Duration) -> Result<()> {
+        (receiver.recv_timeout(timeout)?).map_or(Ok(()), |block| self.check(&block))
+    }
+
+    fn receive_until(&mut self, receiver: &mut Receiver, packets: u64) -> Result<()> {
+        let deadline = Instant::now() + GIVE_UP_AFTER;
+        while receiver.report().received < packets {
+            let missing = packets - receiver.report().received;
+            ensure!(
+                Instant::now() < deadline,
+                "{missing} packets have not arrived"
+            );
+            self.receive(receiver, Duration::ZERO)?;
+            thread::yield_now();
+        }
+        Ok(())
+    }
+
     fn check(&mut self, block: &Block) -> Result<()> {
         let (first, next) = (block.first_key(), self.next_key);
         ensure!(

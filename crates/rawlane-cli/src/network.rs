@@ -1,8 +1,9 @@
 //! The network options that `recv` and `send` share.
 
 use clap::ValueEnum;
-use rawlane::Backend;
+use rawlane::{Backend, ReceiverBuilder};
 
+use crate::options::Optional;
 use crate::values;
 
 #[derive(clap::Args)]
@@ -26,6 +27,8 @@ enum BackendName {
     Auto,
     Mlx5,
     Verbs,
+    Xdp,
+    Socket,
 }
 
 impl NetworkArgs {
@@ -38,13 +41,37 @@ impl NetworkArgs {
             BackendName::Auto => Backend::Auto,
             BackendName::Mlx5 => Backend::Mlx5,
             BackendName::Verbs => Backend::Verbs,
+            BackendName::Xdp => Backend::Xdp,
+            BackendName::Socket => Backend::Socket,
         }
     }
+}
 
-    /// Says what `auto` has picked.
-    pub fn announce(&self, picked: &str) {
-        if self.backend == BackendName::Auto {
-            say!("using the {picked} back end: it is the fastest that works on this interface");
-        }
+/// Says what `auto` has picked, if it was asked to.
+pub fn announce(picked: &str, reason: Option<&str>) {
+    if let Some(reason) = reason {
+        say!("using the {picked} back end: {reason}");
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sockets")]
+pub struct SocketArgs {
+    /// The receive buffer to ask the kernel for [default: 32MiB]
+    #[arg(long, value_name = "SIZE", value_parser = values::size::<usize>)]
+    socket_buffer: Option<usize>,
+
+    /// Take packets one by one: slower, but host_drops is exact without any privilege
+    #[arg(long)]
+    no_gro: bool,
+}
+
+impl SocketArgs {
+    pub fn apply(&self, builder: ReceiverBuilder) -> ReceiverBuilder {
+        builder
+            .optional(self.socket_buffer, ReceiverBuilder::socket_buffer)
+            .optional(self.no_gro.then_some(()), |builder, ()| {
+                builder.without_gro()
+            })
     }
 }

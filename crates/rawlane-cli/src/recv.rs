@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::files::Identity;
 use crate::input::{Input, Limits};
-use crate::network::NetworkArgs;
+use crate::network::{self, NetworkArgs, SocketArgs};
 use crate::options::{LayoutArgs, Optional};
 use crate::output::{Output, Writer};
 use crate::report::ReportFile;
@@ -55,6 +55,8 @@ pub struct Args {
     loss: LossArgs,
     #[command(flatten)]
     tuning: TuningArgs,
+    #[command(flatten)]
+    socket: SocketArgs,
 }
 
 #[derive(clap::Args)]
@@ -213,7 +215,9 @@ fn listen(
     endpoint: Endpoint,
     output: &mut Output,
 ) -> Result<Receiver> {
-    let mut receiver = builder
+    let mut receiver = args
+        .socket
+        .apply(builder)
         .backend(args.network.backend())
         .optional(
             args.network.interface.as_deref(),
@@ -226,7 +230,8 @@ fn listen(
         .listen(endpoint)?;
     output.claim()?;
     let backend = receiver.report().backend.to_string();
-    args.network.announce(&backend);
+    network::announce(&backend, receiver.backend_reason());
+    Progress::new().warn(&receiver.report().warnings);
     say!(
         "listening on {endpoint} ({}, {backend})",
         receiver.interface().unwrap_or_default()

@@ -11,7 +11,7 @@ use rawlane::{
 };
 
 use crate::input::{Input, Limits};
-use crate::network::NetworkArgs;
+use crate::network::{self, NetworkArgs};
 use crate::options::{LayoutArgs, Optional};
 use crate::report::ReportFile;
 use crate::signals::Stop;
@@ -121,13 +121,15 @@ fn transmit(args: &Args, stop: &Stop, figures: &mut SendReport) -> Result<()> {
         .optional(args.ttl, SenderBuilder::ttl)
         .optional(args.faults.faults(), SenderBuilder::faults)
         .connect(endpoint)?;
-    args.network.announce(&sender.report().backend);
+    network::announce(&sender.report().backend, sender.backend_reason());
 
     let mut progress = Progress::new();
+    progress.warn(&sender.report().warnings);
     let sent = pump(&mut payloads, &mut sender, stop, &mut progress);
     let flushed = survive_reset(sender.flush());
     *figures = sender.report().clone();
 
+    progress.warn(&figures.warnings);
     if let Payloads::Replay(replay) = &payloads {
         progress.warn(&replay.capture.warnings());
     }

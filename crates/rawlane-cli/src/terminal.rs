@@ -1,6 +1,7 @@
 //! Standard error: messages, warnings and the progress line.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
@@ -21,7 +22,6 @@ pub struct Progress {
     line: ProgressBar,
     last_tick: Instant,
     last_bytes: u64,
-    warned: HashSet<String>,
 }
 
 impl Progress {
@@ -32,7 +32,6 @@ impl Progress {
             line: ProgressBar::no_length().with_style(style),
             last_tick: Instant::now(),
             last_bytes: 0,
-            warned: HashSet::new(),
         }
     }
 
@@ -52,10 +51,12 @@ impl Progress {
         ));
     }
 
-    /// Prints those warnings that are new.
+    /// Prints those warnings that this process has not printed yet.
     pub fn warn(&mut self, warnings: &[String]) {
+        static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+        let mut warned = WARNED.lock().unwrap_or_else(PoisonError::into_inner);
         for warning in warnings {
-            if self.warned.insert(warning.clone()) {
+            if warned.insert(warning.clone()) {
                 self.line.suspend(|| say!("warning: {warning}"));
             }
         }

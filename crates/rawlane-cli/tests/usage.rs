@@ -190,13 +190,13 @@ fn no_libraries() {
 #[test]
 fn no_cap_net_raw() {
     in_sim("--no-net-raw", || {
-        both_fail("", &format!("udp://{GROUP}"), 1, "setcap")
+        both_fail("", &format!("udp://{GROUP} --backend mlx5"), 1, "setcap")
     });
 }
 
 #[test]
 fn too_little_locked_memory() {
     in_sim("--memlock 64K", || {
-        both_fail("", &format!("udp://{GROUP}"), 1, "ulimit -l")
+        both_fail("", &format!("udp://{GROUP} --backend mlx5"), 1, "ulimit -l")
     });
 }

@@ -1,56 +1,127 @@
-//! An open network card.
+//! An open network interface.
 
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::backend::card::Registry;
+use crate::backend::card::{self, Card, SendSpec};
+use crate::backend::choice::{Choice, Demand, Job, choose};
+use crate::backend::drops::Drops;
+use crate::backend::kernel::Level;
+use crate::backend::send::Registry;
 use crate::backend::verbs::{Cards, Context};
+use crate::backend::xdp;
 use crate::host::{self, Interface};
 use crate::memory::Region;
-use crate::{Backend, Error, Memory, Pool, Result};
+use crate::wire::Framing;
+use crate::{Backend, Error, Memory, Pool, Result, XdpSupport};
 
 const CACHE_LINE: usize = 64;
 const VLAN_IDS: std::ops::RangeInclusive<u16> = 1..=4094;
+const ETHERNET_HEADER_LEN: usize = 14;
+/// Two VLAN tags, which the MTU does not count.
+const TAGS_LEN: usize = 8;
 
-/// One port of a card, open for receivers and senders of frames and datagrams. Clones share it.
+/// A network interface, open for receivers and senders of frames and datagrams. Clones share it.
 ///
 /// A card does not give a frame back to the `Device` that sent it. To hear your own packets, open
-/// the interface twice.
+/// the interface twice. With XDP, this host never gets them; with sockets, it always does.
 #[derive(Clone)]
 pub struct Device {
-    pub(crate) context: Arc<Context>,
     pub(crate) interface: Interface,
     pub(crate) registry: Arc<Registry>,
-    drops_at_start: Option<u32>,
+    /// Of its sockets.
+    pub(crate) drops: Drops,
+    backend: Backend,
+    /// With its count of drops when it was opened.
+    card: Option<(Arc<Context>, Option<u32>)>,
+    /// Where `auto` picked the back end.
+    reason: Option<Arc<str>>,
 }
 
 impl Device {
-    /// Opens the card behind a network interface.
+    /// Opens a network interface.
+    ///
+    /// Where [`Backend::Auto`] picks sockets, which have no frames, the frame level uses XDP.
     pub fn open(interface: &str, backend: Backend) -> Result<Self> {
-        Self::of(&Cards::list(backend)?, host::interface(interface)?)
+        let find = || host::interface(interface);
+        let interfaces = (backend == Backend::Auto).then(find).transpose()?;
+        let demand = Demand {
+            backend,
+            job: Job::Any,
+            interfaces: Some(interfaces.as_slice()),
+            needs_card: false,
+        };
+        let Choice { opened, reason } = choose(demand, |attempt| {
+            let device = Self::on(attempt, find)?;
+            if backend == Backend::Auto {
+                device.check_privileges()?;
+            }
+            let backend = device.backend;
+            Ok((device, backend))
+        })?;
+        let reason = reason.map(Into::into);
+        Ok(Self { reason, ..opened })
     }
 
-    /// The card on which packets for `address` arrive.
+    /// The device on which packets for `address` arrive.
     pub(crate) fn receiving(
         address: IpAddr,
         named: Option<&str>,
         backend: Backend,
     ) -> Result<Self> {
-        // The cards first: where there is none, that is the thing to say.
-        Self::of(
-            &Cards::list(backend)?,
-            host::receiving_interface(address, named)?,
-        )
+        Self::on(backend, || match (backend, named) {
+            (Backend::Socket, None) if address.is_unspecified() => Ok(Interface::any()),
+            _ => host::receiving_interface(address, named),
+        })
     }
 
-    pub(crate) fn of(cards: &Cards, interface: Interface) -> Result<Self> {
-        let context = cards.open(interface.port_name())?;
+    /// Here [`Backend::Auto`] stands for the card's best.
+    pub(crate) fn on(backend: Backend, find: impl FnOnce() -> Result<Interface>) -> Result<Self> {
+        let (interface, backend, card) = match backend {
+            Backend::Socket => (find()?, backend, None),
+            Backend::Xdp => {
+                let interface = find()?;
+                xdp::check_sending(&interface)?;
+                (interface, backend, None)
+            }
+            Backend::Auto | Backend::Mlx5 | Backend::Verbs => {
+                // The cards first: where there is none, that is the thing to say.
+                let (cards, interface) = (Cards::list(backend)?, find()?);
+                let context = cards.open(interface.port_name())?;
+                let backend = context.mlx5.map_or(Backend::Verbs, |_| Backend::Mlx5);
+                let drops = context.drops();
+                (interface, backend, Some((context, drops)))
+            }
+        };
         Ok(Self {
-            registry: Arc::default(),
-            drops_at_start: context.drops(),
-            context,
             interface,
+            registry: Arc::default(),
+            drops: Drops::new(),
+            backend,
+            card,
+            reason: None,
+        })
+    }
+
+    /// Opening takes fewer privileges than receiving does.
+    fn check_privileges(&self) -> Result<()> {
+        let spec = SendSpec {
+            depth: 1,
+            pieces: 1,
+            ..SendSpec::default()
+        };
+        match (&self.card, self.backend) {
+            (Some((context, _)), _) => card::SendQueue::new(context, spec).map(drop),
+            (None, Backend::Xdp) => XdpSupport::probe(self.interface()).map(drop),
+            (None, _) => Ok(()),
+        }
+    }
+
+    pub(crate) fn card(&self) -> Option<Card> {
+        self.card.as_ref().map(|(context, _)| Card {
+            context: Arc::clone(context),
+            device: self.clone(),
         })
     }
 
@@ -76,24 +147,31 @@ impl Device {
 
     /// The back end in use, which is never [`Backend::Auto`].
     pub fn backend(&self) -> Backend {
-        self.context.mlx5.map_or(Backend::Verbs, |_| Backend::Mlx5)
+        self.backend
+    }
+
+    /// Where [`Backend::Auto`] picked the back end: why not a faster one, in a line.
+    pub fn backend_reason(&self) -> Option<&str> {
+        self.reason.as_deref()
     }
 
     /// Whether the link is up.
     pub fn is_link_up(&self) -> bool {
-        self.context.read_events();
-        self.context.is_link_up() && self.context.check_present().is_ok()
+        let Some((context, _)) = &self.card else {
+            return self.interface.is_link_up();
+        };
+        context.read_events();
+        context.is_link_up() && context.check_present().is_ok()
     }
 
-    /// Packets that the card has dropped for want of a buffer since it was opened, where that can
-    /// be known. It counts for all programs on the port together, and wraps at 2^32.
+    /// Packets that have been dropped for want of a buffer since it was opened, where that can be
+    /// known. A card counts for all programs on the port together, and wraps at 2^32. Sockets and
+    /// XDP count for this device's receivers, whose `warnings` say if the count is a lower bound.
     pub fn host_drops(&self) -> Option<u64> {
-        Some(
-            self.context
-                .drops()?
-                .wrapping_sub(self.drops_at_start?)
-                .into(),
-        )
+        match &self.card {
+            Some((context, at_start)) => Some(context.drops()?.wrapping_sub((*at_start)?).into()),
+            None => self.drops.total(),
+        }
     }
 
     /// Allocates and registers zeroed buffers to send from. Each starts on a cache line.
@@ -128,7 +206,7 @@ impl Device {
 
     fn carve(&self, region: Region, buffer_len: usize, stride: usize) -> Result<Pool> {
         let region = Arc::new(region);
-        let listing = self.registry.add(&self.context, &region)?;
+        let listing = self.registry.add(self, &region)?;
         Ok(Pool::carve(region, buffer_len, stride, listing))
     }
 
@@ -150,8 +228,64 @@ impl Device {
                 "cannot register no bytes; give the memory its full length first",
             ));
         }
-        let listing = self.registry.add(&self.context, &region)?;
+        let listing = self.registry.add(self, &region)?;
         Ok(Memory::new(region, listing))
+    }
+
+    /// Whether a card can fill in the checksums of frames.
+    pub(crate) fn computes_checksums(&self) -> bool {
+        (self.card.as_ref()).is_some_and(|(context, _)| context.abilities.offloads_checksums)
+    }
+
+    /// Whether a level goes through XDP, on a device that is not a card.
+    pub(crate) fn uses_xdp(&self, level: Level) -> Result<bool> {
+        match (level, self.backend, &self.reason) {
+            (Level::Frames, Backend::Socket, None) => Err(Error::invalid(
+                "a socket has no frames, only datagrams; open the device with Backend::Xdp or \
+                 Backend::Auto",
+            )),
+            _ => Ok(level == Level::Frames || self.backend == Backend::Xdp),
+        }
+    }
+
+    /// The longest frame that the link carries.
+    pub(crate) fn max_frame_len(&self) -> usize {
+        self.mtu().min(u16::MAX.into()) + ETHERNET_HEADER_LEN + TAGS_LEN
+    }
+
+    /// The longest datagram that needs no fragments. On loopback they do no harm.
+    pub(crate) fn max_datagram(&self, ipv6: bool) -> usize {
+        let mtu = if self.interface.is_loopback {
+            usize::MAX
+        } else {
+            self.mtu()
+        };
+        Framing::untagged(ipv6).max_datagram(mtu)
+    }
+
+    /// Refuses datagrams that cannot be carried. Only a socket's may be fragmented.
+    pub(crate) fn check_fits(&self, framing: Framing, datagram_len: usize) -> Result<()> {
+        let (name, mtu) = (self.interface(), self.mtu());
+        let (most, longest) = (framing.max_datagram(mtu), framing.max_datagram(usize::MAX));
+        let refusal = if datagram_len > longest {
+            format!("a UDP datagram, which has at most {longest}; use a smaller --payload-len")
+        } else if datagram_len > most && self.backend != Backend::Socket {
+            format!(
+                "{name}'s MTU of {mtu}, which allows {most}; use a smaller --payload-len, or raise \
+                 the MTU with `sudo ip link set {name} mtu {}`",
+                mtu + datagram_len - most
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(format!(
+            "{datagram_len} bytes of header and payload do not fit {refusal}"
+        )))
+    }
+
+    pub(crate) fn link_warning(&self) -> String {
+        let name = self.interface();
+        format!("the link of {name} has been down; what was sent meanwhile is lost")
     }
 
     /// The VLAN that the user chose, or else the interface's.

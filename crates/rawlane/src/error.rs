@@ -60,6 +60,16 @@ impl Error {
         Self::new(ErrorKind::Reset, message)
     }
 
+    /// `happened` completes the sentence "the link …".
+    #[cold]
+    pub(crate) fn link_down(interface: &str, happened: &str) -> Self {
+        let message = format!(
+            "the link of {interface} {happened}; check the cable and the switch, and send again \
+             when `ip link show {interface}` says LOWER_UP"
+        );
+        Self::new(ErrorKind::LinkDown, message)
+    }
+
     /// `action` completes the sentence "cannot …".
     pub(crate) fn io(action: impl Display, cause: io::Error) -> Self {
         Self::new(ErrorKind::Io, format!("cannot {action}: {cause}"))

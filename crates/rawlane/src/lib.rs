@@ -7,8 +7,9 @@
 //!
 //! Below that block level are [`datagrams`] and [`frames`], which work on a [`Device`].
 //!
-//! libibverbs and libmlx5 are loaded when first needed. Without a card, run the program under the
-//! software NIC: `rawlane sim -- PROGRAM`.
+//! The same code runs on any other interface, through AF_XDP or UDP sockets: see [`Backend`].
+//! libibverbs and libmlx5 are loaded when first needed. To try the card's path without a card, run
+//! the program under the software NIC: `rawlane sim -- PROGRAM`.
 
 pub mod datagrams;
 pub mod frames;
@@ -28,7 +29,8 @@ mod wire;
 
 pub use backend::Backend;
 pub use backend::capture::{Capture, CapturedPacket};
-pub use backend::card::{Counts, Lane, Queue, SendFailure};
+pub use backend::card::{Queue, SendFailure};
+pub use backend::lanes::{Counts, Lane};
 pub use backend::verbs::KeySetup;
 pub use backend::xdp::XdpSupport;
 pub use blocks::{

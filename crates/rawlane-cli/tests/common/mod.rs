@@ -96,7 +96,7 @@ impl Scratch {
         running
     }
 
-    fn start_shell(&self, script: &str) -> Running {
+    pub fn start_shell(&self, script: &str) -> Running {
         let directory = PathBuf::from(RAWLANE).with_file_name("");
         let path = format!(
             "{}:{}:/usr/sbin:/sbin",
@@ -157,6 +157,10 @@ impl Running {
                 return;
             }
         }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn signal(&self, name: &str) {
@@ -275,7 +279,8 @@ pub fn in_empty_network(test: impl FnOnce()) {
     });
 }
 
-fn as_role<'a>(role: &str, launcher: impl IntoIterator<Item = &'a str>, test: impl FnOnce()) {
+/// Runs `test` behind `launcher`, by starting the calling test again there.
+pub fn as_role<'a>(role: &str, launcher: impl IntoIterator<Item = &'a str>, test: impl FnOnce()) {
     match env::var(ROLE) {
         Ok(playing) if playing == role => test(),
         Ok(_) => {}

@@ -256,13 +256,10 @@ fn spread_receivers_outlive_one_that_is_dropped_or_reset() {
 #[test]
 fn a_card_with_only_version_0_completions_is_refused() {
     in_sim("--cqe-version 0", || {
-        for backend in [Backend::Auto, Backend::Mlx5] {
-            assert_fails(
-                Device::open("sim0", backend),
-                ErrorKind::Unavailable,
-                "version 0",
-            );
-        }
+        let refused = Device::open("sim0", Backend::Mlx5);
+        assert_fails(refused, ErrorKind::Unavailable, "version 0");
+        let fallback = Device::open("sim0", Backend::Auto).unwrap();
+        assert!(fallback.backend_reason().unwrap().contains("version 0"));
         // Plain verbs has no query for the version, so it can only name the likely cause.
         expect_complaint("needs CQE version 1");
         let joined = VERBS.frames().build().unwrap().join(Filter::all());

@@ -38,6 +38,7 @@ impl<S: Source> Legs<S> {
 
 impl<S: Source> Source for Legs<S> {
     const IS_LIVE: bool = S::IS_LIVE;
+    const IS_IN_KERNEL: bool = S::IS_IN_KERNEL;
 
     fn name(&self) -> &'static str {
         self.sources[0].name()

@@ -3,12 +3,19 @@
 mod bpf;
 pub(crate) mod capture;
 pub(crate) mod card;
+pub(crate) mod choice;
+pub(crate) mod drops;
+pub(crate) mod kernel;
+pub(crate) mod lanes;
 mod legs;
 pub(crate) mod mlx5;
 #[cfg(test)]
 pub(crate) mod model;
 mod plain_verbs;
 mod received;
+pub(crate) mod send;
+mod sieve;
+pub(crate) mod socket;
 pub(crate) mod verbs;
 pub(crate) mod xdp;
 
@@ -18,8 +25,12 @@ use std::time::Duration;
 
 pub(crate) use self::legs::Legs;
 pub(crate) use self::received::{Origin, Received};
+pub(crate) use self::sieve::Sieve;
 use crate::Result;
 use crate::memory::{Lease, Table};
+
+/// Mixes a sender's address and port where a filter spreads senders: 2^32 over the golden ratio.
+const SPREADING_FACTOR: u32 = 0x9e37_79b1;
 
 /// How live packets are received and sent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -32,6 +43,23 @@ pub enum Backend {
     Mlx5,
     /// libibverbs's calls, on any card that has Raw Packet queue pairs.
     Verbs,
+    /// AF_XDP, on any Ethernet interface. It needs privileges, and one process at a time can use it.
+    Xdp,
+    /// UDP sockets, on any interface and for any user. They give no frames.
+    Socket,
+}
+
+impl Backend {
+    /// As the command and the reports write it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Mlx5 => "mlx5",
+            Self::Verbs => "verbs",
+            Self::Xdp => "xdp",
+            Self::Socket => "socket",
+        }
+    }
 }
 
 /// What a source has for the placer, in the order of the wire.
@@ -76,6 +104,9 @@ impl Arrival<'_> {
 pub(crate) trait Source: Send {
     /// Whether packets come at their own pace, and are lost if they are not taken.
     const IS_LIVE: bool;
+    /// Whether the kernel brings the packets. It may need this core for that, so polling in vain
+    /// does harm; and it counts this source's own drops, finally so only once it is empty.
+    const IS_IN_KERNEL: bool = false;
 
     fn name(&self) -> &'static str;
 

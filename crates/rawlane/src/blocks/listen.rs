@@ -4,47 +4,116 @@ use std::sync::Arc;
 
 use super::pump::Pumping;
 use super::receiver::{Receiver, ReceiverBuilder};
-use crate::backend::Legs;
-use crate::backend::card::{LaneOptions, LentSource, ScatterSource, Sieve};
+use crate::backend::card::{Card, LaneOptions, LentSource, ScatterSource};
+use crate::backend::choice::{Choice, Demand, Job, choose};
 use crate::backend::verbs::Rule;
+use crate::backend::{Legs, Sieve, Source, kernel};
+use crate::layout::MAX_DATAGRAM;
 use crate::memory::Region;
 use crate::place::{Placer, Supply};
-use crate::{Device, Endpoint, Error, Pattern, Queue, Result};
+use crate::wire::Framing;
+use crate::{Backend, Device, Endpoint, Error, Pattern, Queue, Result, host};
+
+const DEFAULT_RING: usize = 2048;
+
+/// Where packets come, and the interface if the user named it.
+type Leg<'a> = (Endpoint, Option<&'a str>);
+
+/// A source of any kind that is taking packets. The builder is used up only once one has started.
+type Started = Box<dyn FnOnce(ReceiverBuilder, Placer) -> Box<dyn Pumping>>;
+
+fn started(source: impl Source + 'static) -> Started {
+    Box::new(|builder, placer| builder.pump(source, placer))
+}
+
+/// There are one or two, each with its name.
+fn merged<S: Source + 'static>(sources: Vec<S>, names: Vec<String>) -> Started {
+    match (sources.try_into(), names.try_into()) {
+        (Ok(both), Ok(names)) => started(Legs::<S>::new(both, names)),
+        (Err(mut only), _) => started(only.remove(0)),
+        (Ok(_), Err(_)) => unreachable!("a name for each leg"),
+    }
+}
 
 impl ReceiverBuilder {
     /// Starts receiving from the network. The receiver is ready for traffic when this returns.
     pub fn listen(self, endpoint: Endpoint) -> Result<Receiver> {
         self.settings.check()?;
-        if self.backup == Some((endpoint, self.interface.clone())) {
+        self.socket.check()?;
+        let main = (endpoint, self.interface.as_deref());
+        let backup =
+            (self.backup.as_ref()).map(|(backup, named)| (*backup, named.as_deref().or(main.1)));
+        if backup == Some(main) {
             return Err(Error::invalid(format!(
                 "the backup leg is {endpoint} again; give it another address or interface"
             )));
         }
-        let (device, sieve) = self.open(endpoint, self.interface.as_deref())?;
-        let interface = Some(device.interface().into());
-        let pump = if let Some((backup, named)) = self.backup.clone() {
-            let second = self.open(backup, named.as_deref().or(self.interface.as_deref()))?;
-            self.merge([(device, sieve), second], [endpoint, backup])?
-        } else if self.queue == Queue::Striding || !self.can_land() {
-            self.copy_from(device, sieve)?
-        } else {
-            self.scatter_from(device, sieve)?
+        let legs: Vec<_> = [main].into_iter().chain(backup).collect();
+        // Where one is not found, a socket either needs none or fails for the same reason.
+        let find = |&(endpoint, named): &Leg| {
+            host::receiving_interface(endpoint.address().ip(), named).ok()
         };
-        Ok(Receiver { pump, interface })
+        let interfaces: Option<Vec<_>> = legs.iter().map(find).collect();
+        let demand = Demand {
+            backend: self.backend,
+            job: self.job(&legs),
+            interfaces: interfaces.as_deref(),
+            needs_card: self.queue != Queue::Plain || self.vlan.is_some(),
+        };
+        let Choice { opened, reason } = choose(demand, |backend| self.open(&legs, backend))?;
+        let (source, placer, interface) = opened;
+        Ok(Receiver {
+            pump: source(self, placer),
+            interface: Some(interface),
+            reason,
+        })
     }
 
-    fn open(&self, endpoint: Endpoint, interface: Option<&str>) -> Result<(Device, Sieve)> {
-        let device = Device::receiving(endpoint.address().ip(), interface, self.backend)?;
-        let sieve = Sieve::new(&device, Rule::udp(endpoint, self.vlan))?;
-        device.check_fits(sieve.framing, self.settings.layout.least_datagram_len())?;
-        Ok((device, sieve))
+    fn job(&self, legs: &[Leg]) -> Job {
+        let layout = &self.settings.layout;
+        let headers_len = Framing::untagged(legs[0].0.address().is_ipv6()).len();
+        let addresses = || {
+            legs.iter()
+                .map(|(endpoint, named)| (endpoint.address().ip(), named))
+        };
+        Job::Receiving {
+            frame_len: (layout.payload_len).map(|_| headers_len + layout.least_datagram_len()),
+            is_group: addresses().any(|(ip, _)| ip.is_multicast()),
+            is_everywhere: addresses().any(|(ip, named)| ip.is_unspecified() && named.is_none()),
+        }
     }
 
-    fn scatter_from(self, device: Device, sieve: Sieve) -> Result<Box<dyn Pumping>> {
+    fn open(&self, legs: &[Leg], backend: Backend) -> Result<((Started, Placer, String), Backend)> {
+        let open = |&(endpoint, named): &Leg| {
+            let device = Device::receiving(endpoint.address().ip(), named, backend)?;
+            let sieve = Sieve::new(&device, Rule::udp(endpoint, self.vlan))?;
+            device.check_fits(sieve.framing, self.settings.layout.least_datagram_len())?;
+            Ok((device, sieve))
+        };
+        let opened = legs.iter().map(open).collect::<Result<Vec<_>>>()?;
+        let names = (legs.iter().zip(&opened))
+            .map(|((endpoint, _), (device, _))| format!("{endpoint} on {}", device.interface()))
+            .collect();
+        let (device, sieve) = opened[0].clone();
+        let (source, placer) = match device.card() {
+            None => self.copy_from_kernel(legs, opened, names)?,
+            Some(_) if self.queue == Queue::Striding || !self.can_land() => {
+                self.copy_from_cards(opened, names)?
+            }
+            Some(card) => self.scatter_from(card, sieve)?,
+        };
+        Ok((
+            (source, placer, device.interface().into()),
+            device.backend(),
+        ))
+    }
+
+    fn scatter_from(&self, device: Card, sieve: Sieve) -> Result<(Started, Placer)> {
         let pattern = self.settings.layout.pattern.as_ref();
         let pieces = pattern.map_or(1, Pattern::piece_count);
         let interleaved = (self.queue == Queue::Interleaved).then_some(self.key_setup);
-        let mut source = ScatterSource::open(device, sieve, self.ring, pieces, interleaved)?;
+        let ring = self.ring.unwrap_or(DEFAULT_RING);
+        let mut source = ScatterSource::open(device, sieve, ring, pieces, interleaved)?;
         let supply = Supply {
             depth: source.depth(),
             prefix_len: sieve.framing.len(),
@@ -56,45 +125,57 @@ impl ReceiverBuilder {
         let mut placer = Placer::new(self.settings.clone(), supply, Some(region))?;
         placer.aim(&mut source)?;
         source.start()?;
-        Ok(self.pump(source, placer))
+        Ok((started(source), placer))
     }
 
-    fn lending(&self, device: Device, sieve: Sieve) -> Result<LentSource> {
-        let options = LaneOptions {
+    fn lane_options(&self) -> LaneOptions {
+        LaneOptions {
             queue: self.queue,
-            ring: self.ring,
+            ring: self.ring.unwrap_or(DEFAULT_RING),
+            is_ring_unasked: self.ring.is_none(),
             key_setup: self.key_setup,
+            socket: self.socket,
             ..LaneOptions::default()
-        };
-        LentSource::open(device, sieve, options)
+        }
     }
 
-    fn copying_placer(&self, max_datagram: usize) -> Result<Placer> {
-        let supply = Supply::lent(max_datagram);
+    fn copy_from_cards(
+        &self,
+        opened: Vec<(Device, Sieve)>,
+        names: Vec<String>,
+    ) -> Result<(Started, Placer)> {
+        let longest = opened.iter().map(|(_, sieve)| sieve.max_datagram).max();
+        let supply = Supply::lent(longest.unwrap_or(0));
         self.settings.memory_for_any(supply)?;
-        Placer::new(self.settings.clone(), supply, None)
-    }
-
-    fn copy_from(self, device: Device, sieve: Sieve) -> Result<Box<dyn Pumping>> {
-        let mut source = self.lending(device, sieve)?;
-        let placer = self.copying_placer(sieve.max_datagram)?;
-        source.start()?;
-        Ok(self.pump(source, placer))
-    }
-
-    fn merge(
-        self,
-        [main, backup]: [(Device, Sieve); 2],
-        endpoints: [Endpoint; 2],
-    ) -> Result<Box<dyn Pumping>> {
-        let placer = self.copying_placer(main.1.max_datagram.max(backup.1.max_datagram))?;
-        let names = [(endpoints[0], &main.0), (endpoints[1], &backup.0)]
-            .map(|(endpoint, device)| format!("{endpoint} on {}", device.interface()));
-        let mut sources = [
-            self.lending(main.0, main.1)?,
-            self.lending(backup.0, backup.1)?,
-        ];
+        let cards = (opened.iter()).filter_map(|(device, sieve)| Some((device.card()?, *sieve)));
+        let open = |(card, sieve)| LentSource::open(card, sieve, self.lane_options());
+        let mut sources = cards.map(open).collect::<Result<Vec<_>>>()?;
+        let placer = Placer::new(self.settings.clone(), supply, None)?;
         sources.iter_mut().try_for_each(LentSource::start)?;
-        Ok(self.pump(Legs::new(sources, names), placer))
+        Ok((merged(sources, names), placer))
+    }
+
+    fn copy_from_kernel(
+        &self,
+        legs: &[Leg],
+        opened: Vec<(Device, Sieve)>,
+        names: Vec<String>,
+    ) -> Result<(Started, Placer)> {
+        // The kernel reassembles fragments, so the MTU is no limit.
+        let placer = Placer::new(self.settings.clone(), Supply::lent(MAX_DATAGRAM), None)?;
+        let open = |(&(endpoint, _), (device, sieve)): (&Leg, _)| {
+            let options = LaneOptions {
+                timestamps: self.wants_times(),
+                ..self.lane_options()
+            };
+            kernel::LentSource::open(device, sieve, endpoint.address(), options)
+        };
+        let mut sources = legs
+            .iter()
+            .zip(opened)
+            .map(open)
+            .collect::<Result<Vec<_>>>()?;
+        sources.iter_mut().try_for_each(kernel::LentSource::start)?;
+        Ok((merged(sources, names), placer))
     }
 }

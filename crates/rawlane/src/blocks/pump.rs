@@ -207,8 +207,9 @@ impl<S: Source> Pump<S> {
     fn enter(&mut self, phase: Phase) {
         self.phase = phase;
         self.since = Instant::now();
-        self.final_drops
-            .get_or_insert_with(|| self.source.host_drops());
+        if !S::IS_IN_KERNEL {
+            (self.final_drops).get_or_insert_with(|| self.source.host_drops());
+        }
     }
 
     /// Waiting loses nothing while the ring, or a network with flow control, holds the packets.
@@ -252,7 +253,9 @@ impl<S: Source> Pump<S> {
             Some(waited) if timeout.is_none() && waited.min(spent) >= DEADLOCK => return Ok(false),
             Some(_) => thread::sleep(CONSUMER_POLL.min(left)),
             None if turn == Turn::Busy || until_due.is_zero() => {}
-            None if self.last_packet.is_some_and(|last| now - last < SPIN) => hint::spin_loop(),
+            None if !S::IS_IN_KERNEL && self.last_packet.is_some_and(|last| now - last < SPIN) => {
+                hint::spin_loop()
+            }
             None => self.source.wait(until_due.min(left))?,
         }
         Ok(true)

@@ -7,6 +7,7 @@ use super::Block;
 use super::pump::{Pump, Pumping, Timing};
 use crate::backend::Source;
 use crate::backend::capture::Replay;
+use crate::backend::socket::SocketOptions;
 use crate::layout::MAX_DATAGRAM;
 use crate::place::{GapHook, Placer, Settings, Supply, TapHook};
 use crate::{
@@ -34,6 +35,7 @@ use crate::{
 pub struct Receiver {
     pub(super) pump: Box<dyn Pumping>,
     pub(super) interface: Option<String>,
+    pub(super) reason: Option<String>,
 }
 
 impl Receiver {
@@ -48,7 +50,8 @@ impl Receiver {
             },
             backend: Backend::Auto,
             interface: None,
-            ring: 2048,
+            ring: None,
+            socket: SocketOptions::default(),
             queue: Queue::Plain,
             key_setup: KeySetup::Umr,
             vlan: None,
@@ -91,6 +94,11 @@ impl Receiver {
         self.interface.as_deref()
     }
 
+    /// Where [`Backend::Auto`] picked the back end: why not a faster one, in a line.
+    pub fn backend_reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
+
     /// The account so far. Loss is counted as blocks are sealed, so it is final only at the end.
     ///
     /// This reads the card's counters: call it a few times a second, not for every block.
@@ -114,7 +122,8 @@ pub struct ReceiverBuilder {
     timing: Timing,
     pub(super) backend: Backend,
     pub(super) interface: Option<String>,
-    pub(super) ring: usize,
+    pub(super) ring: Option<usize>,
+    pub(super) socket: SocketOptions,
     pub(super) queue: Queue,
     pub(super) key_setup: KeySetup,
     pub(super) vlan: Option<u16>,
@@ -201,11 +210,25 @@ impl ReceiverBuilder {
     }
 
     /// How many packets the card can take while the receiver is not called: from 2 to 32,768,
-    /// rounded up to a power of two. By default 2,048.
+    /// rounded up to a power of two. By default 2,048, or up to 8,192 on XDP.
     ///
     /// Each costs a frame of memory, and each loss makes about this many payloads need a copy.
     pub fn ring(mut self, packets: usize) -> Self {
-        self.ring = packets;
+        self.ring = Some(packets);
+        self
+    }
+
+    /// The bytes to ask for as a socket's buffer, which stands in for the ring there: up to 1 GiB.
+    /// By default 32 MiB. The report warns at once if the kernel grants less.
+    pub fn socket_buffer(mut self, bytes: usize) -> Self {
+        self.socket.buffer = bytes;
+        self
+    }
+
+    /// Has a socket take each datagram by itself. That is slower, but its drops are then counted
+    /// exactly without any privilege.
+    pub fn without_gro(mut self) -> Self {
+        self.socket.gro = false;
         self
     }
 
@@ -273,8 +296,14 @@ impl ReceiverBuilder {
         let placer = Placer::new(self.settings.clone(), Supply::lent(MAX_DATAGRAM), None)?;
         Ok(Receiver {
             interface: None,
+            reason: None,
             pump: self.pump(Replay::new(capture), placer),
         })
+    }
+
+    /// Whether the source should say when each packet came, if it can.
+    pub(super) fn wants_times(&self) -> bool {
+        self.settings.has_times || self.tap.is_some()
     }
 
     /// Whether a device could write payloads straight to their places. If not, the source should

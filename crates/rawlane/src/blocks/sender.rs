@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::SenderBuilder;
 use super::faults::Dice;
 use super::pace::Pacer;
-use crate::backend::card::SendStream;
+use crate::backend::send::SendStream;
 use crate::layout::KeyWriter;
 use crate::wire::Framing;
 use crate::{Buffer, Device, Error, ErrorKind, Result};
@@ -20,6 +20,8 @@ use crate::{Buffer, Device, Error, ErrorKind, Result};
 pub(super) const BUFFERS: usize = 4;
 /// The most packets to a doorbell and a completion.
 const BATCH: usize = 32;
+/// Likewise to a system call, which holds several messages of up to 64 segments.
+const KERNEL_BATCH: usize = 512;
 /// Shorter waits poll, as a sleep would overshoot them.
 const SPIN: Duration = Duration::from_micros(100);
 /// How soon a wait notices that it is cancelled.
@@ -31,7 +33,7 @@ const STALL_AFTER_CANCEL: Duration = Duration::from_secs(1);
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct SendReport {
-    /// What sent the packets: `mlx5` or `verbs`.
+    /// What sent the packets: `mlx5`, `verbs`, `xdp` or `socket`.
     pub backend: String,
     /// Packets given to the card, repeats included, less those that turned out to have failed.
     pub sent: u64,
@@ -46,6 +48,8 @@ pub struct SendReport {
     pub reordered: u64,
     /// Packets sent twice by [`Faults`](crate::Faults).
     pub duplicated: u64,
+    /// Trouble that the counts do not show.
+    pub warnings: Vec<String>,
 }
 
 /// Memory to fill and send. The card reads it where it is, so sending takes it away.
@@ -95,6 +99,8 @@ impl DerefMut for SendBuffer {
 pub struct Sender {
     stream: SendStream,
     plan: Plan,
+    /// Two fit the window, so that the card has one while the other is reported.
+    batch: usize,
     next_key: u64,
     /// For the pacer's clock.
     start: Instant,
@@ -117,6 +123,9 @@ pub(super) struct Plan {
     pub pacer: Option<Pacer>,
     /// The most packets in flight.
     pub window: usize,
+    /// Whether the kernel sends them, which it does only during our calls.
+    pub is_in_kernel: bool,
+    pub reason: Option<String>,
     /// How long the card's own pacing holds one packet up.
     pub packet_time: Duration,
     pub dice: Option<Dice>,
@@ -130,19 +139,48 @@ impl Sender {
     }
 
     pub(super) fn new(stream: SendStream, plan: Plan) -> Self {
-        Self {
+        let datagram_len = plan.header_len + plan.payload_len;
+        let batch = if plan.is_in_kernel {
+            KERNEL_BATCH
+        } else {
+            BATCH
+        };
+        let mut sender = Self {
             stream,
+            batch: batch.min(plan.window.div_ceil(2)),
             next_key: 0,
             start: Instant::now(),
             untold: None,
             is_halted: false,
             has_stalled: false,
             report: SendReport {
-                backend: plan.device.context.backend_name().into(),
+                backend: plan.device.backend().name().into(),
                 ..SendReport::default()
             },
             plan,
+        };
+        sender.note_length(datagram_len);
+        sender
+    }
+
+    /// Only a socket gets this far with a datagram that is too long for the link.
+    fn note_length(&mut self, datagram_len: usize) {
+        let device = &self.plan.device;
+        let most = device.max_datagram(self.plan.framing.ipv6);
+        if datagram_len > most && self.report.warnings.is_empty() {
+            self.report.warnings.push(format!(
+                "{datagram_len} bytes of header and payload go as IP fragments, as {}'s MTU of {} \
+                 allows {most}; that is slow, and a card cannot receive them: raise the MTU, or use \
+                 a smaller --payload-len",
+                device.interface(),
+                device.mtu()
+            ));
         }
+    }
+
+    /// Where [`Backend::Auto`](crate::Backend::Auto) picked the back end: why not a faster one.
+    pub fn backend_reason(&self) -> Option<&str> {
+        self.plan.reason.as_deref()
     }
 
     /// The length that [`send`](Self::send) cuts payloads to.
@@ -188,6 +226,7 @@ impl Sender {
         let longest = lengths.iter().copied().max().unwrap_or(0);
         let datagram_len = longest.saturating_add(self.plan.header_len);
         (self.plan.device).check_fits(self.plan.framing, datagram_len)?;
+        self.note_length(datagram_len);
         let len = lengths.iter().sum();
         self.send_from(buffer, len, |sender| {
             sender.post_each(lengths.iter().copied())
@@ -226,6 +265,9 @@ impl Sender {
         post(self);
         self.stream.announce();
         self.stream.end();
+        if self.plan.is_in_kernel {
+            return self.flush();
+        }
         self.untold.take().map_or(Ok(()), Err)
     }
 
@@ -300,8 +342,7 @@ impl Sender {
     /// Posts as many of `most` packets as may go now. If none, it has waited a little.
     #[inline]
     fn post_some(&mut self, start: usize, len: usize, most: usize, key: &mut u64) -> Result<usize> {
-        // Two batches fit the window, so that the card has one while the other is reported.
-        let batch = BATCH.min(self.plan.window.div_ceil(2));
+        let batch = self.batch;
         let mut count = most.min(batch - self.stream.unannounced());
         if self.stream.in_flight() + count > self.plan.window {
             return self.wait_for_progress().map(|()| 0);

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::faults::Dice;
 use super::pace::Pacer;
 use super::sender::{BUFFERS, Plan};
-use crate::backend::card::{STREAM_DEPTH, SendStream, StreamSpec, UdpOptions, UdpSink};
-use crate::backend::verbs::Cards;
+use crate::backend::choice::{Choice, Demand, Job, choose};
+use crate::backend::send::{STREAM_DEPTH, SendStream, StreamSpec, UdpOptions};
 use crate::layout::{KeyWriter, MAX_DATAGRAM};
 use crate::{Backend, Device, Endpoint, Error, Faults, Layout, Rate, Result, Sender, host};
 
@@ -94,7 +94,7 @@ impl SenderBuilder {
         self
     }
 
-    /// Opens the card, and finds the destination's Ethernet address.
+    /// Opens the interface, and finds the destination's Ethernet address.
     pub fn connect(self, destination: Endpoint) -> Result<Sender> {
         let address = destination.address();
         if destination.sender().is_some() {
@@ -123,27 +123,45 @@ impl SenderBuilder {
         let pacer = self.rate.map(Pacer::new).transpose()?;
         let dice = self.faults.map(Dice::new).transpose()?.flatten();
 
-        let cards = Cards::list(self.backend)?;
-        let route = host::route(address.ip(), self.interface.as_deref())?;
-        let device = Device::of(&cards, route.interface.clone())?;
-        let sink = UdpSink::new(&device, &route, address, self.udp, &[])?;
-        let framing = sink.framing;
-        device.check_fits(framing, header.len() + payload_len)?;
-
         let card_rate = self.rate.filter(|_| self.card_pacing);
         let packet_rate = card_rate.map(|rate| rate.packets_per_second(payload_len));
-        let frame_bits = 8.0 * (framing.len() + header.len() + payload_len) as f64;
-        const { assert!(BUFFER_BYTES >= 2 * MAX_DATAGRAM) };
-        let spec = StreamSpec {
-            header: &header,
-            buffers: BUFFERS,
-            buffer_len: BUFFER_BYTES / payload_len * payload_len,
-            offloads_checksums: self.udp.offloads_checksums(&device),
-            rate_limit: packet_rate.map(|rate| (rate * frame_bits) as u64),
+        let find_route = || host::route(address.ip(), self.interface.as_deref());
+        let usual_route = (self.backend == Backend::Auto)
+            .then(find_route)
+            .transpose()?;
+        let usual_interface = usual_route.map(|route| route.interface);
+        let demand = Demand {
+            backend: self.backend,
+            job: Job::Sending,
+            interfaces: Some(usual_interface.as_slice()),
+            needs_card: self.card_pacing || self.udp.vlan.is_some(),
         };
-        let stream = SendStream::new(&device, sink, spec)?;
+        let Choice { opened, reason } = choose(demand, |backend| {
+            let device = Device::on(backend, || match backend {
+                Backend::Socket => find_route()?.socket_interface(),
+                _ => Ok(find_route()?.interface),
+            })?;
+            let framing = self.udp.framing(&device, address)?;
+            device.check_fits(framing, header.len() + payload_len)?;
+            let frame_bits = 8.0 * (framing.len() + header.len() + payload_len) as f64;
+            const { assert!(BUFFER_BYTES >= 2 * MAX_DATAGRAM) };
+            let spec = StreamSpec {
+                route: &find_route()?,
+                destination: address,
+                udp: self.udp,
+                header: &header,
+                buffers: BUFFERS,
+                buffer_len: BUFFER_BYTES / payload_len * payload_len,
+                rate_limit: packet_rate.map(|rate| (rate * frame_bits) as u64),
+            };
+            let (stream, backend) = (SendStream::new(&device, spec)?, device.backend());
+            Ok(((device, framing, stream), backend))
+        })?;
+        let (device, framing, stream) = opened;
         let window = packet_rate.map_or(STREAM_DEPTH, |rate| (rate * LEAD_SECONDS) as usize);
         let plan = Plan {
+            is_in_kernel: device.card().is_none(),
+            reason,
             device,
             framing,
             header_len: header.len(),

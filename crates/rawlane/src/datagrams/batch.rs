@@ -21,6 +21,8 @@ pub struct Batch<'a> {
     pub(super) lane: Lane,
     pub(super) frames: Filled<'a>,
     pub(super) places: &'a [Place],
+    /// By frame, where those are bare payloads from a socket.
+    pub(super) senders: &'a [SocketAddr],
 }
 
 impl<'a> Batch<'a> {
@@ -40,10 +42,11 @@ impl<'a> Batch<'a> {
     /// The datagrams.
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Datagram<'a>> + use<'a> {
-        let frames = self.frames;
+        let (frames, senders) = (self.frames, self.senders);
         self.places.iter().map(move |place| Datagram {
             frame: Frame(frames.one(place.frame)),
             payload: &place.payload,
+            sender: senders.get(place.frame),
         })
     }
 }
@@ -53,6 +56,7 @@ impl<'a> Batch<'a> {
 pub struct Datagram<'a> {
     frame: Frame<'a>,
     payload: &'a Range<usize>,
+    sender: Option<&'a SocketAddr>,
 }
 
 impl<'a> Datagram<'a> {
@@ -64,12 +68,16 @@ impl<'a> Datagram<'a> {
 
     /// Who sent it.
     pub fn source(&self) -> SocketAddr {
+        if let Some(&sender) = self.sender {
+            return sender;
+        }
         // It parsed when it was received.
         let udp = wire::parse_ethernet(self.frame.bytes());
         udp.map_or((Ipv4Addr::UNSPECIFIED, 0).into(), |udp| udp.source)
     }
 
-    /// When the card received it, if the receiver was built with timestamps.
+    /// When the card or the kernel received it, or on XDP when it was read, if
+    /// the receiver was built with timestamps.
     pub fn timestamp(&self) -> Option<SystemTime> {
         self.frame.timestamp()
     }

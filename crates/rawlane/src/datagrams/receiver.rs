@@ -6,7 +6,10 @@ use std::time::{Duration, Instant};
 
 use super::Batch;
 use super::batch::Place;
-use crate::backend::card::{Lanes, MAX_BATCH, Sieve};
+use crate::backend::Sieve;
+use crate::backend::card::MAX_BATCH;
+use crate::backend::kernel::Level;
+use crate::backend::lanes::Lanes;
 use crate::backend::verbs::Rule;
 use crate::frames::{self, Filter};
 use crate::{Counts, Device, Endpoint, KeySetup, Lane, Queue, Result};
@@ -16,8 +19,8 @@ const FLOOD_PATIENCE: Duration = Duration::from_millis(10);
 
 /// Receives UDP for any number of addresses and groups, each on a [`Lane`] with its own queue.
 ///
-/// It starts no thread. Datagrams keep their order within a lane, but not between lanes. IP
-/// fragments are not reassembled.
+/// It starts no thread. Datagrams keep their order within a lane, but not between lanes. A
+/// card does not reassemble IP fragments.
 ///
 /// ```no_run
 /// use std::time::Duration;
@@ -45,10 +48,9 @@ pub struct Receiver {
 impl Receiver {
     /// Begins setting up a receiver on `device`.
     pub fn builder(device: &Device) -> ReceiverBuilder {
-        ReceiverBuilder {
-            frames: frames::Receiver::builder(device),
-            vlan: None,
-        }
+        let mut frames = frames::Receiver::builder(device);
+        frames.level = Level::Datagrams;
+        ReceiverBuilder { frames, vlan: None }
     }
 
     fn new(frames: frames::Receiver, vlan: Option<u16>) -> Self {
@@ -73,7 +75,10 @@ impl Receiver {
     }
 
     fn sieve(&self, endpoint: Endpoint) -> Result<Sieve> {
-        Sieve::new(self.lanes.device(), Rule::udp(endpoint, self.vlan))
+        Ok(Sieve {
+            takes_unfinished: self.lanes.takes_unfinished_checksums(),
+            ..Sieve::new(self.lanes.device(), Rule::udp(endpoint, self.vlan))?
+        })
     }
 
     /// Ends a lane, and leaves its group. Its waiting datagrams are counted as
@@ -100,11 +105,12 @@ impl Receiver {
                 return Ok(None);
             }
         }
-        let places = &self.places;
+        let (places, senders) = (&self.places, self.lanes.senders());
         Ok(self.lanes.batch().map(|(lane, frames)| Batch {
             lane,
             frames,
             places,
+            senders,
         }))
     }
 
@@ -113,6 +119,14 @@ impl Receiver {
         let Some((lane, frames)) = self.lanes.batch() else {
             return;
         };
+        if !self.lanes.senders().is_empty() {
+            let records = frames.records().iter().enumerate();
+            self.places.extend(records.map(|(frame, record)| Place {
+                frame,
+                payload: 0..record.len as usize,
+            }));
+            return;
+        }
         let sieve = &self.sieves[lane.place as usize];
         for (index, record) in frames.records().iter().enumerate() {
             let frame = frames.one(index).rest();
@@ -142,6 +156,12 @@ impl Receiver {
             malformed: self.malformed,
             ..frames
         }
+    }
+
+    /// Trouble that the counts do not show. Look once after joining: a socket's buffer may be
+    /// smaller than was asked for.
+    pub fn warnings(&self) -> Vec<String> {
+        self.lanes.warnings()
     }
 }
 
@@ -197,7 +217,21 @@ impl ReceiverBuilder {
         self.map(|frames| frames.ring(datagrams))
     }
 
-    /// Has the card stamp each datagram with the time.
+    /// The bytes to ask for as each socket's buffer, which stands in for the ring there: up to
+    /// 1 GiB. By default 32 MiB.
+    pub fn socket_buffer(mut self, bytes: usize) -> Self {
+        self.frames.options.socket.buffer = bytes;
+        self
+    }
+
+    /// Has a socket take each datagram by itself. That is slower, but its drops are then counted
+    /// exactly without any privilege.
+    pub fn without_gro(mut self) -> Self {
+        self.frames.options.socket.gro = false;
+        self
+    }
+
+    /// Has the card or the kernel stamp each datagram with the time.
     pub fn timestamps(self) -> Self {
         self.map(frames::ReceiverBuilder::timestamps)
     }
@@ -217,7 +251,7 @@ impl ReceiverBuilder {
         Ok(Receiver::new(self.frames.build()?, self.vlan))
     }
 
-    /// Up to 64 receivers, over which the card spreads what is sent to `endpoint`, by sender.
+    /// Up to 64 receivers, over which what is sent to `endpoint` is spread, by sender.
     pub fn spread(self, endpoint: Endpoint, receivers: usize) -> Result<Vec<Receiver>> {
         let filter = Filter(Rule::udp(endpoint, self.vlan));
         let finish = |frames| {

@@ -6,8 +6,9 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use crate::backend::card::{MAX_UDP_HEADERS_LEN, Outbox, SendSpec, UdpOptions, UdpSink};
-use crate::{Buffer, Device, Error, Pieces, Result, SendFailure, host};
+use crate::backend::card::SendSpec;
+use crate::backend::send::{MAX_UDP_HEADERS_LEN, Outbox, UdpOptions, UdpSink};
+use crate::{Backend, Buffer, Device, Error, Pieces, Result, SendFailure, host};
 
 /// An address with the way to it, from [`Sender::resolve`].
 ///
@@ -16,7 +17,8 @@ use crate::{Buffer, Device, Error, Pieces, Result, SendFailure, host};
 pub struct Destination {
     sink: UdpSink,
     max_payload_len: usize,
-    interface_index: u32,
+    /// The interface's index, and whether the headers are only for a socket to read.
+    way: (u32, bool),
 }
 
 impl Destination {
@@ -78,13 +80,20 @@ impl<P: Pieces> Sender<P> {
     /// The result carries this sender's VLAN, time to live and source port.
     pub fn resolve(&mut self, address: SocketAddr) -> Result<Destination> {
         let route = host::route(address.ip(), Some(self.device.interface()))?;
-        let sink = UdpSink::new(&self.device, &route, address, self.options, &self.sources)?;
+        let sink = UdpSink::new(
+            &self.device,
+            self.outbox.queue(),
+            &route,
+            address,
+            self.options,
+            &self.sources,
+        )?;
         if (self.sources.iter()).all(|known| known.header.source != sink.header.source) {
             self.sources.push(sink.clone());
         }
         Ok(Destination {
-            max_payload_len: sink.framing.max_datagram(self.device.mtu()),
-            interface_index: self.device.interface.index,
+            max_payload_len: self.device.max_datagram(address.is_ipv6()),
+            way: way_of(&self.device),
             sink,
         })
     }
@@ -110,9 +119,10 @@ impl<P: Pieces> Sender<P> {
         mut destination_of: impl FnMut(&P) -> &'a Destination,
     ) -> Result<usize> {
         let (device, is_offloaded) = (&self.device, self.outbox.spec().checksums);
+        let way = way_of(device);
         self.outbox.send(burst, false, |payload, draft| {
             let to = destination_of(payload);
-            if draft.len > to.max_payload_len || to.interface_index != device.interface.index {
+            if draft.len > to.max_payload_len || to.way != way {
                 return Err(refusal(draft.len, to, device));
             }
             to.sink.write(draft.header, draft.len);
@@ -176,10 +186,14 @@ impl<P: Pieces> Sender<P> {
     }
 }
 
+fn way_of(device: &Device) -> (u32, bool) {
+    (device.interface.index, device.backend() == Backend::Socket)
+}
+
 #[cold]
 fn refusal(len: usize, to: &Destination, device: &Device) -> Error {
     let (name, address) = (device.interface(), to.address());
-    Error::invalid(match to.interface_index == device.interface.index {
+    Error::invalid(match to.way == way_of(device) {
         false => format!("{address} was not resolved on {name}; resolve it with this sender"),
         true => format!(
             "its {len} bytes do not fit {name}'s MTU, which allows {} to {address}; shorten it, or \
@@ -264,7 +278,8 @@ impl<P: Pieces> SenderBuilder<P> {
 
     /// Makes the queue. An option that the card lacks is refused.
     pub fn build(mut self) -> Result<Sender<P>> {
-        self.device.vlan(self.options.vlan)?;
+        self.options.check(&self.device)?;
+        self.spec.ttl = self.options.ttl;
         self.spec.checksums = self.options.offloads_checksums(&self.device);
         Ok(Sender {
             outbox: Outbox::new(&self.device, self.spec, MAX_UDP_HEADERS_LEN)?,

@@ -7,7 +7,7 @@ use crate::host::{Hardware, entries, name_of, read};
 
 const MELLANOX: &str = "0x15b3";
 const NETWORK_CLASS: &str = "0x02";
-const SOCKET_BUFFER: u64 = 32 << 20;
+const SOCKET_BUFFER: u64 = crate::backend::socket::DEFAULT_BUFFER as u64;
 const TRANSPARENT_PAGES: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
 
 pub(super) fn examine(privileges: &Privileges) -> Vec<Finding> {

@@ -63,13 +63,13 @@ impl<'a> Frame<'a> {
 
     /// Whether the card checked the IP checksum and UDP's or TCP's, and found them good. `false`
     /// does not mean that they are wrong: the mlx5 back end vouches only for UDP without IP
-    /// options, and the verbs back end only for IPv4.
+    /// options, and the verbs back end only for IPv4, and XDP for nothing.
     #[inline]
     pub fn has_good_checksums(&self) -> bool {
         self.0.records()[0].is_sound_udp
     }
 
-    /// When the card received it, if the receiver was built with timestamps.
+    /// When the card received it, or on XDP when it was read, if the receiver was built with timestamps.
     pub fn timestamp(&self) -> Option<SystemTime> {
         timestamp(&self.0.records()[0])
     }
@@ -77,7 +77,7 @@ impl<'a> Frame<'a> {
     /// Keeps the frame for as long as you like, on any thread.
     ///
     /// Held frames never stop the receiver. They stay where they are while it has spare memory to
-    /// put in their place, which is half a ring's worth; beyond that they are copied.
+    /// put in their place, which is half a ring's worth; beyond that, and always on XDP, they are copied.
     pub fn hold(&self) -> HeldFrame {
         HeldFrame(self.0.keep())
     }

@@ -46,7 +46,7 @@ impl Filter {
         self
     }
 
-    /// Leaves the frames to the kernel and to other programs as well.
+    /// Leaves the frames to the kernel and to other programs as well. XDP cannot do that.
     pub fn copy(mut self) -> Self {
         self.0.is_copy = true;
         self

@@ -5,7 +5,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use super::{Batch, Filter};
-use crate::backend::card::{LaneOptions, Lanes};
+use crate::backend::card::LaneOptions;
+use crate::backend::kernel::Level;
+use crate::backend::lanes::Lanes;
 use crate::{Counts, Device, KeySetup, Lane, Pattern, Queue, Result};
 
 /// Receives the frames of any number of filters, each on a [`Lane`] with its own queue.
@@ -32,6 +34,7 @@ impl Receiver {
         ReceiverBuilder {
             device: device.clone(),
             options: LaneOptions::default(),
+            level: Level::Frames,
         }
     }
 
@@ -53,7 +56,7 @@ impl Receiver {
 
     /// The lanes that have not been left.
     pub fn lanes(&self) -> impl Iterator<Item = Lane> {
-        self.0.lanes()
+        self.0.lanes().into_iter()
     }
 
     /// Changes the [pattern](ReceiverBuilder::pattern), which resets every lane. A pattern that is
@@ -87,6 +90,11 @@ impl Receiver {
     pub fn counts(&self) -> Counts {
         self.0.counts()
     }
+
+    /// Trouble that the counts do not show, such as a smaller ring than was asked for.
+    pub fn warnings(&self) -> Vec<String> {
+        self.0.warnings()
+    }
 }
 
 impl AsFd for Receiver {
@@ -109,11 +117,12 @@ impl fmt::Debug for Receiver {
 #[must_use]
 pub struct ReceiverBuilder {
     device: Device,
-    options: LaneOptions,
+    pub(crate) options: LaneOptions,
+    pub(crate) level: Level,
 }
 
 impl ReceiverBuilder {
-    /// The kind of queue.
+    /// The kind of a card's queue. XDP has only one, and does not look at this.
     pub fn queue(mut self, queue: Queue) -> Self {
         self.options.queue = queue;
         self
@@ -176,7 +185,7 @@ impl ReceiverBuilder {
 
     /// A receiver with no lanes yet.
     pub fn build(self) -> Result<Receiver> {
-        Lanes::new(self.device, self.options).map(Receiver)
+        Lanes::new(self.device, self.options, self.level).map(Receiver)
     }
 
     /// Up to 64 receivers, one for each thread, over which the card spreads a UDP filter's packets
@@ -185,7 +194,7 @@ impl ReceiverBuilder {
     /// The share of a receiver that has been dropped is discarded, and not counted.
     pub fn spread(self, filter: Filter, receivers: usize) -> Result<Vec<Receiver>> {
         let rule = filter.0.on(&self.device)?;
-        let all = Lanes::spread(&self.device, &self.options, rule, receivers)?;
+        let all = Lanes::spread(&self.device, (&self.options, self.level), rule, receivers)?;
         Ok(all.into_iter().map(Receiver).collect())
     }
 }

@@ -5,7 +5,8 @@ use std::marker::PhantomData;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use crate::backend::card::{Draft, Outbox, SendSpec};
+use crate::backend::card::SendSpec;
+use crate::backend::send::{Draft, Outbox};
 use crate::wire::ethernet;
 use crate::{Buffer, Device, Error, Pieces, Result, SendFailure};
 
@@ -226,9 +227,9 @@ impl<P: Pieces> SenderBuilder<P> {
 
     /// Makes the queue. An option that the card lacks is refused.
     pub fn build(self) -> Result<Sender<P>> {
-        if self.spec.checksums && !self.device.context.abilities.offloads_checksums {
+        if self.spec.checksums && !self.device.computes_checksums() {
             return Err(Error::unavailable(format!(
-                "{}'s card computes no checksums; write them into the frames, or send datagrams",
+                "{} has no card that computes checksums for us; write them into the frames, or send datagrams",
                 self.device.interface()
             )));
         }

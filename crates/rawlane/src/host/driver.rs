@@ -8,6 +8,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 use super::{Interface, ffi};
 
 // From linux/ethtool.h.
+const GET_GRO: u32 = 0x2b;
 const GET_CHANNELS: u32 = 0x3c;
 
 // From linux/genetlink.h and linux/netdev.h, as a command, its argument and its answer.
@@ -16,6 +17,11 @@ const GET_FAMILY: (u8, u16, u16) = (3, 2, 1);
 const GET_XDP_FEATURES: (u8, u16, u16) = (1, 1, 3);
 /// Netlink's own, and generic netlink's.
 const HEADERS_LEN: usize = 20;
+
+/// Whether the kernel merges runs of received packets.
+pub(crate) fn has_gro(interface: &Interface) -> bool {
+    ffi::ethtool(&interface.name, GET_GRO).is_ok_and(|[is_on, ..]| is_on != 0)
+}
 
 /// How many receive queues are in use.
 pub(crate) fn receive_queues(interface: &Interface) -> usize {

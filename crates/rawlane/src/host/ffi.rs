@@ -4,10 +4,11 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 
-use socket2::{SockAddr, SockAddrStorage, Socket};
+use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, Socket, Type};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// `struct group_source_req` (RFC 3678), from types that safe code can fill.
 #[repr(C)]
@@ -83,10 +84,56 @@ pub(super) fn ethtool(interface: &str, command: u32) -> io::Result<[u32; 8]> {
     let name = request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut();
     name.zip(interface.bytes())
         .for_each(|(place, byte)| *place = byte as _);
-    let socket = Socket::new(socket2::Domain::IPV4, socket2::Type::DGRAM, None)?;
+    let socket = Socket::new(Domain::IPV4, Type::DGRAM, None)?;
     // SAFETY: the name ends in a zero, and our commands' answers fit `words`.
     match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &mut request) } {
         0 => Ok(std::array::from_fn(|index| words[index + 1])),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Sets an option, given by its level and name, whose value holds no address.
+pub(crate) fn set_option<T: IntoBytes + Immutable>(
+    socket: impl AsFd,
+    (level, name): (i32, i32),
+    value: T,
+) -> io::Result<()> {
+    let (fd, len) = (
+        socket.as_fd().as_raw_fd(),
+        size_of::<T>() as libc::socklen_t,
+    );
+    // SAFETY: the kernel only reads the value, whose size it is told.
+    match unsafe { libc::setsockopt(fd, level, name, (&raw const value).cast(), len) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// What an older kernel leaves out stays zero.
+pub(crate) fn option<T: FromBytes>(socket: impl AsFd, (level, name): (i32, i32)) -> io::Result<T> {
+    let (mut value, mut len) = (T::new_zeroed(), size_of::<T>() as libc::socklen_t);
+    let fd = socket.as_fd().as_raw_fd();
+    // SAFETY: the kernel writes at most `len` bytes, and any bytes make a `T`.
+    match unsafe { libc::getsockopt(fd, level, name, (&raw mut value).cast(), &mut len) } {
+        0 => Ok(value),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// A socket that does not block, and gets a message for every change of an interface.
+pub(super) fn subscribe_to_links() -> io::Result<Socket> {
+    let (domain, protocol) = (
+        Domain::from(libc::AF_NETLINK),
+        Protocol::from(libc::NETLINK_ROUTE),
+    );
+    let socket = Socket::new(domain, Type::DGRAM.nonblocking(), Some(protocol))?;
+    // SAFETY: it is numbers, for which zero is a value.
+    let mut address: libc::sockaddr_nl = unsafe { std::mem::zeroed() };
+    (address.nl_family, address.nl_groups) = (libc::AF_NETLINK as _, libc::RTMGRP_LINK as _);
+    let len = size_of_val(&address) as libc::socklen_t;
+    // SAFETY: the kernel only reads the address, whose size it is told.
+    match unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), len) } {
+        0 => Ok(socket),
         _ => Err(io::Error::last_os_error()),
     }
 }

@@ -29,6 +29,9 @@ pub(crate) struct Interface {
     /// Only for 802.1Q, and only where the parent is in this network namespace.
     pub vlan: Option<Vlan>,
     pub is_ethernet: bool,
+    pub is_loopback: bool,
+    /// Whether a neighbour has to answer before it can be sent to.
+    pub has_neighbours: bool,
     pub has_xdp_program: bool,
     /// The most that it could use.
     pub(super) receive_queues: usize,
@@ -54,8 +57,11 @@ impl NetlinkDeserializable for Link {
         let header = LinkHeader::parse(payload)?;
         let mut interface = Interface {
             index: header.index,
-            has_carrier: header.flags.contains(LinkFlags::LowerUp),
             is_up: header.flags.contains(LinkFlags::Up),
+            has_carrier: header.flags.contains(LinkFlags::LowerUp),
+            is_loopback: header.flags.contains(LinkFlags::Loopback),
+            has_neighbours: header.link_layer_type == LinkLayerType::Ether
+                && !header.flags.contains(LinkFlags::Noarp),
             is_ethernet: header.link_layer_type == LinkLayerType::Ether,
             ..Interface::default()
         };
@@ -93,6 +99,11 @@ impl NetlinkDeserializable for Link {
 /// The interface called `name`, which must be up.
 pub(crate) fn interface(name: &str) -> Result<Interface> {
     Interfaces::list()?.named(name).cloned()
+}
+
+pub(crate) fn loopback() -> Result<Interface> {
+    // It has this index in every network namespace.
+    Interfaces::list()?.with_index(1).cloned()
 }
 
 /// A snapshot of all interfaces. Its look-ups refuse an interface that is down.
@@ -161,8 +172,9 @@ impl Interfaces {
         named: Option<&Interface>,
     ) -> Result<Option<&Interface>> {
         let scope = named.filter(|_| is_link_local(address));
+        // Loopback has all of 127.0.0.0/8.
         let holders = (self.0.iter())
-            .filter(|i| i.addresses.contains(&address))
+            .filter(|i| i.addresses.contains(&address) || i.is_loopback && address.is_loopback())
             .filter(|i| scope.is_none_or(|scope| scope.index == i.index));
         if is_link_local(address) && holders.clone().filter(|i| i.is_up).count() > 1 {
             return Err(needs_scope(address));
@@ -198,6 +210,25 @@ impl Interfaces {
 }
 
 impl Interface {
+    /// Stands for all of them, as index 0 does for a socket.
+    pub fn any() -> Self {
+        Self {
+            name: "any".into(),
+            mtu: u16::MAX.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_any(&self) -> bool {
+        self.index == 0
+    }
+
+    /// As of now.
+    pub fn is_link_up(&self) -> bool {
+        let is_up = |all: Interfaces| all.with_index(self.index).is_ok_and(|now| now.has_carrier);
+        self.is_any() || Interfaces::list().is_ok_and(is_up)
+    }
+
     /// The interface that the card knows: a VLAN's parent, or else this one.
     pub fn port_name(&self) -> &str {
         self.vlan.as_ref().map_or(&self.name, |vlan| &vlan.parent)
@@ -218,7 +249,7 @@ impl Interface {
     }
 
     /// A socket address, with this interface as its scope if it needs one.
-    pub(super) fn scoped(&self, address: IpAddr, port: u16) -> SocketAddr {
+    pub fn scoped(&self, address: IpAddr, port: u16) -> SocketAddr {
         match address {
             IpAddr::V6(ip) if is_link_local(address) => {
                 SocketAddrV6::new(ip, port, 0, self.index).into()

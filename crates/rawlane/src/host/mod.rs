@@ -6,9 +6,12 @@
 mod cores;
 mod driver;
 mod ffi;
+mod fragments;
 mod hardware;
 mod interface;
+mod link;
 mod netlink;
+mod poller;
 mod port;
 mod route;
 mod shell;
@@ -17,11 +20,16 @@ mod tests;
 mod vlan;
 
 pub use cores::Cores;
-pub(crate) use driver::{receive_queues, xdp_features};
-pub(crate) use ffi::wait_until_readable;
+pub(crate) use driver::{has_gro, receive_queues, xdp_features};
+pub(crate) use ffi::{option, set_option, wait_until_readable};
+pub(crate) use fragments::FragmentWatch;
 pub(crate) use hardware::{Hardware, entries, name_of, read};
-pub(crate) use interface::{Interface, Interfaces, interface, is_link_local};
-pub(crate) use port::{hold_port, reserve_source_port};
+pub(crate) use interface::{Interface, Interfaces, interface, is_link_local, loopback};
+pub(crate) use link::LinkWatch;
+pub(crate) use poller::Poller;
+pub(crate) use port::{
+    bind, confine, has_datagram, hold_port, join, reserve_source_port, udp_socket,
+};
 pub(crate) use route::{Route, receiving_interface, route};
 pub(crate) use shell::{quoted, this_program};
 pub(crate) use vlan::Vlan;

@@ -1,4 +1,4 @@
-//! The kernel sockets that stand in for a receiver or a sender which bypasses the kernel.
+//! UDP sockets: their ports and groups. Some only stand in for a queue that bypasses the kernel.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -22,11 +22,12 @@ pub(crate) fn hold_port(
             "{sender} cannot send to {address}; give two IPv4 or two IPv6 addresses"
         )));
     }
-    let socket = open(address)?;
+    let socket = udp_socket(address)?;
     if address.ip().is_multicast() {
+        // Unbound, it has nothing queued for it, and is in no other receiver's way.
         join(&socket, address.ip(), sender, interface)?;
     } else {
-        reserve(&socket, address, interface)?;
+        bind(&socket, address, interface)?;
     }
     Ok(socket)
 }
@@ -35,15 +36,16 @@ pub(crate) fn hold_port(
 /// The address is as packets state it, without a scope.
 pub(crate) fn reserve_source_port(route: &Route) -> Result<(Socket, SocketAddr)> {
     let mut source = SocketAddr::new(route.source, 0);
-    let socket = open(source)?;
-    reserve(&socket, source, &route.interface)?;
+    let socket = udp_socket(source)?;
+    bind(&socket, source, &route.interface)?;
     let bound = (socket.local_addr())
         .map_err(|cause| Error::io(format_args!("reserve a port on {}", route.source), cause))?;
     source.set_port(bound.as_socket().map_or(0, |bound| bound.port()));
     Ok((socket, source))
 }
 
-fn open(address: SocketAddr) -> Result<Socket> {
+/// With the smallest receive buffer.
+pub(crate) fn udp_socket(address: SocketAddr) -> Result<Socket> {
     let open = || {
         let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
         // The kernel rounds this up to its minimum.
@@ -57,9 +59,21 @@ fn open(address: SocketAddr) -> Result<Socket> {
     open().map_err(|cause| Error::io(format_args!("open a UDP socket for {address}"), cause))
 }
 
-/// The socket stays unbound: the kernel then queues nothing for it, and it is in no other
-/// receiver's way.
-fn join(
+/// Ties a socket to an interface.
+pub(crate) fn confine(socket: &Socket, interface: &Interface) -> io::Result<()> {
+    match socket.bind_device((!interface.is_any()).then_some(interface.name.as_bytes())) {
+        // Before Linux 5.7 this needs a privilege; routes and memberships then decide alone.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        result => result,
+    }
+}
+
+pub(crate) fn has_datagram(socket: &Socket) -> bool {
+    (socket.recv_with_flags(&mut [], libc::MSG_PEEK | libc::MSG_DONTWAIT)).is_ok()
+}
+
+/// The kernel sends the IGMP or MLD report.
+pub(crate) fn join(
     socket: &Socket,
     group: IpAddr,
     sender: Option<IpAddr>,
@@ -76,7 +90,7 @@ fn join(
     .map_err(|cause| Error::io(format_args!("join {group} on {}", interface.name), cause))
 }
 
-fn reserve(socket: &Socket, address: SocketAddr, interface: &Interface) -> Result<()> {
+pub(crate) fn bind(socket: &Socket, address: SocketAddr, interface: &Interface) -> Result<()> {
     let (ip, port) = (address.ip(), address.port());
     socket
         .bind(&interface.scoped(ip, port).into())

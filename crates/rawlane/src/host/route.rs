@@ -26,6 +26,8 @@ pub(crate) struct Route {
     pub interface: Interface,
     /// The address that packets come from.
     pub source: IpAddr,
+    /// Whether the destination is this host.
+    pub is_local: bool,
     next_hop: NextHop,
 }
 
@@ -85,6 +87,7 @@ pub(crate) fn route(destination: IpAddr, named: Option<&str>) -> Result<Route> {
             source: interface
                 .address_towards(destination)
                 .unwrap_or(destination),
+            is_local: true,
             next_hop: NextHop::Known(holder.mac),
         });
     }
@@ -106,11 +109,20 @@ pub(crate) fn route(destination: IpAddr, named: Option<&str>) -> Result<Route> {
             .source
             .map_or_else(|| interface.address_towards(destination), Ok)?,
         interface: interface.clone(),
+        is_local: found.kind == RouteType::Local,
         next_hop,
     })
 }
 
 impl Route {
+    /// The interface that a socket's packets take: to this host, that is loopback.
+    pub fn socket_interface(&self) -> Result<Interface> {
+        match self.is_local && !is_link_local(self.source) {
+            true => super::loopback(),
+            false => Ok(self.interface.clone()),
+        }
+    }
+
     /// The Ethernet address to send to. Resolving a neighbour may take a few seconds.
     pub fn destination_mac(&self) -> Result<[u8; 6]> {
         let neighbour = match self.next_hop {
@@ -149,11 +161,7 @@ impl Route {
         let target = self.interface.scoped(neighbour, DISCARD_PORT);
         let socket = Socket::new(Domain::for_address(target), Type::STREAM, None)?;
         socket.set_nonblocking(true)?;
-        match socket.bind_device(Some(self.interface.name.as_bytes())) {
-            // Before Linux 5.7 this needs a privilege; the routing table then decides alone.
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
-            result => result?,
-        }
+        super::confine(&socket, &self.interface)?;
         match socket.connect(&target.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
             _ => Ok(socket),

@@ -13,6 +13,11 @@ use super::Table;
 pub(crate) struct Chunk(Arc<(Arc<Table>, usize)>);
 
 impl Chunk {
+    /// For memory whose frames are never shared.
+    pub(crate) fn whole(table: &Arc<Table>) -> Self {
+        Self(Arc::new((Arc::clone(table), 0)))
+    }
+
     #[inline]
     pub(crate) fn first_slot(&self) -> usize {
         self.0.1

@@ -97,6 +97,12 @@ impl Table {
         }
     }
 
+    /// A slot for each byte, for packets that may start anywhere.
+    pub(crate) fn of_bytes(region: Arc<Region>) -> Arc<Self> {
+        let (slots, rest) = (region.len(), Extra::Rest { len: 1 });
+        Arc::new(Self::new(region, slots, &Pattern::default(), rest))
+    }
+
     pub(crate) fn region(&self) -> &Arc<Region> {
         &self.region
     }

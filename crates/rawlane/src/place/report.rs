@@ -6,7 +6,7 @@ use serde::Serialize;
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// Where the packets came from: `mlx5`, `verbs` or `capture`.
+    /// Where the packets came from: `mlx5`, `verbs`, `xdp`, `socket` or `capture`.
     pub backend: String,
     /// Packets that have an outcome. A few may wait for one while the stream runs.
     pub received: u64,

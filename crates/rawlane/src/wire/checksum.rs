@@ -1,15 +1,15 @@
 //! The Internet checksum (RFC 1071).
 
-/// Adds up `bytes` as big-endian words, padded with zeros. Sums may be added to each other.
+/// Adds up `bytes` as big-endian words modulo 0xffff, padded with zeros. It is 0 only for zeros.
+/// Sums may be added to each other.
+#[inline]
 pub(super) fn sum(bytes: &[u8]) -> u64 {
     let (words, tail) = bytes.as_chunks::<4>();
     let mut last = [0; 4];
     last[..tail.len()].copy_from_slice(tail);
-    words
-        .iter()
-        .chain([&last])
-        .map(|word| u64::from(u32::from_be_bytes(*word)))
-        .sum()
+    // Swapping the halves of every word multiplies the sum by 256, and one multiplication is cheaper.
+    let word = |word: &[u8; 4]| u64::from(u32::from_le_bytes(*word));
+    (words.iter().map(word).sum::<u64>() + word(&last)) << 8
 }
 
 /// Whether the data behind `sum`, its checksum field included, is intact.

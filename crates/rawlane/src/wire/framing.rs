@@ -1,5 +1,7 @@
 //! The usual shapes of the headers in front of a UDP payload, and recognising them quickly.
 
+use std::net::{IpAddr, SocketAddr};
+
 use super::{checksum, ethernet, ip, udp};
 
 /// Ethernet, at most one 802.1Q tag, IP without options or extension headers, and UDP.
@@ -9,7 +11,18 @@ pub(crate) struct Framing {
     pub tagged: bool,
 }
 
+/// An address and a port, in a form that is cheap to compare.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Destination(u128, u16);
+
 impl Framing {
+    pub const fn untagged(ipv6: bool) -> Self {
+        Self {
+            ipv6,
+            tagged: false,
+        }
+    }
+
     /// The length of all the headers: 42, 46, 62 or 66.
     #[inline(always)]
     pub const fn len(self) -> usize {
@@ -34,15 +47,63 @@ impl Framing {
         is_plain.then_some(payload)
     }
 
+    /// Whether the sender left UDP's checksum for a card to finish, as it may on a virtual link.
+    /// The field then holds the sum of the addresses, protocol and length.
+    #[inline]
+    pub fn has_unfinished_checksum(self, frame: &[u8]) -> bool {
+        let Some((ip, udp)) = self.ip_and_udp(frame) else {
+            return false;
+        };
+        let field = u16::from_be_bytes([udp[6], udp[7]]);
+        checksum::is_valid(self.pseudo_header(ip, udp) + u64::from(!field))
+            && (self.ipv6 || checksum::is_valid(checksum::sum(ip)))
+    }
+
+    /// The framing of untagged headers that we wrote, and the bytes of their destination.
+    #[inline]
+    pub fn addressing(headers: &[u8]) -> (Self, Destination) {
+        let ipv6 = read(headers, 12) == Some(ethernet::IPV6.to_be_bytes());
+        let framing = Self::untagged(ipv6);
+        let address = match ipv6 {
+            true => read(headers, 38).map(u128::from_be_bytes),
+            false => read(headers, 30).map(u32::from_be_bytes).map(u128::from),
+        };
+        let port = read(headers, framing.udp_offset() + 2).map(u16::from_be_bytes);
+        (
+            framing,
+            Destination(address.unwrap_or(0), port.unwrap_or(0)),
+        )
+    }
+
+    pub fn destination(self, Destination(address, port): Destination) -> SocketAddr {
+        let address = match self.ipv6 {
+            true => IpAddr::V6(address.into()),
+            false => IpAddr::V4((address as u32).into()),
+        };
+        SocketAddr::new(address, port)
+    }
+
+    #[inline]
+    fn ip_and_udp(self, headers: &[u8]) -> Option<(&[u8], &[u8])> {
+        Some((headers.get(self.ip_offset()..self.len())?).split_at(self.ip_header_len()))
+    }
+
+    #[inline]
+    fn pseudo_header(self, ip: &[u8], udp: &[u8]) -> u64 {
+        let addresses = match self.ipv6 {
+            true => checksum::sum(&ip[8..40]),
+            false => checksum::sum(&ip[12..20]),
+        };
+        addresses + u64::from(ip::UDP) + checksum::sum(&udp[4..6])
+    }
+
     /// For a frame that lies in pieces, and whose `headers` a [`PlainUdp`] has matched.
     pub fn checksums_are_valid<'a>(
         self,
         headers: &[u8],
         payload: impl IntoIterator<Item = &'a [u8]>,
     ) -> bool {
-        let Some((ip, udp)) = (headers.get(self.ip_offset()..self.len()))
-            .map(|headers| headers.split_at(self.ip_header_len()))
-        else {
+        let Some((ip, udp)) = self.ip_and_udp(headers) else {
             return false;
         };
         if !self.ipv6 && !checksum::is_valid(checksum::sum(ip)) {
@@ -52,9 +113,7 @@ impl Framing {
         if udp[6..] == [0, 0] {
             return !self.ipv6;
         }
-        let addresses = &ip[if self.ipv6 { 8 } else { 12 }..];
-        let pseudo_header =
-            checksum::sum(addresses) + u64::from(ip::UDP) + checksum::sum(&udp[4..6]);
+        let pseudo_header = self.pseudo_header(ip, udp);
         checksum::is_valid(pseudo_header + checksum::sum(udp) + checksum::sum_pieces(payload))
     }
 

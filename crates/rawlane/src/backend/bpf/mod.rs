@@ -5,5 +5,5 @@
 mod assembler;
 mod ffi;
 
-pub(super) use assembler::Assembler;
-pub(super) use ffi::{Kind, Program};
+pub(super) use assembler::{Assembler, Label, Op, Register, Test, Width};
+pub(super) use ffi::{Counter, Kind, Link, Program, SocketMap};

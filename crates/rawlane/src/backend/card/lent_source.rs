@@ -3,21 +3,33 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use super::{Lane, LaneOptions, Lanes, Sieve};
-use crate::backend::{Arrival, Content, Defect, Source};
-use crate::{Device, Error, ErrorKind, Result};
+use super::{Card, LaneOptions, Lanes};
+use crate::backend::{Arrival, Content, Defect, Sieve, Source};
+use crate::host::FragmentWatch;
+use crate::{Error, ErrorKind, Lane, Result};
 
 /// A queue that is stopped this often with no packet in between will not work again.
 const MAX_FRUITLESS_RESETS: u32 = 3;
 
 /// What has gone wrong with a stream's card, which the stream survives.
-#[derive(Default)]
 pub(super) struct Troubles {
     first_reset: Option<Error>,
     fruitless_resets: u32,
+    fragments: Option<FragmentWatch>,
 }
 
 impl Troubles {
+    pub(super) fn new(device: &Card, sieve: &Sieve) -> Self {
+        let watch = |udp: crate::Endpoint| {
+            FragmentWatch::new(udp.address(), sieve.max_datagram, &device.interface)
+        };
+        Self {
+            first_reset: None,
+            fruitless_resets: 0,
+            fragments: sieve.rule.udp.and_then(watch),
+        }
+    }
+
     #[inline]
     pub(super) fn note_packet(&mut self) {
         self.fruitless_resets = 0;
@@ -34,12 +46,15 @@ impl Troubles {
         Ok(())
     }
 
-    pub(super) fn warnings(&self, device: &Device) -> Vec<String> {
+    pub(super) fn warnings(&self, device: &Card) -> Vec<String> {
         device.context.read_events();
         let has_been_down = device.context.link_downs() > 0 || !device.context.is_link_up();
-        let link = has_been_down.then(|| {
+        let link = has_been_down.then(|| device.link_warning());
+        let fragments = (self.fragments.as_ref()).filter(|watch| watch.has_seen_any()).map(|_| {
             format!(
-                "the link of {} has been down; what was sent meanwhile is lost",
+                "datagrams come as IP fragments, which the card does not reassemble, so they are \
+                 lost; raise the MTU of {} and along the path, send smaller packets, or use \
+                 --backend socket",
                 device.interface()
             )
         });
@@ -47,6 +62,7 @@ impl Troubles {
             .iter()
             .map(Error::to_string)
             .chain(link)
+            .chain(fragments)
             .collect()
     }
 }
@@ -66,8 +82,9 @@ pub(crate) struct LentSource {
 
 impl LentSource {
     /// It takes no packets until it is started.
-    pub(crate) fn open(device: Device, sieve: Sieve, options: LaneOptions) -> Result<Self> {
+    pub(crate) fn open(device: Card, sieve: Sieve, options: LaneOptions) -> Result<Self> {
         Ok(Self {
+            troubles: Troubles::new(&device, &sieve),
             lanes: Lanes::new(device, options)?,
             lane: None,
             sieve,
@@ -75,7 +92,6 @@ impl LentSource {
             too_long: 0,
             is_stopping: false,
             has_ended: false,
-            troubles: Troubles::default(),
         })
     }
 
@@ -89,7 +105,7 @@ impl Source for LentSource {
     const IS_LIVE: bool = true;
 
     fn name(&self) -> &'static str {
-        self.lanes.device().context.backend_name()
+        self.lanes.device().backend().name()
     }
 
     #[inline]

@@ -3,39 +3,44 @@
 
 mod clock;
 mod completions;
-mod header_slots;
 mod lanes;
 mod lent_source;
-mod outbox;
 mod receive_queue;
-mod registry;
 mod scatter_source;
 mod send_path;
 mod send_queue;
-mod send_stream;
-mod sieve;
 mod subscription;
-mod udp_sink;
+
+use std::ops::Deref;
+use std::sync::Arc;
 
 pub(crate) use completions::{Completion, Completions, Status};
-pub use lanes::{Counts, Lane};
 pub(crate) use lanes::{LaneOptions, Lanes, MAX_BATCH};
 pub(crate) use lent_source::LentSource;
-pub(crate) use outbox::{Draft, Outbox};
-pub(crate) use registry::Registry;
+pub(crate) use receive_queue::ring_depth;
 pub(crate) use scatter_source::ScatterSource;
 pub(crate) use send_path::{Run, SendPath, SendSpec};
 pub use send_queue::SendFailure;
-pub(crate) use send_stream::{STREAM_DEPTH, SendStream, StreamSpec};
-pub(crate) use sieve::Sieve;
-pub(crate) use udp_sink::{MAX_UDP_HEADERS_LEN, UdpOptions, UdpSink};
+pub(crate) use send_queue::{Loss, SendQueue};
 
-use crate::wire::Framing;
-use crate::{Device, Error, Result};
+use super::verbs::Context;
+use crate::Device;
 
-const ETHERNET_HEADER_LEN: usize = 14;
-/// Two VLAN tags, which the MTU does not count.
-const TAGS_LEN: usize = 8;
+/// A device that is known to be a verbs card.
+#[derive(Clone)]
+pub(crate) struct Card {
+    pub context: Arc<Context>,
+    pub device: Device,
+}
+
+impl Deref for Card {
+    type Target = Device;
+
+    #[inline]
+    fn deref(&self) -> &Device {
+        &self.device
+    }
+}
 
 /// The kind of a ConnectX's receive queue. `docs/queues.md` says which to choose.
 ///
@@ -70,27 +75,5 @@ impl Pointer {
             len,
             key,
         }
-    }
-}
-
-impl Device {
-    /// The longest frame that the link carries.
-    pub(crate) fn max_frame_len(&self) -> usize {
-        self.mtu().min(u16::MAX.into()) + ETHERNET_HEADER_LEN + TAGS_LEN
-    }
-
-    /// Refuses datagrams that the link cannot carry whole.
-    pub(crate) fn check_fits(&self, framing: Framing, datagram_len: usize) -> Result<()> {
-        let (name, mtu) = (self.interface(), self.mtu());
-        let most = framing.max_datagram(mtu);
-        if datagram_len <= most {
-            return Ok(());
-        }
-        Err(Error::invalid(format!(
-            "{datagram_len} bytes of header and payload do not fit {name}'s MTU of {mtu}, which \
-             allows {most}; use a smaller --payload-len, or raise the MTU with `sudo ip link set \
-             {name} mtu {}`",
-            mtu.saturating_add(datagram_len - most)
-        )))
     }
 }

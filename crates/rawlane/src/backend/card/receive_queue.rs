@@ -20,7 +20,7 @@ const DEPTHS: std::ops::RangeInclusive<usize> = 2..=32_768;
 const MIN_DEPTH: usize = 4;
 
 /// The user's ring size, as a power of two.
-pub(super) fn ring_depth(packets: usize) -> Result<usize> {
+pub(crate) fn ring_depth(packets: usize) -> Result<usize> {
     if !DEPTHS.contains(&packets) {
         return Err(Error::invalid(format!(
             "a ring cannot have {packets} descriptors; --ring is from {} to {}",

@@ -14,12 +14,12 @@ use std::time::Duration;
 use super::lent_source::Troubles;
 use super::receive_queue::{Column, QueueSpec, ReceiveQueue, ring_depth};
 use super::subscription::Subscription;
-use super::{Completion, Completions, Pointer, Sieve, Status};
+use super::{Card, Completion, Completions, Pointer, Status};
 use crate::backend::verbs::{CompletionSpec, Events, InterleavedKey, KeySetup, Registration};
-use crate::backend::{Arrival, Content, Defect, SlotQueue, Source};
+use crate::backend::{Arrival, Content, Defect, Sieve, SlotQueue, Source};
 use crate::memory::{Lease, Region, Table};
 use crate::wire::PlainUdp;
-use crate::{Device, Error, Result};
+use crate::{Error, Result};
 
 /// Shorter frames are padded on the wire.
 const MIN_FRAME_LEN: u32 = 60;
@@ -66,13 +66,13 @@ pub(crate) struct ScatterSource {
     sieve: Sieve,
     state: State,
     troubles: Troubles,
-    device: Device,
+    device: Card,
 }
 
 impl ScatterSource {
     /// A queue for payloads of so many `pieces`. It takes no packets until it is started.
     pub(crate) fn open(
-        device: Device,
+        device: Card,
         sieve: Sieve,
         ring: usize,
         pieces: usize,
@@ -115,7 +115,7 @@ impl ScatterSource {
             blocks: None,
             sieve,
             state: State::Running,
-            troubles: Troubles::default(),
+            troubles: Troubles::new(&device, &sieve),
             device,
         })
     }
@@ -316,7 +316,7 @@ impl Source for ScatterSource {
     const IS_LIVE: bool = true;
 
     fn name(&self) -> &'static str {
-        self.device.context.backend_name()
+        self.device.backend().name()
     }
 
     #[inline]

@@ -19,6 +19,8 @@ pub(crate) struct SendSpec {
     pub checksums: bool,
     /// In bits a second, of whole frames.
     pub rate_limit: Option<u64>,
+    /// For a socket, which writes the headers itself.
+    pub ttl: Option<u8>,
 }
 
 impl Default for SendSpec {
@@ -29,6 +31,7 @@ impl Default for SendSpec {
             inline_len: 0,
             checksums: false,
             rate_limit: None,
+            ttl: None,
         }
     }
 }

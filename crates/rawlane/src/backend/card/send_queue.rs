@@ -21,7 +21,7 @@ use crate::{Error, ErrorKind, Result};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum SendFailure {
-    /// The card met an error in this packet, and stopped.
+    /// The card or the kernel met an error in this packet, and stopped.
     #[error("the card met an error in this packet")]
     Rejected,
     /// It was behind a rejected packet, and was not sent.
@@ -36,15 +36,15 @@ pub enum SendFailure {
 }
 
 /// Packets that failed together. They are the last that were posted, and there may be none.
-pub(super) struct Loss {
+pub(crate) struct Loss {
     pub packets: Range<u64>,
-    first: SendFailure,
+    pub first: SendFailure,
     pub error: Error,
 }
 
 impl Loss {
     /// One for each packet.
-    pub(super) fn failures(&self) -> impl Iterator<Item = SendFailure> + use<> {
+    pub(crate) fn failures(&self) -> impl Iterator<Item = SendFailure> + use<> {
         let rest = match self.first {
             SendFailure::Rejected => SendFailure::Flushed,
             same => same,
@@ -127,7 +127,7 @@ impl Batch {
     }
 }
 
-pub(super) struct SendQueue {
+pub(crate) struct SendQueue {
     hardware: Hardware,
     events: Arc<Events>,
     spec: SendSpec,
@@ -148,7 +148,7 @@ pub(super) struct SendQueue {
 }
 
 impl SendQueue {
-    pub(super) fn new(context: &Arc<Context>, spec: SendSpec) -> Result<Self> {
+    pub(crate) fn new(context: &Arc<Context>, spec: SendSpec) -> Result<Self> {
         context.read_events();
         context.check_present()?;
         let events = Events::new(context)?;
@@ -170,7 +170,7 @@ impl SendQueue {
     }
 
     #[inline]
-    pub(super) fn spec(&self) -> &SendSpec {
+    pub(crate) fn spec(&self) -> &SendSpec {
         &self.spec
     }
 
@@ -179,35 +179,35 @@ impl SendQueue {
         &self.events.context
     }
 
-    pub(super) fn min_frame_len(&self) -> usize {
+    pub(crate) fn min_frame_len(&self) -> usize {
         on_path!(&self.hardware.path, path => path.min_frame_len())
     }
 
     /// The number that the next packet will have.
     #[inline]
-    pub(super) fn posted(&self) -> u64 {
+    pub(crate) fn posted(&self) -> u64 {
         self.posted
     }
 
     /// The card is done with every packet before this one.
     #[inline]
-    pub(super) fn settled(&self) -> u64 {
+    pub(crate) fn settled(&self) -> u64 {
         self.settled
     }
 
     #[inline]
-    pub(super) fn in_flight(&self) -> usize {
+    pub(crate) fn in_flight(&self) -> usize {
         (self.posted - self.settled) as usize
     }
 
     #[inline]
-    pub(super) fn unannounced(&self) -> usize {
+    pub(crate) fn unannounced(&self) -> usize {
         (self.posted - self.announced) as usize
     }
 
     /// Whether packets may be posted, as of the last [`Self::settle`].
     #[inline]
-    pub(super) fn check_ready(&self) -> Result<()> {
+    pub(crate) fn check_ready(&self) -> Result<()> {
         self.check_alive()?;
         match self.context().is_link_up() {
             true => Ok(()),
@@ -216,14 +216,14 @@ impl SendQueue {
     }
 
     #[inline]
-    pub(super) fn check_alive(&self) -> Result<()> {
+    pub(crate) fn check_alive(&self) -> Result<()> {
         self.fatal.clone().map_or(Ok(()), Err)
     }
 
     /// # Safety
     /// The queue is ready, and as for [`SendPath::post`]. Being settled counts as completing.
     #[inline]
-    pub(super) unsafe fn post<'a>(
+    pub(crate) unsafe fn post<'a>(
         &mut self,
         frames: impl ExactSizeIterator<Item = &'a [Pointer]>,
         is_copied: bool,
@@ -236,7 +236,7 @@ impl SendQueue {
     /// # Safety
     /// As for `post` and [`SendPath::post_run`].
     #[inline]
-    pub(super) unsafe fn post_run(&mut self, run: Run) {
+    pub(crate) unsafe fn post_run(&mut self, run: Run) {
         // SAFETY: the caller vouches for it.
         unsafe { on_path!(&mut self.hardware.path, path => path.post_run(run)) };
         self.posted += run.count as u64;
@@ -244,7 +244,7 @@ impl SendQueue {
 
     /// Asks for one completion of what was posted since the last.
     #[inline]
-    pub(super) fn signal(&mut self) {
+    pub(crate) fn signal(&mut self) {
         if self.signalled < self.posted {
             // SAFETY: announcing signals first, so the last packet has not been announced.
             let (last_index, next_index) = unsafe {
@@ -261,7 +261,7 @@ impl SendQueue {
 
     /// Sends what was posted, with one doorbell.
     #[inline]
-    pub(super) fn announce(&mut self) {
+    pub(crate) fn announce(&mut self) {
         if self.announced < self.posted {
             self.signal();
             self.announced = self.posted;
@@ -275,7 +275,7 @@ impl SendQueue {
 
     /// Takes in the card's news. Packets that it settles were sent, unless the loss has them.
     #[inline]
-    pub(super) fn settle(&mut self) -> Option<Loss> {
+    pub(crate) fn settle(&mut self) -> Option<Loss> {
         // A card completes sends into a dead link, so its events come before its completions.
         self.events.glance();
         if self.has_trouble() {
@@ -381,7 +381,7 @@ impl SendQueue {
     }
 
     /// Once this succeeds, the card reads nothing of the packets in flight.
-    pub(super) fn stop(&mut self) -> Result<()> {
+    pub(crate) fn stop(&mut self) -> Result<()> {
         let reset = self.hardware.pair.reset();
         self.context().read_events();
         // A card that is gone refuses every command, and reads nothing either.
@@ -415,23 +415,18 @@ impl SendQueue {
 
     #[cold]
     fn link_error(&self, happened: &str) -> Error {
-        let name = &self.context().name;
-        let message = format!(
-            "the link of {name} {happened}; check the cable and the switch, and send again when \
-             `ip link show {name}` says LOWER_UP"
-        );
-        Error::new(ErrorKind::LinkDown, message)
+        Error::link_down(&self.context().name, happened)
     }
 
     /// Makes the descriptor readable at the next news. `false` if there is some already.
-    pub(super) fn arm(&mut self) -> Result<bool> {
+    pub(crate) fn arm(&mut self) -> Result<bool> {
         self.check_alive()?;
         self.events.wait(Duration::ZERO);
         Ok(!self.has_trouble() && self.hardware.completions.arm()?)
     }
 
     /// Sleeps until there may be news.
-    pub(super) fn wait(&mut self, timeout: Duration) -> Result<()> {
+    pub(crate) fn wait(&mut self, timeout: Duration) -> Result<()> {
         self.check_alive()?;
         if !self.has_trouble() && self.hardware.completions.arm()? {
             self.events.wait(timeout);

@@ -4,6 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use socket2::Socket;
 
+use super::Card;
 use super::receive_queue::ReceiveQueue;
 use crate::backend::verbs::{Flow, Rule};
 use crate::{Device, Error, Result, host, wire};
@@ -11,7 +12,7 @@ use crate::{Device, Error, Result, host, wire};
 impl Rule {
     /// Adds what follows from the interface and the UDP address.
     pub(crate) fn on(self, device: &Device) -> Result<Self> {
-        if let Some(udp) = self.udp {
+        if let Some(udp) = self.udp.filter(|_| !device.interface.is_any()) {
             // The rule could never match a broadcast, or another host's address.
             host::receiving_interface(udp.address().ip(), Some(device.interface()))?;
         }
@@ -36,7 +37,7 @@ impl Claim {
         CLAIMS.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn new(device: &Device, rule: Rule) -> Result<Self> {
+    fn new(device: &Card, rule: Rule) -> Result<Self> {
         let (port, mut all) = (&device.context.name, Self::all());
         let rival = all
             .iter()
@@ -72,7 +73,7 @@ pub(super) struct Subscription {
 }
 
 impl Subscription {
-    pub(super) fn new(device: &Device, rule: Rule, queues: &[&ReceiveQueue]) -> Result<Self> {
+    pub(super) fn new(device: &Card, rule: Rule, queues: &[&ReceiveQueue]) -> Result<Self> {
         let claim = Claim::new(device, rule)?;
         let hold_port = |is_group: bool| {
             let udp = rule

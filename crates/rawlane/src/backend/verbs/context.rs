@@ -34,13 +34,13 @@ impl Cards {
         let mlx5 = match backend {
             Backend::Auto => Mlx5::get().ok(),
             Backend::Mlx5 => Some(Mlx5::get()?),
-            Backend::Verbs => None,
+            Backend::Verbs | Backend::Xdp | Backend::Socket => None,
         };
         let no_device = || {
             Error::unavailable(format!(
                 "this host has no {}verbs device; if it has a ConnectX card, load its driver with \
-                 `sudo modprobe mlx5_ib`; without one, use the software NIC: `rawlane sim -- \
-                 COMMAND`",
+                 `sudo modprobe mlx5_ib`; without one, use --backend auto, or the software NIC: \
+                 `rawlane sim -- COMMAND`",
                 if backend == Backend::Mlx5 {
                     "mlx5 "
                 } else {
@@ -78,9 +78,12 @@ impl Cards {
         Ok(cards)
     }
 
-    /// Opens the card and port behind a network interface.
-    pub(crate) fn open(&self, interface: &str) -> Result<Arc<Context>> {
-        let found = self.cards.iter().find_map(|card| {
+    pub(crate) fn has(&self, interface: &str) -> bool {
+        self.behind(interface).is_some()
+    }
+
+    fn behind(&self, interface: &str) -> Option<(&Card, u8)> {
+        self.cards.iter().find_map(|card| {
             let dev_port = card
                 .folder
                 .join("device/net")
@@ -88,8 +91,14 @@ impl Cards {
                 .join("dev_port");
             let port = u8::try_from(read_number(&dev_port)?).ok()?.checked_add(1)?;
             Some((card, port))
-        });
-        let (card, port) = found.ok_or_else(|| self.not_a_card(interface))?;
+        })
+    }
+
+    /// Opens the card and port behind a network interface.
+    pub(crate) fn open(&self, interface: &str) -> Result<Arc<Context>> {
+        let (card, port) = self
+            .behind(interface)
+            .ok_or_else(|| self.not_a_card(interface))?;
         // SAFETY: the device comes from our list, which is still alive.
         let handle = created(unsafe { (self.verbs.ibv_open_device)(card.handle) });
         let handle = handle.map_err(|cause| {
@@ -220,10 +229,6 @@ impl Context {
                 .filter(|caps| caps.supported_qpts & 1 << sys::IBV_QPT_RAW_PACKET != 0),
         };
         self.start_watching(port.state == sys::IBV_PORT_ACTIVE)
-    }
-
-    pub(crate) fn backend_name(&self) -> &'static str {
-        if self.mlx5.is_some() { "mlx5" } else { "verbs" }
     }
 
     /// libmlx5, for something that only the mlx5 back end has.

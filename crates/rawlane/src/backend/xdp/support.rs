@@ -40,8 +40,7 @@ impl XdpSupport {
     /// Why it could not, and the fix.
     pub fn probe(interface: &str) -> Result<Self> {
         let port = host::interface(host::interface(interface)?.port_name())?;
-        check_link(&port)?;
-        open_socket()?;
+        check_sending(&port)?;
         check_filters()?;
         if port.has_xdp_program {
             return Err(taken(&port));
@@ -61,7 +60,12 @@ impl XdpSupport {
     }
 }
 
-pub(super) fn check_link(port: &Interface) -> Result<()> {
+/// Sending needs no filter.
+pub(crate) fn check_sending(interface: &Interface) -> Result<()> {
+    check_link(interface).and_then(|()| check_sockets())
+}
+
+fn check_link(port: &Interface) -> Result<()> {
     if port.is_ethernet {
         return Ok(());
     }
@@ -71,16 +75,19 @@ pub(super) fn check_link(port: &Interface) -> Result<()> {
     )))
 }
 
-pub(super) fn open_socket() -> Result<Socket> {
-    let domain = Domain::from(libc::AF_XDP);
-    Socket::new(domain, Type::from(libc::SOCK_RAW), None).map_err(|cause| {
-        match cause.raw_os_error() {
+pub(super) fn new_socket() -> io::Result<Socket> {
+    Socket::new(Domain::from(libc::AF_XDP), Type::RAW, None)
+}
+
+fn check_sockets() -> Result<()> {
+    new_socket()
+        .map(drop)
+        .map_err(|cause| match cause.raw_os_error() {
             Some(libc::EAFNOSUPPORT) => Error::unavailable(
                 "this kernel has no AF_XDP (CONFIG_XDP_SOCKETS); use --backend socket",
             ),
             _ => refusal("open an AF_XDP socket", cause),
-        }
-    })
+        })
 }
 
 /// Loads a program, and attaches it nowhere.
@@ -104,10 +111,9 @@ pub(super) fn refusal(action: &str, cause: io::Error) -> Error {
     if cause.raw_os_error() != Some(libc::EPERM) {
         return Error::unavailable(format!("cannot {action}: {cause}; use --backend socket"));
     }
-    let program = std::env::current_exe().unwrap_or_else(|_| "PROGRAM".into());
     Error::unavailable(format!(
         "this process may not {action}; run it as root, outside any user namespace, or after `sudo \
          setcap cap_net_raw,cap_net_admin,cap_bpf,cap_ipc_lock+ep {}`",
-        program.display()
+        host::this_program()
     ))
 }

@@ -1,7 +1,9 @@
 //! From what the user asks of a lane to the sizes of its queue and its memory.
 
+use crate::backend::card::Card;
 use crate::backend::card::Queue;
 use crate::backend::card::receive_queue::{QueueSpec, ring_depth};
+use crate::backend::socket::SocketOptions;
 use crate::backend::verbs::{CompletionSpec, KeySetup, Strides};
 use crate::{Device, Error, Pattern, Result};
 
@@ -20,6 +22,9 @@ pub(crate) struct LaneOptions {
     pub queue: Queue,
     pub key_setup: KeySetup,
     pub ring: usize,
+    /// Whether an XDP ring may be as long as its memory allows instead.
+    pub is_ring_unasked: bool,
+    pub socket: SocketOptions,
     pub max_frame_len: Option<usize>,
     pub pattern: Pattern,
     pub timestamps: bool,
@@ -34,12 +39,32 @@ impl Default for LaneOptions {
             queue: Queue::Plain,
             key_setup: KeySetup::Umr,
             ring: 512,
+            is_ring_unasked: false,
+            socket: SocketOptions::default(),
             max_frame_len: None,
             pattern: Pattern::default(),
             timestamps: false,
             wide_completions: false,
             sharing_lanes: None,
         }
+    }
+}
+
+impl LaneOptions {
+    /// The longest frame to make room for.
+    pub(crate) fn frame_len_on(&self, device: &Device) -> Result<usize> {
+        let pattern = &self.pattern;
+        let longest = device.max_frame_len();
+        let max_frame_len = self.max_frame_len.unwrap_or(longest);
+        if !(MIN_FRAME_LEN.max(pattern.len())..=longest).contains(&max_frame_len) {
+            return Err(Error::invalid(format!(
+                "frames cannot be of up to {max_frame_len} bytes: they are padded to {MIN_FRAME_LEN}, \
+                 the pattern takes {}, and {} carries {longest}",
+                pattern.len(),
+                device.interface()
+            )));
+        }
+        Ok(max_frame_len)
     }
 }
 
@@ -60,18 +85,9 @@ pub(super) struct Geometry {
 }
 
 impl Geometry {
-    pub(super) fn new(device: &Device, options: &LaneOptions) -> Result<Self> {
+    pub(super) fn new(device: &Card, options: &LaneOptions) -> Result<Self> {
         let (context, pattern) = (&device.context, &options.pattern);
-        let longest = device.max_frame_len();
-        let max_frame_len = options.max_frame_len.unwrap_or(longest);
-        if !(MIN_FRAME_LEN.max(pattern.len())..=longest).contains(&max_frame_len) {
-            return Err(Error::invalid(format!(
-                "frames cannot be of up to {max_frame_len} bytes: they are padded to {MIN_FRAME_LEN}, \
-                 the pattern takes {}, and {} carries {longest}",
-                pattern.len(),
-                device.interface()
-            )));
-        }
+        let max_frame_len = options.frame_len_on(device)?;
         let has_pattern = pattern.piece_count() > 0;
         let packets = ring_depth(options.ring)?;
         let plain_slot_len =
@@ -141,7 +157,7 @@ impl Geometry {
     }
 }
 
-fn strides(device: &Device, max_frame_len: usize, has_pattern: bool) -> Result<Strides> {
+fn strides(device: &Card, max_frame_len: usize, has_pattern: bool) -> Result<Strides> {
     let context = &device.context;
     context.mlx5_for("striding receive queue")?;
     let limits = context.abilities.striding.filter(|limits| {

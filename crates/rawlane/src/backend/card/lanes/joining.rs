@@ -1,31 +1,26 @@
 //! Making lanes, and ending them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::lane::{Entry, Outlet};
 use super::ring::ChunkRing;
 use super::{Lane, LaneOptions, Lanes};
+use crate::backend::card::Card;
 use crate::backend::card::Completions;
 use crate::backend::card::subscription::Subscription;
+use crate::backend::lanes::check_spread;
 use crate::backend::verbs::{InterleavedKey, Rule};
-use crate::{Device, Error, Result};
-
-const MAX_SPREAD: usize = 64;
+use crate::{Error, Result};
 
 impl Lanes {
     /// `count` receivers with one lane each, which share the rule's packets by sender.
     pub(crate) fn spread(
-        device: &Device,
+        device: &Card,
         options: &LaneOptions,
         rule: Rule,
         count: usize,
     ) -> Result<Vec<Self>> {
-        if !(1..=MAX_SPREAD).contains(&count) || rule.udp.is_none() {
-            return Err(Error::invalid(format!(
-                "only UDP can be spread, and over 1 to {MAX_SPREAD} receivers"
-            )));
-        }
+        check_spread(&rule, count)?;
         let new = |_| {
             let mut lanes = Self::new(device.clone(), options.clone())?;
             let entry = lanes.build(0, true, None)?;
@@ -49,7 +44,6 @@ impl Lanes {
         is_one_of_many: bool,
         key: Option<InterleavedKey>,
     ) -> Result<Entry> {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
         let mut geometry = self.geometry.clone();
         geometry.queue.is_one_of_many = is_one_of_many;
         let mut key = match (geometry.key_setup, key) {
@@ -67,10 +61,7 @@ impl Lanes {
             *name = ring.queue.name_in_completions()?;
         }
         Ok(Entry {
-            lane: Lane {
-                place: place as u32,
-                serial: SERIAL.fetch_add(1, Ordering::Relaxed),
-            },
+            lane: Lane::new(place),
             subscription: None,
             ring,
             key,

@@ -1,20 +1,13 @@
-//! One lane: its name for the user, and its parts on the card.
+//! One lane: its parts on the card.
 
 use std::sync::Arc;
 
 use super::ring::ChunkRing;
 use super::routes::Routes;
+use crate::Lane;
 use crate::backend::card::Completions;
 use crate::backend::card::subscription::Subscription;
 use crate::backend::verbs::InterleavedKey;
-
-/// One of a receiver's subscriptions, with its own queue on the card.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Lane {
-    /// In the receiver's list, where it may be another's later.
-    pub(crate) place: u32,
-    pub(super) serial: u64,
-}
 
 /// In the order of teardown.
 pub(super) struct Entry {

@@ -13,7 +13,6 @@ use std::sync::Arc;
 
 use geometry::Geometry;
 pub(crate) use geometry::LaneOptions;
-pub use lane::Lane;
 use lane::{Entry, Shared};
 pub(crate) use ring::BATCH as MAX_BATCH;
 use ring::Batch;
@@ -21,24 +20,9 @@ use routes::Routes;
 
 use super::Completions;
 use super::clock::Clock;
+use crate::backend::card::Card;
 use crate::backend::verbs::Events;
-use crate::{Device, Error, Result};
-
-/// What a receiver of frames or datagrams has done with the packets that the card gave it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counts {
-    /// Given to the caller.
-    pub delivered: u64,
-    /// Longer than the longest frame allowed.
-    pub too_long: u64,
-    /// Of a datagram receiver: with a wrong checksum or header, or a fragment.
-    pub malformed: u64,
-    /// Still waiting when their lane was left or reset.
-    pub purged: u64,
-    /// Not packets: how often the card stopped a queue.
-    pub resets: u64,
-}
+use crate::{Counts, Lane, Result};
 
 pub(crate) struct Lanes {
     entries: Vec<Option<Entry>>,
@@ -53,11 +37,11 @@ pub(crate) struct Lanes {
     geometry: Geometry,
     options: LaneOptions,
     events: Arc<Events>,
-    device: Device,
+    device: Card,
 }
 
 impl Lanes {
-    pub(crate) fn new(device: Device, options: LaneOptions) -> Result<Self> {
+    pub(crate) fn new(device: Card, options: LaneOptions) -> Result<Self> {
         device.context.ensure_present()?;
         let geometry = Geometry::new(&device, &options)?;
         if options.timestamps {
@@ -99,9 +83,7 @@ impl Lanes {
     fn place_of(&self, lane: Lane) -> Result<usize> {
         match self.entries.get(lane.place as usize) {
             Some(Some(entry)) if entry.lane == lane => Ok(lane.place as usize),
-            _ => Err(Error::invalid(
-                "this lane has been left, or is another receiver's",
-            )),
+            _ => Err(Lane::unknown()),
         }
     }
 
@@ -110,7 +92,7 @@ impl Lanes {
         self.counts
     }
 
-    pub(crate) fn device(&self) -> &Device {
+    pub(crate) fn device(&self) -> &Card {
         &self.device
     }
 }

@@ -7,13 +7,16 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::header_slots::HeaderSlots;
-use super::send_queue::SendQueue;
-use super::{Pointer, Run, SendSpec, UdpSink};
+use super::{SendQueue, UdpOptions, UdpSink};
+use crate::backend::card::{Pointer, Run, SendSpec};
+use crate::backend::kernel::Level;
+use crate::host::Route;
 use crate::memory::{Buffer, Pool, Region};
 use crate::{Device, Error, Result};
 
@@ -23,11 +26,13 @@ const PAGE: usize = 4096;
 
 /// What a stream is made for.
 pub(crate) struct StreamSpec<'a> {
+    pub route: &'a Route,
+    pub destination: SocketAddr,
+    pub udp: UdpOptions,
     /// What goes before every payload.
     pub header: &'a [u8],
     pub buffers: usize,
     pub buffer_len: usize,
-    pub offloads_checksums: bool,
     pub rate_limit: Option<u64>,
 }
 
@@ -61,17 +66,19 @@ pub(crate) struct SendStream {
 
 impl SendStream {
     /// The header fits the MTU.
-    pub(crate) fn new(device: &Device, sink: UdpSink, spec: StreamSpec<'_>) -> Result<Self> {
+    pub(crate) fn new(device: &Device, spec: StreamSpec<'_>) -> Result<Self> {
         let queue_spec = SendSpec {
             depth: STREAM_DEPTH,
             pieces: 2,
             inline_len: 0,
-            checksums: spec.offloads_checksums,
+            checksums: spec.udp.offloads_checksums(device),
+            ttl: spec.udp.ttl,
             rate_limit: spec.rate_limit,
         };
-        let queue = SendQueue::new(&device.context, queue_spec)?;
+        let queue = SendQueue::new(device, queue_spec, Level::Datagrams)?;
+        let sink = UdpSink::new(device, &queue, spec.route, spec.destination, spec.udp, &[])?;
         let header_len = sink.framing.len() + spec.header.len();
-        let mut headers = HeaderSlots::new(&device.context, STREAM_DEPTH, header_len)?;
+        let mut headers = HeaderSlots::new(device, STREAM_DEPTH, header_len)?;
         let stride = headers.stride();
         // SAFETY: no packet has used them.
         for slot in unsafe { headers.slots(0, STREAM_DEPTH) }.chunks_exact_mut(stride) {
@@ -79,7 +86,7 @@ impl SendStream {
         }
         let stride = spec.buffer_len.next_multiple_of(PAGE);
         let region = Arc::new(Region::new(spec.buffers * stride)?);
-        let listing = device.registry.add(&device.context, &region)?;
+        let listing = device.registry.add(device, &region)?;
         Ok(Self {
             queue,
             sink,

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use socket2::Socket;
 
+use super::SendQueue;
+use crate::backend::socket;
 use crate::host::{self, Route};
 use crate::wire::{Framing, UdpHeader};
-use crate::{Device, Error, Result};
+use crate::{Backend, Device, Error, Result};
 
 /// With IPv6 and a tag.
 pub(crate) const MAX_UDP_HEADERS_LEN: usize = Framing {
@@ -26,7 +28,28 @@ pub(crate) struct UdpOptions {
 
 impl UdpOptions {
     pub(crate) fn offloads_checksums(&self, device: &Device) -> bool {
-        device.context.abilities.offloads_checksums && !self.software_checksums
+        device.backend() == Backend::Socket
+            || device.computes_checksums() && !self.software_checksums
+    }
+
+    pub(crate) fn check(&self, device: &Device) -> Result<()> {
+        match device.backend() {
+            Backend::Socket => socket::check_vlan(device, self.vlan),
+            _ => device.vlan(self.vlan).map(drop),
+        }
+    }
+
+    /// The headers of datagrams to `destination`. Those for a socket never have a tag.
+    pub(crate) fn framing(&self, device: &Device, destination: SocketAddr) -> Result<Framing> {
+        Ok(Framing {
+            ipv6: destination.is_ipv6(),
+            tagged: self.tag(device)?.is_some(),
+        })
+    }
+
+    fn tag(&self, device: &Device) -> Result<Option<u16>> {
+        self.check(device)?;
+        Ok((device.vlan(self.vlan)?).filter(|_| device.backend() != Backend::Socket))
     }
 }
 
@@ -36,8 +59,8 @@ pub(crate) struct UdpSink {
     pub framing: Framing,
     /// The headers of an empty datagram.
     template: [u8; MAX_UDP_HEADERS_LEN],
-    /// Holds the source port.
-    port: Arc<Socket>,
+    /// Holds the source port, unless the queue is a socket.
+    port: Option<Arc<Socket>>,
 }
 
 impl UdpSink {
@@ -45,6 +68,7 @@ impl UdpSink {
     /// the same source address.
     pub(crate) fn new(
         device: &Device,
+        queue: &SendQueue,
         route: &Route,
         destination: SocketAddr,
         options: UdpOptions,
@@ -56,17 +80,30 @@ impl UdpSink {
                 destination.ip()
             )));
         }
-        let (port, source) = match earlier
-            .iter()
-            .find(|sink| sink.header.source.ip() == route.source)
-        {
-            Some(sink) => (Arc::clone(&sink.port), sink.header.source),
-            None => host::reserve_source_port(route).map(|(port, source)| (port.into(), source))?,
+        if route.is_local && device.backend() == Backend::Xdp {
+            return Err(Error::unavailable(format!(
+                "{} is this host, which does not get the frames that it sends through XDP; use \
+                 --backend socket",
+                destination.ip()
+            )));
+        }
+        let known = (earlier.iter()).find(|sink| sink.header.source.ip() == route.source);
+        let (port, source) = match (queue.source_port(destination.is_ipv6()), known) {
+            (Some(port), _) => (None, SocketAddr::new(route.source, port?)),
+            (None, Some(sink)) => (sink.port.clone(), sink.header.source),
+            (None, None) => {
+                let (port, source) = host::reserve_source_port(route)?;
+                (Some(port.into()), source)
+            }
         };
         let header = UdpHeader {
-            vlan: device.vlan(options.vlan)?,
+            vlan: options.tag(device)?,
             source_mac: device.mac(),
-            destination_mac: route.destination_mac()?,
+            // A socket has no use for it, but would lose its packets in silence without one.
+            destination_mac: match port.is_some() || route.interface.has_neighbours {
+                true => route.destination_mac()?,
+                false => [0; 6],
+            },
             source,
             destination,
             // As with a socket.

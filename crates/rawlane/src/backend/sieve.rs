@@ -11,6 +11,8 @@ pub(crate) struct Sieve {
     /// What the stream's frames are expected to have.
     pub framing: Framing,
     pub max_datagram: usize,
+    /// Whether a checksum that its sender left unfinished is as good as a right one.
+    pub takes_unfinished: bool,
 }
 
 impl Sieve {
@@ -24,6 +26,7 @@ impl Sieve {
             rule,
             framing,
             max_datagram: framing.max_datagram(device.mtu()),
+            takes_unfinished: false,
         })
     }
 
@@ -43,13 +46,20 @@ impl Sieve {
         is_sound_udp: bool,
     ) -> Result<&'a [u8], Defect> {
         let payload = match self.framing.plain_payload(frame) {
-            Some(payload) if is_sound_udp => payload,
+            Some(payload) if is_sound_udp || self.is_intact(frame, payload) => payload,
             _ => self.examine(frame, is_sound_udp)?,
         };
         if payload.len() > self.max_datagram {
             return Err(Defect::LongerThanMtu);
         }
         Ok(payload)
+    }
+
+    /// For a plain frame that no card vouches for.
+    #[inline(never)]
+    fn is_intact(&self, frame: &[u8], payload: &[u8]) -> bool {
+        self.takes_unfinished && self.framing.has_unfinished_checksum(frame)
+            || self.framing.checksums_are_valid(frame, [payload])
     }
 
     /// The card vouches only for what it can parse; the rest is checked here.

@@ -5,28 +5,28 @@
 use std::slice;
 use std::sync::Arc;
 
-use crate::Result;
-use crate::backend::verbs::{Context, Registration};
+use super::registry::Readable;
 use crate::memory::Region;
+use crate::{Device, Result};
 
 const CACHE_LINE: usize = 64;
 
 /// Packets take the slots in turn, by their numbers.
 pub(super) struct HeaderSlots {
-    memory: Registration,
+    memory: Readable,
     stride: usize,
     /// A power of two.
     count: usize,
 }
 
 impl HeaderSlots {
-    pub(super) fn new(context: &Arc<Context>, depth: usize, header_len: usize) -> Result<Self> {
+    pub(super) fn new(device: &Device, depth: usize, header_len: usize) -> Result<Self> {
         let (count, stride) = (
             depth.next_power_of_two(),
             header_len.next_multiple_of(CACHE_LINE),
         );
         Ok(Self {
-            memory: Registration::new(context, &Arc::new(Region::new(count * stride)?), false)?,
+            memory: Readable::new(device, &Arc::new(Region::new(count * stride)?))?,
             stride,
             count,
         })

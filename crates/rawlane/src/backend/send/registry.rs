@@ -9,9 +9,30 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arc_swap::ArcSwap;
 
-use crate::Result;
-use crate::backend::verbs::{Context, Registration};
+use crate::backend::verbs::Registration;
 use crate::memory::Region;
+use crate::{Device, Result};
+
+/// Memory that a device's senders may read. The kernel needs no key, but the same rules hold there,
+/// so that what works on a socket also works on a card.
+pub(super) struct Readable {
+    pub region: Arc<Region>,
+    pub key: u32,
+    _registration: Option<Registration>,
+}
+
+impl Readable {
+    pub(super) fn new(device: &Device, region: &Arc<Region>) -> Result<Self> {
+        let register =
+            |card: crate::backend::card::Card| Registration::new(&card.context, region, false);
+        let registration = device.card().map(register).transpose()?;
+        Ok(Self {
+            region: Arc::clone(region),
+            key: registration.as_ref().map_or(0, |card| card.key),
+            _registration: registration,
+        })
+    }
+}
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Span {
@@ -36,14 +57,14 @@ impl Span {
 #[derive(Default)]
 struct Table {
     /// Once for each listing.
-    members: Vec<Arc<Registration>>,
+    members: Vec<Arc<Readable>>,
     /// None is inside another, so they rise by both start and end.
     spans: Vec<Span>,
 }
 
 impl Table {
-    fn new(mut members: Vec<Arc<Registration>>) -> Self {
-        let span = |member: &Arc<Registration>| Span::of(&member.region, member.key);
+    fn new(mut members: Vec<Arc<Readable>>) -> Self {
+        let span = |member: &Arc<Readable>| Span::of(&member.region, member.key);
         members.sort_by_key(|member| (span(member).start, Reverse(span(member).end)));
         let mut spans: Vec<_> = members.iter().map(span).collect();
         spans.dedup_by(|later, earlier| later.end <= earlier.end);
@@ -66,18 +87,14 @@ pub(crate) struct Registry {
 
 impl Registry {
     /// Lets the card read `region`. Bytes that are registered already are not registered again.
-    pub(crate) fn add(
-        self: &Arc<Self>,
-        context: &Arc<Context>,
-        region: &Arc<Region>,
-    ) -> Result<Listing> {
+    pub(crate) fn add(self: &Arc<Self>, device: &Device, region: &Arc<Region>) -> Result<Listing> {
         let wanted = Span::of(region, 0);
         let registration = self.change(|members| {
             let known = (members.iter())
                 .find(|member| Span::of(&member.region, 0).holds(wanted.start, wanted.end));
             let registration = match known {
                 Some(known) => Arc::clone(known),
-                None => Arc::new(Registration::new(context, region, false)?),
+                None => Arc::new(Readable::new(device, region)?),
             };
             members.push(Arc::clone(&registration));
             Ok(registration)
@@ -88,7 +105,7 @@ impl Registry {
         })
     }
 
-    fn change<T>(&self, edit: impl FnOnce(&mut Vec<Arc<Registration>>) -> T) -> T {
+    fn change<T>(&self, edit: impl FnOnce(&mut Vec<Arc<Readable>>) -> T) -> T {
         let lock = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
         let mut members = self.table.load().members.clone();
         let result = edit(&mut members);
@@ -101,7 +118,7 @@ impl Registry {
 
 /// Keeps a region in the table.
 pub(crate) struct Listing {
-    registration: Arc<Registration>,
+    registration: Arc<Readable>,
     registry: Arc<Registry>,
 }
 

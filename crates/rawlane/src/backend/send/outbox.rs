@@ -12,11 +12,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr;
 use std::time::{Duration, Instant};
 
+use super::SendQueue;
 use super::header_slots::HeaderSlots;
 use super::registry::Finder;
-use super::send_queue::SendQueue;
-use super::{Pointer, SendFailure, SendSpec};
-use crate::{Device, Error, Pieces, Result};
+use crate::backend::card::{Pointer, SendSpec};
+use crate::backend::kernel::Level;
+use crate::{Device, Error, Pieces, Result, SendFailure};
 
 /// In a long burst, so that its first packets come back while the rest keep the card busy.
 const PACKETS_PER_COMPLETION: usize = 64;
@@ -61,15 +62,19 @@ pub(crate) struct Outbox<P> {
 }
 
 impl<P> Outbox<P> {
-    /// A `header_len` other than 0 gives each packet room for a header, as one more piece.
+    /// A `header_len` other than 0 gives each packet room for the headers of UDP, as one more piece.
     pub(crate) fn new(device: &Device, mut spec: SendSpec, header_len: usize) -> Result<Self> {
         let has_headers = header_len > 0;
         spec.check(device, has_headers)?;
         spec.pieces += usize::from(has_headers);
-        let headers =
-            has_headers.then(|| HeaderSlots::new(&device.context, spec.depth, header_len));
+        let headers = has_headers.then(|| HeaderSlots::new(device, spec.depth, header_len));
+        let level = if has_headers {
+            Level::Datagrams
+        } else {
+            Level::Frames
+        };
         Ok(Self {
-            queue: SendQueue::new(&device.context, spec)?,
+            queue: SendQueue::new(device, spec, level)?,
             lent: ManuallyDrop::new(Lent {
                 headers: headers.transpose()?,
                 packets: VecDeque::with_capacity(spec.depth),
@@ -79,6 +84,10 @@ impl<P> Outbox<P> {
             piece_counts: vec![0; spec.depth].into(),
             untold: None,
         })
+    }
+
+    pub(crate) fn queue(&self) -> &SendQueue {
+        &self.queue
     }
 
     pub(crate) fn spec(&self) -> &SendSpec {
@@ -308,14 +317,13 @@ impl SendSpec {
     const MAX_INLINE_LEN: usize = 448;
 
     fn check(&self, device: &Device, has_headers: bool) -> Result<()> {
-        let card = &device.context.abilities;
-        let pieces = card.max_entries.saturating_sub(has_headers.into());
+        let (requests, entries) = device.card().map_or((usize::MAX, usize::MAX), |card| {
+            let abilities = &card.context.abilities;
+            (abilities.max_requests, abilities.max_entries)
+        });
+        let pieces = entries.saturating_sub(has_headers.into());
         for (name, value, allowed) in [
-            (
-                "depth",
-                self.depth,
-                1..=Self::MAX_DEPTH.min(card.max_requests),
-            ),
+            ("depth", self.depth, 1..=Self::MAX_DEPTH.min(requests)),
             ("max_pieces", self.pieces, 1..=Self::MAX_PIECES.min(pieces)),
             ("max_inline", self.inline_len, 0..=Self::MAX_INLINE_LEN),
         ] {

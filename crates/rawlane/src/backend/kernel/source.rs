@@ -1,0 +1,145 @@
+//! One UDP stream from a socket or from XDP, for the placer to copy.
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use super::{Lanes, Level};
+use crate::backend::card::LaneOptions;
+use crate::backend::{Arrival, Content, Defect, Origin, Received, Sieve, Source};
+use crate::host::LinkWatch;
+use crate::{Device, Lane, Result};
+
+pub(crate) struct LentSource {
+    lanes: Lanes,
+    lane: Option<Lane>,
+    sieve: Sieve,
+    destination: SocketAddr,
+    /// The present batch's packets, and how many of them have been given out.
+    len: usize,
+    given: usize,
+    /// Frames that were too long, and have yet to be reported.
+    too_long: u64,
+    is_stopping: bool,
+    has_ended: bool,
+    link: RefCell<LinkWatch>,
+}
+
+impl LentSource {
+    /// It takes no packets until it is started.
+    pub(crate) fn open(
+        device: Device,
+        mut sieve: Sieve,
+        destination: SocketAddr,
+        options: LaneOptions,
+    ) -> Result<Self> {
+        let link = RefCell::new(LinkWatch::new(&device.interface)?);
+        let lanes = Lanes::new(device, options, Level::Datagrams)?;
+        sieve.takes_unfinished = lanes.has_single_packets();
+        Ok(Self {
+            lanes,
+            lane: None,
+            sieve,
+            destination,
+            len: 0,
+            given: 0,
+            too_long: 0,
+            is_stopping: false,
+            has_ended: false,
+            link,
+        })
+    }
+
+    pub(crate) fn start(&mut self) -> Result<()> {
+        self.lane = Some(self.lanes.join(self.sieve.rule)?);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn poll(&mut self) -> Result<()> {
+        (self.len, self.given) = (0, 0);
+        let before = self.lanes.counts().too_long;
+        let polled = self.lanes.poll();
+        self.too_long += self.lanes.counts().too_long - before;
+        self.len = self.lanes.batch_len();
+        polled.map(drop)
+    }
+}
+
+impl Source for LentSource {
+    const IS_LIVE: bool = true;
+    const IS_IN_KERNEL: bool = true;
+
+    fn name(&self) -> &'static str {
+        self.lanes.device().backend().name()
+    }
+
+    #[inline]
+    fn next(&mut self, _most: usize) -> Result<Option<Arrival<'_>>> {
+        if self.given == self.len {
+            self.poll()?;
+        }
+        if self.too_long > 0 {
+            self.too_long -= 1;
+            return Ok(Some(Arrival::Other(
+                Content::Defect(Defect::LongerThanMtu),
+                None,
+            )));
+        }
+        let Some((_, packets)) = self.lanes.batch() else {
+            self.has_ended = self.is_stopping;
+            return Ok(None);
+        };
+        let packet = packets.one(self.given);
+        let mut content = match self.lanes.senders().get(self.given) {
+            Some(&sender) => {
+                let destination = self.destination;
+                let origin = Origin::Addresses {
+                    sender,
+                    destination,
+                };
+                Content::Datagram(Received::new(packet.rest(), origin))
+            }
+            None => self.sieve.content(packet.rest(), false),
+        };
+        self.given += 1;
+        if let Content::Datagram(received) = &mut content {
+            received.time = Some(packet.records()[0].time).filter(|&time| time != 0);
+        }
+        Ok(Some(Arrival::Other(content, None)))
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        self.is_stopping = true;
+        (self.lane).map_or(Ok(()), |lane| self.lanes.unsubscribe(lane))
+    }
+
+    fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    fn wait(&mut self, timeout: Duration) -> Result<()> {
+        if self.given == self.len {
+            self.lanes.wait(timeout);
+        }
+        Ok(())
+    }
+
+    fn arm(&mut self) -> Result<Option<BorrowedFd<'_>>> {
+        Ok((self.given == self.len && self.lanes.arm()).then(|| self.lanes.as_fd()))
+    }
+
+    fn host_drops(&self) -> Option<u64> {
+        self.lanes.device().host_drops()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let (mut warnings, mut link) = (self.lanes.warnings(), self.link.borrow_mut());
+        link.read_news();
+        if link.falls() > 0 || !link.is_up() {
+            warnings.push(self.lanes.device().link_warning());
+        }
+        warnings
+    }
+}

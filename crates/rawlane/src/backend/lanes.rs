@@ -1,0 +1,186 @@
+//! The lanes of a receiver of frames or datagrams, on any back end.
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use super::card::{self, LaneOptions};
+use super::kernel::{self, Level};
+use super::verbs::Rule;
+use crate::memory::Filled;
+use crate::{Device, Error, Pattern, Result};
+
+const MAX_SPREAD: usize = 64;
+
+/// One of a receiver's subscriptions, with its own queue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Lane {
+    /// In the receiver's list, where it may be another's later.
+    pub(crate) place: u32,
+    pub(super) serial: u64,
+}
+
+impl Lane {
+    pub(super) fn new(place: usize) -> Self {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        Self {
+            place: place as u32,
+            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
+        }
+    }
+
+    pub(super) fn unknown() -> Error {
+        Error::invalid("this lane has been left, or is another receiver's")
+    }
+}
+
+/// What a receiver of frames or datagrams has done with the packets that it was given.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Given to the caller.
+    pub delivered: u64,
+    /// Longer than the longest frame allowed.
+    pub too_long: u64,
+    /// Of a datagram receiver: with a wrong checksum or header, or a fragment.
+    pub malformed: u64,
+    /// Still waiting when their lane was left or reset.
+    pub purged: u64,
+    /// Not packets: how often the card stopped a queue.
+    pub resets: u64,
+}
+
+pub(super) fn check_spread(rule: &Rule, count: usize) -> Result<()> {
+    if (1..=MAX_SPREAD).contains(&count) && rule.udp.is_some() {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "only UDP can be spread, and over 1 to {MAX_SPREAD} receivers"
+    )))
+}
+
+#[allow(
+    clippy::large_enum_variant,
+    reason = "a receiver has one, and it does not move"
+)]
+pub(crate) enum Lanes {
+    Card(card::Lanes),
+    Kernel(kernel::Lanes),
+}
+
+macro_rules! on_lanes {
+    ($lanes:expr, $one:ident => $work:expr) => {
+        match $lanes {
+            Lanes::Card($one) => $work,
+            Lanes::Kernel($one) => $work,
+        }
+    };
+}
+
+impl Lanes {
+    pub(crate) fn new(device: Device, options: LaneOptions, level: Level) -> Result<Self> {
+        match device.card() {
+            Some(card) => card::Lanes::new(card, options).map(Self::Card),
+            None => kernel::Lanes::new(device, options, level).map(Self::Kernel),
+        }
+    }
+
+    /// `count` receivers with one lane each, which share the rule's packets by sender.
+    pub(crate) fn spread(
+        device: &Device,
+        (options, level): (&LaneOptions, Level),
+        rule: Rule,
+        count: usize,
+    ) -> Result<Vec<Self>> {
+        Ok(match device.card() {
+            Some(card) => {
+                let all = card::Lanes::spread(&card, options, rule, count)?;
+                all.into_iter().map(Self::Card).collect()
+            }
+            None => {
+                let all = kernel::Lanes::spread(device, (options, level), rule, count)?;
+                all.into_iter().map(Self::Kernel).collect()
+            }
+        })
+    }
+
+    pub(crate) fn device(&self) -> &Device {
+        on_lanes!(self, lanes => lanes.device())
+    }
+
+    pub(crate) fn join(&mut self, rule: Rule) -> Result<Lane> {
+        on_lanes!(self, lanes => lanes.join(rule))
+    }
+
+    pub(crate) fn leave(&mut self, lane: Lane) -> Result<()> {
+        on_lanes!(self, lanes => lanes.leave(lane))
+    }
+
+    pub(crate) fn reset(&mut self, lane: Lane) -> Result<()> {
+        on_lanes!(self, lanes => lanes.reset(lane))
+    }
+
+    pub(crate) fn lanes(&self) -> Vec<Lane> {
+        on_lanes!(self, lanes => lanes.lanes().collect())
+    }
+
+    pub(crate) fn set_pattern(&mut self, pattern: Pattern) -> Result<()> {
+        on_lanes!(self, lanes => lanes.set_pattern(pattern))
+    }
+
+    /// Ends the last batch, and tells whether a new one came in time.
+    #[inline]
+    pub(crate) fn poll_until(
+        &mut self,
+        start: &mut Option<Instant>,
+        timeout: Duration,
+    ) -> Result<bool> {
+        on_lanes!(self, lanes => lanes.poll_until(start, timeout))
+    }
+
+    /// The packets of the last poll: frames, unless they have [senders](Self::senders).
+    #[inline]
+    pub(crate) fn batch(&self) -> Option<(Lane, Filled<'_>)> {
+        on_lanes!(self, lanes => lanes.batch())
+    }
+
+    /// One for each packet of a batch of bare payloads, and otherwise none.
+    #[inline]
+    pub(crate) fn senders(&self) -> &[SocketAddr] {
+        match self {
+            Self::Card(_) => &[],
+            Self::Kernel(lanes) => lanes.senders(),
+        }
+    }
+
+    /// Whether frames may come with checksums that their sender left to a card.
+    pub(crate) fn takes_unfinished_checksums(&self) -> bool {
+        matches!(self, Self::Kernel(lanes) if lanes.has_single_packets())
+    }
+
+    pub(crate) fn arm(&mut self) -> Result<bool> {
+        match self {
+            Self::Card(lanes) => lanes.arm(),
+            Self::Kernel(lanes) => Ok(lanes.arm()),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn counts(&self) -> Counts {
+        on_lanes!(self, lanes => lanes.counts())
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        match self {
+            Self::Card(_) => Vec::new(),
+            Self::Kernel(lanes) => lanes.warnings(),
+        }
+    }
+}
+
+impl AsFd for Lanes {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        on_lanes!(self, lanes => lanes.as_fd())
+    }
+}

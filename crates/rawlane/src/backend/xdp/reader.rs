@@ -1,0 +1,217 @@
+//! Batches of frames from taps: where the kernel put them, or else copied and made whole.
+
+#![allow(unsafe_code)]
+
+use std::slice;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::ring::{Descriptor, Ring};
+use super::{Port, Tap};
+use crate::backend::card::{LaneOptions, MAX_BATCH};
+use crate::backend::verbs::Rule;
+use crate::memory::{Chunk, Extra, Filled, Record, Region, Table};
+use crate::{Device, Pattern, Result};
+
+/// Few enough that jumbo frames are still in the cache when they are read.
+const COPIED_BATCH: usize = 16;
+
+pub(crate) struct Reader {
+    port: Arc<Port>,
+    /// The port's memory, with a slot for each byte.
+    memory: Chunk,
+    /// For frames that came in pieces, or that a pattern deals out.
+    copies: (Chunk, Arc<Table>),
+    pattern_len: usize,
+    ring: Option<usize>,
+    max_frame_len: usize,
+    timestamps: bool,
+    records: Vec<Record>,
+    is_copied: bool,
+    /// The descriptors behind the batch, which stay in their ring until it ends.
+    taken: usize,
+    queue: usize,
+    pub too_long: u64,
+}
+
+impl Reader {
+    pub(crate) fn new(device: &Device, options: &LaneOptions) -> Result<Self> {
+        let max_frame_len = options.frame_len_on(device)?;
+        let ring = (!options.is_ring_unasked).then_some(options.ring);
+        let port = Port::for_receiving(device, ring)?;
+        Ok(Self {
+            memory: Chunk::whole(&Table::of_bytes(Arc::clone(&port.region))),
+            copies: room_for_copies(&options.pattern, max_frame_len)?,
+            pattern_len: options.pattern.len(),
+            port,
+            ring,
+            max_frame_len,
+            timestamps: options.timestamps,
+            records: Vec::with_capacity(MAX_BATCH),
+            is_copied: false,
+            taken: 0,
+            queue: 0,
+            too_long: 0,
+        })
+    }
+
+    /// `count` taps, which share the rule's frames by sender.
+    pub(crate) fn tap(&self, device: &Device, rule: Rule, count: usize) -> Result<Vec<Tap>> {
+        let (entries, _) = self.port.ring_for(self.ring, device.max_frame_len());
+        Tap::open(device, &self.port, rule, entries, count)
+    }
+
+    pub(crate) fn port(&self) -> &Port {
+        &self.port
+    }
+
+    pub(crate) fn warnings(&self, device: &Device) -> Vec<String> {
+        self.port.warnings(self.ring, device.max_frame_len())
+    }
+
+    /// The pattern is within the longest frame.
+    pub(crate) fn set_pattern(&mut self, pattern: &Pattern) -> Result<()> {
+        self.records.clear();
+        self.copies = room_for_copies(pattern, self.max_frame_len)?;
+        self.pattern_len = pattern.len();
+        Ok(())
+    }
+
+    /// Takes a batch from the tap's next queue that has one, and tells whether it did. The last
+    /// batch must have been released.
+    #[inline]
+    pub(crate) fn read(&mut self, tap: &mut Tap) -> bool {
+        assert_eq!(self.taken, 0);
+        for _ in 0..tap.rings.len() {
+            self.queue = tap.next_queue;
+            tap.next_queue = Some(self.queue + 1)
+                .filter(|&next| next < tap.rings.len())
+                .unwrap_or(0);
+            let ring = &tap.rings[self.queue];
+            let available = ring.available();
+            if available == 0 {
+                continue;
+            }
+            self.is_copied = self.pattern_len > 0 || ring.peek(0).is_continued();
+            match self.is_copied {
+                true => self.copy(ring, available),
+                false => self.list(ring, available),
+            }
+            if !self.records.is_empty() {
+                if self.timestamps {
+                    self.stamp();
+                }
+                return true;
+            }
+            self.release(tap);
+        }
+        false
+    }
+
+    #[inline]
+    fn list(&mut self, ring: &Ring<Descriptor>, available: usize) {
+        while self.taken < available.min(MAX_BATCH) {
+            let descriptor = ring.peek(self.taken);
+            if descriptor.is_continued() {
+                break;
+            }
+            self.taken += 1;
+            self.record(descriptor.address as usize, descriptor.len as usize);
+        }
+    }
+
+    #[inline]
+    fn record(&mut self, slot: usize, len: usize) {
+        if len > self.max_frame_len {
+            self.too_long += 1;
+            return;
+        }
+        self.records.push(Record {
+            slot: slot as u32,
+            len: len as u32,
+            is_sound_udp: false,
+            time: 0,
+        });
+    }
+
+    fn copy(&mut self, ring: &Ring<Descriptor>, available: usize) {
+        while self.records.len() < COPIED_BATCH
+            && let Some(last) = (self.taken..available).find(|&at| !ring.peek(at).is_continued())
+        {
+            let pieces = (self.taken..=last).map(|at| ring.peek(at));
+            let len = pieces.clone().map(|piece| piece.len as usize).sum();
+            let slot = self.records.len();
+            let bytes = pieces.map(|Descriptor { address, len, .. }| {
+                let start = self.port.region.at(address as usize, len as usize);
+                // SAFETY: the kernel has handed the chunk over, and gets it back only in `release`.
+                unsafe { slice::from_raw_parts(start.cast_const(), len as usize) }
+            });
+            // SAFETY: the table is ours alone, and the last batch's borrow of it has ended.
+            let rows = (self.copies.1.pieces(slot, 0)).map(|row| unsafe { &mut *row });
+            deal(bytes, rows, self.pattern_len.saturating_sub(len));
+            self.record(slot, len);
+            self.taken = last + 1;
+        }
+    }
+
+    /// A descriptor has no time of its own.
+    fn stamp(&mut self) {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        (self.records.iter_mut()).for_each(|record| record.time = now.as_nanos() as u64);
+    }
+
+    /// Ends the batch, which came from `tap`.
+    #[inline]
+    pub(crate) fn release(&mut self, tap: &mut Tap) {
+        self.records.clear();
+        let ring = &mut tap.rings[self.queue];
+        let addresses = (0..self.taken).map(|ahead| ring.peek(ahead).address);
+        (self.port).recycle(self.queue, addresses, &tap.sockets.0[self.queue]);
+        ring.consume(std::mem::take(&mut self.taken));
+    }
+
+    /// # Safety
+    /// The batch's tap is neither purged nor dropped before the batch is released.
+    #[inline]
+    pub(crate) unsafe fn batch(&self) -> Filled<'_> {
+        let chunk = if self.is_copied {
+            &self.copies.0
+        } else {
+            &self.memory
+        };
+        // SAFETY: the frames are ours until `release`, which clears the records. Since they may
+        // not be shared, no holder outlives that.
+        unsafe { Filled::new(chunk, &self.records, false) }
+    }
+}
+
+fn room_for_copies(pattern: &Pattern, max_frame_len: usize) -> Result<(Chunk, Arc<Table>)> {
+    let rest = Extra::Rest {
+        len: max_frame_len - pattern.len(),
+    };
+    let (once, each) = Table::size(pattern, rest);
+    let region = Arc::new(Region::new(once + COPIED_BATCH * each)?);
+    let table = Arc::new(Table::new(region, COPIED_BATCH, pattern, rest));
+    Ok((Chunk::whole(&table), table))
+}
+
+/// Copies the pieces, and then so many zeros, into the rows, for as far as those reach.
+fn deal<'a>(
+    pieces: impl Iterator<Item = &'a [u8]>,
+    mut rows: impl Iterator<Item = &'a mut [u8]>,
+    zeros: usize,
+) {
+    let mut row = &mut [][..];
+    let padding = std::iter::repeat_n(&[0][..], zeros);
+    for mut piece in pieces.chain(padding) {
+        while !piece.is_empty() {
+            if row.is_empty() {
+                let Some(next) = rows.next() else { return };
+                row = next;
+            }
+            let (front, rest) = row.split_at_mut(piece.len().min(row.len()));
+            front.copy_from_slice(&piece[..front.len()]);
+            (piece, row) = (&piece[front.len()..], rest);
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Following one interface's link, from the kernel's announcements.
+
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use netlink_packet_route::link::{LinkFlags, LinkHeader};
+use socket2::Socket;
+
+use super::{Interface, ffi};
+use crate::{Error, Result};
+
+const GLANCE: Duration = Duration::from_millis(1);
+const NETLINK_HEADER_LEN: usize = 16;
+
+pub(crate) struct LinkWatch {
+    socket: Socket,
+    interface: Interface,
+    is_up: bool,
+    falls: u64,
+    last_read: Instant,
+}
+
+impl LinkWatch {
+    pub(crate) fn new(interface: &Interface) -> Result<Self> {
+        let socket = ffi::subscribe_to_links();
+        Ok(Self {
+            socket: socket.map_err(|cause| Error::io("watch the network interfaces", cause))?,
+            interface: interface.clone(),
+            is_up: interface.is_link_up(),
+            falls: 0,
+            last_read: Instant::now(),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn is_up(&self) -> bool {
+        self.is_up
+    }
+
+    /// How often it has gone down.
+    #[inline]
+    pub(crate) fn falls(&self) -> u64 {
+        self.falls
+    }
+
+    /// Reads the news, at most once a millisecond.
+    #[inline]
+    pub(crate) fn glance(&mut self) {
+        if self.last_read.elapsed() >= GLANCE {
+            self.read_news();
+        }
+    }
+
+    pub(crate) fn read_news(&mut self) {
+        self.last_read = Instant::now();
+        // The rest of each message is cut off.
+        let mut message = [0; 2 * NETLINK_HEADER_LEN];
+        loop {
+            let is_up = match self.socket.read(&mut message) {
+                Ok(_) => match LinkHeader::parse(&message[NETLINK_HEADER_LEN..]) {
+                    Ok(link) if link.index == self.interface.index => {
+                        link.flags.contains(LinkFlags::Up | LinkFlags::LowerUp)
+                    }
+                    _ => continue,
+                },
+                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {
+                    // Some news was lost, so what is left of it is older than the truth.
+                    while self.socket.read(&mut message).is_ok() {}
+                    self.interface.is_link_up()
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Err(_) => return,
+            };
+            self.falls += u64::from(self.is_up && !is_up);
+            self.is_up = is_up;
+        }
+    }
+}
+
+impl AsFd for LinkWatch {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
