@@ -3,13 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Cursor;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rawlane::{
-    Backend, Block, Capture, Endpoint, Layout, Pattern, Receiver, ReceiverBuilder, Report,
+    Backend, Block, Capture, Device, Endpoint, Layout, Pattern, Receiver, ReceiverBuilder, Report,
+    datagrams,
 };
 
-use crate::common::{datagram, payload, payloads};
+use crate::common::{datagram, payload, payloads, wait_until};
 use crate::network::*;
 use crate::traffic::{Path, Quirk, deal, pcap};
 
@@ -18,6 +19,7 @@ on_both!(
     a_stream_with_every_fault,
     a_pattern_deals_payloads_out,
     a_backup_leg_fills_the_holes,
+    senders_are_told_apart,
     damaged_packets_are_not_placed,
     fragments_are_reassembled_by_the_kernel,
 );
@@ -251,7 +253,7 @@ fn fragments_are_reassembled_by_the_kernel(network: &Network, backend: Backend) 
         let mut receiver = builder(layout()).backend(backend).listen(endpoint).unwrap();
         let socket = network.far(|| std::net::UdpSocket::bind(path.source).unwrap());
         let mut file = Vec::new();
-        let mut keep = |block: Block| _ = block.write_to(&mut file).unwrap();
+        let mut keep = |block: Block| block.write_to(&mut file).unwrap();
         for key in 0..100 {
             socket
                 .send_to(&datagram(key, 8192), path.destination)
@@ -268,4 +270,142 @@ fn fragments_are_reassembled_by_the_kernel(network: &Network, backend: Backend) 
             .any(|one| one.contains("come as IP fragments"));
         assert_eq!(is_named, backend == Backend::Xdp);
     }
+}
+
+fn senders_are_told_apart(network: &Network, backend: Backend) {
+    let paths = ["192.0.2.8:1234", "192.0.2.9:1234"].map(|from| Path::new(from, "239.1.2.3:5000"));
+    let frames: Vec<_> = KEYS
+        .flat_map(|key| paths.map(|path| path.keyed(key, 64)))
+        .collect();
+    let layout = layout().source(rawlane::SourceField::Sender);
+    let receiver = builder(layout.clone())
+        .window(16)
+        .backend(backend)
+        .listen(paths[0].endpoint());
+    let (output, report) = receive_live(network, receiver.unwrap(), &frames, 0);
+    assert!(output.file == payloads(KEYS.flat_map(|key| [key, key]), 64));
+    assert_eq!(report.sources.len(), 2);
+}
+
+/// Sends each run as one message, which a socket gets merged.
+fn receive_runs(network: &Network, layout: &Layout, runs: &[Vec<Vec<u8>>]) -> (Output, Report) {
+    let listening = builder(layout.clone())
+        .backend(Backend::Socket)
+        .listen(UNICAST.parse().unwrap());
+    let (mut receiver, mut output) = (listening.unwrap(), Output::default());
+    let (device, mut sender, to) = network.far(|| {
+        let device = Device::open("far", Backend::Socket).unwrap();
+        let mut sender = datagrams::Sender::builder(&device).build().unwrap();
+        let to = sender.resolve("192.0.2.1:5000".parse().unwrap()).unwrap();
+        (device, sender, to)
+    });
+    stay_on_this_core();
+    let mut sent = 0;
+    for some in runs.chunks(3) {
+        for run in some {
+            let mut burst: Vec<_> = run
+                .iter()
+                .map(|one| device.register(one.clone()).unwrap())
+                .collect();
+            sent += sender.send(&mut burst, &to).unwrap();
+            sender.flush(HANG, |_, result| result.unwrap()).unwrap();
+        }
+        receive(
+            &mut receiver,
+            if sent < SAMPLE { 0 } else { sent },
+            |block| output.add(block),
+        );
+    }
+    finish(&mut receiver, |block| output.add(block));
+    (output, receiver.report().clone())
+}
+
+#[test]
+fn a_socket_lands_a_clean_stream_in_place() {
+    as_anyone(|network| {
+        for (len, run) in [(1024, 1), (1024, 50), (8192, 7), (600, 64)] {
+            let all: Vec<_> = (0..2000).map(|key| datagram(key, len)).collect();
+            let runs: Vec<_> = all.chunks(run).map(Vec::from).collect();
+            let (output, report) = receive_runs(network, &layout(), &runs);
+            assert!(output.file == payloads(0..2000, len));
+            assert!(
+                report.hit_rate > 0.75,
+                "{len} bytes in runs of {run}: {report:?}"
+            );
+        }
+    });
+}
+
+#[test]
+fn merged_runs_of_any_shape_give_what_a_capture_does() {
+    as_anyone(|network| {
+        let dealt = layout().pattern(Pattern::new([(1, 500), (0, 24), (1, 500)]).unwrap());
+        for (seed, layout) in (0..12).zip([layout().payload_len(1024), dealt].iter().cycle()) {
+            let (mut dice, mut runs, mut key) = (fastrand::Rng::with_seed(seed), Vec::new(), 0);
+            while key < 3000 {
+                // Stretches with and without merging, which are clean for long enough to land.
+                let count = if key / 500 % 2 == 1 && dice.u8(..30) > 0 {
+                    1
+                } else {
+                    dice.u64(1..50)
+                };
+                let is_odd = key > 200 && dice.u64(..400) < count;
+                let [len, last_len] = match dice.u8(..4) {
+                    0 if is_odd => [1024, 7],
+                    1 if is_odd => [1025, 1024],
+                    2 if is_odd => [508, 508],
+                    _ => [1024, 1024],
+                };
+                key = key + u64::from(is_odd) * dice.u64(..5) - 2 * u64::from(is_odd);
+                let len_of = |index| if index + 1 == count { last_len } else { len };
+                runs.push(
+                    (0..count)
+                        .map(|index| datagram(key + index, len_of(index)))
+                        .collect(),
+                );
+                key += count;
+            }
+            let (output, report) = receive_runs(network, layout, &runs);
+            let frame = |datagram: &Vec<u8>| Path::unicast(5000).frame(datagram, Quirk::None);
+            let frames: Vec<_> = runs.iter().flatten().map(frame).collect();
+            let (captured, reference) = read(layout.clone(), &frames);
+            assert!(output == captured, "seed {seed}");
+            assert_eq!(report.outcomes, reference.outcomes);
+            assert!(
+                report.hit_rate > 0.1 && report.copied > 300,
+                "seed {seed}: {report:?}"
+            );
+        }
+    });
+}
+
+#[test]
+fn blocks_have_the_kernel_s_times() {
+    as_anyone(|network| {
+        let cable = network.cable();
+        let listen = || {
+            builder(layout())
+                .backend(Backend::Socket)
+                .timestamps(true)
+                .listen(UNICAST.parse().unwrap())
+        };
+        let mut receiver = listen().unwrap();
+        let (mut keys, mut is_earlier) =
+            ((0..).map(|key| Path::unicast(5000).keyed(key, 64)), false);
+        // The kernel takes a moment to start stamping.
+        wait_until("a packet's time is before its reading", || {
+            let nanoseconds = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64;
+            let start = nanoseconds();
+            keys.by_ref().take(128).for_each(|frame| cable.send(&frame));
+            let sending = start..nanoseconds();
+            receive(&mut receiver, 0, |block| {
+                is_earlier |= block
+                    .timestamps()
+                    .unwrap()
+                    .iter()
+                    .all(|time| sending.contains(time));
+            });
+            is_earlier
+        });
+    });
 }

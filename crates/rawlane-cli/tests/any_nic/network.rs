@@ -116,10 +116,8 @@ impl Network {
         let namespace = File::open(format!("/proc/{}/ns/net", self.far_host.id())).unwrap();
         let enter = || {
             // SAFETY: it takes no address, and moves only this thread.
-            assert_eq!(
-                unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) },
-                0
-            );
+            let status = unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) };
+            assert_eq!(status, 0);
             work()
         };
         let result = thread::scope(|scope| scope.spawn(enter).join());

@@ -12,6 +12,7 @@ pub(crate) mod mlx5;
 #[cfg(test)]
 pub(crate) mod model;
 mod plain_verbs;
+mod posted;
 mod received;
 pub(crate) mod send;
 mod sieve;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use self::legs::Legs;
+use self::posted::Posted;
 pub(crate) use self::received::{Origin, Received};
 pub(crate) use self::sieve::Sieve;
 use crate::Result;

@@ -7,7 +7,7 @@ use super::receiver::{Receiver, ReceiverBuilder};
 use crate::backend::card::{Card, LaneOptions, LentSource, ScatterSource};
 use crate::backend::choice::{Choice, Demand, Job, choose};
 use crate::backend::verbs::Rule;
-use crate::backend::{Legs, Sieve, Source, kernel};
+use crate::backend::{Legs, Sieve, Source, kernel, socket};
 use crate::layout::MAX_DATAGRAM;
 use crate::memory::Region;
 use crate::place::{Placer, Supply};
@@ -96,6 +96,16 @@ impl ReceiverBuilder {
             .collect();
         let (device, sieve) = opened[0].clone();
         let (source, placer) = match device.card() {
+            None if device.backend() == Backend::Socket
+                && self.can_land()
+                && !self.wants_times() =>
+            {
+                let placer =
+                    Placer::new(self.settings.clone(), socket::ScatterSource::SUPPLY, None)?;
+                let source =
+                    socket::ScatterSource::open(device.clone(), legs[0].0, self.vlan, self.socket)?;
+                (started(source), placer)
+            }
             None => self.copy_from_kernel(legs, opened, names)?,
             Some(_) if self.queue == Queue::Striding || !self.can_land() => {
                 self.copy_from_cards(opened, names)?

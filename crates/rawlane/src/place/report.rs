@@ -21,7 +21,7 @@ pub struct Report {
     pub reordered: u64,
     /// How often the sender began a new count.
     pub restarts: u64,
-    /// Packets that this host's card dropped for want of a buffer, where that can be known. The
+    /// Packets that this host dropped for want of a buffer, where that can be known. A
     /// card counts for all programs on the port together.
     pub host_drops: Option<u64>,
     /// Bytes of placed payloads, without fill.

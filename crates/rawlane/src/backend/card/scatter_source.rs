@@ -6,7 +6,6 @@
 
 #![allow(unsafe_code)]
 
-use std::collections::VecDeque;
 use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +15,7 @@ use super::receive_queue::{Column, QueueSpec, ReceiveQueue, ring_depth};
 use super::subscription::Subscription;
 use super::{Card, Completion, Completions, Pointer, Status};
 use crate::backend::verbs::{CompletionSpec, Events, InterleavedKey, KeySetup, Registration};
-use crate::backend::{Arrival, Content, Defect, Sieve, SlotQueue, Source};
+use crate::backend::{Arrival, Content, Defect, Posted, Sieve, SlotQueue, Source};
 use crate::memory::{Lease, Region, Table};
 use crate::wire::PlainUdp;
 use crate::{Error, Result};
@@ -24,12 +23,6 @@ use crate::{Error, Result};
 /// Shorter frames are padded on the wire.
 const MIN_FRAME_LEN: u32 = 60;
 const CACHE_LINE: usize = 64;
-
-/// Consecutive descriptors that the card holds.
-enum Posted {
-    Slots(Lease),
-    Scratch(usize),
-}
 
 /// How leases are posted.
 struct Target {
@@ -56,8 +49,7 @@ pub(crate) struct ScatterSource {
     completions: Completions,
     key: Option<InterleavedKey>,
     target: Option<Target>,
-    posted: VecDeque<Posted>,
-    outstanding: usize,
+    posted: Posted,
     /// How many of the last descriptors were aimed. After a whole lap, their spill entries stand.
     aimed_in_a_row: usize,
     scratch: Arc<Registration>,
@@ -107,8 +99,7 @@ impl ScatterSource {
                 .map(|setup| InterleavedKey::new(context, setup))
                 .transpose()?,
             target: None,
-            posted: VecDeque::with_capacity(depth),
-            outstanding: 0,
+            posted: Posted::new(depth),
             aimed_in_a_row: 0,
             scratch: Arc::new(Registration::new(context, &scratch, true)?),
             scratch_len: scratch_len as u32,
@@ -164,7 +155,7 @@ impl ScatterSource {
     /// Consumes the next completions that are sound datagrams and fill their slots exactly.
     #[inline(never)]
     fn scan_landed(&mut self, most: usize) -> usize {
-        let (Some(Posted::Slots(lease)), Some(target)) = (self.posted.front(), &self.target) else {
+        let (Some(lease), Some(target)) = (self.posted.front(), &self.target) else {
             return 0;
         };
         let (headers, expected) = (target.table.extra(), target.expected);
@@ -185,7 +176,7 @@ impl ScatterSource {
     /// cards for nothing.
     #[inline(never)]
     fn scan_unchecked(&mut self, most: usize) -> usize {
-        let (Some(Posted::Slots(lease)), Some(target)) = (self.posted.front(), &self.target) else {
+        let (Some(lease), Some(target)) = (self.posted.front(), &self.target) else {
             return 0;
         };
         let (table, framing) = (&target.table, self.sieve.framing);
@@ -206,27 +197,10 @@ impl ScatterSource {
         })
     }
 
-    /// Removes the oldest descriptors, which are all of one kind.
-    #[inline(always)]
-    fn complete(&mut self, count: usize) -> Option<Lease> {
-        self.outstanding -= count;
-        let (lease, left) = match self.posted.front_mut()? {
-            Posted::Slots(lease) => (Some(lease.take_front(count)), lease.len()),
-            Posted::Scratch(left) => {
-                *left -= count;
-                (None, *left)
-            }
-        };
-        if left == 0 {
-            self.posted.pop_front();
-        }
-        lease
-    }
-
     /// One completion of any kind.
     #[inline]
     fn take_other(&mut self, done: Completion) -> Result<Arrival<'_>> {
-        let index = self.queue.next_index().wrapping_sub(self.outstanding) & (self.depth() - 1);
+        let index = self.queue.next_index().wrapping_sub(self.posted.len()) & (self.depth() - 1);
         let content = match done.status {
             Status::Done => None,
             Status::TooLong => Some(Content::Defect(Defect::LongerThanMtu)),
@@ -236,7 +210,7 @@ impl ScatterSource {
                 Some(Content::Nothing)
             }
         };
-        let spent = self.complete(1);
+        let spent = self.posted.complete(1);
         if let Some(content) = content {
             return Ok(Arrival::Other(content, spent));
         }
@@ -308,7 +282,6 @@ impl ScatterSource {
             unsafe { self.queue.advance(now) };
             done += now;
         }
-        self.outstanding += count;
     }
 }
 
@@ -322,14 +295,17 @@ impl Source for ScatterSource {
     #[inline]
     fn next(&mut self, most: usize) -> Result<Option<Arrival<'_>>> {
         if matches!(self.state, State::Recovering | State::Abandoning) {
-            if self.outstanding > 0 {
-                return Ok(Some(Arrival::Other(Content::Nothing, self.complete(1))));
+            if self.posted.len() > 0 {
+                return Ok(Some(Arrival::Other(
+                    Content::Nothing,
+                    self.posted.complete(1),
+                )));
             }
             if self.state == State::Recovering {
                 self.state = State::Running;
             }
         }
-        if self.outstanding == 0 {
+        if self.posted.len() == 0 {
             return Ok(None);
         }
         // Before the scan, so that what it leaves is known not to be a packet that came meanwhile.
@@ -337,16 +313,16 @@ impl Source for ScatterSource {
             self.look_for_trouble()?;
             // Silence would end the caller's turn, and leave a new queue without descriptors.
             let is_void = matches!(self.state, State::Recovering | State::Abandoning);
-            return Ok(is_void.then(|| Arrival::Other(Content::Nothing, self.complete(1))));
+            return Ok(is_void.then(|| Arrival::Other(Content::Nothing, self.posted.complete(1))));
         };
-        if let Some(Posted::Slots(_)) = self.posted.front()
+        if self.posted.front().is_some()
             && let landed @ 1.. = match first.is_sound_udp {
                 true => self.scan_landed(most),
                 false => self.scan_unchecked(most),
             }
         {
             self.troubles.note_packet();
-            return Ok(self.complete(landed).map(Arrival::Landed));
+            return Ok(self.posted.complete(landed).map(Arrival::Landed));
         }
         self.completions
             .pop()
@@ -366,7 +342,7 @@ impl Source for ScatterSource {
     }
 
     fn has_ended(&self) -> bool {
-        matches!(self.state, State::Stopping | State::Abandoning) && self.outstanding == 0
+        matches!(self.state, State::Stopping | State::Abandoning) && self.posted.len() == 0
     }
 
     fn wait(&mut self, timeout: Duration) -> Result<()> {
@@ -415,7 +391,7 @@ impl SlotQueue for ScatterSource {
 
     #[inline]
     fn room(&self) -> usize {
-        self.depth() - self.outstanding
+        self.depth() - self.posted.len()
     }
 
     fn post(&mut self, lease: Lease) {
@@ -440,13 +416,7 @@ impl SlotQueue for ScatterSource {
                 }
             }
         });
-        let apart = match self.posted.back_mut() {
-            Some(Posted::Slots(last)) => last.join(lease),
-            _ => Some(lease),
-        };
-        if let Some(lease) = apart.filter(|lease| lease.len() > 0) {
-            self.posted.push_back(Posted::Slots(lease));
-        }
+        self.posted.push(lease);
     }
 
     fn post_scratch(&mut self, count: usize) {
@@ -459,10 +429,7 @@ impl SlotQueue for ScatterSource {
             this.queue.set(count, 0, this.scratch_column(0));
             this.queue.end(count, 1);
         });
-        match self.posted.back_mut() {
-            Some(Posted::Scratch(last)) => *last += count,
-            _ => self.posted.push_back(Posted::Scratch(count)),
-        }
+        self.posted.push_scratch(count);
     }
 
     fn commit(&mut self) -> Result<()> {

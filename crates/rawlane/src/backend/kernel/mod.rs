@@ -10,4 +10,4 @@ mod source;
 
 pub(crate) use lanes::{Lanes, Level};
 pub(crate) use send_queue::SendQueue;
-pub(crate) use source::LentSource;
+pub(crate) use source::{LentSource, LinkTrouble};

@@ -11,6 +11,22 @@ use crate::backend::{Arrival, Content, Defect, Origin, Received, Sieve, Source};
 use crate::host::LinkWatch;
 use crate::{Device, Lane, Result};
 
+/// Whether a stream's link has been down.
+pub(crate) struct LinkTrouble(RefCell<LinkWatch>, String);
+
+impl LinkTrouble {
+    pub(crate) fn new(device: &Device) -> Result<Self> {
+        let watch = LinkWatch::new(&device.interface)?;
+        Ok(Self(watch.into(), device.link_warning()))
+    }
+
+    pub(crate) fn warning(&self) -> Option<String> {
+        let mut link = self.0.borrow_mut();
+        link.read_news();
+        (link.falls() > 0 || !link.is_up()).then(|| self.1.clone())
+    }
+}
+
 pub(crate) struct LentSource {
     lanes: Lanes,
     lane: Option<Lane>,
@@ -23,7 +39,7 @@ pub(crate) struct LentSource {
     too_long: u64,
     is_stopping: bool,
     has_ended: bool,
-    link: RefCell<LinkWatch>,
+    link: LinkTrouble,
 }
 
 impl LentSource {
@@ -34,7 +50,7 @@ impl LentSource {
         destination: SocketAddr,
         options: LaneOptions,
     ) -> Result<Self> {
-        let link = RefCell::new(LinkWatch::new(&device.interface)?);
+        let link = LinkTrouble::new(&device)?;
         let lanes = Lanes::new(device, options, Level::Datagrams)?;
         sieve.takes_unfinished = lanes.has_single_packets();
         Ok(Self {
@@ -135,11 +151,8 @@ impl Source for LentSource {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let (mut warnings, mut link) = (self.lanes.warnings(), self.link.borrow_mut());
-        link.read_news();
-        if link.falls() > 0 || !link.is_up() {
-            warnings.push(self.lanes.device().link_warning());
-        }
+        let mut warnings = self.lanes.warnings();
+        warnings.extend(self.link.warning());
         warnings
     }
 }

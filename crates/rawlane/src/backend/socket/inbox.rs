@@ -22,6 +22,13 @@ const CALL_BYTES: usize = 256 << 10;
 /// The one that is read into, and those that a user's held datagrams may keep.
 const CHUNKS: usize = 4;
 
+/// The most datagrams that GRO merges.
+const MAX_RUN: usize = 64;
+/// To a message.
+const MAX_VECTORS: usize = 1024;
+/// So many reads without a merged message show that merging has stopped.
+const MERGING_MEMORY: u8 = 16;
+
 /// What the kernel tells of a message, beside its bytes.
 #[repr(C)]
 struct Envelope {
@@ -51,6 +58,10 @@ pub(crate) struct Inbox {
     envelopes: Box<[Envelope; MESSAGES]>,
     /// How many the next call asks for.
     appetite: usize,
+    /// Above 0 while messages have lately been merged.
+    merging: u8,
+    /// The slots' pieces, for a read that lands.
+    vectors: Vec<libc::iovec>,
     /// The last first.
     messages: Vec<Message>,
     records: Vec<Record>,
@@ -58,7 +69,7 @@ pub(crate) struct Inbox {
     pub too_long: u64,
 }
 
-// SAFETY: the pointers in the headers and envelopes are set anew for each call.
+// SAFETY: the pointers in the headers, envelopes and vectors are set anew for each call.
 unsafe impl Send for Inbox {}
 
 impl Inbox {
@@ -75,6 +86,8 @@ impl Inbox {
             headers,
             envelopes,
             appetite: MESSAGES,
+            merging: 0,
+            vectors: Vec::with_capacity(MAX_VECTORS),
             messages: Vec::with_capacity(MESSAGES),
             records: Vec::with_capacity(MAX_BATCH),
             senders: Vec::with_capacity(MAX_BATCH),
@@ -91,13 +104,99 @@ impl Inbox {
     /// Reads what is waiting, in place of all that was read before, and tells whether there was any.
     #[inline]
     pub(crate) fn read(&mut self, listener: &Listener) -> Result<bool> {
+        self.prepare(self.appetite);
+        // SAFETY: the headers are as they were prepared.
+        unsafe { self.receive(listener, self.appetite) }?;
+        Ok(self.has_more())
+    }
+
+    /// As `read`, but datagrams go to the slots for as long as each fills one exactly, after its
+    /// first `skip` bytes. Tells how many did. The rest are made whole here.
+    ///
+    /// # Safety
+    /// Nothing else uses the slots. There is one, and it has room for 1 to 65,536 bytes.
+    #[inline]
+    pub(super) unsafe fn land(
+        &mut self,
+        listener: &Listener,
+        (table, skip): (&Table, usize),
+        slots: impl Iterator<Item = usize>,
+    ) -> Result<usize> {
+        let expected = table.slot_len() as usize - skip;
+        // A run may be of any length, so a second message would not know where to start.
+        let (most_messages, most_each) = match self.merging {
+            0 => (self.appetite, 1),
+            _ => (1, MAX_RUN.min(MAX_MESSAGE_LEN / expected)),
+        };
+        self.prepare(most_messages);
+        self.vectors.clear();
+        let (mut slots, mut messages, mut each) = (slots.peekable(), 0, 0);
+        while messages < most_messages && slots.peek().is_some() {
+            each = 0;
+            for slot in slots.by_ref().take(most_each) {
+                self.vectors
+                    .extend(table.pieces(slot, skip).map(|piece| libc::iovec {
+                        iov_base: piece.cast(),
+                        iov_len: piece.len(),
+                    }));
+                each += 1;
+            }
+            // What the slots do not hold goes where it would be without them.
+            let whole = self.envelopes[messages].bytes;
+            self.vectors.push(libc::iovec {
+                iov_base: whole.iov_base.wrapping_byte_add(each * expected),
+                iov_len: whole.iov_len - each * expected,
+            });
+            messages += 1;
+        }
+        let vectors = self.vectors.len() / messages;
+        for (header, own) in self
+            .headers
+            .iter_mut()
+            .zip(self.vectors.chunks_mut(vectors))
+        {
+            (header.msg_hdr.msg_iov, header.msg_hdr.msg_iovlen) = (own.as_mut_ptr(), vectors as _);
+        }
+        // SAFETY: the vectors are of the slots, and of each message's own room.
+        unsafe { self.receive(listener, messages) }?;
+
+        let (mut landed, mut is_in_step) = (0, true);
+        for message in self.messages.iter_mut().rev() {
+            let index = (message.start - self.chunk.first_slot()) / STRIDE;
+            is_in_step &= message.datagram_len == expected && index * each == landed;
+            let in_slots = usize::from(is_in_step) * each.min(message.len / expected);
+            let (mut offset, end) = (in_slots * expected, message.len.min(each * expected));
+            let first_piece = index * vectors + in_slots * ((vectors - 1) / each);
+            for piece in &self.vectors[first_piece..] {
+                let len = piece.iov_len.min(end - offset);
+                if len == 0 {
+                    break;
+                }
+                let place = self.table.extra().at(message.start + offset);
+                // SAFETY: the kernel wrote these bytes to a slot, and left their place in our chunk.
+                unsafe { ptr::copy_nonoverlapping(piece.iov_base.cast(), place, len) };
+                offset += len;
+            }
+            message.start += in_slots * expected;
+            message.len -= in_slots * expected;
+            message.datagrams -= in_slots;
+            is_in_step &= message.datagrams == 0;
+            landed += in_slots;
+        }
+        self.messages.retain(|message| message.datagrams > 0);
+        Ok(landed)
+    }
+
+    /// Forgets the last read, and points so many headers to their envelopes and their room.
+    #[inline]
+    fn prepare(&mut self, messages: usize) {
         self.discard();
         self.spares.replace_if_held(&mut self.chunk);
-        let start_of = |message: usize| self.chunk.first_slot() + message * STRIDE;
         let places = self.headers.iter_mut().zip(self.envelopes.iter_mut());
-        for (message, (header, envelope)) in places.take(self.appetite).enumerate() {
+        for (message, (header, envelope)) in places.take(messages).enumerate() {
+            let start = self.chunk.first_slot() + message * STRIDE;
             envelope.bytes = libc::iovec {
-                iov_base: self.table.extra().at(start_of(message)).cast(),
+                iov_base: self.table.extra().at(start).cast(),
                 iov_len: MAX_MESSAGE_LEN,
             };
             let header = &mut header.msg_hdr;
@@ -107,14 +206,20 @@ impl Inbox {
             header.msg_control = (&raw mut envelope.control).cast();
             header.msg_controllen = size_of::<[u64; 8]>() as _;
         }
+    }
+
+    /// # Safety
+    /// `most` headers have been prepared, and the kernel may write what their vectors point to.
+    #[inline]
+    unsafe fn receive(&mut self, listener: &Listener, most: usize) -> Result<()> {
         let (fd, headers) = (listener.socket().as_raw_fd(), self.headers.as_mut_ptr());
-        let (most, flags) = (self.appetite as _, libc::MSG_DONTWAIT as _);
-        // SAFETY: the headers point to their envelopes, and those into a chunk that nobody holds.
-        let count = unsafe { libc::recvmmsg(fd, headers, most, flags, ptr::null_mut()) };
+        let flags = libc::MSG_DONTWAIT as _;
+        // SAFETY: the caller vouches for it, and nobody holds the chunk.
+        let count = unsafe { libc::recvmmsg(fd, headers, most as _, flags, ptr::null_mut()) };
         let Ok(count) = usize::try_from(count) else {
             let cause = io::Error::last_os_error();
             return match cause.kind() {
-                io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => Ok(false),
+                io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => Ok(()),
                 _ => Err(Error::io("read from a socket", cause)),
             };
         };
@@ -131,7 +236,7 @@ impl Inbox {
             let datagrams = segment_len.map_or(1, |each| len.div_ceil(each).max(1));
             (merged, longest) = (merged + datagrams - 1, longest.max(len));
             self.messages.push(Message {
-                start: start_of(index),
+                start: self.chunk.first_slot() + index * STRIDE,
                 len,
                 datagram_len: segment_len.unwrap_or(len),
                 datagrams,
@@ -139,11 +244,13 @@ impl Inbox {
                 time,
             });
         }
+        self.merging = self.merging.saturating_sub(1);
         if merged > 0 {
+            self.merging = MERGING_MEMORY;
             listener.note_merged(merged as u64);
         }
         self.appetite = MESSAGES.min(CALL_BYTES / longest);
-        Ok(self.has_more())
+        Ok(())
     }
 
     /// Makes the next datagrams of the last read the batch.

@@ -4,11 +4,13 @@ mod filters;
 mod inbox;
 mod listener;
 mod outlet;
+mod scatter_source;
 
 pub(super) use inbox::Inbox;
 pub(crate) use listener::SocketOptions;
 pub(super) use listener::{Listener, Sharing};
 pub(super) use outlet::Outlet;
+pub(crate) use scatter_source::ScatterSource;
 
 use crate::{Device, Error, Result};
 
