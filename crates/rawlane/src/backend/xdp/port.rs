@@ -28,7 +28,8 @@ pub(crate) const SINGLE_BUFFER_LEN: usize = 3072;
 /// Chunks for each queue. A lane's ring takes at most half, so that a second lane gets some.
 const POOL_LEN: usize = 16_384;
 const MIN_POOL_LEN: usize = 128;
-const MAX_SEND_CHUNKS: usize = 1024;
+/// In copy mode, and where the card reads them.
+const SEND_CHUNKS: [usize; 2] = [64, 1024];
 /// For all pools together: unless a ring asks for more, and even then.
 const USUAL_MEMORY: usize = 256 << 20;
 const MAX_MEMORY: usize = 2 << 30;
@@ -64,16 +65,13 @@ struct Plan {
     queues: usize,
     chunk_len: usize,
     pool_len: usize,
+    send_chunks: usize,
     flags: u16,
 }
 
 impl Plan {
-    fn send_chunks(&self) -> usize {
-        MAX_SEND_CHUNKS.min(self.pool_len / 2)
-    }
-
     fn len(&self) -> usize {
-        (self.queues * self.pool_len + self.send_chunks()) * self.chunk_len
+        (self.queues * self.pool_len + self.send_chunks) * self.chunk_len
     }
 }
 
@@ -145,9 +143,14 @@ impl Port {
             queues,
             chunk_len,
             pool_len: (POOL_LEN.min(within(USUAL_MEMORY))).max(asked.min(within(MAX_MEMORY))),
+            send_chunks: SEND_CHUNKS[usize::from(may_share && support.zero_copy != Some(false))],
             flags: (u16::from(!may_share) * libc::XDP_COPY)
                 | (u16::from(frame_len > SINGLE_BUFFER_LEN) * libc::XDP_USE_SG),
         };
+        if !is_receiving && check_filters().is_err() {
+            // No receiver can follow, and the user's other programs share the locked memory.
+            plan.pool_len = 2;
+        }
         let wanted = plan.pool_len;
         let node = Hardware::of(&interface).and_then(|card| card.node());
         loop {
@@ -163,7 +166,11 @@ impl Port {
                     if cause.raw_os_error() == Some(libc::ENOBUFS)
                         && plan.pool_len > MIN_POOL_LEN =>
                 {
-                    plan.pool_len /= 2;
+                    plan.pool_len = if is_receiving {
+                        plan.pool_len / 2
+                    } else {
+                        MIN_POOL_LEN
+                    };
                 }
                 Err(cause) => return Err(binding_error(&interface, plan, cause)),
             }
@@ -187,11 +194,7 @@ impl Port {
             chunks.for_each(|chunk| fill.push((chunk * plan.chunk_len) as u64));
             fill.publish();
             // Every anchor must have these, though only the first sends.
-            let send_len = if queue == 0 {
-                2 * plan.send_chunks()
-            } else {
-                1
-            };
+            let send_len = if queue == 0 { 2 * plan.send_chunks } else { 1 };
             let rings = (
                 Ring::<Descriptor>::new(&anchor, Role::Send, send_len)?,
                 Ring::<u64>::new(&anchor, Role::Completion, send_len)?,
@@ -204,7 +207,7 @@ impl Port {
         let first_to_send = plan.queues * plan.pool_len;
         let transmitter = Transmitter::new(
             send_rings.expect("an interface has a queue"),
-            first_to_send..first_to_send + plan.send_chunks(),
+            first_to_send..first_to_send + plan.send_chunks,
         );
         Ok(Self {
             filter: Mutex::new(None),
