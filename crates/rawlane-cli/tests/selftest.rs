@@ -140,6 +140,8 @@ fn a_real_port_must_be_named_and_gets_a_warning_first() {
             .shell("echo MT_0000000012 > /sys/class/infiniband/mlx5_0/board_id")
             .exits(0);
         scratch.run("selftest").exits(2).says("name the interface");
+        let run = scratch.run("selftest lo").exits(1).says("`rawlane doctor` shows");
+        assert!(!run.stderr.contains("will be sent"), "{}", run.stderr);
         let run = scratch
             .run("selftest sim0 --only send --patience 30s")
             .exits(0);

@@ -50,13 +50,6 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let checks = chosen_checks(&args.only)?;
     let mut report = Report::new(chosen_interface(args)?);
-    if !report.card.as_ref().is_some_and(Card::is_software) {
-        say!(
-            "Test frames will be sent on {}, and may leave the port: up to 400,000, or 100 MB, \
-             from and to its own Ethernet address.",
-            report.interface
-        );
-    }
     let mut table: Box<dyn Write> = match args.json {
         true => Box::new(io::stderr()),
         false => Box::new(io::stdout()),
@@ -110,6 +103,13 @@ fn run_checks(
     table: &mut dyn Write,
 ) -> Result<()> {
     let port = Arc::new(Port::open(&report.interface, patience)?);
+    if !report.card.as_ref().is_some_and(Card::is_software) {
+        say!(
+            "Test frames will be sent on {}, and may leave the port: up to 400,000, or 100 MB, \
+             from and to its own Ethernet address.",
+            report.interface
+        );
+    }
     report.mtu = Some(port.device.mtu());
     writeln!(table, "{}", report.heading()).context("cannot write the table")?;
     for check in checks {

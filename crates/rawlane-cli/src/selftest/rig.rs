@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rawlane::frames::{self, Filter, Frame};
 use rawlane::{Backend, Buffer, Device, Lane, Pieces, Pool, Queue};
 
@@ -28,7 +28,15 @@ pub struct Port {
 
 impl Port {
     pub fn open(interface: &str, patience: Duration) -> Result<Self> {
-        let device = Device::open(interface, Backend::Mlx5)?;
+        let device = Device::open(interface, Backend::Mlx5).map_err(|error| {
+            match error.to_string().split_once("; ") {
+                // This command has no such option.
+                Some((cause, advice)) if advice.contains("--interface") => {
+                    anyhow!("{cause}; `rawlane doctor` shows which interfaces have a card")
+                }
+                _ => error.into(),
+            }
+        })?;
         let kind = std::fs::read_to_string(format!("/sys/class/net/{interface}/uevent"));
         ensure!(
             !kind.is_ok_and(|kind| kind.contains("DEVTYPE=vlan")),
