@@ -29,8 +29,12 @@ fn frames_of(mut capture: &[u8]) -> impl Iterator<Item = &[u8]> {
 #[test]
 fn every_check_passes_and_only_harmless_frames_are_sent() {
     let scratch = Scratch::new();
-    let run = scratch.run(&format!("sim --tap wire.pcap -- {SELFTEST}"));
-    let run = run.exits(0).says("OK: 29 passed, 0 failed, 0 absent");
+    let mut running = scratch.start(&format!("sim --tap wire.pcap -- {SELFTEST}"));
+    running.wait_for_line("OK");
+    let run = running
+        .finish()
+        .exits(0)
+        .says("OK: 29 passed, 0 failed, 0 absent");
     assert!(!run.stderr.contains("rawlane sim: "), "{}", run.stderr);
     let report = scratch.json("report.json");
     assert_reports(
@@ -109,6 +113,31 @@ fn a_feature_that_the_host_refuses_fails_and_the_others_still_run() {
 }
 
 #[test]
+fn each_kind_of_fault_fails_the_check_that_it_hits() {
+    // At this rate and seed, only the long check is hit.
+    let checks = "--only receive-wrap,send-inline";
+    for (fault, detail) in [
+        ("drop", "came where"),
+        ("reorder", "came where"),
+        ("duplicate", "came where"),
+        ("corrupt", "byte "),
+        ("error", "refused access to memory"),
+        ("remove", "removed"),
+    ] {
+        let scratch = Scratch::new();
+        let script = format!("sim --{fault} 0.00005 --seed 1 -- {SELFTEST} {checks}");
+        scratch.run(&script).exits(1).says("FAIL    FAIL");
+        let report = scratch.json("report.json");
+        assert_eq!(report["passed"], false);
+        assert_eq!(names_with(&report, "fail"), ["receive-wrap"], "{fault}");
+        let said = report["checks"][1]["mlx5"]["detail"].to_string();
+        assert!(said.contains(detail), "{fault}: {said}");
+        // Only the card's removal ends the test early.
+        assert_eq!(report["error"].is_string(), fault == "remove");
+    }
+}
+
+#[test]
 fn without_plain_verbs_nothing_is_compared() {
     let scratch = Scratch::new();
     let run = scratch.run(&format!("sim --no-net-raw -- {SELFTEST}"));
@@ -140,7 +169,10 @@ fn a_real_port_must_be_named_and_gets_a_warning_first() {
             .shell("echo MT_0000000012 > /sys/class/infiniband/mlx5_0/board_id")
             .exits(0);
         scratch.run("selftest").exits(2).says("name the interface");
-        let run = scratch.run("selftest lo").exits(1).says("`rawlane doctor` shows");
+        let run = scratch
+            .run("selftest lo")
+            .exits(1)
+            .says("`rawlane doctor` shows");
         assert!(!run.stderr.contains("will be sent"), "{}", run.stderr);
         let run = scratch
             .run("selftest sim0 --only send --patience 30s")

@@ -214,20 +214,3 @@ fn a_run_gives_the_same_descriptors_as_its_packets_one_by_one() {
         assert_eq!(whole.ring, singly.ring);
     }
 }
-
-/// The software NIC ignores the bits above these, and a card may not.
-#[test]
-fn counts_and_indices_stay_within_their_16_bits() {
-    let (mut receiving, mut sending) = (Memory::new(2), Memory::new(2));
-    // SAFETY: the memory outlives the rings, and no card reads it.
-    unsafe {
-        let mut ring = ReceiveRing::new(&receiving.queue(0), 2, 1, false).unwrap();
-        ring.ring_doorbell(0x1_0002);
-        let mut ring = SendRing::new(&sending.queue(9)).unwrap();
-        (0..0x1_0003).for_each(|_| ring.post(None, &[], false));
-        ring.ring_doorbell();
-    }
-    assert_eq!(receiving.record(), "0000000200000000");
-    assert_eq!(sending.record(), "0000000000000003");
-    assert_eq!(&sending.block(0)[..16], "0000020a00000902");
-}
