@@ -28,7 +28,7 @@ const FAULT_SHARE: f64 = 0.0002;
 const SEED: u64 = 1;
 /// How long packets may be missing, once all are sent, before the demo fails.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(20);
-/// Nothing holds a socket's sender back, so it sends this many and lets the receiver catch up. Two
+/// A socket's sender sends this many and lets the receiver catch up, which works on any kernel. Two
 /// such rounds fit the smallest buffer that hosts usually allow.
 const ROUND: usize = 32;
 
@@ -55,7 +55,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             endpoint: STREAM.parse()?,
             description: "the mlx5 path, on a software ConnectX".into(),
             preparation: "rawlane sim --lossless -- bash     # a shell that has the software NIC\n  ",
-            pacing: "",
         });
     }
     let rawlane = env::current_exe().context("cannot find the rawlane program")?;
@@ -75,7 +74,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             "the socket back end, on loopback.\nThe software ConnectX does not run here: {obstacle:#}"
         ),
         preparation: "",
-        pacing: " --rate 100M",
     })
 }
 
@@ -106,14 +104,12 @@ struct Way {
     description: String,
     /// What the user's own commands need there.
     preparation: &'static str,
-    pacing: &'static str,
 }
 
 fn demonstrate(way: Way) -> Result<ExitCode> {
     let Way {
         endpoint,
         preparation,
-        pacing,
         ..
     } = way;
     let layout = Layout::new(8, "0:u64be".parse()?)?.payload_len(PAYLOAD_LEN);
@@ -166,7 +162,7 @@ fn demonstrate(way: Way) -> Result<ExitCode> {
         "OK: the two sides agree, and every byte of {} was checked and is in its place.\n\n\
          Next, put a file of your own through it:\n  \
          {preparation}rawlane recv {endpoint} --header-len 8 --seq 0:u64be --idle-timeout 1s -o copy &\n  \
-         sleep 1; rawlane send FILE {endpoint}{pacing}",
+         sleep 1; rawlane send FILE {endpoint}",
         HumanBytes(PACKETS * PAYLOAD_LEN as u64)
     ))?;
     Ok(ExitCode::SUCCESS)

@@ -114,3 +114,29 @@ fn a_smaller_buffer_is_named_once_before_listening() {
         assert!(!stderr_with(limit).contains("rmem_max"));
     });
 }
+
+#[test]
+fn a_sender_at_full_speed_waits_for_a_receiver_on_its_own_host() {
+    as_anyone(|network| {
+        let (scratch, file) = (&network.scratch, payloads(0..4096, 1024));
+        scratch.write("in", &file);
+        for (to, len, options) in [
+            ("udp://127.0.0.1:5000", 1024, ""),
+            ("udp://[::1]:5000", 256, "--no-gro"),
+            (UNICAST, 32_768, ""),
+            ("udp://239.1.2.3:5000", 8192, "--no-gro"),
+        ] {
+            let stream = format!("'{to}' {LAYOUT} --payload-len {len}");
+            let limits = format!("--packets {} --socket-buffer 32K --force", file.len() / len);
+            let receiver = scratch.listen(&format!("{stream} {limits} {options}"));
+            scratch.run(&format!("send in {stream}")).exits(0);
+            receiver.finish().exits(0);
+            scratch.assert_holds("out", &file);
+        }
+        let _deaf = UdpSocket::bind("127.0.0.1:5000").unwrap();
+        scratch
+            .run("send in udp://127.0.0.1:5000")
+            .exits(0)
+            .says("sent 4,096 packets");
+    });
+}

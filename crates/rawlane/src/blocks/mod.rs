@@ -1,6 +1,7 @@
 //! The block level: a sequenced stream as large buffers in key order.
 
 mod block;
+mod courtesy;
 mod faults;
 mod listen;
 mod pace;

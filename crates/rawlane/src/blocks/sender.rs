@@ -9,6 +9,7 @@ use std::{fmt, hint, thread};
 use serde::Serialize;
 
 use super::SenderBuilder;
+use super::courtesy::Courtesy;
 use super::faults::Dice;
 use super::pace::Pacer;
 use crate::backend::send::SendStream;
@@ -121,6 +122,7 @@ pub(super) struct Plan {
     pub payload_len: usize,
     pub keys: Option<KeyWriter>,
     pub pacer: Option<Pacer>,
+    pub courtesy: Option<Courtesy>,
     /// The most packets in flight.
     pub window: usize,
     /// Whether the kernel sends them, which it does only during our calls.
@@ -349,6 +351,8 @@ impl Sender {
         }
         if self.plan.pacer.is_some() {
             count = self.pace(count, len)?;
+        } else if self.plan.courtesy.is_some() {
+            count = self.make_way(count, self.plan.header_len + len)?;
         }
         let keys = &self.plan.keys;
         self.stream
@@ -380,6 +384,24 @@ impl Sender {
             self.settle();
             self.stream.check_ready().map(|()| 0)
         })
+    }
+
+    /// How many of `most` packets a receiver on this host has room for. If none, it has waited a
+    /// little.
+    #[inline(never)]
+    fn make_way(&mut self, most: usize, datagram_len: usize) -> Result<usize> {
+        let Some(courtesy) = &mut self.plan.courtesy else {
+            return Ok(most);
+        };
+        let count = courtesy.take(most, datagram_len);
+        if count > 0 {
+            // Nothing to wait for.
+        } else if self.stream.in_flight() > 0 {
+            self.wait_for_progress()?;
+        } else if !courtesy.renew(datagram_len) {
+            thread::sleep(SPIN);
+        }
+        Ok(count)
     }
 
     #[inline]

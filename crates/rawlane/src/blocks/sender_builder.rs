@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use super::courtesy::Courtesy;
 use super::faults::Dice;
 use super::pace::Pacer;
 use super::sender::{BUFFERS, Plan};
 use crate::backend::choice::{Choice, Demand, Job, choose};
 use crate::backend::send::{STREAM_DEPTH, SendStream, StreamSpec, UdpOptions};
+use crate::host::SocketGauge;
 use crate::layout::{KeyWriter, MAX_DATAGRAM};
 use crate::{Backend, Device, Endpoint, Error, Faults, Layout, Rate, Result, Sender, host};
 
@@ -50,7 +52,8 @@ impl SenderBuilder {
         self
     }
 
-    /// How fast to send. By default, as fast as the card takes packets.
+    /// How fast to send. By default, as fast as the card takes packets. A socket also keeps to the
+    /// pace of a receiver on this host, unless that takes nothing for a second.
     pub fn rate(mut self, rate: Rate) -> Self {
         self.rate = Some(rate);
         self
@@ -159,7 +162,12 @@ impl SenderBuilder {
         })?;
         let (device, framing, stream) = opened;
         let window = packet_rate.map_or(STREAM_DEPTH, |rate| (rate * LEAD_SECONDS) as usize);
+        let route = find_route()?;
+        let may_be_here = route.is_local || address.ip().is_multicast();
+        let gauge = (may_be_here && device.backend() == Backend::Socket)
+            .then(|| SocketGauge::new(address, &route.interface));
         let plan = Plan {
+            courtesy: gauge.flatten().map(Courtesy::new),
             is_in_kernel: device.card().is_none(),
             reason,
             device,

@@ -15,6 +15,7 @@ mod poller;
 mod port;
 mod route;
 mod shell;
+mod socket_gauge;
 #[cfg(test)]
 mod tests;
 mod vlan;
@@ -32,4 +33,5 @@ pub(crate) use port::{
 };
 pub(crate) use route::{Route, receiving_interface, route};
 pub(crate) use shell::{quoted, this_program};
+pub(crate) use socket_gauge::SocketGauge;
 pub(crate) use vlan::Vlan;
