@@ -375,6 +375,7 @@ impl SendQueue {
 
     fn check(&self, control: Control) -> Result<(), String> {
         let Control {
+            modifier,
             index,
             opcode,
             queue,
@@ -403,6 +404,8 @@ impl SendQueue {
             format!(
                 "opcode {opcode:#04x} is not supported on this queue; only SEND, eMPW and NOP are"
             )
+        } else if modifier != 0 {
+            format!("its opcode modifier is {modifier}, and must be 0; the index has only 16 bits")
         } else {
             return Ok(());
         })

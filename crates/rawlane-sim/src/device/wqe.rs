@@ -19,6 +19,7 @@ pub const UMR: u8 = 0x25;
 pub const EMPW: u8 = 0x29;
 
 // The control segment.
+const MODIFIER: usize = 0;
 const INDEX: usize = 1;
 const OPCODE: usize = 3;
 const QUEUE_AND_SIZE: usize = 4;
@@ -39,6 +40,7 @@ const INLINE_DATA: u32 = 1 << 31;
 /// A descriptor's first eight bytes, which are also what a doorbell holds.
 #[derive(Clone, Copy)]
 pub struct Control {
+    pub modifier: u8,
     pub index: u16,
     pub opcode: u8,
     pub queue: u32,
@@ -49,6 +51,7 @@ impl Control {
     pub fn decode(bytes: &[u8]) -> Self {
         let queue_and_size = be32(bytes, QUEUE_AND_SIZE);
         Self {
+            modifier: bytes[MODIFIER],
             index: be16(bytes, INDEX),
             opcode: bytes[OPCODE],
             queue: queue_and_size >> 8,

@@ -167,7 +167,7 @@ impl Simulator {
         if self.dpdk {
             // With DevX, DPDK would make its queues through firmware commands.
             self.config.no_devx = true;
-            pci::describe_to(&mut command);
+            pci::describe_to(&mut command, &self.config);
         }
         let tap = self.tap.as_deref().map(Tap::create).transpose()?;
         let hub = self.build_hub(tap)?;

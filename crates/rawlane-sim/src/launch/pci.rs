@@ -9,7 +9,7 @@ use std::process::Command;
 use std::{fs, io};
 
 use super::os;
-use crate::config::{Nic, PCI_VENDOR};
+use crate::config::{Config, Feature, Nic, PCI_VENDOR};
 
 /// In a domain that no machine has.
 const ADDRESS: &str = "f00d:01:00.0";
@@ -47,8 +47,12 @@ pub fn install(nic: Nic) -> io::Result<()> {
 }
 
 /// Gives the command the options that DPDK needs here. The driver's come last, so that more can follow.
-pub fn describe_to(command: &mut Command) {
-    let options = format!("{EAL_OPTIONS} -a {ADDRESS},{DRIVER_OPTIONS}");
+pub fn describe_to(command: &mut Command, config: &Config) {
+    let mut options = format!("{EAL_OPTIONS} -a {ADDRESS},{DRIVER_OPTIONS}");
+    if !config.has(Feature::Compression) {
+        // The driver asks for it without looking.
+        options += ",rxq_cqe_comp_en=0";
+    }
     command
         .env("RAWLANE_SIM_EAL", options)
         .env("RUNTIME_DIRECTORY", RUNTIME_FOLDER)

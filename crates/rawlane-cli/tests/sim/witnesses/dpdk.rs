@@ -61,7 +61,8 @@ fn dpdk_sees_only_the_fake_device() {
     let run = sim(
         "--dpdk",
         r#"[ "$(echo /sys/bus/* /sys/bus/pci/devices/* /sys/module/*)" = "/sys/bus/pci /sys/bus/pci/devices/f00d:01:00.0 /sys/module/*" ]
-           dpdk-testpmd ${RAWLANE_SIM_EAL%% -a *} -- --help 2>&1"#,
+           dpdk-testpmd ${RAWLANE_SIM_EAL%% -a *} -- --help 2>&1 & wait $!
+           rm -f /var/tmp/dpdk_net_mlx5_$!"#,
     );
     let probed: Vec<_> = run
         .stdout
@@ -121,7 +122,7 @@ fn every_send_path_sends_to_rawlane() {
         ("cx5", "", "Enhanced MPW", "plain"),
         ("cx7", ",txqs_min_inline=0", "INLINE", "striding"),
         ("cx5", ",txq_mpw_en=0", "No MPW", "plain"),
-        ("cx4", ",rxq_cqe_comp_en=0", "No MPW", "plain"),
+        ("cx4", "", "No MPW", "plain"),
     ] {
         let run = with_dpdk(
             &format!("--nic {nic}"),

@@ -3,7 +3,7 @@
 use super::{installed, vouches};
 use crate::Run;
 
-const HEAPS: u64 = 10_000;
+const HEAPS: u64 = 3000;
 /// spead2 takes its multi-packet reader wherever the card has a striding ring.
 const READERS: [(&str, u64); 3] = [
     ("--nic cx5", HEAPS),
@@ -15,7 +15,7 @@ const READERS: [(&str, u64); 3] = [
 fn with_spead2(options: &str, script: &str) -> Run {
     let python = format!("{}/python/bin/python", installed());
     let spead =
-        format!("spead() {{ {python} $TESTS/sim/witnesses/spead_stream.py $1 {HEAPS} 1000; }}");
+        format!("spead() {{ {python} $TESTS/sim/witnesses/spead_stream.py $1 {HEAPS} 3900; }}");
     vouches(options, &format!("{spead}\n{script}"))
 }
 
@@ -28,7 +28,7 @@ fn spead2_sends_to_both_its_readers() {
             [run.count("received"), run.count("striding")],
             [HEAPS, striding]
         );
-        // Its ring is 4 MiB, so it has gone round twice.
+        // Its ring is 4 MiB, in descriptors of 1 MiB that each end in a filler.
         assert_eq!(run.count("fillers") > 8, striding > 0);
     }
 }

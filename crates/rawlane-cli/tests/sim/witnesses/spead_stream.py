@@ -17,22 +17,27 @@ import spead2.send
 ENDPOINTS = [("239.1.2.3", 5000)]
 INTERFACE = "192.0.2.1"
 ITEM = 0x1000
+BATCH = 200
 
 mode, count, length = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 numbers = range(1, count + 1)
 pool = spead2.ThreadPool()
-config = spead2.send.StreamConfig(max_packet_size=8192)
+config = spead2.send.StreamConfig(max_packet_size=8192, max_heaps=BATCH)
 
 
 def item(number):
     return random.Random(number).randbytes(length)
 
 
-def send(stream, number):
+def heap_of(number):
     heap = spead2.send.Heap(spead2.Flavour(4, 64, 48, 0))
     value = memoryview(item(number))
     heap.add_item(spead2.Item(ITEM, "x", "", (length,), dtype="u1", value=value))
-    stream.send_heap(heap, cnt=number)
+    return spead2.send.HeapReference(heap, cnt=number)
+
+
+def send(stream, some):
+    stream.send_heaps([heap_of(number) for number in some], spead2.send.GroupMode.SERIAL)
 
 
 if mode == "write":
@@ -41,7 +46,7 @@ elif mode == "capture":
     sys.stdout.buffer.write(struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 101))
     for number in numbers:
         stream = spead2.send.BytesStream(pool, config)
-        send(stream, number)
+        send(stream, [number])
         packet = stream.getvalue()
         addresses = bytes([192, 0, 2, 9, 239, 1, 2, 3])
         ip = struct.pack(">BxHIBBH8s", 0x45, 28 + len(packet), 0, 1, 17, 0, addresses)
@@ -50,10 +55,10 @@ elif mode == "capture":
 elif mode == "send":
     verbs = spead2.send.UdpIbvConfig(endpoints=ENDPOINTS, interface_address=INTERFACE)
     stream = spead2.send.UdpIbvStream(pool, config, verbs)
-    for number in numbers:
-        send(stream, number)
+    for first in range(0, count, BATCH):
+        send(stream, numbers[first : first + BATCH])
 else:
-    stream = spead2.recv.Stream(pool, ring_config=spead2.recv.RingStreamConfig(heaps=256))
+    stream = spead2.recv.Stream(pool, ring_config=spead2.recv.RingStreamConfig(heaps=count))
     verbs = spead2.recv.UdpIbvConfig(
         endpoints=ENDPOINTS, interface_address=INTERFACE, buffer_size=4 << 20
     )

@@ -47,8 +47,9 @@ fn buffers_are_read_late_and_only_signalled_sends_complete() {
 #[test]
 fn a_malformed_descriptor_stops_the_queue() {
     type Damage = fn(&mut Vec<u8>);
-    let cases: [(Damage, u8, &str); 11] = [
+    let cases: [(Damage, u8, &str); 12] = [
         (|wqe| wqe[2] = 5, OPERATION, "holds index 5"),
+        (|wqe| wqe[0] = 1, OPERATION, "opcode modifier is 1"),
         (|wqe| wqe[4] = 1, OPERATION, "names QP"),
         (|wqe| wqe[7] = 0, OPERATION, "from 1 to 63"),
         (|wqe| wqe[7] = 64, OPERATION, "from 1 to 63"),
