@@ -291,7 +291,8 @@ impl ReceiverBuilder {
     }
 
     /// Starts reading a capture, as fast as its blocks are taken.
-    pub fn read(self, capture: Capture) -> Result<Receiver> {
+    pub fn read(mut self, capture: Capture) -> Result<Receiver> {
+        self.settings.can_wait = true;
         self.settings.check()?;
         let placer = Placer::new(self.settings.clone(), Supply::lent(MAX_DATAGRAM), None)?;
         Ok(Receiver {

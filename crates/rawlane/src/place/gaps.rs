@@ -35,15 +35,20 @@ struct Recent {
 }
 
 impl Recent {
-    fn may_hold(&self, key: u64) -> bool {
-        let Some(&(origin, _)) = self.gaps.front() else {
-            return false;
-        };
+    /// The length of the gap that has this key.
+    fn len_at(&self, key: u64) -> Option<u64> {
+        let &(origin, _) = self.gaps.front()?;
         // Distances from the first gap stay in order where a 64-bit key wraps.
         let distance = key.wrapping_sub(origin);
         let is_not_after = |&(start, _): &(u64, u64)| start.wrapping_sub(origin) <= distance;
         let (start, len) = self.gaps[self.gaps.partition_point(is_not_after).max(1) - 1];
-        key.wrapping_sub(start) < len || (self.has_forgotten && (distance as i64) < 0)
+        (key.wrapping_sub(start) < len).then_some(len)
+    }
+
+    fn may_hold(&self, key: u64) -> bool {
+        let is_older = |&(origin, _): &(u64, u64)| (key.wrapping_sub(origin) as i64) < 0;
+        self.len_at(key).is_some()
+            || (self.has_forgotten && self.gaps.front().is_some_and(is_older))
     }
 }
 
@@ -179,6 +184,10 @@ impl Gaps {
     /// Whether a key since the last restart was given up, or may have been.
     pub(super) fn was_lost(&self, source: usize, key: u64) -> bool {
         self.columns[source].recent.may_hold(key)
+    }
+
+    pub(super) fn len_at(&self, source: usize, key: u64) -> Option<u64> {
+        self.columns[source].recent.len_at(key)
     }
 
     pub(super) fn was_lost_before_restart(&self, source: usize, key: u64) -> bool {

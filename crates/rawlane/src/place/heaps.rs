@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use super::Placer;
 use super::ledger::Refusal;
 use super::packet::{Envelope, Packet, Spot};
 use super::warning::Warning;
+use super::{Fill, Placer};
 use crate::layout::formats::spead;
 use crate::layout::{Head, Mark, Role};
 
@@ -210,11 +210,19 @@ impl Placer {
             .map(|range| range.end.min(end).saturating_sub(range.start));
         let size = size.sum();
         let (needed, parts) = (shape.parts(size), self.reader.grid.parts);
-        if needed > parts as u64 {
+        let is_joined = self
+            .order
+            .window()
+            .is_some_and(|window| window.payloads.fill == Fill::Skip);
+        if needed > parts as u64 && !is_joined {
             let part = needed - 1;
             return Refusal::Malformed(Warning::PastFrame { part, parts });
         }
-        let needed = if size == 0 { 0 } else { needed as usize };
+        let needed = if size == 0 {
+            0
+        } else {
+            needed.min(parts as u64) as usize
+        };
         self.excuse(Spot {
             part: needed,
             ..heap.spot
@@ -223,10 +231,12 @@ impl Placer {
         let mut datagram = Vec::new();
         for part in 0..needed {
             datagram.clone_from(header);
-            if heap
-                .read(data, shape.range(part as u64, size), &mut datagram)
-                .is_none()
-            {
+            // The last slot takes all the rest of a heap that is larger than the first ones were.
+            let mut range = shape.range(part as u64, size);
+            if part + 1 == needed {
+                range.end = size;
+            }
+            if heap.read(data, range, &mut datagram).is_none() {
                 continue;
             }
             let start = match self.reader.layout.keeps_headers {

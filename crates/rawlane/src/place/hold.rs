@@ -7,7 +7,7 @@ use super::course::Jump;
 use super::ledger::Refusal;
 use super::packet::{Envelope, Held, Packet};
 
-/// No question takes more packets than this to settle.
+/// Few questions take more packets than this to settle, so this many buffers are kept ready.
 pub(super) const CAPACITY: usize = 256;
 /// Suspects, markers or deferred packets, the packet being looked at, and one for joining a split packet.
 const BUFFERS: usize = 2 * CAPACITY + 2;
@@ -21,6 +21,8 @@ pub(super) struct Suspect {
     pub jump: Jump,
     /// Its outcome if the stream does not follow it.
     pub refusal: Refusal,
+    /// Whether it would fill a gap of no more than a window.
+    pub fills_gap: bool,
     /// The count's advances when it came.
     pub advances: u64,
 }
@@ -36,6 +38,9 @@ pub(super) struct Hold {
     backlog: VecDeque<Held>,
     spare: Vec<Vec<u8>>,
     max_datagram: usize,
+    /// Suspects since another source or leg last carried on the old count.
+    in_a_row: usize,
+    is_after_survey: bool,
 }
 
 impl Hold {
@@ -48,6 +53,8 @@ impl Hold {
             backlog: VecDeque::with_capacity(2 * CAPACITY),
             spare: spare.collect(),
             max_datagram,
+            in_a_row: 0,
+            is_after_survey: false,
         }
     }
 
@@ -57,6 +64,10 @@ impl Hold {
 
     pub(super) fn first(&self) -> Option<&Suspect> {
         self.suspects.front().map(|(suspect, _)| suspect)
+    }
+
+    pub(super) fn all_fill_gaps(&self) -> bool {
+        self.suspects.iter().rev().all(|(one, _)| one.fills_gap)
     }
 
     pub(super) fn datagram_of(&self, packet: &Packet) -> Option<&Held> {
@@ -83,9 +94,9 @@ impl Hold {
         !self.backlog.is_empty()
     }
 
-    /// Only a survey leaves one this long, and no slot is lent until it has been worked off.
+    /// Whether much of a survey's is left. No slot is lent until that has been worked off.
     pub(super) fn has_long_backlog(&self) -> bool {
-        self.backlog.len() > 2 * CAPACITY
+        self.is_after_survey && self.backlog.len() > 2 * CAPACITY
     }
 
     /// An empty vector with room for any datagram, to be given back with [`Self::recycle`].
@@ -112,6 +123,16 @@ impl Hold {
     pub(super) fn push(&mut self, suspect: Suspect, datagram: &[u8], envelope: &Envelope) {
         let held = self.keep(datagram, envelope);
         self.suspects.push_back((suspect, held));
+        self.in_a_row += 1;
+    }
+
+    #[inline]
+    pub(super) fn note_other_packet(&mut self) {
+        self.in_a_row = 0;
+    }
+
+    pub(super) fn in_a_row(&self) -> usize {
+        self.in_a_row
     }
 
     /// `false` if there is no room for it.
@@ -142,6 +163,7 @@ impl Hold {
 
     pub(super) fn set_backlog(&mut self, mut held: VecDeque<Held>) {
         held.reserve((2 * CAPACITY).saturating_sub(held.len()));
+        self.is_after_survey = !held.is_empty();
         self.backlog = held;
     }
 
@@ -171,6 +193,7 @@ impl Hold {
     }
 
     pub(super) fn pop_backlog(&mut self) -> Option<Held> {
+        self.is_after_survey &= self.backlog.len() > 1;
         self.backlog.pop_front()
     }
 

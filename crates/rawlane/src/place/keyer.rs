@@ -20,6 +20,8 @@ enum Rule {
     Plain,
     /// VITA 49's packet count, where its timestamps are of no use.
     Count,
+    /// The same for several sources, with each one's highest key. Four bits cannot span their lag.
+    Counts(Vec<Option<(u64, u64)>>),
     Stepped,
     Halves {
         has_high_half: bool,
@@ -89,6 +91,12 @@ impl Keyer {
         }
     }
 
+    pub(super) fn set_sources(&mut self, sources: usize) {
+        if let (Rule::Count, 2..) = (&self.rule, sources) {
+            (self.rule, self.max) = (Rule::Counts(vec![None; sources]), u64::MAX);
+        }
+    }
+
     /// The highest key before the stream's counters come round again.
     pub(super) fn range(&self) -> u64 {
         match &self.rule {
@@ -114,10 +122,17 @@ impl Keyer {
     }
 
     #[inline]
-    pub(super) fn key(&self, mark: &Mark) -> u64 {
+    pub(super) fn key(&self, mark: &Mark, source: usize) -> u64 {
         match (&self.rule, &self.anchor) {
             (Rule::Plain, _) => mark.major,
             (Rule::Count, _) | (_, None) => self.first_key(mark),
+            (Rule::Counts(highest), Some((anchor, key))) => {
+                let own = highest[source].map(|own| (own, clock::COUNTS / 4));
+                let ((count, key), behind) =
+                    own.unwrap_or(((anchor.count, *key), clock::COUNTS / 2));
+                let ahead = mark.count.wrapping_sub(count).wrapping_add(behind) % clock::COUNTS;
+                key.wrapping_add(ahead).wrapping_sub(behind)
+            }
             (_, Some((anchor, key))) => key.wrapping_add(self.distance(anchor, mark) as u64),
         }
     }
@@ -125,7 +140,7 @@ impl Keyer {
     fn first_key(&self, mark: &Mark) -> u64 {
         match &self.rule {
             Rule::Plain | Rule::Halves { .. } => mark.major,
-            Rule::Count | Rule::Timed(_) => mark.count,
+            Rule::Count | Rule::Counts(_) | Rule::Timed(_) => mark.count,
             Rule::Stepped => mark.major / self.step,
             Rule::Nested {
                 rate, is_absolute, ..
@@ -141,7 +156,7 @@ impl Keyer {
         let rise = i128::from(to.major) - i128::from(from.major);
         let values = i128::from(self.max) + 1;
         match &self.rule {
-            Rule::Plain | Rule::Count => rise,
+            Rule::Plain | Rule::Count | Rule::Counts(_) => rise,
             Rule::Timed(clock) => clock.steps(from, to).into(),
             Rule::Stepped => self.in_steps(self.unwrapped(rise, values, self.step)),
             Rule::Halves { has_high_half } if !has_high_half && to.major < HALF as u64 => {
@@ -193,6 +208,17 @@ impl Keyer {
         }
     }
 
+    /// The frames in a second, if this packet's number is too far past them to be believed.
+    #[inline]
+    pub(super) fn exceeded_rate(&self, mark: &Mark) -> Option<u64> {
+        match &self.rule {
+            Rule::Nested { rate, .. } if rate.rules_out(mark.minor / self.step) => {
+                Some(rate.span())
+            }
+            _ => None,
+        }
+    }
+
     /// Whether this packet leaves the first second, whose last frames are all that shows the rate.
     #[inline]
     pub(super) fn leaves_first_second(&self, mark: &Mark) -> bool {
@@ -227,7 +253,7 @@ impl Keyer {
 
     /// Learns from a packet that has been placed.
     #[inline]
-    pub(super) fn note(&mut self, mark: &Mark, key: u64) {
+    pub(super) fn note(&mut self, mark: &Mark, key: u64, source: usize) {
         let Some((anchor, highest)) = &mut self.anchor else {
             return;
         };
@@ -248,6 +274,11 @@ impl Keyer {
                 }
                 rate.note(mark.major, inner);
             }
+            Rule::Counts(highest) => {
+                if highest[source].is_none_or(|(_, own)| key.wrapping_sub(own) as i64 > 0) {
+                    highest[source] = Some((mark.count, key));
+                }
+            }
             Rule::Timed(clock) if steps > 0 => {
                 let is_borne_out = clock.advance(anchor, mark, steps as u64);
                 self.warning = (self.warning).or((!is_borne_out).then_some(Warning::TimeJumps));
@@ -266,6 +297,7 @@ impl Keyer {
                 first_used: Some(used),
                 ..
             } if used != rate.span() || rate.is_rounded() => Some(Warning::RateGuessed { used }),
+            Rule::Timed(ref clock) if clock.has_guessed_a_second() => Some(Warning::SecondGuessed),
             _ => self.warning,
         }
     }

@@ -44,7 +44,7 @@ use ledger::{Ledger, Refusal};
 use order::Order;
 use output::Output;
 pub(crate) use output::Piece;
-use packet::Envelope;
+use packet::{Envelope, Spot};
 pub use plan::Fill;
 use plan::Payloads;
 pub(crate) use plan::{Settings, Supply};
@@ -98,6 +98,7 @@ pub(crate) struct Placer {
     order: Order,
     hold: Hold,
     heaps: Heaps,
+    last_leader: Option<Spot>,
     tracks: Tracks,
     /// Sessions that have been seen beside the stream's, the latest first.
     rivals: [Option<u64>; 16],
@@ -139,6 +140,7 @@ impl Placer {
             region,
             order: Order::Unknown,
             heaps: Heaps::default(),
+            last_leader: None,
             tracks: Tracks::default(),
             rivals: Default::default(),
             ledger: Ledger::new(),

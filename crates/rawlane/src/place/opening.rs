@@ -50,8 +50,7 @@ impl Placer {
         let known_len = self.surveyed.0.map(|payloads| payloads.slot_len);
         let known_len = known_len.or(self.settings.layout.payload_len);
         let counter = self.reader.keyer.counter();
-        let Some(start) = start::find(&self.hold, counter, known_len, self.settings.limit, flow)
-        else {
+        let Some(start) = start::find(&self.hold, counter, known_len, &self.settings, flow) else {
             return Ok(());
         };
         if let Order::Unknown = self.order {

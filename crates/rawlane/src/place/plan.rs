@@ -50,6 +50,8 @@ pub(crate) struct Settings {
     pub block_packets: Option<usize>,
     pub memory: Option<usize>,
     pub has_times: bool,
+    /// Whether packets wait to be read, as a capture's do.
+    pub can_wait: bool,
 }
 
 /// What the back end dictates.
@@ -102,6 +104,7 @@ impl Settings {
             block_packets: None,
             memory: None,
             has_times: false,
+            can_wait: false,
         }
     }
 

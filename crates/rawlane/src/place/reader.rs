@@ -118,9 +118,15 @@ impl Reader {
             Keying::Plain { .. } => {}
             Keying::Arrival => reading.mark.major = envelope.number,
             Keying::Framed { .. } => spot.part = self.part(&mut reading)?,
-            _ => self.keyer.anchor_once(&reading.mark),
+            _ => {
+                if let Some(rate) = self.keyer.exceeded_rate(&reading.mark) {
+                    let frame = reading.mark.minor;
+                    return Err(Refusal::Malformed(Warning::PastSecond { frame, rate }));
+                }
+                self.keyer.anchor_once(&reading.mark);
+            }
         }
-        spot.key = self.keyer.key(&reading.mark);
+        spot.key = self.keyer.key(&reading.mark, spot.source);
         let payload = match self.layout.keeps_headers {
             true => reading.with_header,
             false => reading.payload.clone(),
@@ -156,9 +162,8 @@ impl Reader {
     fn part(&mut self, reading: &mut Reading) -> Result<usize, Refusal> {
         let (parts, mark) = (self.grid.parts, reading.mark);
         match reading.role {
-            Role::Leader => return Err(Refusal::Control),
-            Role::Trailer if mark.minor >= parts as u64 => return Err(Refusal::Control),
-            Role::Trailer => return Ok(mark.minor as usize),
+            Role::Leader => return Ok(0),
+            Role::Trailer => return Ok(mark.minor.min(parts as u64) as usize),
             _ => self.keyer.anchor_once(&mark),
         }
         let Some(heaps) = &self.heaps else {

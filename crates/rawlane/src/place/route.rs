@@ -67,11 +67,9 @@ impl Placer {
         datagram: &[u8],
         envelope: &Envelope,
     ) -> Result<(), Refusal> {
-        if packet.role == Role::Trailer {
-            return match self.excuse(packet.spot) || !self.hold.push_marker(datagram, envelope) {
-                true => Err(Refusal::Control),
-                false => Ok(()),
-            };
+        if matches!(packet.role, Role::Leader | Role::Trailer) {
+            let is_held = !self.take_marker(packet) && self.hold.push_marker(datagram, envelope);
+            return is_held.then_some(()).ok_or(Refusal::Control);
         }
         let own_spot = packet.spot;
         self.match_session(&mut packet.spot, envelope.leg);
@@ -135,6 +133,7 @@ impl Placer {
             && let Some(course) = self.order.course()
         {
             let key = course.unwrapped(spot.key);
+            self.hold.note_other_packet();
             self.tracks
                 .note(spot, leg, key, self.reader.keys_in(packet));
         }
@@ -210,7 +209,9 @@ impl Placer {
         if self.reader.keyer.is_plain() {
             return;
         }
-        self.reader.keyer.note(&packet.mark, packet.spot.key);
+        self.reader
+            .keyer
+            .note(&packet.mark, packet.spot.key, packet.spot.source);
         if let (Some(heaps), size @ 1..) = (self.reader.heaps, packet.mark.count) {
             let part = heaps.parts(size).min(u32::MAX.into()) as usize;
             self.excuse(Spot {
@@ -218,6 +219,30 @@ impl Placer {
                 ..packet.spot
             });
         }
+    }
+
+    /// Learns from a frame's leader or trailer. `false` if it is far from the count.
+    fn take_marker(&mut self, packet: &Packet) -> bool {
+        let frame = Spot {
+            part: 0,
+            ..packet.spot
+        };
+        let Some(window) = self
+            .order
+            .window()
+            .filter(|window| window.is_in_reach(&frame))
+        else {
+            return false;
+        };
+        if packet.role == Role::Leader {
+            self.last_leader = Some(frame);
+            return true;
+        }
+        // With both, all of the frame's data was sent while we listened.
+        if self.last_leader == Some(frame) {
+            window.reveal(&frame);
+        }
+        self.excuse(packet.spot)
     }
 
     /// Notes that a frame has no packets from this spot on. `false` if it is far from the count.

@@ -18,12 +18,39 @@ pub(super) enum Ruling {
     Follow,
 }
 
+/// What a stream is made of.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Makeup {
+    pub sources: usize,
+    pub legs: usize,
+    pub parts: usize,
+    /// In packets a source.
+    pub window: usize,
+    /// How many packets the memory allows to be held.
+    pub most_held: usize,
+}
+
+/// Whether a source or a leg may still be on its way to the jump, with packets from before it.
+fn awaits_laggard(hold: &Hold, jump: Jump, makeup: Makeup) -> bool {
+    let tracks = makeup.sources * makeup.legs;
+    let patience = CAPACITY.max(2 * tracks);
+    let longest_lag = match jump {
+        // The new count must not come so far that it seems to carry on the old one.
+        Jump::Behind(by) => makeup
+            .window
+            .min((by as usize / 2).saturating_mul(makeup.parts)),
+        _ => makeup.window,
+    };
+    let most = (longest_lag.saturating_mul(tracks) + patience).min(makeup.most_held);
+    tracks > 1 && hold.in_a_row() < patience && hold.suspects().len() < most
+}
+
 /// Rules on `first`, the oldest suspect.
 pub(super) fn rule(
     first: &Suspect,
     hold: &Hold,
     course: &dyn Course,
-    sources: usize,
+    makeup: Makeup,
     flow: Flow,
 ) -> Ruling {
     let spot = &first.packet.spot;
@@ -35,14 +62,18 @@ pub(super) fn rule(
     if carried_on >= DISMISS_AFTER {
         return Ruling::Dismiss;
     }
+    if flow == Flow::Running && awaits_laggard(hold, jump, makeup) {
+        return Ruling::Wait;
+    }
     let is_expected = course.needs_no_quorum(spot, jump);
     let is_one_source = || {
         hold.suspects()
+            .take(CAPACITY)
             .all(|one| one.packet.spot.source == spot.source)
     };
     let quorum = match jump {
         // One source's burst must not carry off the others.
-        _ if sources > 1 && is_one_source() => CAPACITY,
+        _ if makeup.sources > 1 && is_one_source() => CAPACITY,
         Jump::OtherSession if is_expected => QUORUM,
         // Half way back to the old count, before it could seem to carry that on.
         Jump::Behind(by) => (by / 2).clamp(QUORUM as u64, CAPACITY as u64) as usize,
@@ -81,13 +112,17 @@ pub(super) fn rule(
         near.take(QUORUM).count()
     };
 
-    let is_outvoted = carried_on > followers as u64 || 2 * followers + 1 < later.len().min(QUORUM);
+    let is_rare = 2 * followers + 1 < later.len().min(QUORUM);
+    let is_new_session = jump == Jump::OtherSession && is_expected;
+    let is_outvoted = carried_on > followers as u64 || (is_rare && !is_new_session);
     let most_late = if flow == Flow::Ended {
         QUORUM
     } else {
         CAPACITY
     };
-    let is_just_late = held < most_late && hold.suspects().all(|one| one.refusal == Refusal::Late);
+    let is_just_late = (held < most_late
+        && hold.suspects().all(|one| one.refusal == Refusal::Late))
+        || (held <= makeup.window.min(makeup.most_held) && hold.all_fill_gaps());
     let is_unlike = held == 1 && course.is_unlike(&first.packet);
     let is_passing = jump == Jump::OtherSession && followers + 1 < QUORUM && !is_expected;
     if is_just_late && flow != Flow::Ended && !is_outvoted {

@@ -1,10 +1,10 @@
 //! Which of the first packets are the stream, and how long its payloads are.
 
-use super::Flow;
 use super::counter::Counter;
 use super::hold::Hold;
 use super::packet::Packet;
 use super::survey::usual;
+use super::{Flow, Settings};
 use crate::layout::{Mark, Role};
 
 /// How many packets show the payloads' size, and how many show where the count is.
@@ -31,9 +31,10 @@ pub(super) fn find(
     hold: &Hold,
     counter: Counter,
     known_len: Option<usize>,
-    limit: Option<u64>,
+    settings: &Settings,
     flow: Flow,
 ) -> Option<Start> {
+    let (limit, names_sessions) = (settings.limit, settings.layout.counts_messages());
     let wanted = known_len
         .map_or(SAMPLE, |_| QUORUM)
         .min(limit.unwrap_or(u64::MAX));
@@ -50,9 +51,18 @@ pub(super) fn find(
                 && counter.is_near(one.spot.key, other.key)
         })
     };
+    // A feed's session may have just one packet left when we start to listen.
+    let is_whole_session = |one: &&Packet| {
+        let own = packets
+            .clone()
+            .filter(|other| other.spot.session == one.spot.session);
+        names_sessions && own.count() == 1
+    };
     let first = packets
         .clone()
-        .find(has_company)
+        .next()
+        .filter(is_whole_session)
+        .or(packets.clone().find(has_company))
         .or(packets.clone().next())?;
 
     let others = packets

@@ -3,9 +3,11 @@
 //! They are kept until that is known, and then placed like any others.
 
 mod frames;
+mod strays;
 
 use std::collections::{BTreeMap, VecDeque};
 
+use self::strays::highest_credible;
 use super::Flow;
 use super::forge::Forge;
 use super::keyer::{Clock, Keyer, Lessons, Rate};
@@ -26,13 +28,21 @@ const HEAPS: usize = 9;
 const LEAST_PACKETS: u64 = 64;
 /// A slow stream is not kept from its user for more than this many times `flush_after`.
 const MAX_FLUSHES: u32 = 10;
-/// A number with no other this near is taken for damage.
-const NEIGHBOURHOOD: u64 = 64;
+/// A capture loses nothing by waiting, so it is read on until two seconds can agree on the rate.
+const SECONDS: usize = 4;
+const MAX_BYTES_FOR_SECONDS: usize = 64 << 20;
 
 #[derive(Debug)]
 struct Sighting {
     reading: Reading,
     source: SourceId,
+    is_stray: bool,
+}
+
+impl Sighting {
+    fn is_control(&self) -> bool {
+        matches!(self.reading.role, Role::Trailer | Role::Leader)
+    }
 }
 
 #[derive(Debug)]
@@ -49,6 +59,8 @@ pub(super) struct Survey {
     /// The first few frames' numbers, and how many it takes.
     frames: Vec<u64>,
     wanted_frames: usize,
+    /// Whether those are seconds, which are only worth so much memory.
+    wants_seconds: bool,
     flushes: u32,
 }
 
@@ -69,6 +81,7 @@ impl Survey {
         let (wanted, wanted_frames) = match layout.keying() {
             Keying::Framed { .. } if layout.format == Some(Format::Spead) => (None, HEAPS),
             Keying::Framed { .. } => (None, FRAMES),
+            Keying::Nested { .. } if layout.span.is_none() && settings.can_wait => (None, SECONDS),
             Keying::Nested { .. } if layout.span.is_none() => (None, 0),
             _ if learns_sources || Forge::suits(layout) => (None, 0),
             Keying::Timed => (Some(LEAST_PACKETS), 0),
@@ -83,6 +96,7 @@ impl Survey {
             wanted: wanted.unwrap_or(settings.asked_window().max(LEAST_PACKETS)),
             frames: Vec::new(),
             wanted_frames,
+            wants_seconds: matches!(layout.keying(), Keying::Nested { .. }),
             flushes: 0,
         })
     }
@@ -106,7 +120,9 @@ impl Survey {
                 return Err(Refusal::Stranger);
             }
         }
-        if !is_control {
+        let is_past_window = self.wants_seconds && self.most >= self.wanted;
+        let is_stray = is_past_window && !self.counts.contains_key(&source);
+        if !is_control && !is_stray {
             let count = &mut self.counts.entry(source).or_default()[usize::from(envelope.leg)];
             *count += 1;
             self.most = self.most.max(*count);
@@ -116,7 +132,11 @@ impl Survey {
             }
         }
         self.bytes += datagram.len() + BYTES_PER_PACKET;
-        self.seen.push(Sighting { reading, source });
+        self.seen.push(Sighting {
+            reading,
+            source,
+            is_stray,
+        });
         self.held.push_back(Held {
             bytes: datagram.into(),
             envelope: *envelope,
@@ -143,7 +163,8 @@ impl Survey {
     }
 
     pub(super) fn has_enough(&self) -> bool {
-        let has_frames = self.frames.len() >= self.wanted_frames;
+        let has_frames = self.frames.len() >= self.wanted_frames
+            || (self.wants_seconds && self.bytes >= MAX_BYTES_FOR_SECONDS);
         (self.most >= self.wanted && has_frames) || self.bytes >= MAX_BYTES
     }
 
@@ -161,15 +182,18 @@ impl Survey {
         }
     }
 
-    pub(super) fn conclude(self, settings: &Settings, listed: Option<Roster>) -> Findings {
+    pub(super) fn conclude(mut self, settings: &Settings, listed: Option<Roster>) -> Findings {
         let layout = &settings.layout;
-        let mut keyer = Keyer::new(layout, self.lessons(layout));
-        keyer.window = settings.window(keyer.range(), 1);
-        let roster = listed.or_else(|| {
-            let ids = layout.has_sources().then(|| self.sources(keyer.clone()))?;
-            Some(Roster::new(ids, SourceId::WHOLE, false))
-        });
-        let mut reader = Reader::new(layout.clone(), keyer, roster);
+        let keyer_of = |survey: &Self| {
+            let mut keyer = Keyer::new(layout, survey.lessons(layout));
+            keyer.window = settings.window(keyer.range(), 1);
+            keyer
+        };
+        let ids = self.find_strays(keyer_of(&self));
+        let learned = || Roster::new(ids, SourceId::WHOLE, false);
+        let roster = listed.or(layout.has_sources().then(learned));
+        let mut reader = Reader::new(layout.clone(), keyer_of(&self), roster);
+        reader.keyer.set_sources(reader.grid.sources);
         let is_framed = matches!(layout.keying(), Keying::Framed { .. });
         let payloads = is_framed.then(|| self.measure_frames(settings, &mut reader));
         reader.keyer.window = settings.window(reader.keyer.range(), reader.grid.parts);
@@ -186,7 +210,7 @@ impl Survey {
     /// The packets that hold data, or may.
     fn data(&self) -> impl Iterator<Item = (&Sighting, &Held)> + Clone {
         let all = self.seen.iter().zip(&self.held);
-        all.filter(|(seen, _)| !matches!(seen.reading.role, Role::Trailer | Role::Leader))
+        all.filter(|(seen, _)| !seen.is_control() && !seen.is_stray)
     }
 
     fn lessons(&self, layout: &Layout) -> Lessons {
@@ -240,32 +264,6 @@ impl Survey {
         (rate, has_rolled_over)
     }
 
-    /// Those that count along with the others. A stray's id would add a source that is all loss.
-    fn sources(&self, mut keyer: Keyer) -> Vec<SourceId> {
-        let mut marks: Vec<_> = self.data().map(|(seen, _)| seen.reading.mark).collect();
-        let middle = marks.len() / 2;
-        if marks.is_empty() {
-            return Vec::new();
-        }
-        let by_time = |mark: &crate::layout::Mark| (mark.major, mark.minor);
-        let median = *marks.select_nth_unstable_by_key(middle, by_time).1;
-        keyer.start_at(&median);
-        let (counter, middle_key) = (keyer.counter(), keyer.key(&median));
-        let reach = 4 * self.wanted;
-        let is_near = |seen: &Sighting| {
-            let distance = counter.distance(middle_key, keyer.key(&seen.reading.mark));
-            distance.unsigned_abs() <= reach
-        };
-        let mut ids: BTreeMap<_, _> = self.counts.keys().map(|&id| (id, false)).collect();
-        for (seen, _) in self.data() {
-            if let Some(is_kept @ false) = ids.get_mut(&seen.source) {
-                *is_kept = is_near(seen);
-            }
-        }
-        ids.retain(|_, is_kept| *is_kept);
-        ids.into_keys().collect()
-    }
-
     fn forge(&self, reader: &mut Reader) -> Option<Forge> {
         let layout = &reader.layout;
         let stamper = layout.format?.invalid_frames()?;
@@ -298,18 +296,6 @@ impl Survey {
         });
         Some(forge)
     }
-}
-
-fn highest_credible(numbers: impl Iterator<Item = u64>) -> Option<u64> {
-    let mut numbers: Vec<_> = numbers.collect();
-    numbers.sort_unstable();
-    let has_neighbour = |pair: &&[u64]| pair[1] - pair[0] <= NEIGHBOURHOOD;
-    let highest = numbers
-        .windows(2)
-        .rev()
-        .find(has_neighbour)
-        .map(|pair| pair[1]);
-    highest.or(numbers.first().copied())
 }
 
 /// The commonest value, and of several the highest.

@@ -1,14 +1,18 @@
 //! The placer's dealings with the packets that are far from the count.
 
 use super::course::Jump;
-use super::hold::Suspect;
+use super::hold::{CAPACITY, Suspect};
 use super::ledger::Refusal;
 use super::order::Order;
 use super::packet::{Envelope, Packet, Spot};
-use super::ruling::{self, Ruling};
+use super::ruling::{self, Makeup, Ruling};
 use super::warning::Warning;
 use super::{Flow, Placer};
 use crate::layout::Role;
+
+const MAX_HELD_BYTES: usize = 512 << 20;
+/// What a packet is reckoned at, where the source allows more.
+const JUMBO: usize = 9216;
 
 impl Placer {
     /// Holds a packet that cannot be placed now, unless its outcome is clear already. `own_spot`
@@ -57,7 +61,17 @@ impl Placer {
         if self.rivals.contains(&Some(spot.session)) && jump == Jump::OtherSession {
             return Err(other_session);
         }
+        let fills_gap = course.as_ref().is_some_and(|course| {
+            let key = self
+                .reader
+                .grid
+                .packet_key(course.unwrapped(spot.key), spot.part);
+            let window = course.counter().window * self.reader.grid.parts as u64;
+            let len = self.ledger.gaps.len_at(spot.source, key);
+            refusal == Refusal::Late && len.is_some_and(|len| len <= window)
+        });
         let suspect = Suspect {
+            fills_gap,
             packet: packet.clone(),
             own_session: own_spot.session,
             jump,
@@ -83,6 +97,14 @@ impl Placer {
     /// Rules on suspects until one has to wait or is followed.
     #[cold]
     fn judge_jumps(&mut self, flow: Flow) {
+        let grid = self.reader.grid;
+        let makeup = Makeup {
+            sources: grid.sources,
+            legs: self.legs.len().max(1),
+            parts: grid.parts,
+            window: (self.reader.keyer.window as usize).saturating_mul(grid.parts),
+            most_held: (MAX_HELD_BYTES / self.supply.max_datagram.clamp(1, JUMBO)).max(CAPACITY),
+        };
         while let (Some(course), Some(first)) = (self.order.course(), self.hold.first()) {
             let (jump, carried_on) = (
                 course.jump(&first.packet.spot),
@@ -91,7 +113,7 @@ impl Placer {
             let is_rival = self.rivals.contains(&Some(first.packet.spot.session));
             let ruling = match jump {
                 Jump::OtherSession if is_rival => Ruling::Dismiss,
-                _ => ruling::rule(first, &self.hold, course, self.reader.grid.sources, flow),
+                _ => ruling::rule(first, &self.hold, course, makeup, flow),
             };
             match ruling {
                 Ruling::Wait => return,
@@ -146,7 +168,7 @@ impl Placer {
             self.tracks.restart();
         }
         if !matches!(jump, Jump::Ahead(_)) {
-            spot.key = self.reader.keyer.key(&packet.mark);
+            spot.key = self.reader.keyer.key(&packet.mark, spot.source);
         }
         if let Some(course) = self.order.opened().filter(|_| jump != Jump::Near) {
             course.follow(&spot, jump, &mut self.ledger);

@@ -10,6 +10,7 @@ pub(crate) enum Warning {
     Padded { len: usize, expected: usize },
     WrongLength { len: usize, stated: usize },
     PastFrame { part: u64, parts: usize },
+    PastSecond { frame: u64, rate: u64 },
     HeadlessHeap,
     LongerThanMtu,
     BadChecksum,
@@ -27,6 +28,7 @@ pub(crate) enum Warning {
     RateGuessed { used: u64 },
     SpanTooShort { inner: u64, span: u64 },
     TimeJumps,
+    SecondGuessed,
     NotFilled,
     Late,
     Overrun,
@@ -62,6 +64,15 @@ impl fmt::Display for Warning {
                 "a frame of {} packets or more is cut off, and the rest are malformed, as the first \
                  frames had {parts}; give the most with --packets-per-frame",
                 part.saturating_add(1)
+            ),
+            Self::PastSecond { frame, rate } => write!(
+                f,
+                "frame {frame} of a second is malformed, as the seconds so far had {rate}; if many \
+                 are, give --frame-rate"
+            ),
+            Self::SecondGuessed => f.write_str(
+                "the timestamps count samples, and nothing confirms how many a second has, so loss \
+                 at the end of the first second may be counted too low",
             ),
             Self::HeadlessHeap => f.write_str(
                 "the packets of a heap of an unusual size are malformed, as its first one, which \

@@ -113,6 +113,8 @@ pub(super) struct Window {
     tips: Vec<u64>,
     /// Positions from which a frame is known to have no packets.
     excuses: BTreeSet<u64>,
+    /// The highest row that is known to have been sent, whether or not any of it came.
+    revealed_row: u64,
     /// Positions still to be sealed before the run ends.
     wanted: Option<u64>,
     /// Rows sealed since the last restart.
@@ -145,6 +147,7 @@ impl Window {
             span: None,
             tips: vec![0; if sources > 1 { sources + 1 } else { 0 }],
             excuses: BTreeSet::new(),
+            revealed_row: 0,
             wanted: settings.limit,
             sealed_rows: 0,
             advances: 0,
@@ -231,6 +234,21 @@ impl Window {
             Step::FarAhead(_) | Step::FarBehind(_) => return None,
         };
         Some(row * span.width + self.grid.cell(spot))
+    }
+
+    pub(super) fn is_in_reach(&self, spot: &Spot) -> bool {
+        self.position(spot, CAPACITY as u64).is_some()
+    }
+
+    /// Makes a frame part of the stream, though it may lie before the first packet or past the last.
+    pub(super) fn reveal(&mut self, spot: &Spot) {
+        if let (Some(position), Some(span)) = (self.position(spot, CAPACITY as u64), &mut self.span)
+        {
+            self.revealed_row = self.revealed_row.max(span.row(position));
+            if !span.is_anchored {
+                span.first = span.first.min(span.row(position) * span.width);
+            }
+        }
     }
 
     /// Notes that a frame has no packets from this spot on. `false` if it is far from the count.
@@ -409,6 +427,7 @@ impl Course for Window {
         });
         self.tips.fill(0);
         self.excuses.clear();
+        self.revealed_row = 0;
         self.aim.start_again();
     }
 }

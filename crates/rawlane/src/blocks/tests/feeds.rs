@@ -171,3 +171,33 @@ fn a_limit_counts_messages() {
     );
     outcome.has_file(&messages(1..31));
 }
+
+#[test]
+fn a_short_session_is_kept_at_the_start_and_in_the_middle() {
+    let lens = [1, 100, 5, 100];
+    let session = |(index, len): (usize, u64)| {
+        (1..=len).map(move |number| in_session(&format!("SESSION  {index}"), number..number + 1))
+    };
+    let outcome = receive(feed(), lens.into_iter().enumerate().flat_map(session));
+    outcome
+        .has_file(&messages(lens.into_iter().flat_map(|len| 1..=len)))
+        .is_quiet();
+    assert_eq!(outcome.report.restarts, 3);
+}
+
+#[test]
+fn a_count_that_cannot_be_hides_no_messages() {
+    let boast = mold_of("SESSION  1", 301, 60_000, &messages([301]));
+    let outcome = receive(
+        feed(),
+        in_threes(1..301).chain([boast]).chain(in_threes(301..601)),
+    );
+    assert_eq!(
+        outcome
+            .has_file(&messages(1..601))
+            .report
+            .outcomes
+            .malformed,
+        1
+    );
+}

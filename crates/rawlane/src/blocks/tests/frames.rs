@@ -193,3 +193,30 @@ fn a_trailer_shows_that_a_shorter_image_lacks_nothing() {
         .has_gaps(&[])
         .is_quiet();
 }
+
+#[test]
+fn an_image_with_only_its_leader_and_trailer_is_lost_even_at_the_ends() {
+    let mut images: Vec<_> = (1..=6).map(|block| image(false, block, 70)).collect();
+    for index in [0, 5] {
+        images[index].drain(1..6);
+    }
+    receive(Layout::preset(Format::Gvsp), images.concat())
+        .has_file(&file(1..=6, 70, |block| block % 5 == 1))
+        .has_gaps(&[(5, 5), (30, 5)]);
+}
+
+#[test]
+fn no_stray_sets_the_size_of_a_frame() {
+    let strays = [
+        sls_of(0, 39, 40),
+        sls_of(0, 40_000_039, 40),
+        sls_of(0, 399_999, 200_000),
+        sls_of(0, 399_998, 200_000),
+    ];
+    let packets = (0..50).map(sls).chain(strays).chain((50..200).map(sls));
+    receive(Layout::preset(Format::Sls), packets).has_file(&file(0..200, 16, |_| false));
+
+    let mut packets: Vec<_> = (1..=6).flat_map(|block| image(false, block, 70)).collect();
+    packets.insert(9, gvsp(false, 2, 3, 8, &[1; 16]));
+    receive(Layout::preset(Format::Gvsp), packets).has_file(&file(1..=6, 70, |_| false));
+}

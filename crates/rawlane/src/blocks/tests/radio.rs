@@ -159,3 +159,53 @@ fn chdr_strips_timestamps_and_metadata_at_any_bus_width() {
         assert_eq!(outcome.report.outcomes.control, 99);
     }
 }
+
+#[test]
+fn loss_that_hides_the_length_of_the_first_second_is_named() {
+    let packet = |tag: u64| {
+        let (seconds, sample) = ((tag / 2500) as u32, tag % 2500 * 4);
+        vita(
+            0,
+            0x50,
+            tag,
+            &[
+                &seconds.to_be_bytes(),
+                &sample.to_be_bytes(),
+                &payload(tag, 16),
+            ],
+        )
+    };
+    let without = |lost: std::ops::Range<u64>| {
+        receive(
+            Layout::preset(Format::Vita49),
+            (0..9000).filter(|tag| !lost.contains(tag)).map(packet),
+        )
+    };
+    without(4990..5006).has_gaps(&[(4990, 16)]).is_quiet();
+    without(2490..2506).warns("counted too low");
+    without(2400..7600).warns("counted too low");
+}
+
+#[test]
+fn streams_with_only_their_counts_may_come_in_bursts() {
+    let packet = |stream: u64, tag| {
+        vita(
+            0x10,
+            0,
+            tag,
+            &[
+                &(stream as u32).to_be_bytes(),
+                &payload(2 * tag + stream, 16),
+            ],
+        )
+    };
+    let burst = |first| {
+        (0..2).flat_map(move |stream| (first..first + 6).map(move |tag| packet(stream, tag)))
+    };
+    receive(
+        Layout::preset(Format::Vita49),
+        (0..120).step_by(6).flat_map(burst),
+    )
+    .has_file(&file(0..240, 16, |_| false))
+    .is_quiet();
+}

@@ -229,3 +229,29 @@ fn the_default_window_narrows_to_fit_a_gibibyte() {
     let asked = by_copying(Receiver::builder(layout()).window(2048), &packets);
     assert!(asked.unwrap_err().to_string().contains("--memory"));
 }
+
+#[test]
+fn a_lagging_source_loses_nothing_to_an_outage_or_a_restart() {
+    for after in [40_000..42_000, 0..2000] {
+        let all = rows((20_000..23_000).chain(after), &[1, 2]);
+        let mut sent: Vec<_> = all.iter().copied().enumerate().collect();
+        sent.sort_by_key(|&(index, (_, source))| index as u64 + 3000 * source);
+        let packets = sent.into_iter().map(|(_, spot)| packet(spot));
+        receive_with(layout(), |builder| builder.fill(Fill::Skip), packets)
+            .has_file(&matrix(all, |_, _| false))
+            .is_quiet();
+    }
+}
+
+#[test]
+fn a_source_that_stops_before_an_early_outage_is_still_one() {
+    let sent = [
+        rows(0..100, &[1, 2]),
+        vec![(5000, 77)],
+        rows(20_000..21_000, &[1]),
+    ]
+    .concat();
+    let outcome = receive(layout(), sent.into_iter().map(packet));
+    let placed = outcome.report.sources.iter().map(|source| source.placed);
+    assert!(placed.eq([1100, 100]));
+}

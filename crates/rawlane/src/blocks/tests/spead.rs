@@ -194,3 +194,31 @@ fn without_offsets_each_packet_is_a_heap() {
     .has_file(&file(100..200, 16, |counter| counter == 150))
     .has_gaps(&[(150, 1)]);
 }
+
+#[test]
+fn no_stray_sets_the_size_of_a_heap() {
+    for (counter, size) in [(1 << 30, 1 << 30), (1 << 30, 16), (7, 1 << 30)] {
+        let items = [(1, counter), (2, size), (3, 0), (4, 16)]
+            .map(|(id, value)| IMMEDIATE | item(id, value));
+        let mut packets: Vec<_> = (1..40).flat_map(|counter| data(counter, 300)).collect();
+        packets.insert(50, packet(&items, &[1; 16]));
+        packets.remove(60);
+        let outcome = receive(Layout::preset(Format::Spead), packets);
+        assert_eq!((outcome.file.len(), outcome.report.lost), (39 * 300, 1));
+    }
+}
+
+#[test]
+fn a_heap_larger_than_the_first_ones_is_joined_whole() {
+    let len = |counter| if counter == 700 { 1000 } else { 300 };
+    let packets = (1..800).flat_map(|counter| data(counter, len(counter)));
+    let expected: Vec<_> = (1..800)
+        .flat_map(|counter| payload(counter, len(counter)))
+        .collect();
+    receive_with(
+        Layout::preset(Format::Spead),
+        |builder| builder.fill(Fill::Skip),
+        packets,
+    )
+    .has_file(&expected);
+}

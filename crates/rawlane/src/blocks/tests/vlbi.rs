@@ -202,3 +202,32 @@ fn codif_counts_frames_by_period() {
         .has_gaps(&[(100 * 50 + 98, 5)]);
     assert_eq!(outcome.report.outcomes.foreign, 1);
 }
+
+#[test]
+fn one_high_frame_number_does_not_change_the_rate() {
+    for at in [150, 2550] {
+        let mut packets: Vec<_> = (0..3000).map(|time| vdif(time, 100, 0)).collect();
+        let mut stray = packets[at].clone();
+        stray[4..6].copy_from_slice(&[140, at as u8 / 200]);
+        packets.insert(at, stray);
+        receive(Layout::preset(Format::Vdif), packets)
+            .has_gaps(&[])
+            .warns("--frame-rate");
+    }
+}
+
+#[test]
+fn a_capture_is_read_on_until_its_rate_is_plain() {
+    let packets = (0..12_000).filter(|time| !(2900..3000).contains(time));
+    let options = |mut builder: ReceiverBuilder| {
+        builder.settings.can_wait = true;
+        builder
+    };
+    receive_with(
+        Layout::preset(Format::Vdif),
+        options,
+        packets.map(|time| vdif(time, 3000, 0)),
+    )
+    .has_gaps(&[(FIRST_SECOND * 3000 + 2900, 100)])
+    .is_quiet();
+}

@@ -17,6 +17,11 @@ pub(super) fn read(head: Head<'_>) -> Result<Reading, Unfit> {
         0 | END_OF_SESSION => reading.role = Role::Heartbeat,
         // A request for messages.
         _ if head.len == HEADER_LEN => return Err(Unfit::Control),
+        // Each message has its length at least. A count past that would hide the next packets.
+        _ if head.len < HEADER_LEN + 2 * count as usize => {
+            let needed = HEADER_LEN + 2 * count as usize;
+            return Err(Unfit::TooShort { needed });
+        }
         _ => reading.mark.count = count,
     }
     Ok(reading)

@@ -13,6 +13,8 @@ pub(in crate::place) struct Clock {
     fraction: Fraction,
     /// Ticks in a second. It stays 0 where they never start again.
     ticks_per_second: f64,
+    /// What it was taken to be when the first second was left, and whether that is sure.
+    first_second: Option<(f64, bool)>,
     /// The time and the steps that the step is the mean of.
     elapsed: f64,
     steps: f64,
@@ -41,17 +43,18 @@ impl Clock {
         let mut clock = Self {
             fraction,
             ticks_per_second: 0.0,
+            first_second: None,
             // A weight that no stream can shift.
             elapsed: given_step.unwrap_or(1) as f64 * 1e18,
             steps: 1e18,
             follows_count: !is_difi,
             has_count: false,
         };
-        if given_step.is_some() {
-            return Some(clock);
-        }
         marks.sort_unstable_by_key(|mark| (mark.major, mark.minor, mark.count));
         marks.dedup();
+        if given_step.is_some() {
+            return Some(clock.with_seconds_of(&marks));
+        }
         let pairs = marks.iter().zip(marks.iter().skip(1));
         let rises: Vec<_> = pairs
             .filter(|(from, to)| fraction == Fraction::Picoseconds || from.major == to.major)
@@ -78,7 +81,22 @@ impl Clock {
             }
         }
         clock.has_count = 10 * agreeing >= 9 * rises.len();
-        (clock.steps > 0.0 && (is_difi || clock.has_count)).then_some(clock)
+        (clock.steps > 0.0 && (is_difi || clock.has_count)).then(|| clock.with_seconds_of(&marks))
+    }
+
+    fn with_seconds_of(mut self, marks: &[Mark]) -> Self {
+        for pair in marks
+            .windows(2)
+            .filter(|pair| pair[0].major + 1 == pair[1].major)
+        {
+            self.ticks_per_second = self.per_second(&pair[0], &pair[1]);
+        }
+        self
+    }
+
+    pub(super) fn has_guessed_a_second(&self) -> bool {
+        let is_wrong = |ticks: f64| (ticks - self.ticks_per_second).abs() >= self.step() / 2.0;
+        (self.first_second).is_some_and(|(ticks, is_sure)| !is_sure || is_wrong(ticks))
     }
 
     #[inline]
@@ -98,6 +116,13 @@ impl Clock {
             Fraction::Picoseconds => return PICOSECONDS,
             Fraction::Ticks if to.major == from.major + 1 => (from, to),
             Fraction::Ticks if from.major == to.major + 1 => (to, from),
+            Fraction::Ticks if self.first_second.is_some() || to.major == from.major => {
+                return self.ticks_per_second;
+            }
+            // Ticks that have started again show that a second has at least so many.
+            Fraction::Ticks if to.major > from.major && to.minor <= from.minor => {
+                return self.ticks_per_second.max(from.minor as f64 + self.step());
+            }
             Fraction::Ticks => return self.ticks_per_second,
         };
         // The count shows how long a second is. Loss can only make it seem shorter.
@@ -124,8 +149,15 @@ impl Clock {
     #[inline]
     pub(super) fn advance(&mut self, from: &Mark, to: &Mark, steps: u64) -> bool {
         let time = self.between(from, to);
-        if self.fraction == Fraction::Ticks {
-            self.ticks_per_second = self.per_second(from, to);
+        if self.fraction == Fraction::Ticks && to.major != from.major {
+            let ticks = self.per_second(from, to);
+            // A rate of whole kilohertz is no accident, nor is one that a later second bears out.
+            let is_sure = to.major == from.major + 1 && (ticks.round() as u64).is_multiple_of(1000);
+            match &mut self.first_second {
+                Some((_, is_sure)) => *is_sure |= steps == 1,
+                None => self.first_second = Some((ticks, is_sure)),
+            }
+            self.ticks_per_second = ticks;
         }
         let is_regular = (time / self.step() - steps as f64).abs() < 0.25;
         if is_regular && steps as f64 <= MAX_TELLING_STEPS {

@@ -32,6 +32,13 @@ impl Rate {
         }
     }
 
+    /// Whether two seconds have agreed on an end that this frame number is well past.
+    #[inline]
+    pub(super) fn rules_out(&self, frame: u64) -> bool {
+        let is_far_past = |span: u64| frame > span.saturating_add(span / 8 + 2);
+        frame > self.top.0 && self.is_confirmed && self.given.is_none() && is_far_past(self.span())
+    }
+
     pub(super) fn is_given(&self) -> bool {
         self.given.is_some()
     }

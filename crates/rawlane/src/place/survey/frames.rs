@@ -79,12 +79,20 @@ impl Survey {
             let with_role = self
                 .seen
                 .iter()
-                .filter(move |seen| seen.reading.role == role);
+                .filter(move |seen| seen.reading.role == role && !seen.is_stray);
             with_role.map(|seen| seen.reading.mark)
         };
+        let top = highest_credible(packets.clone().map(|(part, _)| part));
         let ends = marks_of(Role::Trailer).map(|mark| mark.minor);
-        let lasts = packets.clone().map(|(part, _)| part);
-        let top = highest_credible(lasts.chain(ends.clone().map(|end| end.saturating_sub(1))));
+        // An image may have lost its end, but a trailer may be damaged too.
+        let furthest = top.map_or(u64::MAX, |top| top.saturating_mul(4).saturating_add(64));
+        let ends = ends.filter(move |&end| end <= furthest);
+        let is_constant = ends.clone().min() == ends.clone().max();
+        let last = ends.clone().max().map(|end| end.saturating_sub(1));
+        let top = match is_constant && ends.clone().count() >= 3 {
+            true => last,
+            false => top.max(last),
+        };
         let before_top = packets.clone().filter(|&(part, _)| Some(part) < top);
         let len = given_len
             .map(|len| len as u64)
@@ -106,27 +114,43 @@ impl Survey {
             len,
             first_len: len,
             last_len: last_len.unwrap_or(len),
-            is_constant: ends.clone().min() == ends.max(),
+            is_constant,
         }
     }
 
     /// The bytes of data in each heap whose first packet has come, or else in all.
     fn heap_sizes(&self) -> Vec<u64> {
-        let mut heaps = BTreeMap::<_, (Option<u64>, u64)>::new();
+        #[derive(Default)]
+        struct Heap {
+            data_len: Option<u64>,
+            size: u64,
+            received: u64,
+        }
+        let mut heaps = BTreeMap::<_, Heap>::new();
         for (seen, held) in self.data() {
-            let (reading, mark) = (&seen.reading, seen.reading.mark);
-            let (data_len, reach) = heaps.entry((seen.source, mark.major)).or_default();
-            let end = mark.minor + reading.payload.len() as u64;
-            *reach = mark.count.max(end).max(*reach);
+            let (len, mark) = (seen.reading.payload.len() as u64, seen.reading.mark);
+            let heap = heaps.entry((seen.source, mark.major)).or_default();
+            heap.size = mark.count.max(mark.minor + len).max(heap.size);
+            heap.received += len;
             if mark.minor == 0 && mark.count > 0 {
                 let ranges = spead::data_ranges(held.envelope.head(&held.bytes), mark.count);
-                *data_len = Some(ranges.iter().map(|range| range.end - range.start).sum());
+                heap.data_len = Some(ranges.iter().map(|range| range.end - range.start).sum());
             }
         }
-        let known = heaps.values().filter_map(|&(data_len, _)| data_len);
+        // A size that neither its own packets nor the other heaps bear out is damage.
+        let usual_size = usual(
+            heaps
+                .values()
+                .filter(|heap| heap.received >= heap.size / 4)
+                .map(|heap| heap.size),
+        );
+        heaps.retain(|_, heap| {
+            heap.received >= heap.size / 4 || usual_size.is_none_or(|size| heap.size <= size)
+        });
+        let known = heaps.values().filter_map(|heap| heap.data_len);
         let known: Vec<_> = known.filter(|&len| len > 0).collect();
         match known.is_empty() {
-            true => heaps.values().map(|&(_, reach)| reach).collect(),
+            true => heaps.values().map(|heap| heap.size).collect(),
             false => known,
         }
     }

@@ -93,6 +93,14 @@ impl Window {
 
     /// Ends the stream.
     pub(in crate::place) fn finish(&mut self, ledger: &mut Ledger) {
+        if let Some(span) = self
+            .span
+            .as_mut()
+            .filter(|span| span.top_row < self.revealed_row)
+        {
+            span.top_row = self.revealed_row;
+            span.highest = span.top() - 1;
+        }
         self.close_span(ledger);
         self.output.end_stream(ledger);
         self.span = None;
@@ -120,7 +128,7 @@ impl Window {
             span.first = end;
             self.store.close_before(end);
         }
-        span.highest = span.highest.max(span.first - 1);
+        span.highest = span.highest.max(span.first.saturating_sub(1));
         while self.excuses.first().is_some_and(|&from| from < span.first) {
             self.excuses.pop_first();
         }
