@@ -5,12 +5,16 @@ use std::time::Duration;
 use super::{Arrival, Content, Source};
 use crate::{Result, host};
 
+/// Two queues give no order of arrival, so the main leg is preferred for this many packets, and then
+/// the backup for as many.
+const TURN: usize = 64;
+
 /// The sources must lend their packets, as neither is given slots.
 pub(crate) struct Legs<S> {
     sources: [S; 2],
     names: [String; 2],
-    /// They take turns at being asked first, so that neither can starve the other.
-    backup_is_first: bool,
+    /// Calls since both were empty.
+    calls: usize,
     /// Why a leg has been given up. The other carries the stream on.
     failure: Option<(usize, String)>,
 }
@@ -20,7 +24,7 @@ impl<S: Source> Legs<S> {
         Self {
             sources,
             names,
-            backup_is_first: true,
+            calls: 0,
             failure: None,
         }
     }
@@ -46,9 +50,10 @@ impl<S: Source> Source for Legs<S> {
 
     #[inline]
     fn next(&mut self, most: usize) -> Result<Option<Arrival<'_>>> {
-        self.backup_is_first ^= true;
+        let backup_is_first = self.calls / TURN % 2 == 1;
+        self.calls = self.calls.wrapping_add(1);
         let [main, backup] = &mut self.sources;
-        let order = match self.backup_is_first {
+        let order = match backup_is_first {
             false => [(0, main), (1, backup)],
             true => [(1, backup), (0, main)],
         };
@@ -72,6 +77,7 @@ impl<S: Source> Source for Legs<S> {
                 }
             }
         }
+        self.calls = 0;
         Ok(None)
     }
 
