@@ -1,13 +1,39 @@
 //! The ledger in a few lines, for people.
 
+use std::cmp::Reverse;
+
 use indicatif::{HumanBytes, HumanCount};
-use rawlane::{Report, SendReport};
+use rawlane::{LegReport, Outcomes, Report, SendReport, SourceReport};
+
+use crate::text::printable;
 
 const GAPS_SHOWN: usize = 4;
+const SOURCES_SHOWN: usize = 4;
 
 pub fn received(report: &Report) -> String {
     let outcomes = &report.outcomes;
-    let others = those_that_happened(&[
+    let others = not_placed(outcomes);
+    let events = those_that_happened(&[
+        (report.reordered, "reordered"),
+        (report.restarts, "restarts"),
+        (report.truncated, "cut by the snap length"),
+        (report.host_drops.unwrap_or(0), "dropped on this host"),
+    ]);
+    format!(
+        "received {} packets: {} placed{others}\nlost {}{}{events}{}{}\npayload {}",
+        HumanCount(report.received),
+        HumanCount(outcomes.placed),
+        HumanCount(report.lost),
+        gaps(&report.gaps),
+        legs(report),
+        sources(report),
+        HumanBytes(report.payload_bytes),
+    )
+}
+
+/// The other outcomes, each after a comma.
+pub fn not_placed(outcomes: &Outcomes) -> String {
+    those_that_happened(&[
         (outcomes.duplicate, "duplicate"),
         (outcomes.late, "late"),
         (outcomes.stray, "stray"),
@@ -15,20 +41,50 @@ pub fn received(report: &Report) -> String {
         (outcomes.foreign, "foreign"),
         (outcomes.control, "control"),
         (outcomes.overrun, "overrun"),
-    ]);
-    let events = those_that_happened(&[
-        (report.reordered, "reordered"),
-        (report.restarts, "restarts"),
-        (report.host_drops.unwrap_or(0), "dropped on this host"),
-    ]);
-    format!(
-        "received {} packets: {} placed{others}\nlost {}{}{events}\npayload {}",
-        HumanCount(report.received),
-        HumanCount(outcomes.placed),
-        HumanCount(report.lost),
-        gaps(&report.gaps),
-        HumanBytes(report.payload_bytes),
-    )
+    ])
+}
+
+/// A line for each leg, after a line break.
+fn legs(report: &Report) -> String {
+    let line = |leg: &LegReport| {
+        let (received, lost) = (HumanCount(leg.received), HumanCount(leg.lost));
+        format!(
+            "\n  leg {}: {received} received, {lost} lost",
+            printable(&leg.name)
+        )
+    };
+    report.legs.iter().map(line).collect()
+}
+
+/// A line for several sources, and one each for those that lost most, after line breaks.
+fn sources(report: &Report) -> String {
+    if report.sources.len() < 2 {
+        return String::new();
+    }
+    let lossy = lossy_sources(report);
+    let line = |source: &&SourceReport| {
+        let (placed, lost) = (HumanCount(source.placed), HumanCount(source.lost));
+        format!("\n  source {}: {placed} placed, {lost} lost", source.id)
+    };
+    let worst: String = lossy.iter().take(SOURCES_SHOWN).map(line).collect();
+    let more = if lossy.len() > SOURCES_SHOWN {
+        "\n  ..."
+    } else {
+        ""
+    };
+    let count = HumanCount(report.sources.len() as u64);
+    format!("\n{count} sources, {} with loss{worst}{more}", lossy.len())
+}
+
+/// The sources that lost anything, the worst first.
+pub fn lossy_sources(report: &Report) -> Vec<&SourceReport> {
+    let mut lossy: Vec<_> = report
+        .sources
+        .iter()
+        .filter(|source| source.lost > 0)
+        .collect();
+    lossy.sort_by_key(|source| Reverse(source.lost));
+    lossy
 }
 
 pub fn sent(report: &SendReport) -> String {
@@ -57,7 +113,7 @@ pub fn gaps(gaps: &[(u64, u64)]) -> String {
     format!(" (keys {}{more})", shown.join(", "))
 }
 
-fn those_that_happened(counts: &[(u64, &str)]) -> String {
+pub fn those_that_happened(counts: &[(u64, &str)]) -> String {
     let happened = counts.iter().filter(|(count, _)| *count > 0);
     happened
         .map(|(count, what)| format!(", {} {what}", HumanCount(*count)))

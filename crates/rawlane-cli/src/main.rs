@@ -6,18 +6,24 @@ mod terminal;
 mod demo;
 mod doctor;
 mod files;
+mod gaps;
 mod input;
+mod inspect;
 mod ledger;
 mod network;
 mod options;
 mod output;
+mod pcapng;
+mod plot;
 mod recv;
 mod report;
 mod selftest;
 mod send;
 mod signals;
 mod sim;
+mod source;
 mod status;
+mod text;
 mod values;
 
 use std::process::ExitCode;
@@ -36,9 +42,12 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 enum Command {
     /// Receive a stream, or read it from a capture, and write its payloads in key order
     Recv(recv::Args),
+    /// List the streams of a capture or an address, each with the recv command that records it
+    Inspect(inspect::Args),
     /// Send a file as a stream, or replay one stream of a capture
     Send(send::Args),
     /// Send a faulty stream through the software NIC, check every byte and show the ledger
@@ -53,6 +62,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Recv(args) => recv::run(&args),
+        Command::Inspect(args) => inspect::run(&args),
         Command::Send(args) => send::run(&args),
         Command::Demo(args) => demo::run(&args),
         Command::Doctor(args) => doctor::run(&args),

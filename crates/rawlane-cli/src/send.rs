@@ -10,6 +10,7 @@ use rawlane::{
     Capture, Endpoint, ErrorKind, Faults, Layout, Rate, SendReport, Sender, SenderBuilder,
 };
 
+use crate::files::{Role, Roles};
 use crate::input::{Input, Limits};
 use crate::network::{self, NetworkArgs};
 use crate::options::{LayoutArgs, Optional};
@@ -98,7 +99,8 @@ impl FaultArgs {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let stop = Stop::on_signals()?;
-    let report = ReportFile::open(args.report.as_deref(), Some(&args.input), None)?;
+    let roles = Roles::default().with(Some(&args.input), Role::Input);
+    let report = ReportFile::open(args.report.as_deref(), &roles)?;
     let mut figures = SendReport::default();
     let outcome = transmit(args, &stop, &mut figures);
     report.finish(&figures, outcome)?;

@@ -57,7 +57,8 @@ impl Progress {
         let mut warned = WARNED.lock().unwrap_or_else(PoisonError::into_inner);
         for warning in warnings {
             if warned.insert(warning.clone()) {
-                self.line.suspend(|| say!("warning: {warning}"));
+                self.line
+                    .suspend(|| say!("warning: {}", crate::text::printable(warning)));
             }
         }
     }

@@ -102,6 +102,13 @@ pub fn size<T: TryFrom<u64>>(text: &str) -> Parsed<T> {
     narrow(bytes.ok_or("write a number of bytes, as in 8192, 8K, 64MiB or 1.5GB")?)
 }
 
+pub fn positive_size<T: TryFrom<u64>>(text: &str) -> Parsed<T> {
+    match size(text)? {
+        0 => Err("it must be at least 1 byte".into()),
+        bytes => narrow(bytes),
+    }
+}
+
 pub fn duration(text: &str) -> Parsed<Duration> {
     let seconds = split(text).and_then(|(number, unit)| {
         let seconds_each = match unit.as_str() {

@@ -431,3 +431,18 @@ pub fn capture(datagrams: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
 pub fn capture_of_keys(keys: impl IntoIterator<Item = u64>, len: usize) -> Vec<u8> {
     capture(keys.into_iter().map(|key| datagram(key, len)))
 }
+
+/// As [`capture_of_ports`], with each datagram's time in microseconds after [`EPOCH`] in front.
+pub fn timed_capture(datagrams: impl IntoIterator<Item = (u64, u16, Vec<u8>)>) -> Vec<u8> {
+    let mut file = capture([]);
+    for (time, port, datagram) in datagrams {
+        let record = capture_of_ports([(port, datagram)], 65_535);
+        file.extend(((EPOCH + time / 1_000_000) as u32).to_le_bytes());
+        file.extend(((time % 1_000_000) as u32).to_le_bytes());
+        file.extend(&record[32..]);
+    }
+    file
+}
+
+/// 2023-11-14 22:13:20 UTC.
+pub const EPOCH: u64 = 1_700_000_000;

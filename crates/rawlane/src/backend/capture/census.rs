@@ -27,6 +27,10 @@ impl Census {
         self.packets.is_empty()
     }
 
+    pub fn first(&self) -> Option<SocketAddr> {
+        self.packets.keys().next().copied()
+    }
+
     pub fn has_several(&self) -> bool {
         self.packets.len() > 1
     }

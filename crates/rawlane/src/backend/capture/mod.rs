@@ -252,9 +252,7 @@ impl Capture {
     }
 
     fn find_next(&mut self) -> Result<Option<Datagram>> {
-        if let (Some(file), Choice::Open) = (self.unread_file.take(), self.choice) {
-            self.survey(file)?;
-        }
+        self.survey()?;
         while let Some(datagram) = self.datagrams.next()? {
             let is_backup = self.is_backup(datagram.destination);
             match self.choice {
@@ -288,8 +286,11 @@ impl Capture {
         }
     }
 
-    /// Reads the whole file to see that it holds one stream, then starts again.
-    fn survey(&mut self, mut file: File) -> Result<()> {
+    /// Unless a stream is chosen, reads a whole file to find its only one, then starts again.
+    fn survey(&mut self) -> Result<()> {
+        let (Some(mut file), Choice::Open) = (self.unread_file.take(), self.choice) else {
+            return Ok(());
+        };
         // Damage ends the survey quietly: the second pass reports it, after the packets before it.
         while let Ok(Some(datagram)) = self.datagrams.next() {
             if !self.is_backup(datagram.destination) {
@@ -299,6 +300,7 @@ impl Capture {
         if self.census.has_several() {
             return Err(self.several_streams(""));
         }
+        self.choice = self.census.first().map_or(Choice::Open, Choice::Assumed);
         self.census = Census::default();
         file.rewind()
             .map_err(|cause| Error::io(format_args!("rewind {}", self.name), cause))?;

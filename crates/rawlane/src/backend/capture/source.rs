@@ -31,6 +31,10 @@ impl Replay {
                 None
             }
         };
+        if capture.backup.is_some() {
+            // The main leg is named by its address. A failure comes again with the first packet.
+            let _ = capture.unless_failed(Capture::survey);
+        }
         let input = |capture| Input {
             capture,
             next: None,

@@ -1,0 +1,401 @@
+//! Finding a counter in headers of unknown format, from how each packet differs from the last.
+
+use std::cmp::Reverse;
+
+use super::number::{Extent, Field, Pair, Reading, Start};
+use super::survey::Packet;
+use super::tally::{commonest, median, share};
+
+/// How far into the payload a counter may lie.
+pub const SEARCHED: usize = 128;
+/// Every place is tried on this many pairs, and the most promising places on all.
+const GLANCE: usize = 256;
+const PROMISING: usize = 24;
+const LEAST_PAIRS: usize = 3;
+/// With fewer pairs than this, only a plain counter without loss stands out from chance.
+pub const ENOUGH_PAIRS: usize = 12;
+/// How many steps loss or reordering may put between neighbours.
+const NEAR: i8 = 32;
+const LEAST_FIT: f64 = 0.7;
+/// A counter of fewer bits hides too much loss to be anyone's first choice.
+const NARROW: u32 = 12;
+
+#[derive(Clone, Copy)]
+pub struct Counter {
+    pub field: Field,
+    pub step: u64,
+    /// The slower counter, and the packets to each of its values.
+    pub outer: Option<(Field, u64)>,
+    /// The field that says how many messages a packet has.
+    pub count: Option<Field>,
+    /// Whether the sample shows which bytes it has.
+    pub is_certain: bool,
+    /// Whether its steps are only about even.
+    pub is_clock: bool,
+    /// The share of pairs that are one step apart.
+    exact: f64,
+    likelihood: i32,
+}
+
+impl Counter {
+    fn new(reading: Reading, step: u64, extent: Extent, exact: f64) -> Self {
+        Self {
+            field: reading.field,
+            step: step << reading.spare_bits,
+            outer: None,
+            count: None,
+            is_certain: reading.field.high - reading.field.low - reading.spare_bits
+                < extent.least + 8
+                && extent.least > 8,
+            is_clock: false,
+            exact,
+            likelihood: reading.likelihood,
+        }
+    }
+
+    pub fn is_narrow(&self) -> bool {
+        self.outer.is_none() && self.field.high - self.field.low < NARROW + self.step.ilog2()
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = Field> {
+        let outer = self.outer.map(|(field, _)| field);
+        [Some(self.field), outer, self.count].into_iter().flatten()
+    }
+
+    /// Its options for `recv`.
+    pub fn words(&self) -> Vec<String> {
+        let options = [
+            ("--seq", Some(self.field.to_string())),
+            ("--seq-step", (self.step > 1).then(|| self.step.to_string())),
+            (
+                "--seq-outer",
+                self.outer.map(|(field, span)| format!("{field}*{span}")),
+            ),
+            ("--count", self.count.map(|field| field.to_string())),
+        ];
+        let given = options
+            .into_iter()
+            .filter_map(|(flag, value)| Some([flag.into(), value?]));
+        given.flatten().collect()
+    }
+}
+
+/// A few counters that the pairs may have, the likeliest first.
+pub fn find(pairs: &[Pair<'_>]) -> Vec<Counter> {
+    let lens = pairs.iter().flatten().map(|packet| packet.bytes.len());
+    let end = lens
+        .min()
+        .filter(|_| pairs.len() >= LEAST_PAIRS)
+        .map_or(0, |len| len.min(SEARCHED));
+    let glance = &pairs[..pairs.len().min(GLANCE)];
+    let mut places: Vec<_> = Start::all(end)
+        .filter(|&start| is_orderly(start, glance))
+        .flat_map(|start| steps(start, glance))
+        .collect();
+    places.sort_by_key(|&(_, _, exact)| Reverse((exact * 5.0).round() as u32));
+    places.truncate(PROMISING);
+
+    let (mut plain, mut nested) = (Vec::new(), Vec::new());
+    for (start, step, _) in places {
+        if let Some((counter, extent)) = measure(start, step, pairs) {
+            plain.push(counter);
+            nested.extend(with_outer(start, step, extent, counter.exact, pairs, end));
+        }
+    }
+    if plain.iter().all(|counter| counter.exact < 0.9) {
+        plain.extend(counting_messages(glance, pairs, end));
+    }
+    let is_wanting = |counter: &Counter| counter.is_narrow() || counter.exact < 0.9;
+    let clock = plain
+        .iter()
+        .all(is_wanting)
+        .then(|| timestamp(glance, end))
+        .flatten();
+    // Some of a clock's bits look like a counter with loss.
+    plain.retain(|counter| clock.is_none_or(|clock| counter.exact >= 0.8 * clock.exact));
+    // The low byte of the faster counter is itself the faster of two.
+    nested.sort_by_key(|counter| Reverse(counter.outer.map(|(_, span)| span)));
+    best(plain, 2).chain(best(nested, 1)).chain(clock).collect()
+}
+
+fn best(mut counters: Vec<Counter>, most: usize) -> impl Iterator<Item = Counter> {
+    let most_exact = counters
+        .iter()
+        .map(|counter| counter.exact)
+        .fold(0.0, f64::max);
+    // The sort is stable, so of equals the first in the packet wins.
+    counters.sort_by_key(|counter| {
+        let is_rough = counter.exact < 0.8 * most_exact;
+        (
+            is_rough,
+            counter.is_narrow(),
+            !counter.step.is_power_of_two(),
+            !counter.is_certain && counter.field.width == 1,
+            Reverse(counter.likelihood.min(12) / 3),
+        )
+    });
+    let mut apart: Vec<Counter> = Vec::new();
+    for counter in counters {
+        match apart
+            .iter_mut()
+            .find(|kept| kept.field.overlaps(&counter.field))
+        {
+            Some(kept)
+                if counter.likelihood > kept.likelihood
+                    && counter.exact >= kept.exact
+                    && !counter.is_narrow() =>
+            {
+                *kept = counter
+            }
+            Some(_) => {}
+            None => apart.push(counter),
+        }
+    }
+    apart.into_iter().take(most)
+}
+
+fn rise(start: Start, [before, after]: Pair<'_>) -> u64 {
+    start.read(after).wrapping_sub(start.read(before))
+}
+
+/// Most places hold noise or nothing, which a few pairs show.
+fn is_orderly(start: Start, pairs: &[Pair<'_>]) -> bool {
+    let pairs = &pairs[..pairs.len().min(64)];
+    let (mut odd, mut near) = ([0; 4], 0);
+    for &pair in pairs {
+        let rise = rise(start, pair) as i8;
+        odd[(rise >> 1 & 3) as usize] += usize::from(rise & 1 == 1);
+        near += usize::from(rise != 0 && rise.unsigned_abs() <= NEAR as u8);
+    }
+    odd.iter().any(|&count| 4 * count >= pairs.len())
+        || odd != [0; 4] && 5 * near >= 3 * pairs.len()
+}
+
+/// The steps that a counter at `start` might have, each with the share of pairs that take it. They
+/// are odd, as an even step is an odd one that starts at a higher bit.
+fn steps(start: Start, pairs: &[Pair<'_>]) -> Vec<(Start, u64, f64)> {
+    let flips = share(pairs, |pair| {
+        (pair[0].bytes[start.byte] ^ pair[1].bytes[start.byte]) >> start.bit & 1 == 1
+    });
+    if flips < 0.25 {
+        return Vec::new();
+    }
+    let mut rises: Vec<u64> = pairs.iter().map(|&pair| rise(start, pair)).collect();
+    let is_near = share(&rises, |&rise| {
+        (1..=NEAR as u8).contains(&(rise as i8).unsigned_abs())
+    }) >= 0.8;
+    let drift: i64 = rises.iter().map(|&rise| i64::from(rise as i8)).sum();
+    let is_shuffled = is_near && 3 * drift >= 2 * rises.len() as i64;
+    let mut steps = Vec::new();
+    if is_shuffled || share(&rises, |rise| rise % 8 == 1) >= 0.45 {
+        steps.push((start, 1, share(&rises, |rise| rise % 16 == 1)));
+    }
+    // A larger step grows a byte at a time, for as long as most pairs agree on it.
+    let mut step = 0;
+    for shift in (0..48).step_by(8) {
+        let mut counts = [0; 256];
+        rises
+            .iter()
+            .for_each(|rise| counts[(rise >> shift) as u8 as usize] += 1);
+        let byte = (0..256)
+            .max_by_key(|&byte| counts[byte as usize])
+            .unwrap_or(0);
+        if byte == 0 || 20 * counts[byte as usize] < if shift == 0 { 9 } else { 16 } * rises.len() {
+            break;
+        }
+        step |= byte << shift;
+        rises.retain(|rise| (rise >> shift) as u8 == byte as u8);
+    }
+    if step % 2 == 1 && step % 256 != 1 && step < 1 << 40 {
+        steps.push((start, step, rises.len() as f64 / pairs.len() as f64));
+    }
+    steps
+}
+
+fn measure(start: Start, step: u64, pairs: &[Pair<'_>]) -> Option<(Counter, Extent)> {
+    // An odd step has an inverse, so the low byte of a rise tells how many steps it was.
+    let inverse = (1..=u8::MAX).find(|inverse| inverse.wrapping_mul(step as u8) == 1)?;
+    let steps_of = |pair| (rise(start, pair) as u8).wrapping_mul(inverse) as i8;
+    let by_steps = |pair: Pair<'_>| {
+        let steps = (rise(start, pair) as u8).wrapping_mul(inverse) as i8;
+        (steps != 0 && (-NEAR..=NEAR).contains(&steps))
+            .then(|| step.wrapping_mul(i64::from(steps) as u64))
+    };
+    let mut extent = Extent::measure(start, pairs, 8, by_steps);
+    let mut exact = share(pairs, |&pair| steps_of(pair) == 1);
+    if step == 1 && pairs.len() >= ENOUGH_PAIRS {
+        let short = Extent::measure(start, pairs, 3, |pair| {
+            (rise(start, pair) % 8 == 1).then_some(1)
+        });
+        if short.most < 8 && short.least == short.most && short.fit >= 0.6 {
+            (extent, exact) = (Extent { fit: 1.0, ..short }, short.fit);
+        }
+    }
+    let is_chance = pairs.len() < ENOUGH_PAIRS && exact < 0.9;
+    let outruns_field = step.ilog2() + 3 > extent.most;
+    if extent.fit < LEAST_FIT || is_chance || outruns_field || step == 1 && is_clock(start, pairs) {
+        return None;
+    }
+    let reading = Field::around(start, extent, pairs, step > 1, true)?;
+    Some((Counter::new(reading, step, extent, exact), extent))
+}
+
+/// A clock's upper bits rise by one or two, like a counter with loss. Its lower bits show that
+/// those rises were all alike.
+fn is_clock(start: Start, pairs: &[Pair<'_>]) -> bool {
+    let finer = match start.bit.checked_sub(3) {
+        Some(bit) => Some(Start { bit, ..start }),
+        None => (start.bytes_down(1)).map(|down| Start {
+            bit: start.bit + 5,
+            ..down
+        }),
+    };
+    finer.is_some_and(|finer| {
+        let fine_rise = |pair: &Pair<'_>| rise(finer, *pair) as u8;
+        let usual = median(pairs.iter().map(fine_rise)).unwrap_or(0);
+        let uneven = pairs
+            .iter()
+            .filter(|&&pair| matches!(rise(start, pair) as u8, 0 | 2..=16));
+        !usual.is_multiple_of(8)
+            && share(uneven, |pair| fine_rise(pair).abs_diff(usual) <= 1) >= 0.5
+    })
+}
+
+/// The same counter as the faster of two, if another rises just when it starts again.
+fn with_outer(
+    start: Start,
+    step: u64,
+    extent: Extent,
+    exact: f64,
+    pairs: &[Pair<'_>],
+    end: usize,
+) -> Option<Counter> {
+    let reading = Field::around(start, extent, pairs, step > 1, false)?;
+    let inner = Counter::new(reading, step, extent, exact);
+    let value = |packet: &Packet| inner.field.read(packet).unwrap_or(0) / inner.step;
+    let runs: Vec<_> = pairs
+        .iter()
+        .filter(|[a, b]| value(b).checked_sub(value(a)) == Some(1))
+        .collect();
+    let highest = runs.iter().map(|[_, after]| value(after)).max()?;
+    let falls =
+        |[before, after]: &&Pair<'_>| value(before).saturating_sub(value(after)) > highest / 2;
+    let resets: Vec<_> = pairs.iter().filter(falls).copied().collect();
+    let first = resets.iter().map(|[_, after]| value(after)).min()?.min(1);
+
+    let outer = |start: Start| {
+        let rises = |pair: Pair<'_>| (rise(start, pair) % 4 == 1).then_some(1);
+        let flips = |pair: &Pair<'_>| {
+            (pair[0].bytes[start.byte] ^ pair[1].bytes[start.byte]) >> start.bit & 1 == 1
+        };
+        if share(&resets, flips) < 0.6 || share(runs.iter().copied(), flips) > 0.01 {
+            return None;
+        }
+        let mut extent = Extent::measure(start, &resets, 2, rises);
+        // It has no bit that changes while the inner counter runs on.
+        let restless = |&bit: &u32| {
+            share(&runs, |[a, b]| {
+                (start.read(a) ^ start.read(b)) >> bit & 1 == 1
+            }) > 0.01
+        };
+        extent.most = (0..extent.most).find(restless).unwrap_or(extent.most);
+        let is_plausible = extent.fit >= 0.6 && extent.most >= extent.least.max(4);
+        let reading =
+            Field::around(start, extent, &resets, false, true).filter(|_| is_plausible)?;
+        let field = Field {
+            low: reading.field.low + reading.spare_bits,
+            ..reading.field
+        };
+        let rank = (
+            extent.most >= 8,
+            extent.least,
+            reading.likelihood - field.low as i32,
+        );
+        (!field.overlaps(&inner.field)).then_some((field, rank))
+    };
+    let outers = Start::all(end).filter_map(outer);
+    let (field, _) = outers.min_by_key(|&(_, rank)| Reverse(rank))?;
+    Some(Counter {
+        outer: Some((field, highest.checked_add(1)? - first)),
+        is_certain: true,
+        ..inner
+    })
+}
+
+/// A counter that rises by what another field of the packet before says.
+fn counting_messages(glance: &[Pair<'_>], pairs: &[Pair<'_>], end: usize) -> Vec<Counter> {
+    let several = |&at: &usize| share(glance, |pair| pair[0].bytes[at] != pair[1].bytes[at]) >= 0.1;
+    let mut counters = Vec::new();
+    for at in (0..end.min(64))
+        .filter(several)
+        .filter(|_| pairs.len() >= ENOUGH_PAIRS)
+    {
+        for start in Start::all(end.min(64)).filter(|start| start.bit == 0 && start.byte != at) {
+            let agrees = |[a, b]: &Pair<'_>| {
+                b.bytes[start.byte].wrapping_sub(a.bytes[start.byte]) == a.bytes[at]
+            };
+            let exact = share(glance.iter().filter(|pair| pair[0].bytes[at] != 0), agrees);
+            if exact < LEAST_FIT {
+                continue;
+            }
+            let byte = Field::whole(at, 1, true);
+            let wide = Field::whole(at & !1, 2, start.is_big_endian);
+            let rises =
+                |count: Field| move |pair: Pair<'_>| count.read(pair[0]).filter(|_| agrees(&pair));
+            let [by_byte, by_wide] =
+                [byte, wide].map(|count| Extent::measure(start, pairs, 8, rises(count)));
+            let is_wide = at % 2 == usize::from(start.is_big_endian)
+                && by_wide.most >= by_byte.most
+                && by_wide.fit >= by_byte.fit;
+            let (count, extent) = if is_wide {
+                (wide, by_wide)
+            } else {
+                (byte, by_byte)
+            };
+            let reading = Field::around(start, extent, pairs, false, true)
+                .filter(|reading| reading.spare_bits == 0);
+            counters.extend(reading.map(|reading| Counter {
+                count: Some(count),
+                ..Counter::new(reading, 1, extent, exact)
+            }));
+        }
+    }
+    counters
+}
+
+/// A clock that rises by about the same for each packet.
+fn timestamp(pairs: &[Pair<'_>], end: usize) -> Option<Counter> {
+    let at = |width: usize| {
+        (0..(end + 1).saturating_sub(width))
+            .step_by(4)
+            .map(move |offset| (offset, width))
+    };
+    let fields = at(8)
+        .chain(at(4))
+        .flat_map(|(offset, width)| [true, false].map(|big| Field::whole(offset, width, big)));
+    let clock = |field: Field| {
+        let rises: Vec<_> = pairs
+            .iter()
+            .map(|[a, b]| Some(field.read(b)?.wrapping_sub(field.read(a)?)))
+            .collect::<Option<_>>()?;
+        let step = median(rises.iter().copied())
+            .filter(|step| (16..1 << (4 * field.width + 3)).contains(step))?;
+        let steps = |rise: &u64| *rise as f64 / step as f64;
+        let is_even = |rise: &u64| {
+            (steps(rise) - steps(rise).round()).abs() < 0.1 && (0.5..16.0).contains(&steps(rise))
+        };
+        let (_, exact) = commonest(rises.iter().map(|rise| steps(rise).round() as u64))?;
+        let is_clock = share(&rises, is_even) >= 0.95 && exact >= LEAST_FIT && pairs.len() >= 6;
+        is_clock.then_some(Counter {
+            field,
+            step,
+            outer: None,
+            count: None,
+            is_certain: true,
+            is_clock,
+            exact,
+            likelihood: 0,
+        })
+    };
+    fields.into_iter().find_map(clock)
+}

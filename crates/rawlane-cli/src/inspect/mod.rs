@@ -1,0 +1,178 @@
+//! `rawlane inspect`: the streams of a capture or an address, and the `recv` command for each.
+//!
+//! `survey` takes a sample of each stream. `guess` searches for its layout, with `signatures` for
+//! known formats and `counter`, `sources` and `header` for others, and `trial` runs each candidate
+//! through the real receiver. `finding` and `show` put the result into words.
+
+mod counter;
+mod finding;
+mod guess;
+mod header;
+mod legs;
+mod live;
+mod number;
+mod show;
+mod signatures;
+mod sources;
+mod survey;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod trial;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rawlane::Backend;
+
+use self::finding::{Findings, Invocation};
+use self::survey::Survey;
+use crate::input::Limits;
+use crate::network::NetworkArgs;
+use crate::signals::Stop;
+use crate::source::{self, CaptureArgs};
+use crate::status::usage;
+use crate::{files, values};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rawlane inspect feed.pcap
+  rawlane inspect udp://239.1.2.3:5000 --json")]
+pub struct Args {
+    /// udp://ADDR:PORT, udp://SENDER@GROUP:PORT, a pcap or pcapng file (gzip too), or -
+    source: PathBuf,
+
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+
+    /// Only this stream of a capture
+    #[arg(long, value_name = "ADDR:PORT", value_parser = values::destination)]
+    dst: Option<SocketAddr>,
+
+    /// How long to listen or to read [default: live, 2s from the first packet]
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    duration: Option<Duration>,
+
+    /// Stop after this much silence, once a packet has come
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    idle_timeout: Option<Duration>,
+
+    /// Stop after this many packets
+    #[arg(long, value_name = "N", value_parser = values::positive_count::<u64>)]
+    packets: Option<u64>,
+
+    /// How much of each stream's start to study
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = sample_size)]
+    sample: usize,
+
+    /// How many streams to describe, the busiest first
+    #[arg(long, value_name = "N", default_value = "32", value_parser = values::positive_count::<usize>)]
+    streams: usize,
+
+    #[command(flatten)]
+    network: NetworkArgs,
+    #[command(flatten)]
+    capture: CaptureArgs,
+}
+
+fn sample_size(text: &str) -> Result<usize, String> {
+    let bytes = values::positive_size(text)?;
+    (bytes <= 256 << 20)
+        .then_some(bytes)
+        .ok_or_else(|| "it must be at most 256MiB".into())
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let stop = Stop::on_signals()?;
+    let (survey, warnings) = match source::as_file(&args.source) {
+        Some(path) => {
+            let (duration, idle_timeout) = (args.duration, args.idle_timeout);
+            let mut capture = args.capture.open(
+                path,
+                &stop,
+                Limits {
+                    duration,
+                    idle_timeout,
+                },
+            )?;
+            let (start, mut left) = (Instant::now(), 0..args.packets.unwrap_or(u64::MAX));
+            let is_in_time = || duration.is_none_or(|duration| start.elapsed() < duration);
+            let goes_on = || !stop.is_requested() && is_in_time() && left.next().is_some();
+            (
+                Survey::new(&mut capture, args.dst, args.sample, goes_on),
+                capture.warnings(),
+            )
+        }
+        None if args.dst.is_some() => {
+            return Err(usage(
+                "--dst chooses a stream of a capture; leave it out for udp://",
+            ));
+        }
+        None => {
+            let (mut capture, warnings) = live::listen(args, &stop)?;
+            (
+                Survey::new(&mut capture, None, usize::MAX, || true),
+                warnings,
+            )
+        }
+    };
+    if let (Some(wanted), [], None) = (args.dst, &survey.streams[..], &survey.failure) {
+        return Err(usage(format!(
+            "the capture holds no packets to {wanted}; leave --dst out to see its streams"
+        )));
+    }
+    let findings = Findings::new(&survey, args.streams, &args.invocation(), warnings);
+    let text = match args.json {
+        true => serde_json::to_string_pretty(&findings)? + "\n",
+        false => show::text(&findings),
+    };
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+        written => written.context("cannot write standard output")?,
+    }
+    for warning in &findings.warnings {
+        say!("warning: {warning}");
+    }
+    survey
+        .failure
+        .map_or(Ok(ExitCode::SUCCESS), |failure| Err(failure.into()))
+}
+
+impl Args {
+    /// How a `recv` command reaches the same packets.
+    fn invocation(&self) -> Invocation {
+        let is_live = source::as_file(&self.source).is_none();
+        let is_like_option = self.source.as_os_str().as_encoded_bytes().starts_with(b"-");
+        let source: OsString = match is_like_option && !files::is_dash(&self.source) {
+            true => Path::new(".").join(&self.source).into(),
+            false => self.source.clone().into(),
+        };
+        let backend = Some(self.network.backend()).filter(|&backend| backend != Backend::Auto);
+        let network = [
+            ("--interface", self.network.interface.clone()),
+            (
+                "--backend",
+                backend.map(|backend| format!("{backend:?}").to_lowercase()),
+            ),
+            ("--vlan", self.network.vlan.map(|id| id.to_string())),
+        ];
+        let network = network
+            .into_iter()
+            .filter_map(|(flag, value)| Some([flag.into(), value?]));
+        Invocation {
+            source,
+            is_live,
+            options: if is_live {
+                network.flatten().collect()
+            } else {
+                self.capture.words()
+            },
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The findings, for people.
+
+use indicatif::{HumanBytes, HumanCount};
+
+use super::finding::{Check, Finding, Findings};
+use super::survey::MAX_SENDERS;
+use crate::ledger::those_that_happened;
+use crate::text::{self, counted, quantity};
+
+const SENDERS_SHOWN: usize = 2;
+
+pub fn text(findings: &Findings) -> String {
+    let mut parts: Vec<_> = findings.streams.iter().map(stream).collect();
+    if findings.other_packets > 0 {
+        let packets = counted(findings.other_packets, "more packet");
+        parts.push(format!(
+            "{packets} to other destinations; --dst or --streams shows them\n"
+        ));
+    } else if parts.is_empty() {
+        parts.push("no UDP streams\n".into());
+    }
+    parts.join("\n")
+}
+
+fn stream(finding: &Finding) -> String {
+    let mut rows = vec![("from", senders(finding)), ("packets", sizes(finding))];
+    rows.extend(rates(finding).map(|rates| ("rate", rates)));
+    rows.push(("format", finding.description.clone()));
+    rows.extend(
+        finding
+            .check
+            .as_ref()
+            .map(|check| ("trial", outcome(check))),
+    );
+    if let Some(backup) = &finding.backup {
+        rows.push((
+            "backup",
+            format!("{} carries the same packets", backup.destination),
+        ));
+        rows.push(("merged", outcome(&backup.check)));
+    }
+    rows.extend(finding.notes.iter().map(|note| ("note", note.clone())));
+    let rows: String = rows
+        .iter()
+        .map(|(name, value)| format!("  {name:<8} {value}\n"))
+        .collect();
+    // Each command has a line of its own, so that it can be copied whole.
+    let merged = finding
+        .backup
+        .iter()
+        .map(|backup| format!("  # or, with both legs:\n  {}\n", backup.command));
+    format!(
+        "{}\n{rows}\n  {}\n{}",
+        finding.destination,
+        finding.command,
+        merged.collect::<String>()
+    )
+}
+
+fn senders(finding: &Finding) -> String {
+    let shown: Vec<_> = finding
+        .senders
+        .iter()
+        .take(SENDERS_SHOWN)
+        .map(ToString::to_string)
+        .collect();
+    match finding.sender_count {
+        ..=SENDERS_SHOWN => shown.join(", "),
+        MAX_SENDERS.. => format!(
+            "{} or more senders: {}, ...",
+            HumanCount(MAX_SENDERS as u64),
+            shown.join(", ")
+        ),
+        count => format!(
+            "{}: {}, ...",
+            counted(count as u64, "sender"),
+            shown.join(", ")
+        ),
+    }
+}
+
+fn sizes(finding: &Finding) -> String {
+    let lens = match (finding.min_len, finding.max_len) {
+        (least, most) if least == most => least.to_string(),
+        (least, most) => format!("{least} to {most}"),
+    };
+    format!(
+        "{} of {lens} bytes, {} in all",
+        HumanCount(finding.packets),
+        HumanBytes(finding.bytes)
+    )
+}
+
+fn rates(finding: &Finding) -> Option<String> {
+    let (bits, packets) = (
+        quantity(finding.bits_per_second?, "b/s"),
+        quantity(finding.packets_per_second?, "pps"),
+    );
+    Some(format!(
+        "{bits}, {packets}, over {}",
+        text::duration(finding.seconds?)
+    ))
+}
+
+fn outcome(check: &Check) -> String {
+    let sources = match check.sources {
+        1 => String::new(),
+        count => format!(" from {}", counted(count as u64, "source")),
+    };
+    let events =
+        those_that_happened(&[(check.reordered, "reordered"), (check.restarts, "restarts")]);
+    format!(
+        "{} of {} placed{sources}{}; {} lost{events}",
+        HumanCount(check.outcomes.placed),
+        HumanCount(check.received),
+        crate::ledger::not_placed(&check.outcomes),
+        HumanCount(check.lost),
+    )
+}

@@ -1,0 +1,325 @@
+//! The search for unknown layouts, on streams whose layout is known by construction.
+
+use std::io::Cursor;
+
+use etherparse::PacketBuilder;
+use fastrand::Rng;
+use rawlane::Capture;
+
+use super::finding::{Findings, Invocation};
+use super::survey::Survey;
+use crate::pcapng;
+
+/// Each packet has the last byte of its sender's address.
+type Packets = Vec<(u8, Vec<u8>)>;
+
+fn inspect(packets: &Packets) -> Findings {
+    let mut file = Vec::new();
+    pcapng::header(pcapng::RAW_IP, |bytes: &[u8]| file.extend(bytes));
+    for (time, (sender, payload)) in (1..).zip(packets) {
+        let mut frame = Vec::new();
+        let builder = PacketBuilder::ipv4([192, 0, 2, *sender], [239, 1, 2, 3], 9).udp(1234, 5000);
+        builder.write(&mut frame, payload).unwrap();
+        pcapng::packet(&[&frame], frame.len(), time, |bytes: &[u8]| {
+            file.extend(bytes)
+        });
+    }
+    let survey = Survey::new(
+        &mut Capture::from_reader(Cursor::new(file)).unwrap(),
+        None,
+        64 << 20,
+        || true,
+    );
+    let invocation = Invocation {
+        source: "-".into(),
+        is_live: false,
+        options: Vec::new(),
+    };
+    Findings::new(&survey, 1, &invocation, Vec::new())
+}
+
+#[track_caller]
+fn assert_suggests(packets: &Packets, options: &str, lost: u64) {
+    let finding = &inspect(packets).streams[0];
+    assert_eq!(finding.options.join(" "), options);
+    assert_eq!(finding.check.as_ref().unwrap().lost, lost, "{options}");
+}
+
+fn noise(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    // Neighbouring seeds give bytes that follow a pattern, which the search would find.
+    Rng::with_seed(seed).fork().fork().fill(&mut bytes);
+    bytes
+}
+
+fn packet(seed: u64, header: &[&[u8]]) -> (u8, Vec<u8>) {
+    (1, [&header.concat()[..], &noise(seed, 100)].concat())
+}
+
+#[test]
+fn any_offset_width_and_byte_order() {
+    let mut rng = Rng::with_seed(1);
+    for width in [1, 2, 3, 4, 6, 8] {
+        for order in ["be", "le"] {
+            let offset = rng.usize(..40);
+            // All its bytes change on the way, and then it wraps.
+            let packets = (0..600_u64).filter(|index| index % 50 != 7).map(|index| {
+                let mut number = index.wrapping_sub(300).to_le_bytes()[..width].to_vec();
+                if order == "be" {
+                    number.reverse();
+                }
+                packet(index, &[&vec![0xa5; offset], &number, &[0xa5; 3]])
+            });
+            let kind = format!("u{}{}", 8 * width, if width > 1 { order } else { "" });
+            let options = format!("--header-len {} --seq {offset}:{kind}", offset + width + 3);
+            assert_suggests(&packets.collect(), &options, 12);
+        }
+    }
+}
+
+#[test]
+fn a_counter_that_starts_at_zero_gets_its_natural_width() {
+    let stream =
+        |header: fn(u64) -> Vec<u8>, count| (0..count).map(|n| packet(n, &[&header(n)])).collect();
+    for count in [5, 100, 1000] {
+        assert_suggests(
+            &stream(|n| n.to_be_bytes().into(), count),
+            "--header-len 8 --seq 0:u64be",
+            0,
+        );
+        let tagged = |n| [*b"TAG!", (n as u32).to_le_bytes(), *b"END."].concat();
+        assert_suggests(&stream(tagged, count), "--header-len 12 --seq 4:u32le", 0);
+    }
+}
+
+#[test]
+fn masks_and_steps() {
+    type Header = fn(u64, u64) -> Vec<u8>;
+    let cases: [(Header, &str); 7] = [
+        (|n, _| vec![0xa5, 0x50 | n as u8 & 15], "2 --seq 1:u8&0x0f"),
+        (
+            |n, any| vec![0xa5, (n as u8) << 3 | any as u8 & 7],
+            "2 --seq 1:u8&0xf8",
+        ),
+        (
+            |n, any| {
+                ((n + 3900) as u16 & 0xfff | (any as u16) << 12)
+                    .to_be_bytes()
+                    .into()
+            },
+            "2 --seq 0:u16be&0x0fff",
+        ),
+        (
+            |n, _| ((n as u32) << 6 | 0x2b).to_le_bytes().into(),
+            "4 --seq 0:u32le&0xffffffc0",
+        ),
+        (
+            |n, _| (n * 1024).to_be_bytes().into(),
+            "8 --seq 0:u64be --seq-step 1024",
+        ),
+        (
+            |n, _| (n as u32 * 160).wrapping_sub(30_001).to_be_bytes().into(),
+            "4 --seq 0:u32be --seq-step 160",
+        ),
+        (
+            |n, _| (n * 1000 + 7).to_le_bytes().into(),
+            "8 --seq 0:u64le --seq-step 1000",
+        ),
+    ];
+    let mut rng = Rng::with_seed(2);
+    for (header, options) in cases {
+        let packets = (0..500)
+            .filter(|n| n % 100 != 50)
+            .map(|n| packet(n, &[&header(n, rng.u64(..))]));
+        assert_suggests(&packets.collect(), &format!("--header-len {options}"), 5);
+    }
+}
+
+#[test]
+fn a_clock_is_a_key_only_where_there_is_no_counter() {
+    let mut rng = Rng::with_seed(3);
+    let mut time =
+        |n: u64| (0x0123_4567_0000_0000 + n * 10_000_000 + rng.u64(..20_000)).to_le_bytes();
+    let both = (0..300).map(|n| packet(n, &[&time(n), &(n as u32).to_le_bytes(), b"data"]));
+    assert_suggests(&both.collect(), "--header-len 16 --seq 8:u32le", 0);
+
+    let alone = (0..300)
+        .filter(|&n| n != 99)
+        .map(|n| packet(n, &[&time(n)]));
+    let finding = &inspect(&alone.collect()).streams[0];
+    assert_eq!(finding.seq.as_deref(), Some("0:u64le"));
+    assert_eq!(finding.check.as_ref().unwrap().lost, 1);
+}
+
+#[test]
+fn two_levels() {
+    for (span, step, first, options) in [
+        (
+            32,
+            16,
+            0,
+            "--seq 6:u16le --seq-step 16 --seq-outer 2:u16le*32",
+        ),
+        (100, 1, 0, "--seq 6:u8 --seq-outer 2:u16le*100"),
+        (300, 1, 0, "--seq 6:u16le --seq-outer 2:u16le*300"),
+    ] {
+        let header = |n: u64| {
+            [0xa5a5, 254 + n / span, 0xa5a5, first + n % span * step]
+                .map(|field| (field as u16).to_le_bytes())
+        };
+        let packets = (10..1000)
+            .filter(|n| n % 200 != 150)
+            .map(|n| packet(n, &[header(n).as_flattened()]));
+        assert_suggests(&packets.collect(), &format!("--header-len 8 {options}"), 5);
+    }
+}
+
+#[test]
+fn a_bad_network_does_not_hide_the_counter() {
+    let mut rng = Rng::with_seed(4);
+    for (loss, shuffle, repeats) in [(0.5, 1, 0.0), (0.0, 8, 0.0), (0.1, 3, 0.3)] {
+        let mut keys: Vec<u64> = (0..2000)
+            .filter(|&n| n % 1999 == 0 || rng.f64() >= loss)
+            .collect();
+        let lost = 2000 - keys.len() as u64;
+        keys.chunks_mut(shuffle)
+            .for_each(|chunk| rng.shuffle(chunk));
+        let keys = keys
+            .into_iter()
+            .flat_map(|n| vec![n; 1 + usize::from(rng.f64() < repeats)]);
+        let packets = keys.map(|n| packet(n, &[b"id", &((n + 65_000) as u16).to_be_bytes()]));
+        assert_suggests(&packets.collect(), "--header-len 4 --seq 2:u16be", lost);
+    }
+}
+
+#[test]
+fn sources_by_sender_by_field_and_by_both() {
+    let mut rng = Rng::with_seed(5);
+    for (senders, ids, is_in_turn, options) in [
+        (3, 1, true, "sender"),
+        (1, 4, true, "6:u8"),
+        (1, 40, false, "6:u8"),
+        (4, 2, false, "sender --source 6:u8"),
+    ] {
+        let mut packets = Vec::new();
+        for time in 200..300_u32 {
+            let mut row: Vec<_> = (0..senders * ids)
+                .filter(|&source| (time, source) != (250, 1))
+                .collect();
+            if !is_in_turn {
+                rng.shuffle(&mut row);
+            }
+            packets.extend(row.into_iter().map(|source: u8| {
+                let (_, bytes) = packet(
+                    rng.u64(..),
+                    &[&time.to_be_bytes(), b"id", &[source % ids, 0xa5]],
+                );
+                (1 + source / ids, bytes)
+            }));
+        }
+        assert_suggests(
+            &packets,
+            &format!("--header-len 8 --seq 0:u32be --source {options}"),
+            1,
+        );
+    }
+}
+
+#[test]
+fn a_counter_of_messages() {
+    let (mut rng, mut next, mut packets) = (Rng::with_seed(6), 1_u32, Vec::new());
+    for n in 0..300 {
+        let count = if n == 100 { 9 } else { rng.u8(1..20) };
+        let (sender, mut bytes) = packet(n, &[&[0xa5, 0xa5, count, 1], &next.to_le_bytes()]);
+        bytes.truncate(30 + 3 * usize::from(count));
+        packets.extend((n != 100).then_some((sender, bytes)));
+        next += u32::from(count);
+    }
+    assert_suggests(&packets, "--header-len 8 --seq 4:u32le --count 2:u8", 9);
+}
+
+#[test]
+fn packets_of_another_kind_are_left_out() {
+    let packets = (0..500).flat_map(|n| {
+        let status = (n % 20 == 0).then(|| (1, [&[2; 4][..], &noise(n, 30)].concat()));
+        [packet(n, &[&[1; 4], &(n as u32).to_be_bytes()])]
+            .into_iter()
+            .chain(status)
+    });
+    assert_suggests(
+        &packets.collect(),
+        "--header-len 8 --seq 4:u32be --match 0:u8=0x01",
+        0,
+    );
+}
+
+#[test]
+fn a_test_pattern_in_the_payload_is_not_the_key() {
+    let ramp = |n: u64| {
+        (n..n + 256)
+            .map(|value| (value % 251) as u8)
+            .collect::<Vec<_>>()
+    };
+    let samples = |n: u64| {
+        (64 * n..64 * n + 64)
+            .flat_map(|value| (value as u32).to_le_bytes())
+            .collect()
+    };
+    for payload in [ramp, samples, |n| vec![n as u8; 256], |_| vec![0; 256]] {
+        let packets = (0..1000).map(|n| (1, [&u64::to_be_bytes(n)[..], &payload(n)].concat()));
+        assert_suggests(&packets.collect(), "--header-len 8 --seq 0:u64be", 0);
+    }
+}
+
+#[test]
+fn nothing_is_found_in_noise() {
+    let quiet = |n| noise(n, 200).into_iter().map(|byte| byte % 16).collect();
+    let transport_stream =
+        |n: u64| [&[0x47, 1, 0, 0x10 | n as u8 & 15][..], &noise(n, 184)].concat();
+    for count in [1, 4, 10, 30, 150] {
+        for payload in [
+            |n| noise(n, 200),
+            quiet,
+            transport_stream,
+            |_| vec![7; 200],
+            |_| Vec::new(),
+        ] {
+            let finding = &inspect(&(0..count).map(|n| (1, payload(n))).collect()).streams[0];
+            assert_eq!(
+                finding.command, "rawlane recv - -o 239.1.2.3-5000.pcapng",
+                "{count}"
+            );
+        }
+    }
+}
+
+#[test]
+fn no_headers_cause_a_panic() {
+    let mut rng = Rng::with_seed(7);
+    for _ in 0..25 {
+        let len = rng.usize(..40);
+        let rules: Vec<_> = (0..len)
+            .map(|_| (rng.u8(..7), rng.u64(1..300), rng.u8(..)))
+            .collect();
+        let packets = (0..rng.u64(1..60)).map(|n| {
+            let byte = |&(rule, factor, base): &(u8, u64, u8)| match rule {
+                0 => 0,
+                1 => 0xff,
+                2 => base.wrapping_add((n * factor) as u8),
+                3 => base.wrapping_add((n / factor) as u8),
+                4 => (n % (factor % 9 + 1)) as u8,
+                5 => (n as u8).wrapping_neg(),
+                _ => rng.u8(..),
+            };
+            let mut bytes: Vec<_> = rules.iter().map(byte).collect();
+            bytes.truncate(if rng.u8(..) < 10 {
+                rng.usize(..=len)
+            } else {
+                len
+            });
+            (rng.u8(1..=1 + len as u8 % 3), bytes)
+        });
+        let packets: Packets = packets.collect();
+        assert_eq!(inspect(&packets).streams[0].packets, packets.len() as u64);
+    }
+}

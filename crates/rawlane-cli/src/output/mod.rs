@@ -1,0 +1,239 @@
+//! What `recv` writes, on threads of its own so that receiving never waits for the disk.
+//!
+//! `payloads` turns blocks into bytes on one thread, or `frames` takes packets as they come. Either
+//! fills the `spool`, which a second thread drains into the `file`.
+
+mod file;
+mod frames;
+mod payloads;
+mod series;
+mod spool;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rawlane::{Block, ReceiverBuilder, Tapped};
+
+pub use self::file::Written;
+use self::file::{Options, Output};
+use self::frames::Frames;
+use self::payloads::Payloads;
+pub use self::series::Rotation;
+use self::spool::Drain;
+use crate::files::Roles;
+use crate::pcapng;
+
+/// A wait for the output that is worth explaining.
+const SLOW: Duration = Duration::from_secs(2);
+/// For live frames that wait for the disk. Payloads wait in the receiver's blocks.
+const FRAME_MEMORY: usize = 128 << 20;
+
+pub fn is_pcapng(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|end| end.eq_ignore_ascii_case("pcapng"))
+}
+
+pub struct Settings {
+    pub force: bool,
+    pub direct: bool,
+    pub rotation: Rotation,
+    pub is_live: bool,
+    pub memory: Option<usize>,
+}
+
+/// Only the receiving thread takes the lock: in the receiver's tap, and between its calls.
+#[derive(Clone)]
+struct SharedFrames(Arc<Mutex<Option<Frames>>>);
+
+impl SharedFrames {
+    fn with<T>(&self, action: impl FnOnce(&mut Option<Frames>) -> T) -> T {
+        action(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+/// An output that is known to be writable, and is not touched yet.
+pub struct Prepared {
+    output: Output,
+    drain: Drain,
+    payloads: Option<Payloads>,
+    frames: Option<SharedFrames>,
+    is_live: bool,
+}
+
+impl Prepared {
+    pub fn open(path: &Path, settings: &Settings, roles: &Roles) -> Result<Self> {
+        let &Settings {
+            force,
+            direct,
+            rotation,
+            is_live,
+            memory,
+        } = settings;
+        let rotates = rotation.is_on();
+        let output = Output::open(
+            path,
+            &Options {
+                force,
+                rotates,
+                direct,
+            },
+            roles,
+        )?;
+        let (spool, drain) = spool::spool(match is_live && is_pcapng(path) {
+            true => memory.unwrap_or(FRAME_MEMORY),
+            false => spool::USUAL_MEMORY.min(memory.unwrap_or(usize::MAX)),
+        })?;
+        let (payloads, frames) = if is_pcapng(path) {
+            let (waits, pads) = (!is_live, direct && !output.is_stream());
+            let frames = Frames {
+                spool,
+                rotation,
+                waits,
+                pads,
+            };
+            (None, Some(SharedFrames(Arc::new(Mutex::new(Some(frames))))))
+        } else {
+            let is_urgent = output.is_stream();
+            (
+                Some(Payloads {
+                    spool,
+                    rotation,
+                    is_urgent,
+                }),
+                None,
+            )
+        };
+        Ok(Self {
+            output,
+            drain,
+            payloads,
+            frames,
+            is_live,
+        })
+    }
+
+    /// Has the receiver hand over its frames, if those are what is recorded.
+    pub fn attach(&self, builder: ReceiverBuilder) -> ReceiverBuilder {
+        let Some(frames) = self.frames.clone() else {
+            return builder;
+        };
+        builder.tap(move |packet: Tapped<'_>| {
+            let record = |frames: &mut Frames| frames.record(packet.frame, packet.len, packet.time);
+            frames.with(|frames| frames.as_mut().is_some_and(record))
+        })
+    }
+
+    /// Starts the threads. `watch` sees every block, off the receiving thread.
+    pub fn start(self, mut watch: impl FnMut(&Block) + Send + 'static) -> Result<Writer> {
+        let Self {
+            mut output,
+            drain,
+            payloads,
+            frames,
+            is_live,
+        } = self;
+        if is_live {
+            output.claim()?;
+        }
+        let whole = if frames.is_some() {
+            pcapng::whole_len
+        } else {
+            <[u8]>::len
+        };
+        let (running, has_ended) = mpsc::channel();
+        let disk = spawn("disk", move || {
+            let _running = running;
+            let result = drain.run(&mut output, whole);
+            (output, result)
+        })?;
+        // The queue needs no bound: the receiver has only so many blocks.
+        let (blocks, queue) = mpsc::channel();
+        let copier = spawn("copier", move || match payloads {
+            // It fails only after the disk's thread, which says why.
+            Some(payloads) => drop(payloads.run(&queue, watch)),
+            None => queue.iter().for_each(|block| watch(&block)),
+        })?;
+        let writer = Writer {
+            blocks,
+            frames,
+            has_ended,
+            copier,
+            disk,
+        };
+        if is_live {
+            writer.with_frames(|frames| _ = frames.begin());
+            writer.flush();
+        }
+        Ok(writer)
+    }
+}
+
+pub struct Writer {
+    blocks: mpsc::Sender<Block>,
+    frames: Option<SharedFrames>,
+    /// Disconnects when the disk's thread ends.
+    has_ended: mpsc::Receiver<()>,
+    copier: JoinHandle<()>,
+    disk: JoinHandle<(Output, Result<()>)>,
+}
+
+impl Writer {
+    pub fn write(&self, block: Block) {
+        // After a failure the block has nowhere to go, and `finish` says why.
+        let _ = self.blocks.send(block);
+    }
+
+    /// Call it a few times a second, so that a slow stream's frames reach the file.
+    pub fn flush(&self) {
+        self.with_frames(Frames::flush);
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.disk.is_finished()
+    }
+
+    /// Waits until everything is written, or writing has failed. A stream that `is_complete` gives
+    /// its file even with nothing in it.
+    pub fn finish(self, is_complete: bool) -> (Written, Result<()>) {
+        if let Some(mut frames) = self.frames.and_then(|frames| frames.with(Option::take)) {
+            frames.waits = true;
+            if is_complete && frames.spool.file_len() == 0 {
+                frames.begin();
+            }
+            frames.submit();
+        }
+        drop(self.blocks);
+        if self.has_ended.recv_timeout(SLOW) == Err(mpsc::RecvTimeoutError::Timeout) {
+            say!("waiting for the output to take the rest; two signals would give that up");
+        }
+        join(self.copier);
+        let (mut output, mut result) = join(self.disk);
+        if is_complete && result.is_ok() {
+            result = output.claim();
+        }
+        (output.written, result)
+    }
+
+    fn with_frames(&self, action: impl FnOnce(&mut Frames)) {
+        if let Some(frames) = &self.frames {
+            frames.with(|frames| frames.as_mut().map(action));
+        }
+    }
+}
+
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    let thread = thread::Builder::new().name(name.into()).spawn(work);
+    thread.context("cannot start a thread")
+}
+
+pub fn join<T>(thread: JoinHandle<T>) -> T {
+    thread
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

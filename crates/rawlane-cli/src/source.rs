@@ -1,0 +1,55 @@
+//! Where `recv` and `inspect` get their packets: an address or a capture.
+
+use std::path::Path;
+
+use anyhow::Result;
+use rawlane::Capture;
+
+use crate::input::{Input, Limits};
+use crate::options::Optional;
+use crate::signals::Stop;
+use crate::values;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits on captures")]
+pub struct CaptureArgs {
+    /// A longer record is taken for damage [default: 16MiB]
+    #[arg(long, value_name = "SIZE", value_parser = values::positive_size::<usize>)]
+    max_record: Option<usize>,
+
+    /// Memory for datagrams that still lack an IP fragment [default: 16MiB]
+    #[arg(long, value_name = "SIZE", value_parser = values::positive_size::<usize>)]
+    fragment_memory: Option<usize>,
+}
+
+impl CaptureArgs {
+    pub fn open(&self, path: &Path, stop: &Stop, limits: Limits) -> Result<Capture> {
+        Ok(Input::open(path, stop, limits)?
+            .into_capture()?
+            .optional(self.max_record, Capture::max_record)
+            .optional(self.fragment_memory, Capture::fragment_memory))
+    }
+
+    /// The options that were given, for another command line.
+    pub fn words(&self) -> Vec<String> {
+        let options = [
+            ("--max-record", self.max_record),
+            ("--fragment-memory", self.fragment_memory),
+        ];
+        let given = options
+            .into_iter()
+            .filter_map(|(flag, bytes)| Some([flag.into(), bytes?.to_string()]));
+        given.flatten().collect()
+    }
+}
+
+/// The source as a file, unless it is meant as an address. A mistyped address deserves a better
+/// answer than "no such file".
+pub fn as_file(source: &Path) -> Option<&Path> {
+    let text = source.to_string_lossy();
+    let resembles_address = text.to_lowercase().starts_with("udp:")
+        || text.contains("://")
+        || text.parse::<std::net::IpAddr>().is_ok()
+        || (text.rsplit_once(':')).is_some_and(|(_, port)| port.parse::<u32>().is_ok());
+    (!resembles_address || source.exists()).then_some(source)
+}

@@ -1,0 +1,38 @@
+//! `recv` as a recorder: its files, and what becomes of them when things go wrong.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod failures;
+mod files;
+mod frames;
+mod legs;
+mod limits;
+mod plots;
+mod tools;
+
+use common::*;
+
+fn with_capture(bytes: &[u8]) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("in.pcap", bytes);
+    scratch
+}
+
+fn recv(scratch: &Scratch, options: &str) -> Finished {
+    scratch.run(&format!(
+        "recv in.pcap {LAYOUT} --report report.json {options}"
+    ))
+}
+
+/// What a shell command prints.
+fn printed(scratch: &Scratch, script: &str) -> String {
+    String::from_utf8(scratch.shell(script).exits(0).stdout).unwrap()
+}
+
+/// The payloads in a capture, and its warnings.
+fn read_back(scratch: &Scratch, name: &str) -> (Vec<Vec<u8>>, Vec<String>) {
+    let mut capture = rawlane::Capture::open(scratch.path(name)).unwrap();
+    let payloads = std::iter::from_fn(|| capture.next_payload().unwrap().map(<[u8]>::to_vec));
+    (payloads.collect(), capture.warnings())
+}
