@@ -89,3 +89,33 @@ fn the_cores_near_a_card_are_those_of_its_node_that_the_thread_has() {
         assert!(refusal.contains("taskset -c 8001-8003"), "{refusal}");
     });
 }
+
+#[test]
+fn recv_pins_its_receiving_thread_and_no_other() {
+    in_sim("", || {
+        let (all, scratch) = (Cores::of_this_thread().unwrap(), common::Scratch::new());
+        let last = all.iter().last().unwrap();
+        let recv = format!("rawlane recv udp://{} --format rtp", common::GROUP);
+        let script = format!(
+            "{recv} --cores {last} -o out 2> log & until grep -qs listening log; do sleep 0.01; done
+             cd /proc/$!/task; grep -h Cpus_allowed_list $!/status $(ls | grep -vx $! | sed 's|$|/status|')
+             kill $!; wait $!"
+        );
+        let lists = String::from_utf8(scratch.shell(&script).exits(0).stdout).unwrap();
+        let lists: Vec<_> = lists.split_whitespace().skip(1).step_by(2).collect();
+        assert_eq!(lists[0], last.to_string());
+        assert!(lists.len() > 1 && lists[1..].iter().all(|list| *list == all.to_string()));
+
+        let run = scratch.shell(&format!("{recv} --cores near --duration 1ms -o /dev/null"));
+        run.exits(0).says(&format!("receiving on cores {all}"));
+        scratch.write("out", b"precious");
+        let run = scratch.shell(&format!("{recv} --cores 8191 -o out --force"));
+        run.exits(1).says("choose from");
+        scratch.assert_holds("out", b"precious");
+        let run = scratch.shell(&format!("{recv} --cores 3-1 -o new"));
+        run.exits(2).says("not a list of cores");
+        scratch.write("in.pcap", &common::capture_of_keys(0..3, 100));
+        let run = scratch.run("recv in.pcap --seq 0:u64be --cores near -o new");
+        run.exits(2).says("needs a live stream");
+    });
+}

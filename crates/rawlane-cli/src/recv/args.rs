@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rawlane::{Fill, KeySetup, Queue};
 
+use super::cores;
 use crate::network::{NetworkArgs, SocketArgs};
 use crate::options::LayoutArgs;
 use crate::source::CaptureArgs;
@@ -150,6 +151,10 @@ pub(super) struct TuningArgs {
     /// Packets that the card's receive ring holds
     #[arg(long, value_name = "N", value_parser = values::positive_count::<usize>)]
     pub(super) ring: Option<usize>,
+
+    /// Pin the receiving thread to these cores, as in 2 or 4-7, or to those near the card
+    #[arg(long, value_name = "LIST|near", value_parser = cores::parse)]
+    pub(super) cores: Option<cores::Choice>,
 
     /// mlx5's receive queue. No other program has confirmed any but plain [default: plain]
     #[arg(long, ignore_case = true)]

@@ -1,6 +1,7 @@
 //! `rawlane recv`: a stream's payloads to a file in key order, or its frames to pcapng.
 
 mod args;
+mod cores;
 mod open;
 
 use std::path::PathBuf;
@@ -78,7 +79,11 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, figures: &mut Figures) -> Res
         Some(endpoint) => args.listen(builder, endpoint),
         None => args.read(builder, stop),
     };
-    let started = opened.and_then(|receiver| Ok((receiver, output.start(plot.watch_blocks())?)));
+    let started = opened.and_then(|receiver| {
+        let start = || output.start(plot.watch_blocks());
+        let writer = cores::pin_after(args.tuning.cores.as_ref(), receiver.interface(), start)?;
+        Ok((receiver, writer))
+    });
     let (mut receiver, writer) = match started {
         Ok(started) => started,
         Err(error) => return gaps.finish(false).1.and(Err(error)),
