@@ -18,9 +18,6 @@ use crate::{Backend, Error, Memory, Pool, Result, XdpSupport};
 
 const CACHE_LINE: usize = 64;
 const VLAN_IDS: std::ops::RangeInclusive<u16> = 1..=4094;
-const ETHERNET_HEADER_LEN: usize = 14;
-/// Two VLAN tags, which the MTU does not count.
-const TAGS_LEN: usize = 8;
 
 /// A network interface, open for receivers and senders of frames and datagrams. Clones share it.
 ///
@@ -250,7 +247,7 @@ impl Device {
 
     /// The longest frame that the link carries.
     pub(crate) fn max_frame_len(&self) -> usize {
-        self.mtu().min(u16::MAX.into()) + ETHERNET_HEADER_LEN + TAGS_LEN
+        self.interface.max_frame_len()
     }
 
     /// The longest datagram that needs no fragments. On loopback they do no harm.

@@ -89,7 +89,7 @@ impl Block {
 
     /// A slot's payload at its true length, or `None` if its packet was lost.
     ///
-    /// With [`Fill::Skip`] this may be longer than the slot, which then holds only its start.
+    /// With [`Fill::Skip`](crate::Fill::Skip) this may be longer than the slot, which then holds only its start.
     /// With a pattern it is the slot's row in the first array.
     pub fn packet(&self, slot: usize) -> Option<&[u8]> {
         let view = self.0.view.as_ref().filter(|_| self.has(slot))?;

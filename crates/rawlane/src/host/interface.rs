@@ -14,6 +14,9 @@ use crate::{Error, Result};
 
 /// The size of `struct ifinfomsg`, which a link's attributes follow.
 const LINK_HEADER_LEN: usize = 16;
+const ETHERNET_HEADER_LEN: usize = 14;
+/// Two VLAN tags, which the MTU does not count.
+const TAGS_LEN: usize = 8;
 const IFLA_XDP_ATTACHED: u16 = 2;
 
 /// A network interface.
@@ -221,6 +224,11 @@ impl Interface {
 
     pub fn is_any(&self) -> bool {
         self.index == 0
+    }
+
+    /// The longest frame that the link carries.
+    pub fn max_frame_len(&self) -> usize {
+        self.mtu.min(u16::MAX.into()) + ETHERNET_HEADER_LEN + TAGS_LEN
     }
 
     /// As of now.

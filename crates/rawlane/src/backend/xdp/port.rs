@@ -87,7 +87,7 @@ impl Port {
             if port.has_xdp_program {
                 return Err(taken(&port));
             }
-            Self::open(port, device.max_frame_len(), ring, true)
+            Self::open(port, ring, true)
         })?;
         let mut filter = lock(&port.filter);
         if filter.is_none() {
@@ -99,9 +99,7 @@ impl Port {
 
     /// Sending needs no filter, and so fewer privileges.
     pub(super) fn for_sending(device: &Device) -> Result<Arc<Self>> {
-        Self::shared(device, |port| {
-            Self::open(port, device.max_frame_len(), None, false)
-        })
+        Self::shared(device, |port| Self::open(port, None, false))
     }
 
     fn shared(device: &Device, open: impl FnOnce(Interface) -> Result<Self>) -> Result<Arc<Self>> {
@@ -123,12 +121,9 @@ impl Port {
         Ok(port)
     }
 
-    fn open(
-        interface: Interface,
-        frame_len: usize,
-        ring: Option<usize>,
-        is_receiving: bool,
-    ) -> Result<Self> {
+    fn open(interface: Interface, ring: Option<usize>, is_receiving: bool) -> Result<Self> {
+        // Not the device's, which may be a VLAN with a smaller MTU than its neighbours.
+        let frame_len = interface.max_frame_len();
         let support = XdpSupport::of(&interface);
         let queues = support.queues;
         // A driver writes our memory only while it runs a program.
