@@ -168,7 +168,7 @@ impl ReceiverBuilder {
     }
 
     /// Lets up to `lanes` lanes share one completion queue, so that a poll costs the same however
-    /// many there are, and frames keep their order between them.
+    /// many there are. Frames come in the order in which the card completes them.
     ///
     /// On the mlx5 back end this rests on a DevX query that no card has confirmed.
     pub fn share_completions(mut self, lanes: usize) -> Self {

@@ -275,9 +275,8 @@ impl Keyer {
                 rate.note(mark.major, inner);
             }
             Rule::Counts(highest) => {
-                if highest[source].is_none_or(|(_, own)| key.wrapping_sub(own) as i64 > 0) {
-                    highest[source] = Some((mark.count, key));
-                }
+                let higher = highest[source].filter(|&(_, own)| key.wrapping_sub(own) as i64 <= 0);
+                highest[source] = higher.or(Some((mark.count, key)));
             }
             Rule::Timed(clock) if steps > 0 => {
                 let is_borne_out = clock.advance(anchor, mark, steps as u64);
