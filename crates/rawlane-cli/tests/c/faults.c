@@ -54,6 +54,9 @@ static void removal(void)
 	int devices;
 	post_receive(&rx, 0);
 	MUST(!fault("remove"));
+	/* The program has not heard yet, so arming is no mistake. */
+	MUST(!ibv_req_notify_cq(tx.cq, 0));
+	settle();
 	next_event(&tx, IBV_EVENT_DEVICE_FATAL);
 	next_event(&rx, IBV_EVENT_DEVICE_FATAL);
 	post_send(&tx, 100, 0);

@@ -201,6 +201,10 @@ impl Device {
     /// Gives each queue one turn. Returns whether any had work.
     pub fn step(&mut self, now: Instant) -> bool {
         self.notice_port();
+        if self.is_removed {
+            // A program may ring doorbells until it hears of this, and they reach nothing.
+            return false;
+        }
         let mut worked = false;
         for context in self.contexts.values_mut() {
             worked |= context.step(&mut self.port, now);
