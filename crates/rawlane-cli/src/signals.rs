@@ -1,4 +1,4 @@
-//! SIGINT and SIGTERM: the first asks for a clean stop, and a second ends the process.
+//! SIGINT, SIGTERM and SIGHUP: the first asks for a clean stop, and a second ends the process.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 /// One request can arrive twice: `timeout` signals its child and then the whole process group.
@@ -23,8 +23,9 @@ impl Stop {
     pub fn on_signals() -> Result<Self> {
         let stop = Self(Arc::default());
         let flag = stop.flag();
-        let mut signals =
-            Signals::new([SIGINT, SIGTERM, SIGXFSZ]).context("cannot catch signals")?;
+        let hangup = (!ignores_hangup()).then_some(SIGHUP);
+        let caught = [SIGINT, SIGTERM, SIGXFSZ].into_iter().chain(hangup);
+        let mut signals = Signals::new(caught).context("cannot catch signals")?;
         let watch = move || {
             let mut first = None;
             // Once SIGXFSZ is caught, a file size limit fails the write as a full disk does.
@@ -49,4 +50,12 @@ impl Stop {
     pub fn flag(&self) -> Arc<AtomicBool> {
         Arc::clone(&self.0)
     }
+}
+
+/// `nohup` leaves SIGHUP ignored, and it has to stay so.
+fn ignores_hangup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    mask.is_none_or(|mask| mask >> (SIGHUP - 1) & 1 == 1)
 }

@@ -266,6 +266,10 @@ impl Device {
         let (most, longest) = (framing.max_datagram(mtu), framing.max_datagram(usize::MAX));
         let refusal = if datagram_len > longest {
             format!("a UDP datagram, which has at most {longest}; use a smaller --payload-len")
+        } else if datagram_len > framing.max_datagram(u16::MAX.into())
+            && self.backend != Backend::Socket
+        {
+            "any MTU; use a smaller --payload-len, or --backend socket".into()
         } else if datagram_len > most && self.backend != Backend::Socket {
             format!(
                 "{name}'s MTU of {mtu}, which allows {most}; use a smaller --payload-len, or raise \

@@ -57,6 +57,12 @@ impl Counter {
         self.outer.is_none() && self.field.high - self.field.low < NARROW + self.step.ilog2()
     }
 
+    /// Two scraps of fields that come round this soon can be made to fit any stream, loss and all.
+    pub fn is_far_fetched(&self) -> bool {
+        self.outer
+            .is_some_and(|(field, _)| field.high - field.low < 8)
+    }
+
     pub fn fields(&self) -> impl Iterator<Item = Field> {
         let outer = self.outer.map(|(field, _)| field);
         [Some(self.field), outer, self.count].into_iter().flatten()

@@ -180,7 +180,9 @@ impl Search<'_> {
                 if is_by_field && pairs.len() < counter::ENOUGH_PAIRS {
                     continue;
                 }
-                for counter in counter::find(&pairs).into_iter().take(MAX_TRIALS - trials) {
+                let counters = counter::find(&pairs).into_iter();
+                let counters = counters.filter(|counter| !counter.is_far_fetched());
+                for counter in counters.take(MAX_TRIALS - trials) {
                     let source_fields = || sources.iter().filter_map(|source| source.field());
                     let counter = clear_of(counter, source_fields());
                     let fields_end = counter

@@ -7,6 +7,8 @@ use super::tally::{commonest, share};
 
 /// So many changing bytes in a row are payload.
 const RUN: usize = 16;
+/// Quiet bytes after the last field are more likely payload than a header this much longer.
+const MAX_UNEXPLAINED: usize = 56;
 const LOOKED_AT: usize = 512;
 
 /// `fields_end` is where the last known field ends.
@@ -28,7 +30,19 @@ pub fn len(pairs: &[Pair<'_>], fields_end: usize) -> usize {
                 && (len.is_power_of_two() || len.is_multiple_of(256) || len.is_multiple_of(188))
         })
     };
-    let Some(noise) = (fields_end..captured.min(SEARCHED)).find(starts_run) else {
+    if pairs
+        .iter()
+        .flatten()
+        .all(|packet| packet.len <= fields_end)
+    {
+        return 0;
+    } else if is_round(&fields_end) {
+        return fields_end;
+    }
+    // A shorter run counts only if it is all the rest, and most of the packet.
+    let is_long = |at: &usize| at + RUN <= captured || 2 * at <= captured + fields_end;
+    let searched = fields_end..captured.min(SEARCHED);
+    let Some(noise) = searched.filter(is_long).find(starts_run) else {
         return (fields_end..captured.min(fields_end + 8))
             .find(is_round)
             .unwrap_or(fields_end);
@@ -39,7 +53,9 @@ pub fn len(pairs: &[Pair<'_>], fields_end: usize) -> usize {
     let round = (fields_end.max(noise.saturating_sub(8))..=latest)
         .rev()
         .find(is_round);
-    round.unwrap_or(if follows_clock {
+    round.unwrap_or(if noise > fields_end + MAX_UNEXPLAINED {
+        fields_end
+    } else if follows_clock {
         noise.next_multiple_of(4).min(captured - 1)
     } else {
         noise

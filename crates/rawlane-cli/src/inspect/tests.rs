@@ -323,3 +323,28 @@ fn no_headers_cause_a_panic() {
         assert_eq!(inspect(&packets).streams[0].packets, packets.len() as u64);
     }
 }
+
+#[test]
+fn quiet_payload_is_not_taken_for_header() {
+    let keyed = |rest: fn(u64) -> Vec<u8>| -> Packets {
+        let packet = |key: u64| (1, [key.to_be_bytes().to_vec(), rest(key)].concat());
+        (u64::MAX - 299..=u64::MAX)
+            .chain(0..300)
+            .map(packet)
+            .collect()
+    };
+    let small_samples = |key| noise(key, 32).iter().flat_map(|&low| [0, low]).collect();
+    let silent_start = |key| [vec![0; 96], noise(key, 900)].concat();
+    for rest in [small_samples, silent_start] {
+        let options = inspect(&keyed(rest)).streams[0].options.join(" ");
+        assert!(options.starts_with("--header-len 8 "), "{options}");
+    }
+    let at_the_end = (0..600_u32).map(|key| {
+        (
+            1,
+            [noise(key.into(), 100), key.to_be_bytes().to_vec()].concat(),
+        )
+    });
+    let options = inspect(&at_the_end.collect()).streams[0].options.join(" ");
+    assert!(options.starts_with("--header-len 0 "), "{options}");
+}

@@ -68,6 +68,9 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, figures: &mut Figures) -> Res
         is_live,
         memory: args.tuning.memory,
     };
+    if (args.output.extension()).is_some_and(|end| end.eq_ignore_ascii_case("pcap")) {
+        say!("warning: the output holds bare payloads; for a capture, end its name with .pcapng");
+    }
     let output = Prepared::open(&args.output, &settings, roles)?;
     let plot = Plot::open(args.plot.as_deref(), roles)?;
     let beside = [args.report.as_deref(), Some(&args.output)];

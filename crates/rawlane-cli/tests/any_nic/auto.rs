@@ -56,16 +56,17 @@ fn xdp_is_picked_where_it_is_faster() {
             "names no interface",
         );
         network.set_mtu(1500);
-        picks(UNICAST, "xdp", "not mlx5 or verbs");
+        picks(&small, "xdp", "not mlx5 or verbs");
+        picks(UNICAST, "socket", "without --payload-len");
         picks(
             &format!("{UNICAST} --payload-len 2000"),
             "socket",
             "fragments",
         );
 
-        let mut first = network
-            .scratch
-            .start(&format!("recv udp://192.0.2.1:5002 {LAYOUT} -o first"));
+        let mut first = network.scratch.start(&format!(
+            "recv udp://192.0.2.1:5002 {LAYOUT} --backend xdp -o first"
+        ));
         first.wait_for_line("listening");
         picks(&small, "socket", "another program uses XDP on near");
         drop(first);

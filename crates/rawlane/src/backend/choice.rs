@@ -142,6 +142,9 @@ impl Facts {
             None if longest > SINGLE_BUFFER_LEN => {
                 "the MTU allows jumbo frames, which a socket takes faster"
             }
+            None if matches!(job, Job::Receiving { .. }) => {
+                "without --payload-len the packets may be fragments, which it takes out of order"
+            }
             _ if self.support.zero_copy == Some(true) => return None,
             _ if self.has_gro => {
                 "the driver has no zero-copy mode, and a socket with GRO is faster"
@@ -177,7 +180,11 @@ mod tests {
         let (yes, no) = (Some(true), Some(false));
         for (facts, job, objection) in [
             (facts(yes, yes, 1500), Job::Any, None),
-            (facts(yes, yes, 1500), receiving(None), None),
+            (
+                facts(yes, yes, 1500),
+                receiving(None),
+                Some("--payload-len"),
+            ),
             (facts(yes, yes, 9000), receiving(Some(1074)), None),
             (facts(yes, yes, 9000), receiving(None), Some("jumbo")),
             (

@@ -5,9 +5,13 @@ use std::time::Duration;
 use super::{Arrival, Content, Source};
 use crate::{Result, host};
 
-/// Two queues give no order of arrival, so the main leg is preferred for this many packets, and then
-/// the backup for as many.
+/// Two queues give no order of arrival, so the leg whose keys are behind is read first. Until that
+/// is known, each has turns of this many packets.
 const TURN: usize = 64;
+/// The other leg is read once in so many calls anyway, as its keys may have moved.
+const PROBE_EVERY: usize = 1024;
+/// An empty leg is asked last for so many calls, as asking may take a system call.
+const REST: usize = 16;
 
 /// The sources must lend their packets, as neither is given slots.
 pub(crate) struct Legs<S> {
@@ -15,6 +19,9 @@ pub(crate) struct Legs<S> {
     names: [String; 2],
     /// Calls since both were empty.
     calls: usize,
+    behind: Option<u8>,
+    /// The leg that was last found empty, and the call until which it rests.
+    resting: (usize, usize),
     /// Why a leg has been given up. The other carries the stream on.
     failure: Option<(usize, String)>,
 }
@@ -25,6 +32,8 @@ impl<S: Source> Legs<S> {
             sources,
             names,
             calls: 0,
+            behind: None,
+            resting: (0, 0),
             failure: None,
         }
     }
@@ -50,8 +59,13 @@ impl<S: Source> Source for Legs<S> {
 
     #[inline]
     fn next(&mut self, most: usize) -> Result<Option<Arrival<'_>>> {
-        let backup_is_first = self.calls / TURN % 2 == 1;
         self.calls = self.calls.wrapping_add(1);
+        let is_resting = self.calls < self.resting.1;
+        let backup_is_first = match self.behind {
+            _ if is_resting => self.resting.0 == 0,
+            Some(leg) => (leg == 1) != self.calls.is_multiple_of(PROBE_EVERY),
+            None => self.calls / TURN % 2 == 1,
+        };
         let [main, backup] = &mut self.sources;
         let order = match backup_is_first {
             false => [(0, main), (1, backup)],
@@ -62,7 +76,7 @@ impl<S: Source> Source for Legs<S> {
                 continue;
             }
             match source.next(most) {
-                Ok(None) => {}
+                Ok(None) => self.resting = (leg, self.calls.saturating_add(REST)),
                 Ok(Some(mut arrival)) => {
                     if let Arrival::Other(Content::Datagram(received), _) = &mut arrival {
                         received.leg = leg as u8;
@@ -77,7 +91,7 @@ impl<S: Source> Source for Legs<S> {
                 }
             }
         }
-        self.calls = 0;
+        (self.calls, self.resting) = (0, (0, 0));
         Ok(None)
     }
 
@@ -101,6 +115,11 @@ impl<S: Source> Source for Legs<S> {
         }
         host::wait_until_readable(descriptors, timeout);
         Ok(())
+    }
+
+    #[inline]
+    fn prefer_leg(&mut self, leg: Option<u8>) {
+        self.behind = leg;
     }
 
     fn legs(&self) -> Vec<String> {

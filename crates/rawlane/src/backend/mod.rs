@@ -131,6 +131,10 @@ pub(crate) trait Source: Send {
         Ok(None)
     }
 
+    /// Which of its legs is further behind in the stream, if that is known.
+    #[inline]
+    fn prefer_leg(&mut self, _leg: Option<u8>) {}
+
     /// The names of its legs, if it merges two.
     fn legs(&self) -> Vec<String> {
         Vec::new()

@@ -112,6 +112,7 @@ impl<S: Source> Pump<S> {
             if left == 0 {
                 break Turn::Busy;
             }
+            self.source.prefer_leg(self.placer.leg_behind());
             let Some(arrival) = self.source.next(left)? else {
                 break match self.placer.has_backlog() {
                     true => Turn::Busy,

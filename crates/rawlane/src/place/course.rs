@@ -33,6 +33,10 @@ pub(super) trait Course {
     /// The outcome of a packet that is `by` keys behind the highest and is not placed.
     fn outcome_behind(&self, spot: &Spot, by: u64, ledger: &Ledger) -> Refusal;
 
+    /// Whether a late packet, `by` keys behind the highest, is in a gap that a sender or the network
+    /// may well be filling. A count that starts again is likelier to land in a vast one.
+    fn is_in_gap(&self, spot: &Spot, by: u64, ledger: &Ledger) -> bool;
+
     /// Delivers what there is, and counts on from `spot`, which is to be admitted next.
     fn follow(&mut self, spot: &Spot, jump: Jump, ledger: &mut Ledger);
 

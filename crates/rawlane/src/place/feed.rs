@@ -357,6 +357,12 @@ impl Course for Feed {
         }
     }
 
+    /// A feed retransmits, however much was lost.
+    fn is_in_gap(&self, _spot: &Spot, by: u64, _ledger: &Ledger) -> bool {
+        self.count
+            .is_some_and(|count| by <= (count.end - count.next).saturating_add(count.passed))
+    }
+
     fn follow(&mut self, spot: &Spot, jump: Jump, ledger: &mut Ledger) {
         const ROOM_BELOW: u64 = 1 << 48;
         self.flush_all(ledger);

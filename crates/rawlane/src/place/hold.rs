@@ -21,7 +21,7 @@ pub(super) struct Suspect {
     pub jump: Jump,
     /// Its outcome if the stream does not follow it.
     pub refusal: Refusal,
-    /// Whether it would fill a gap of no more than a window.
+    /// Whether it would fill a gap that it may well be late for.
     pub fills_gap: bool,
     /// The count's advances when it came.
     pub advances: u64,

@@ -126,7 +126,7 @@ impl Ledger {
         let (count, warning) = match refusal {
             Refusal::Duplicate => (&mut outcomes.duplicate, None),
             Refusal::Late => (&mut outcomes.late, Some(Warning::Late)),
-            Refusal::Stray => (&mut outcomes.stray, None),
+            Refusal::Stray => (&mut outcomes.stray, Some(Warning::Stray)),
             Refusal::Malformed(warning) => (&mut outcomes.malformed, Some(warning)),
             Refusal::Cut => (&mut outcomes.malformed, None),
             Refusal::Foreign(warning) => (&mut outcomes.foreign, Some(warning)),

@@ -105,6 +105,9 @@ pub(crate) struct Placer {
     ledger: Ledger,
     /// One for each leg, if there are two.
     legs: Vec<LegReport>,
+    /// The key that each leg had last, and the leg that is behind by those.
+    leg_keys: [Option<u64>; 2],
+    leg_behind: Option<u8>,
     tap: Option<Tap>,
     arrivals: u64,
     has_ended: bool,
@@ -145,6 +148,8 @@ impl Placer {
             rivals: Default::default(),
             ledger: Ledger::new(),
             legs: Vec::new(),
+            leg_keys: [None; 2],
+            leg_behind: None,
             tap: None,
             arrivals: 0,
             has_ended: false,
@@ -177,6 +182,12 @@ impl Placer {
     #[inline]
     pub(crate) fn needs_time(&self) -> bool {
         self.settings.has_times || self.tap.is_some()
+    }
+
+    /// A backlog on both legs has to be read in step, or one's loss would put it far ahead.
+    #[inline]
+    pub(crate) fn leg_behind(&self) -> Option<u8> {
+        self.leg_behind
     }
 
     pub(crate) fn set_time(&mut self, nanoseconds: u64) {

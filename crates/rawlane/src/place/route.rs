@@ -72,6 +72,9 @@ impl Placer {
             return is_held.then_some(()).ok_or(Refusal::Control);
         }
         let own_spot = packet.spot;
+        if !self.legs.is_empty() {
+            self.note_leg(envelope.leg, own_spot.key);
+        }
         self.match_session(&mut packet.spot, envelope.leg);
         let (spot, leg) = (packet.spot, envelope.leg);
         let hold_behind = self.hold.suspects_restart()
@@ -101,6 +104,16 @@ impl Placer {
             Err(_) => {}
         }
         outcome.map(drop)
+    }
+
+    fn note_leg(&mut self, leg: u8, key: u64) {
+        self.leg_keys[usize::from(leg)] = Some(key);
+        self.leg_behind = Some(match self.leg_keys {
+            [Some(main), Some(backup)] => {
+                (self.reader.keyer.counter().distance(main, backup) < 0).into()
+            }
+            _ => 1 - leg,
+        });
     }
 
     /// Gives the stream's session to an RTP packet that has another SSRC and belongs all the same.

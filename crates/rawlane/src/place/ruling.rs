@@ -58,6 +58,11 @@ pub(super) fn rule(
     if jump == Jump::Near {
         return Ruling::Follow;
     }
+    // One leg may have been read ahead of the other, which has yet to come to these keys.
+    let may_be_early = makeup.legs > 1 && matches!(jump, Jump::Ahead(_)) && flow == Flow::Running;
+    if may_be_early && hold.suspects().len() < QUORUM {
+        return Ruling::Wait;
+    }
     let carried_on = course.advances() - first.advances;
     if carried_on >= DISMISS_AFTER {
         return Ruling::Dismiss;

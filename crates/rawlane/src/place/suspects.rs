@@ -58,18 +58,20 @@ impl Placer {
                 _ => Refusal::Late,
             });
         }
+        let is_far_behind = matches!(jump, Jump::Behind(_)) && refusal.is_of_the_count();
+        if is_far_behind && self.tracks.is_new(&own_spot, leg) {
+            self.track(&own_spot, packet, leg);
+            return Err(refusal);
+        }
         if self.rivals.contains(&Some(spot.session)) && jump == Jump::OtherSession {
             return Err(other_session);
         }
-        let fills_gap = course.as_ref().is_some_and(|course| {
-            let key = self
-                .reader
-                .grid
-                .packet_key(course.unwrapped(spot.key), spot.part);
-            let window = course.counter().window * self.reader.grid.parts as u64;
-            let len = self.ledger.gaps.len_at(spot.source, key);
-            refusal == Refusal::Late && len.is_some_and(|len| len <= window)
-        });
+        let fills_gap = match (&course, jump, refusal) {
+            (Some(course), Jump::Behind(by), Refusal::Late) => {
+                course.is_in_gap(spot, by, &self.ledger)
+            }
+            _ => false,
+        };
         let suspect = Suspect {
             fills_gap,
             packet: packet.clone(),
@@ -144,7 +146,7 @@ impl Placer {
                 self.rivals.rotate_right(1);
                 self.rivals[0] = Some(suspect.packet.spot.session);
             }
-            // A source or a leg that lags from its first packet on.
+            // A source or a leg that begins far before the stream's first key.
             Jump::Behind(_) if self.tracks.is_new(&own_spot, leg) && has_carried_on => {
                 self.track(&own_spot, &suspect.packet, leg);
             }

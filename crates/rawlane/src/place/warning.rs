@@ -31,6 +31,7 @@ pub(crate) enum Warning {
     SecondGuessed,
     NotFilled,
     Late,
+    Stray,
     Overrun,
     Unfilled { first_key: u64, len: u64 },
     TooManyGaps { listed: usize },
@@ -151,6 +152,10 @@ impl fmt::Display for Warning {
             Self::Late => f.write_str(
                 "a packet came after its key had been given up; raise --window or --flush-after \
                  to wait longer",
+            ),
+            Self::Stray => f.write_str(
+                "a packet far from the stream's count is stray, and is not written; if packets can \
+                 be that far out of order, raise --window",
             ),
             Self::Overrun => f.write_str(
                 "packets were discarded as overrun, because the consumer held all the blocks; use \

@@ -393,6 +393,17 @@ impl Course for Window {
         }
     }
 
+    fn is_in_gap(&self, spot: &Spot, by: u64, ledger: &Ledger) -> bool {
+        self.span.is_some_and(|span| {
+            let key = self
+                .grid
+                .packet_key(span.top_key().wrapping_sub(by), spot.part);
+            let is_short = |len| len <= self.counter.window * self.grid.parts as u64;
+            by < span.top_row + 1 - span.row(span.first)
+                || ledger.gaps.len_at(spot.source, key).is_some_and(is_short)
+        })
+    }
+
     fn follow(&mut self, spot: &Spot, jump: Jump, ledger: &mut Ledger) {
         self.close_span(ledger);
         let (key, outage_from) = match (jump, self.span) {

@@ -154,7 +154,12 @@ impl Datagrams {
         if let Some(fragment) = fragment {
             packet = self
                 .reassembler
-                .add(&packet, fragment, self.limits.fragment_memory)
+                .add(
+                    &packet,
+                    fragment,
+                    frame.time.unwrap_or(0),
+                    self.limits.fragment_memory,
+                )
                 .ok_or(Flaw::Fragment)?;
             buffer = packet.payload;
         }

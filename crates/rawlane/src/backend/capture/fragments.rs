@@ -10,6 +10,8 @@ const MAX_DATAGRAM_LEN: usize = u16::MAX as usize;
 /// A datagram is given up after this many fragments of others. IPv4 ids come round again after
 /// 65,536 datagrams, and a leftover must not be joined to a stranger.
 const MAX_AGE: u64 = 8192;
+/// In nanoseconds: the least that RFC 791 has a host wait for a fragment.
+const MAX_WAIT: u64 = 15_000_000_000;
 /// Destinations whose losses are counted apart. Those of the rest are told to every stream.
 const MAX_DESTINATIONS: usize = 1024;
 
@@ -44,6 +46,9 @@ struct Key {
 #[derive(Default)]
 struct Entry {
     touched: u64,
+    /// When its first fragment to arrive came, and whether that was its start.
+    since: u64,
+    is_in_order: bool,
     bytes: Vec<u8>,
     /// The parts that have arrived. They neither overlap nor touch.
     covered: Vec<Range<usize>>,
@@ -63,6 +68,7 @@ impl Reassembler {
         &mut self,
         packet: &ip::Packet<'_>,
         fragment: ip::Fragment,
+        time: u64,
         memory: usize,
     ) -> Option<ip::Packet<'_>> {
         let range = fragment.offset..fragment.offset + packet.payload_len;
@@ -82,11 +88,26 @@ impl Reassembler {
         }
 
         let agrees = |entry: &Entry| entry.agrees_with(&range, packet.payload, fragment.is_last);
-        if self.pending.get(&key).is_some_and(|entry| !agrees(entry)) {
+        // Where fragments come in order and ids recur, a start does not belong to an earlier end.
+        let is_leftover = |entry: &Entry| {
+            let Some((last, _)) = self.completed.as_ref().filter(|(_, last)| last.is_in_order)
+            else {
+                return false;
+            };
+            let recurs = *last == key || entry.is_echo || time.abs_diff(entry.since) > MAX_WAIT;
+            range.start == 0 && !entry.is_in_order && recurs
+        };
+        if self
+            .pending
+            .get(&key)
+            .is_some_and(|entry| !agrees(entry) || is_leftover(entry))
+        {
             self.give_up(key, |counts| &mut counts.incomplete);
         }
         let mut entry = self.remove(key).unwrap_or_else(|| Entry {
             is_echo: matches!(&self.completed, Some((last, entry)) if *last == key && agrees(entry)),
+            since: time,
+            is_in_order: range.start == 0,
             ..Entry::default()
         });
         entry.touched = self.clock;

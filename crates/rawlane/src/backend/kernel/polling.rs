@@ -91,6 +91,8 @@ impl Lanes {
         inbox.next_batch();
         self.lending = Some((self.inbox_place, Via::Socket));
         if self.reader.is_some() {
+            // What had to go through the kernel is the older, more often than not.
+            self.streak = MAX_STREAK;
             let lens = inbox
                 .batch()
                 .records()
@@ -124,6 +126,7 @@ impl Lanes {
     /// `false` if there is something to poll for already.
     pub(crate) fn arm(&mut self) -> bool {
         self.end_batch();
+        self.streak = MAX_STREAK;
         let mut taps = self.entries.iter().flatten().flat_map(|entry| &entry.tap);
         !(taps.any(Tap::has_frames) || self.inbox.as_ref().is_some_and(|inbox| inbox.has_more()))
     }

@@ -125,3 +125,35 @@ fn a_feed_s_legs_lose_messages() {
     outcome.has_gaps(&[]).is_quiet();
     assert_eq!(losses(&outcome), [(2970, 90), (2970, 90)]);
 }
+
+#[test]
+fn a_leg_that_starts_after_the_other_has_ended_is_no_restart() {
+    let legs = [leg(0..3000, 6, |key| key == 70), leg(0..3000, 6, |_| false)];
+    let outcome = receive(Layout::rtp(), merged(legs, 3000));
+    outcome.has_file(&file(0..3000, 16, |key| key == 70));
+    assert_eq!(losses(&outcome), [(2999, 1), (3000, 0)]);
+}
+
+#[test]
+fn a_backlog_on_both_legs_is_read_in_step() {
+    let waiting = |is_lost: fn(u64) -> bool| Script {
+        packets: leg(0..9000, 6, is_lost)
+            .into_iter()
+            .flatten()
+            .map(Sent::from)
+            .collect(),
+        lent: None,
+        time: 0,
+        has_legs: false,
+    };
+    let legs = [
+        waiting(|key| (500..3500).contains(&key) || (key > 7000 && key % 2 == 0)),
+        waiting(|key| (3500..7000).contains(&key) && key % 100 == 0),
+    ];
+    let builder = Receiver::builder(Layout::rtp());
+    let placer = Placer::new(builder.settings.clone(), Supply::lent(MAX_DATAGRAM), None).unwrap();
+    let legs = crate::backend::Legs::new(legs, ["A", "B"].map(Into::into));
+    let outcome = Outcome::of(builder.pump(legs, placer), false).unwrap();
+    outcome.has_file(&file(0..9000, 16, |_| false)).is_quiet();
+    assert_eq!(losses(&outcome), [(5001, 3999), (8965, 35)]);
+}

@@ -192,6 +192,21 @@ fn repeated_fragments_are_harmless_and_missing_ones_are_named() {
 }
 
 #[test]
+fn where_all_ids_are_alike_a_lost_start_spoils_no_later_datagram() {
+    for copies in [1, 2] {
+        let datagrams = (1..=6).map(|byte| fragments(&ipv4(5000, &[byte; 100]), 0, 48));
+        let mut frames: Vec<_> = datagrams.flatten().collect();
+        frames.remove(6);
+        let frames: Vec<_> = frames
+            .into_iter()
+            .flat_map(|frame| vec![frame; copies])
+            .collect();
+        let (payloads, _) = read(from_pipe(&pcap(&frames)));
+        assert_eq!(payloads, [1, 2, 4, 5, 6].map(|byte| [byte; 100]));
+    }
+}
+
+#[test]
 fn a_leftover_fragment_is_not_joined_to_a_later_datagram() {
     let parts = |byte, id| fragments(&ipv4(5000, &[byte; 60]), id, 48);
     let mut frames = vec![parts(1, 0).remove(1)];
