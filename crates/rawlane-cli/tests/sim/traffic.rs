@@ -52,10 +52,13 @@ fn multicast_passes_between_sockets_and_verbs_both_ways() {
 
 #[test]
 fn unicast_passes_to_and_from_the_second_station() {
+    // Datagrams that wait for ARP can be overtaken, so one goes first.
     passes(
         "",
         "start $peer $udp recv 192.0.2.2 50 100; raw-udp send 192.0.2.2 50 100; finish
+         start raw-udp recv 192.0.2.1 1 100; $peer $udp send 192.0.2.1 1 100; finish
          start raw-udp recv 192.0.2.1 50 100; $peer $udp send 192.0.2.1 50 100; finish
+         start $peer $udp recv 192.0.2.2 1 100; $udp send 192.0.2.2 1 100; finish
          start $peer $udp recv 192.0.2.2 50 100; $udp send 192.0.2.2 50 100; finish
          grep -q '192.0.2.2 .* 02:00:00:00:00:02' /proc/net/arp",
     );

@@ -144,7 +144,7 @@ impl Layout {
 
     /// The header's length, unless packets have to show it.
     pub(crate) fn fixed_header_len(&self) -> Option<usize> {
-        self.header_len.or(match self.format? {
+        self.header_len.or_else(|| match self.format? {
             format @ (Format::Rtp | Format::MoldUdp64 | Format::Sls | Format::Codif) => {
                 Some(format.header_len())
             }

@@ -269,6 +269,7 @@ fn options_that_do_not_go_together_are_refused() {
     let plain = || spelled(8, "0:u16be");
     for (layout, cause) in [
         (plain().step(0), "--seq-step"),
+        (plain().payload_len(4).count(field("12:u8")), "ends past"),
         (plain().step(20_000), "--seq-step"),
         (plain().trailer_len(usize::MAX), "--trailer-len"),
         (plain().packets_per_frame(4), "--seq-outer"),
