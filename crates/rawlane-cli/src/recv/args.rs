@@ -156,7 +156,7 @@ pub(super) struct TuningArgs {
     #[arg(long, value_name = "LIST|near", value_parser = cores::parse)]
     pub(super) cores: Option<cores::Choice>,
 
-    /// mlx5's receive queue. No other program has confirmed any but plain [default: plain]
+    /// mlx5's receive queue. No other program vouches for interleaved [default: plain]
     #[arg(long, ignore_case = true)]
     pub(super) rq: Option<QueueName>,
 
