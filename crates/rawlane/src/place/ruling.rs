@@ -55,13 +55,20 @@ pub(super) fn rule(
 ) -> Ruling {
     let spot = &first.packet.spot;
     let (jump, counter) = (course.jump(spot), course.counter());
+    // One leg may have been read ahead of the other, which has yet to come to these keys. Taking
+    // them at the window's very edge would leave that one no room.
+    let is_well_ahead = || {
+        let ahead = course
+            .lead()
+            .map_or(0, |(_, highest)| counter.distance(highest, spot.key));
+        matches!(first.jump, Jump::Ahead(_)) && ahead > counter.window as i64 / 2
+    };
+    if makeup.legs > 1 && flow == Flow::Running && hold.suspects().len() < QUORUM && is_well_ahead()
+    {
+        return Ruling::Wait;
+    }
     if jump == Jump::Near {
         return Ruling::Follow;
-    }
-    // One leg may have been read ahead of the other, which has yet to come to these keys.
-    let may_be_early = makeup.legs > 1 && matches!(jump, Jump::Ahead(_)) && flow == Flow::Running;
-    if may_be_early && hold.suspects().len() < QUORUM {
-        return Ruling::Wait;
     }
     let carried_on = course.advances() - first.advances;
     if carried_on >= DISMISS_AFTER {

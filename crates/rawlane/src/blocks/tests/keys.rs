@@ -315,8 +315,11 @@ fn a_burst_that_fills_an_old_gap_is_late_and_no_restart() {
     for (len, after) in [(20, 0), (400, 0), (400, 100)] {
         let first = (0..100).chain(100 + len..7000);
         let keys = first.chain(100..100 + len).chain(7000..7000 + after);
-        let options =
-            |builder: ReceiverBuilder| builder.block_packets([64, 8192][after as usize / 100]);
+        let options = |builder: ReceiverBuilder| {
+            builder
+                .memory(256 << 20)
+                .block_packets([64, 8192][after as usize / 100])
+        };
         let report = receive_with(spelled(2, "0:u16be"), options, keys.map(counted)).report;
         assert_eq!(
             (report.restarts, report.lost, report.outcomes.late),
