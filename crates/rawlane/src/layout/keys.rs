@@ -89,6 +89,32 @@ impl KeyReader {
     }
 }
 
+/// Reads the key of a lent datagram, where nothing else in the layout needs looking at.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct SimpleKey {
+    field: Field,
+    is_rtp: bool,
+}
+
+impl SimpleKey {
+    pub(crate) fn new(layout: &Layout) -> Option<Self> {
+        let (field, is_rtp) = (layout.key_field()?, layout.format.is_some());
+        let is_simple = matches!(layout.keying(), Keying::Plain { .. })
+            && layout.can_land()
+            && layout.matches.is_empty()
+            && !(layout.has_sources() || layout.keeps_headers)
+            && (!is_rtp || layout.has_own_header());
+        is_simple.then_some(Self { field, is_rtp })
+    }
+
+    /// `None` unless it is data of `session` with a header of the usual length.
+    #[inline(always)]
+    pub(crate) fn read(&self, datagram: &[u8], session: u64) -> Option<u64> {
+        let is_plain = !self.is_rtp || rtp::is_plain(datagram, session);
+        is_plain.then(|| self.field.read(datagram))?
+    }
+}
+
 impl Layout {
     /// The field that holds the key, in the layouts that a sender can write.
     fn key_field(&self) -> Option<Field> {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 pub use field::Field;
 pub use formats::Format;
-pub(crate) use keys::{KeyReader, KeyWriter};
+pub(crate) use keys::{KeyReader, KeyWriter, SimpleKey};
 pub(crate) use read::Keying;
 pub(crate) use reading::{Head, Mark, Reading, Role, Unfit};
 pub(crate) use sources::SourceId;

@@ -60,6 +60,7 @@ use warning::Warning;
 
 use crate::Result;
 use crate::backend::{Arrival, Content, Defect, Received, SlotQueue};
+use crate::layout::SimpleKey;
 use crate::memory::{Region, Run, Slot};
 
 /// While a long backlog is worked off, a new packet is taken after every so many old ones, so that
@@ -93,6 +94,8 @@ pub(crate) struct Placer {
     region: Option<Arc<Region>>,
     survey: Option<Survey>,
     reader: Reader,
+    /// `Some` where full payloads can take a short cut: one leg, no tap and a simple layout.
+    simple_key: Option<SimpleKey>,
     /// What the survey found, until the window opens.
     surveyed: (Option<Payloads>, Option<forge::Forge>),
     order: Order,
@@ -136,6 +139,7 @@ impl Placer {
         let mut placer = Self {
             survey: Survey::new(&settings, &reader),
             reader,
+            simple_key: SimpleKey::new(layout),
             surveyed: (None, None),
             hold: Hold::new(supply.max_datagram),
             settings,
@@ -175,6 +179,9 @@ impl Placer {
             ..LegReport::default()
         };
         self.legs = legs.into_iter().map(leg).collect();
+        self.simple_key = self
+            .simple_key
+            .filter(|_| self.legs.is_empty() && tap.is_none());
         self.tap = tap.map(Tap::new);
         self.ledger.gaps.hook = gap;
     }
@@ -243,6 +250,7 @@ impl Placer {
                     window.store.vacate(slot);
                 }
                 match content {
+                    Content::Datagram(received) if self.put_simple(&received).is_some() => {}
                     Content::Datagram(received) => return self.receive(&received),
                     Content::Defect(defect) => self.ledger.refuse(refusal_of(defect)),
                     Content::Nothing => {}
@@ -252,7 +260,7 @@ impl Placer {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn receive(&mut self, received: &Received<'_>) -> Result<()> {
         let needs_sender = self.reader.needs_sender;
         let envelope = Envelope {

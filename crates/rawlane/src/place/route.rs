@@ -8,12 +8,50 @@ use super::packet::{Envelope, Packet, Spot};
 use super::warning::Warning;
 use super::window::Verdict;
 use super::{Flow, Placer};
+use crate::backend::Received;
 use crate::layout::{Format, Role};
 
 /// RIST resends packets under the stream's SSRC with this bit set.
 const IS_RESENT: u64 = 1;
 
 impl Placer {
+    /// Copies a full payload of a simple layout to its place. `None` leaves all as it was.
+    #[inline(always)]
+    pub(super) fn put_simple(&mut self, received: &Received<'_>) -> Option<()> {
+        let (keys, window) = (self.simple_key.as_ref()?, self.order.window()?);
+        let (header, payload) = received.payload.split_at_checked(window.shape.header_len)?;
+        let is_whole = payload.len() == window.shape.payload_len && received.missing == 0;
+        if !is_whole || self.hold.has_suspects() || self.hold.has_backlog() {
+            return None;
+        }
+        let (session, _) = window.lead()?;
+        let spot = Spot {
+            session,
+            key: keys.read(received.payload, session)?,
+            ..Spot::default()
+        };
+        let (position, is_reordered) = match window.admit(&spot, false, &self.ledger) {
+            Verdict::Hold | Verdict::Refuse(_) => return None,
+            Verdict::Ignore => return Some(()),
+            Verdict::Place {
+                position,
+                is_reordered,
+            } => (position, is_reordered),
+        };
+        if window.store.put(position, header, payload, false).is_some() {
+            window
+                .store
+                .stamp(position, received.time.unwrap_or(self.now));
+            self.ledger.place(Placed {
+                is_reordered,
+                ..Placed::copy(0, payload.len())
+            });
+        } else {
+            self.ledger.refuse(Refusal::Overrun);
+        }
+        Some(())
+    }
+
     #[cold]
     pub(super) fn route_backlog(&mut self) -> crate::Result<()> {
         let Some(held) = self.hold.pop_backlog() else {

@@ -338,6 +338,7 @@ impl Course for Window {
         self.counter
     }
 
+    #[inline]
     fn lead(&self) -> Option<(u64, u64)> {
         self.span.map(|span| (span.session, span.top_key()))
     }
