@@ -1,11 +1,7 @@
 //! What people type on the command line.
 
 use rawlane::{Endpoint, Field, Format, SourceField, SourceList};
-
-// The command has no library, so its module is compiled here too.
-#[allow(dead_code)]
-#[path = "../../crates/rawlane-cli/src/values.rs"]
-mod values;
+use rawlane_options::values;
 
 pub fn run(input: &[u8]) -> bool {
     let text = &*String::from_utf8_lossy(input);

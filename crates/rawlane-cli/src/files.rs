@@ -7,13 +7,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+pub use rawlane_options::is_dash;
 use rustix::fs::{FallocateFlags, fallocate};
 
 use crate::status::usage;
-
-pub fn is_dash(path: &Path) -> bool {
-    path.as_os_str() == "-"
-}
 
 /// Whether this is a pipe or a device, rather than a regular file or a name for a new one.
 pub fn is_stream(path: &Path) -> bool {

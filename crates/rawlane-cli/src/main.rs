@@ -7,11 +7,8 @@ mod demo;
 mod doctor;
 mod files;
 mod gaps;
-mod input;
 mod inspect;
 mod ledger;
-mod network;
-mod options;
 mod output;
 mod pcapng;
 mod plot;
@@ -21,10 +18,8 @@ mod selftest;
 mod send;
 mod signals;
 mod sim;
-mod source;
 mod status;
 mod text;
-mod values;
 
 use std::process::ExitCode;
 

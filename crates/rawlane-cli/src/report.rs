@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rawlane_options::report_json;
 use serde::Serialize;
 
 use crate::files::{Reserved, Role, Roles};
@@ -12,13 +13,6 @@ const ROOM: u64 = 64 << 10;
 
 /// Where the report goes, if one was asked for.
 pub struct ReportFile(Option<(PathBuf, Reserved)>);
-
-#[derive(Serialize)]
-struct Contents<'a, T> {
-    #[serde(flatten)]
-    figures: &'a T,
-    error: Option<String>,
-}
 
 impl ReportFile {
     /// Makes sure, before any work is done, that the report can be written and harms no other file.
@@ -37,7 +31,7 @@ impl ReportFile {
             return outcome;
         };
         let error = outcome.as_ref().err().map(|error| format!("{error:#}"));
-        let json = serde_json::to_string(&Contents { figures, error })? + "\n";
+        let json = report_json(figures, error.as_deref()) + "\n";
         let written = (file.replace(json.as_bytes()))
             .with_context(|| format!("cannot write the report {path:?}"));
         if let (Err(_), Err(error)) = (&outcome, &written) {

@@ -6,19 +6,15 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use rawlane::{
-    Capture, Endpoint, ErrorKind, Faults, Layout, Rate, SendReport, Sender, SenderBuilder,
-};
+use rawlane::{Capture, Endpoint, ErrorKind, Layout, SendReport, Sender, SenderBuilder};
+use rawlane_options::{Input, Limits, Optional, SendArgs, values};
 
 use crate::files::{Role, Roles};
-use crate::input::{Input, Limits};
-use crate::network::{self, NetworkArgs};
-use crate::options::{LayoutArgs, Optional};
+use crate::ledger;
 use crate::report::ReportFile;
 use crate::signals::Stop;
 use crate::status::usage;
-use crate::terminal::Progress;
-use crate::{ledger, values};
+use crate::terminal::{Progress, announce_backend};
 
 /// How many of a capture's packets are handed over at once.
 const REPLAY_BATCH: usize = 256;
@@ -34,14 +30,6 @@ pub struct Args {
     /// Where to send: udp://ADDR:PORT. A capture's own addresses are never used
     destination: String,
 
-    /// Payload bits a second (10G) or packets a second (250kpps) [default: as fast as possible]
-    #[arg(long, value_parser = values::rate)]
-    rate: Option<Rate>,
-
-    /// Have the card keep to --rate, and not the CPU. No card has confirmed it
-    #[arg(long, requires = "rate")]
-    card_pacing: bool,
-
     /// The stream to send from a capture that holds several
     #[arg(long, value_name = "ADDR:PORT", value_parser = values::destination)]
     dst: Option<SocketAddr>,
@@ -51,50 +39,7 @@ pub struct Args {
     report: Option<PathBuf>,
 
     #[command(flatten)]
-    layout: LayoutArgs,
-    #[command(flatten)]
-    network: NetworkArgs,
-
-    /// The packets' time to live
-    #[arg(long, value_name = "N", value_parser = values::ttl)]
-    ttl: Option<u8>,
-
-    #[command(flatten)]
-    faults: FaultArgs,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Faults (each a share of the packets, as in 0.01 or 1%)")]
-struct FaultArgs {
-    /// Leave packets out
-    #[arg(long, value_name = "SHARE", value_parser = values::probability)]
-    drop: Option<f64>,
-
-    /// Send packets late
-    #[arg(long, value_name = "SHARE", value_parser = values::probability)]
-    reorder: Option<f64>,
-
-    /// Send packets twice
-    #[arg(long, value_name = "SHARE", value_parser = values::probability)]
-    duplicate: Option<f64>,
-
-    /// The same seed gives the same faults
-    #[arg(long, value_name = "N", default_value = "1", value_parser = values::count::<u64>)]
-    seed: u64,
-}
-
-impl FaultArgs {
-    fn faults(&self) -> Option<Faults> {
-        self.drop.or(self.reorder).or(self.duplicate)?;
-        let [drop, reorder, duplicate] =
-            [self.drop, self.reorder, self.duplicate].map(Option::unwrap_or_default);
-        Some(
-            Faults::new(self.seed)
-                .drop(drop)
-                .reorder(reorder)
-                .duplicate(duplicate),
-        )
-    }
+    send: SendArgs,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -110,20 +55,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 fn transmit(args: &Args, stop: &Stop, figures: &mut SendReport) -> Result<()> {
     let endpoint: Endpoint = args.destination.parse()?;
     let (mut payloads, layout) = Payloads::open(args, stop)?;
-    let mut sender = Sender::builder()
-        .backend(args.network.backend())
+    let mut sender = (args.send.builder())
         .cancel_on(stop.flag())
         .optional(layout, SenderBuilder::layout)
-        .optional(args.network.interface.as_deref(), SenderBuilder::interface)
-        .optional(args.rate, SenderBuilder::rate)
-        .optional(args.card_pacing.then_some(()), |builder, ()| {
-            builder.card_pacing()
-        })
-        .optional(args.network.vlan, SenderBuilder::vlan)
-        .optional(args.ttl, SenderBuilder::ttl)
-        .optional(args.faults.faults(), SenderBuilder::faults)
         .connect(endpoint)?;
-    network::announce(&sender.report().backend, sender.backend_reason());
+    announce_backend(&sender.report().backend, sender.backend_reason());
 
     let mut progress = Progress::new();
     progress.warn(&sender.report().warnings);
@@ -186,9 +122,9 @@ enum Payloads {
 impl Payloads {
     /// Also gives the layout of the header to add, if any.
     fn open(args: &Args, stop: &Stop) -> Result<(Self, Option<Layout>)> {
-        let mut input = Input::open(&args.input, stop, Limits::default())?;
+        let mut input = Input::open(&args.input, &stop.flag(), Limits::default())?;
         if input.is_capture()? {
-            if !args.layout.is_empty() {
+            if !args.send.layout.is_empty() {
                 say!(
                     "warning: a capture's payloads are sent as they are, so the layout is not used"
                 );
@@ -201,11 +137,12 @@ impl Payloads {
                 "--dst chooses a stream of a capture, and {name} is not one"
             )));
         }
+        let layout = args.send.layout.for_sending()?;
+        if let Some(note) = args.send.layout.sending_note() {
+            say!("{note}");
+        }
         let remainder = Vec::new();
-        Ok((
-            Self::Cut(Cut { input, remainder }),
-            Some(args.layout.for_sending()?),
-        ))
+        Ok((Self::Cut(Cut { input, remainder }), Some(layout)))
     }
 }
 

@@ -6,9 +6,8 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::Context;
+use rawlane_options::values;
 use rawlane_sim::{Feature, Nic, RandomFault, Simulator};
-
-use crate::values;
 
 /// Run a command with a software ConnectX, in a private network
 ///

@@ -17,6 +17,13 @@ macro_rules! say {
     }};
 }
 
+/// Says what `auto` has picked, if it was asked to.
+pub fn announce_backend(picked: &str, reason: Option<&str>) {
+    if let Some(reason) = reason {
+        say!("using the {picked} back end: {reason}");
+    }
+}
+
 /// A line that is redrawn in place. It shows only on a terminal, and goes when dropped.
 pub struct Progress {
     line: ProgressBar,

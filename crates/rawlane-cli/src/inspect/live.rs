@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use rawlane::{Capture, Endpoint, Fill, Layout, Receiver, ReceiverBuilder, Tapped};
+use rawlane_options::Optional;
 
 use super::Args;
-use crate::options::Optional;
 use crate::pcapng;
 use crate::signals::{PATIENCE, Stop};
 

@@ -29,15 +29,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rawlane::Backend;
+use rawlane_options::{CaptureArgs, Limits, NetworkArgs, as_file, values};
 
 use self::finding::{Findings, Invocation};
 use self::survey::Survey;
-use crate::input::Limits;
-use crate::network::NetworkArgs;
+use crate::files;
 use crate::signals::Stop;
-use crate::source::{self, CaptureArgs};
 use crate::status::usage;
-use crate::{files, values};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -90,12 +88,12 @@ fn sample_size(text: &str) -> Result<usize, String> {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let stop = Stop::on_signals()?;
-    let (survey, warnings) = match source::as_file(&args.source) {
+    let (survey, warnings) = match as_file(&args.source) {
         Some(path) => {
             let (duration, idle_timeout) = (args.duration, args.idle_timeout);
             let mut capture = args.capture.open(
                 path,
-                &stop,
+                &stop.flag(),
                 Limits {
                     duration,
                     idle_timeout,
@@ -147,7 +145,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 impl Args {
     /// How a `recv` command reaches the same packets.
     fn invocation(&self) -> Invocation {
-        let is_live = source::as_file(&self.source).is_none();
+        let is_live = as_file(&self.source).is_none();
         let is_like_option = self.source.as_os_str().as_encoded_bytes().starts_with(b"-");
         let source: OsString = match is_like_option && !files::is_dash(&self.source) {
             true => Path::new(".").join(&self.source).into(),

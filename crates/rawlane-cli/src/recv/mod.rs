@@ -9,8 +9,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use indicatif::HumanCount;
-use rawlane::{Receiver, Report};
-use serde::Serialize;
+use rawlane::Receiver;
+use rawlane_options::{ReceiveReport, as_file};
 
 pub use self::args::Args;
 pub use self::open::builder_for;
@@ -21,43 +21,32 @@ use crate::plot::Plot;
 use crate::report::ReportFile;
 use crate::signals::{PATIENCE, Stop};
 use crate::terminal::Progress;
-use crate::{ledger, source, status};
-
-/// What `--report` holds.
-#[derive(Default, Serialize)]
-struct Figures {
-    #[serde(flatten)]
-    ledger: Report,
-    written_bytes: u64,
-    direct_bytes: u64,
-    files: u64,
-    gaps_file: Option<String>,
-}
+use crate::{ledger, status};
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let stop = Stop::on_signals()?;
-    let backup = args.backup.backup.as_deref();
+    let backup = args.receive.backup();
     let roles = Roles::default()
-        .with(source::as_file(&args.source), Role::Input)
-        .with(backup.and_then(source::as_file), Role::Input)
+        .with(as_file(&args.source), Role::Input)
+        .with(backup.and_then(as_file), Role::Input)
         .with(Some(&args.output), Role::Output)
         .with(args.report.as_deref(), Role::Report)
         .with(args.plot.as_deref(), Role::Plot)
         .with(args.gaps.as_deref(), Role::Gaps);
     let report = ReportFile::open(args.report.as_deref(), &roles)?;
-    let mut figures = Figures::default();
+    let mut figures = ReceiveReport::default();
     let outcome = record(args, &roles, &stop, &mut figures);
     report.finish(&figures, outcome)?;
 
     let lost = figures.ledger.lost;
-    if let Some(max_loss) = args.loss.max_loss.filter(|&max_loss| lost > max_loss) {
+    if let Some(max_loss) = args.max_loss.filter(|&max_loss| lost > max_loss) {
         say!("the loss of {lost} is above --max-loss {max_loss}");
         return Ok(status::TOO_MUCH_LOSS.into());
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn record(args: &Args, roles: &Roles, stop: &Stop, figures: &mut Figures) -> Result<()> {
+fn record(args: &Args, roles: &Roles, stop: &Stop, figures: &mut ReceiveReport) -> Result<()> {
     let endpoint = args.endpoint()?;
     let builder = args.builder()?;
     let is_live = endpoint.is_some();
@@ -66,7 +55,7 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, figures: &mut Figures) -> Res
         direct: !args.files.no_direct_io,
         rotation: Rotation::new(args.files.rotate_size, args.files.rotate_time),
         is_live,
-        memory: args.tuning.memory,
+        memory: args.receive.memory(),
     };
     if (args.output.extension()).is_some_and(|end| end.eq_ignore_ascii_case("pcap")) {
         say!("warning: the output holds bare payloads; for a capture, end its name with .pcapng");
@@ -78,13 +67,9 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, figures: &mut Figures) -> Res
     let gaps = GapWriter::start(gaps, plot.watch_gaps())?;
 
     let builder = output.attach(builder).on_gap(gaps.sink());
-    let opened = match endpoint {
-        Some(endpoint) => args.listen(builder, endpoint),
-        None => args.read(builder, stop),
-    };
-    let started = opened.and_then(|receiver| {
+    let started = args.open(builder, stop).and_then(|receiver| {
         let start = || output.start(plot.watch_blocks());
-        let writer = cores::pin_after(args.tuning.cores.as_ref(), receiver.interface(), start)?;
+        let writer = cores::pin_after(args.receive.cores(&receiver)?, start)?;
         Ok((receiver, writer))
     });
     let (mut receiver, writer) = match started {
@@ -102,7 +87,7 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, figures: &mut Figures) -> Res
     let (gaps_file, listed) = gaps.finish(received.is_ok());
     (figures.written_bytes, figures.direct_bytes) = (written.bytes, written.direct_bytes);
     figures.files = written.files;
-    figures.name_gaps_file(gaps_file, args);
+    name_gaps_file(figures, gaps_file, args);
     if args.is_unkeyed() {
         let warning = "without --format or --seq, loss on the way to this host cannot be seen";
         figures.ledger.warnings.push(warning.into());
@@ -118,15 +103,12 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, figures: &mut Figures) -> Res
     received.and(finished).and(listed).and(drawn)
 }
 
-impl Figures {
-    fn name_gaps_file(&mut self, path: Option<PathBuf>, args: &Args) {
-        if let (Some(path), None) = (&path, &args.gaps) {
-            self.ledger
-                .warnings
-                .push(format!("the whole gap list is in {path:?}"));
-        }
-        self.gaps_file = path.map(|path| path.to_string_lossy().into());
+fn name_gaps_file(figures: &mut ReceiveReport, path: Option<PathBuf>, args: &Args) {
+    if let (Some(path), None) = (&path, &args.gaps) {
+        let warning = format!("the whole gap list is in {path:?}");
+        figures.ledger.warnings.push(warning);
     }
+    figures.gaps_file = path.map(|path| path.to_string_lossy().into());
 }
 
 /// Hands blocks to the writer until the stream ends or is stopped.

@@ -18,9 +18,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use rawlane::Backend;
+use rawlane_options::values;
 
 use crate::status::usage;
-use crate::values;
 use checks::{CHECKS, Check};
 use report::{Card, Outcome, Report, Row, Verdict};
 use rig::{Port, Trial};

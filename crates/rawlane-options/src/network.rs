@@ -3,8 +3,7 @@
 use clap::ValueEnum;
 use rawlane::{Backend, ReceiverBuilder};
 
-use crate::options::Optional;
-use crate::values;
+use crate::{Optional, values};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Network")]
@@ -47,16 +46,9 @@ impl NetworkArgs {
     }
 }
 
-/// Says what `auto` has picked, if it was asked to.
-pub fn announce(picked: &str, reason: Option<&str>) {
-    if let Some(reason) = reason {
-        say!("using the {picked} back end: {reason}");
-    }
-}
-
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sockets")]
-pub struct SocketArgs {
+pub(crate) struct SocketArgs {
     /// The receive buffer to ask the kernel for [default: 32MiB]
     #[arg(long, value_name = "SIZE", value_parser = values::size::<usize>)]
     socket_buffer: Option<usize>,
@@ -67,7 +59,7 @@ pub struct SocketArgs {
 }
 
 impl SocketArgs {
-    pub fn apply(&self, builder: ReceiverBuilder) -> ReceiverBuilder {
+    pub(crate) fn apply(&self, builder: ReceiverBuilder) -> ReceiverBuilder {
         builder
             .optional(self.socket_buffer, ReceiverBuilder::socket_buffer)
             .optional(self.no_gro.then_some(()), |builder, ()| {

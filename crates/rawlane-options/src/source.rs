@@ -1,14 +1,10 @@
-//! Where `recv` and `inspect` get their packets: an address or a capture.
+//! Where packets come from: an address or a capture.
 
 use std::path::Path;
 
-use anyhow::Result;
 use rawlane::Capture;
 
-use crate::input::{Input, Limits};
-use crate::options::Optional;
-use crate::signals::Stop;
-use crate::values;
+use crate::{Input, Limits, Optional, Result, StopFlag, values};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits on captures")]
@@ -23,7 +19,7 @@ pub struct CaptureArgs {
 }
 
 impl CaptureArgs {
-    pub fn open(&self, path: &Path, stop: &Stop, limits: Limits) -> Result<Capture> {
+    pub fn open(&self, path: &Path, stop: &StopFlag, limits: Limits) -> Result<Capture> {
         Ok(Input::open(path, stop, limits)?
             .into_capture()?
             .optional(self.max_record, Capture::max_record)

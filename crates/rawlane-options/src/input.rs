@@ -1,21 +1,31 @@
-//! The file or pipe that a command reads.
+//! The file or pipe that is read.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
 use rawlane::Capture;
 
-use crate::files;
-use crate::signals::{PATIENCE, Stop};
-use crate::status::usage;
+use crate::{Error, Result};
 
 const CHUNK_LEN: usize = 256 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+/// The longest that a silent pipe keeps a stop from being noticed.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+/// Setting it ends the wait for a pipe.
+pub type StopFlag = Arc<AtomicBool>;
+
+/// Whether the path stands for standard input or output.
+pub fn is_dash(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
 
 /// When to stop waiting for a pipe that stays open.
 #[derive(Clone, Copy, Default)]
@@ -34,22 +44,21 @@ pub struct Input {
 }
 
 impl Input {
-    pub fn open(path: &Path, stop: &Stop, limits: Limits) -> Result<Self> {
-        let (name, file, path) = if files::is_dash(path) {
+    pub fn open(path: &Path, stop: &StopFlag, limits: Limits) -> Result<Self> {
+        let (name, file, path) = if is_dash(path) {
             (
                 "standard input".into(),
-                files::unbuffered(io::stdin()),
+                io::stdin().as_fd().try_clone_to_owned().map(File::from),
                 Path::new("/dev/stdin"),
             )
         } else {
             (format!("{path:?}"), File::open(path), path)
         };
-        let mut file = file.with_context(|| format!("cannot open {name}"))?;
-        let metadata = file
-            .metadata()
-            .with_context(|| format!("cannot open {name}"))?;
+        let failed = |cause| Error::io(format_args!("open {name}"), cause);
+        let mut file = file.map_err(failed)?;
+        let metadata = file.metadata().map_err(failed)?;
         if metadata.is_dir() {
-            return Err(usage(format!("{name} is a directory; name a file")));
+            return Err(Error::usage(format!("{name} is a directory; name a file")));
         }
         let is_regular = metadata.is_file() && matches!(file.stream_position(), Ok(0));
         Ok(Self {
@@ -95,7 +104,7 @@ impl Input {
             .by_ref()
             .take(more)
             .read_to_end(self.peeked.get_mut());
-        read.with_context(|| format!("cannot read {}", self.name))
+        read.map_err(|cause| Error::io(format_args!("read {}", self.name), cause))
     }
 }
 
@@ -113,14 +122,14 @@ impl Read for Input {
 struct Pipe {
     chunks: mpsc::Receiver<io::Result<Vec<u8>>>,
     current: Cursor<Vec<u8>>,
-    stop: Stop,
+    stop: StopFlag,
     limits: Limits,
     opened: Instant,
     has_spoken: bool,
 }
 
 impl Pipe {
-    fn new(mut file: File, stop: &Stop, limits: Limits) -> Result<Self> {
+    fn new(mut file: File, stop: &StopFlag, limits: Limits) -> Result<Self> {
         let (sender, chunks) = mpsc::sync_channel(4);
         let pump = move || {
             let mut buffer = vec![0; CHUNK_LEN];
@@ -139,7 +148,7 @@ impl Pipe {
         thread::Builder::new()
             .name("input".into())
             .spawn(pump)
-            .context("cannot start a thread")?;
+            .map_err(|cause| Error::io("start a thread", cause))?;
         Ok(Self {
             chunks,
             current: Cursor::default(),
@@ -154,7 +163,7 @@ impl Pipe {
         let is_past = |limit: Option<Duration>, since: Instant| {
             limit.is_some_and(|limit| since.elapsed() >= limit)
         };
-        self.stop.is_requested()
+        self.stop.load(Ordering::Relaxed)
             || is_past(self.limits.duration, self.opened)
             || self.has_spoken && is_past(self.limits.idle_timeout, waiting_since)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rawlane::{Endpoint, Fill, Rate};
 
-type Parsed<T> = Result<T, String>;
+pub type Parsed<T> = Result<T, String>;
 
 const MAX_DURATION: Duration = Duration::from_secs(3650 * 86_400);
 const PREFIXES: [&str; 5] = ["", "k", "m", "g", "t"];

@@ -2,12 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rawlane::{Field, Format, Layout, SourceField, SourceList};
 
-use crate::status::usage;
-use crate::values;
+use crate::values::Parsed;
+use crate::{Error, Optional, Result, values};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Layout")]
@@ -98,14 +97,14 @@ fn format_parser() -> impl TypedValueParser<Value = Format> {
         .try_map(|name| name.parse::<Format>())
 }
 
-fn outer(text: &str) -> Result<(Field, u64), String> {
+fn outer(text: &str) -> Parsed<(Field, u64)> {
     let parts = text.rsplit_once('*');
     let (field, packets) = parts.ok_or("write FIELD*N, in quotes, as in '2:u16le*32'")?;
     let field = field.parse::<Field>().map_err(|error| error.to_string())?;
     Ok((field, values::positive_count(packets)?))
 }
 
-fn condition(text: &str) -> Result<Condition, String> {
+fn condition(text: &str) -> Parsed<Condition> {
     let parts = text.split_once('=');
     let (field, value) = parts.ok_or("write FIELD=VALUE, as in 4:u32be=7, or sender=ADDR")?;
     let value = value.trim();
@@ -133,14 +132,19 @@ impl LayoutArgs {
             && self.conditions.is_empty()
     }
 
+    /// What a person may not expect of [`for_receiving`](Self::for_receiving).
+    pub fn receiving_note(&self) -> Option<&'static str> {
+        let is_unstripped = self.format.is_none() && self.header_len.is_none();
+        (is_unstripped && self.seq.is_some() && !self.keep_headers)
+            .then_some("no --header-len was given: nothing is stripped, not even the key")
+    }
+
+    /// Likewise of [`for_sending`](Self::for_sending).
+    pub fn sending_note(&self) -> Option<&'static str> {
+        (!self.has_key()).then_some("no layout was given: using --header-len 8 --seq 0:u64be")
+    }
+
     pub fn for_receiving(&self) -> Result<Layout> {
-        if self.format.is_none()
-            && self.seq.is_some()
-            && self.header_len.is_none()
-            && !self.keep_headers
-        {
-            say!("no --header-len was given: nothing is stripped, not even the key");
-        }
         self.adjust(self.keyed(0).ok_or_else(missing_key)??)
     }
 
@@ -157,10 +161,7 @@ impl LayoutArgs {
         let layout = match self.keyed(fields.map(|field| field.end()).max().unwrap_or(0)) {
             Some(layout) => layout?,
             None if self.needs_key() || !self.conditions.is_empty() => return Err(missing_key()),
-            None => {
-                say!("no layout was given: using --header-len 8 --seq 0:u64be");
-                Layout::new(8, "0:u64be".parse()?)?
-            }
+            None => Layout::new(8, "0:u64be".parse()?)?,
         };
         self.adjust(layout)
     }
@@ -200,7 +201,7 @@ impl LayoutArgs {
             .count()
             > 1
         {
-            return Err(usage(
+            return Err(Error::usage(
                 "a packet cannot match two senders; to take both, give --source sender and --sources",
             ));
         }
@@ -230,26 +231,11 @@ impl LayoutArgs {
     }
 }
 
-fn missing_key() -> anyhow::Error {
-    usage(
+fn missing_key() -> Error {
+    Error::usage(
         "say where each packet's key is, with --format or --seq; `rawlane inspect` finds it. For example:
   --format rtp                     an RTP stream
   --header-len 8 --seq 0:u64be     what `rawlane send` sends by default
   --header-len 16 --seq 4:u32le    a 16-byte header with a little-endian counter at byte 4",
     )
 }
-
-/// Hands a builder an option only if it was given, so that the defaults stay the library's.
-pub trait Optional: Sized {
-    fn optional<T>(self, value: Option<T>, set: impl FnOnce(Self, T) -> Self) -> Self {
-        match value {
-            Some(value) => set(self, value),
-            None => self,
-        }
-    }
-}
-
-impl Optional for Layout {}
-impl Optional for rawlane::Capture {}
-impl Optional for rawlane::ReceiverBuilder {}
-impl Optional for rawlane::SenderBuilder {}
