@@ -1,9 +1,9 @@
 //! `rawlane demo`: the main job from end to end, on the software NIC or else on loopback.
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, UdpSocket};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -43,7 +43,7 @@ pub struct Args {
     probe: bool,
 }
 
-pub fn run(args: &Args) -> Result<ExitCode> {
+pub fn run(args: &Args, launcher: Option<&[OsString]>) -> Result<ExitCode> {
     if args.probe {
         Device::open(INTERFACE, Backend::Mlx5)?;
         return Ok(ExitCode::SUCCESS);
@@ -57,7 +57,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             preparation: "rawlane sim --lossless -- bash     # a shell that has the software NIC\n  ",
         });
     }
-    let rawlane = env::current_exe().context("cannot find the rawlane program")?;
+    let rawlane = match launcher {
+        Some(words) => words.to_vec(),
+        None => vec![
+            env::current_exe()
+                .context("cannot find the rawlane program")?
+                .into(),
+        ],
+    };
     let Err(obstacle) = try_software_nic(&rawlane) else {
         let failure = in_sim(&rawlane, "--inside-sim").exec();
         return Err(failure).context("cannot start the software NIC");
@@ -77,15 +84,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     })
 }
 
-fn in_sim(rawlane: &Path, option: &str) -> Command {
-    let mut sim = Command::new(rawlane);
-    sim.args(["sim", "--lossless", "--"])
-        .arg(rawlane)
+fn in_sim(rawlane: &[OsString], option: &str) -> Command {
+    let mut sim = Command::new(&rawlane[0]);
+    sim.args(&rawlane[1..])
+        .args(["sim", "--lossless", "--"])
+        .args(rawlane)
         .args(["demo", option]);
     sim
 }
 
-fn try_software_nic(rawlane: &Path) -> Result<()> {
+fn try_software_nic(rawlane: &[OsString]) -> Result<()> {
     let probe = in_sim(rawlane, "--probe").stdin(Stdio::null()).output()?;
     if probe.status.success() {
         return Ok(());

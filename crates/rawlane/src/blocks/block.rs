@@ -59,6 +59,12 @@ impl Block {
         self.0.blank.pattern.row_lens()[0]
     }
 
+    /// The length that a slot's payload usually has. A frame's first and last packets may be shorter
+    /// than their slots.
+    pub fn usual_len(&self, slot: usize) -> usize {
+        (self.0.blank.grid).usual_len(slot % self.frame_len(), self.payload_len())
+    }
+
     /// All slots. Those of lost packets, and the ends of short payloads, hold the fill byte, or 0.
     ///
     /// With a [`Pattern`](crate::Pattern) this is its first array.

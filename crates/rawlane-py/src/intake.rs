@@ -1,0 +1,246 @@
+//! The thread that takes packets in, and the queue of blocks that it fills.
+//!
+//! Packets move only while the library's receiver is called. Python pauses for longer than any
+//! ring lasts, so a thread that never needs the GIL does the calling.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rawlane::{Block, Receiver, Report};
+use rawlane_options::{Error, StopFlag};
+
+/// The longest that the thread keeps a request waiting.
+const TICK: Duration = Duration::from_millis(20);
+/// How often it looks at the ledger while no block comes. That reads the card's counters.
+const REVIEW: Duration = Duration::from_millis(250);
+/// The blocks of a capture that are read before they are asked for.
+const READ_AHEAD: usize = 2;
+
+#[derive(Default)]
+pub struct Intake {
+    state: Mutex<State>,
+    changed: Condvar,
+    stop: StopFlag,
+    /// Each block that the user holds has a clone.
+    loans: Arc<()>,
+}
+
+#[derive(Default)]
+struct State {
+    ready: VecDeque<Block>,
+    /// Of the last block that had a packet.
+    header_len: usize,
+    /// Nobody will take another block.
+    is_abandoned: bool,
+    has_ended: bool,
+    failure: Option<Error>,
+    is_failure_told: bool,
+    report: Report,
+    is_report_wanted: bool,
+    /// Since when the stream has lacked memory, and how many blocks the user held then.
+    starved: Option<(Instant, usize)>,
+}
+
+/// A block in the user's hands.
+pub struct Taken {
+    pub block: Block,
+    pub header_len: usize,
+    _loan: Arc<()>,
+}
+
+pub enum Next {
+    Block(Taken),
+    Failed(Error),
+    Ended,
+    /// Nothing can come until some of the blocks that are `held` are dropped.
+    Starved {
+        held: usize,
+        since: Instant,
+    },
+}
+
+impl Intake {
+    pub fn stop_flag(&self) -> &StopFlag {
+        &self.stop
+    }
+
+    /// The thread's whole work.
+    pub fn run(&self, receiver: Receiver) {
+        // After a panic too, nobody may be left waiting.
+        struct Ending<'a>(&'a Intake);
+        impl Drop for Ending<'_> {
+            fn drop(&mut self) {
+                self.0.lock().has_ended = true;
+                self.0.changed.notify_all();
+            }
+        }
+        let _ending = Ending(self);
+        self.pump(receiver);
+    }
+
+    fn pump(&self, mut receiver: Receiver) {
+        let is_live = receiver.interface().is_some();
+        let mut watch = Watch::new(is_live);
+        self.publish(&mut receiver);
+        while !receiver.is_finished() {
+            if self.stop.load(Ordering::Relaxed) {
+                receiver.stop();
+            }
+            let state = self.lock();
+            if state.is_report_wanted {
+                drop(state);
+                self.publish(&mut receiver);
+            } else if !is_live && state.is_abandoned && state.starved.is_some() {
+                break;
+            } else if !is_live && state.ready.len() >= READ_AHEAD {
+                drop(self.changed.wait(state));
+                continue;
+            } else {
+                drop(state);
+            }
+            match receiver.recv_timeout(TICK) {
+                Ok(Some(block)) => {
+                    self.deliver(block);
+                    watch.since = Instant::now();
+                }
+                Ok(None) if watch.is_starved(&mut receiver) => self.note_starved(),
+                Ok(None) => {}
+                Err(error) => self.lock().failure = Some(error.into()),
+            }
+        }
+        self.publish(&mut receiver);
+    }
+
+    fn deliver(&self, block: Block) {
+        let mut state = self.lock();
+        state.starved = None;
+        if !state.is_abandoned {
+            state.ready.push_back(block);
+            self.changed.notify_all();
+        }
+    }
+
+    fn note_starved(&self) {
+        let held = self.held();
+        let mut state = self.lock();
+        let is_news = state.starved.is_none_or(|(_, before)| before != held);
+        if is_news && held > 0 && state.ready.is_empty() {
+            state.starved = Some((Instant::now(), held));
+        }
+    }
+
+    fn publish(&self, receiver: &mut Receiver) {
+        let report = receiver.report().clone();
+        let mut state = self.lock();
+        (state.report, state.is_report_wanted) = (report, false);
+        self.changed.notify_all();
+    }
+
+    /// `None` if there is nothing to tell after `sleep`.
+    pub fn next(&self, sleep: Duration) -> Option<Next> {
+        let mut state = self.wait_while(sleep, |state| state.ready.is_empty());
+        if let Some(block) = state.ready.pop_front() {
+            self.changed.notify_all();
+            let header = (0..block.len()).find_map(|slot| block.header(slot));
+            state.header_len = header.map_or(state.header_len, <[u8]>::len);
+            return Some(Next::Block(Taken {
+                block,
+                header_len: state.header_len,
+                _loan: Arc::clone(&self.loans),
+            }));
+        }
+        if state.has_ended {
+            let is_told = mem::replace(&mut state.is_failure_told, true);
+            let failure = state.failure.clone().filter(|_| !is_told);
+            return Some(failure.map_or(Next::Ended, Next::Failed));
+        }
+        let (since, held) = state.starved.filter(|&(_, held)| held == self.held())?;
+        Some(Next::Starved { held, since })
+    }
+
+    pub fn ask_for_report(&self) {
+        self.lock().is_report_wanted = true;
+        self.changed.notify_all();
+    }
+
+    /// Whether the report is newer than the request for it.
+    pub fn has_answered(&self, sleep: Duration) -> bool {
+        let state = self.wait_while(sleep, |state| state.is_report_wanted);
+        state.has_ended || !state.is_report_wanted
+    }
+
+    /// The latest report, and why the stream failed if it did.
+    pub fn report(&self) -> (Report, Option<String>) {
+        let state = self.lock();
+        let failure = state.failure.as_ref().map(Error::to_string);
+        (state.report.clone(), failure)
+    }
+
+    pub fn stop(&self) {
+        self.stop.store(true, Ordering::Relaxed);
+    }
+
+    /// Stops, and drops the blocks that nobody has taken.
+    pub fn abandon(&self) {
+        self.stop();
+        let mut state = self.lock();
+        state.is_abandoned = true;
+        state.ready.clear();
+        self.changed.notify_all();
+    }
+
+    pub fn has_ended(&self, sleep: Duration) -> bool {
+        self.wait_while(sleep, |_| true).has_ended
+    }
+
+    fn held(&self) -> usize {
+        Arc::strong_count(&self.loans) - 1
+    }
+
+    /// The thread's end ends every wait.
+    fn wait_while(&self, sleep: Duration, holds: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
+        let waits = |state: &mut State| !state.has_ended && holds(state);
+        let waited = self.changed.wait_timeout_while(self.lock(), sleep, waits);
+        waited.unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Tells from the ledger whether a stream that gives no block lacks memory.
+struct Watch {
+    is_live: bool,
+    /// The last block or look.
+    since: Instant,
+    received: u64,
+    overrun: u64,
+}
+
+impl Watch {
+    fn new(is_live: bool) -> Self {
+        Self {
+            is_live,
+            since: Instant::now(),
+            received: 0,
+            overrun: 0,
+        }
+    }
+
+    /// Without memory, a live stream discards its packets and a capture stands still.
+    fn is_starved(&mut self, receiver: &mut Receiver) -> bool {
+        if self.since.elapsed() < REVIEW {
+            return false;
+        }
+        self.since = Instant::now();
+        let report = receiver.report();
+        let stands_still = mem::replace(&mut self.received, report.received) == report.received;
+        let overrun = report.outcomes.overrun;
+        let discards = mem::replace(&mut self.overrun, overrun) != overrun;
+        if self.is_live { discards } else { stands_still }
+    }
+}
