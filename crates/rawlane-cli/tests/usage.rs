@@ -61,6 +61,9 @@ fn help_and_version_go_to_standard_output() {
         ("--version", env!("CARGO_PKG_VERSION")),
         ("recv --help", "--idle-timeout"),
         ("send -h", "--rate"),
+        ("completions bash", "--idle-timeout"),
+        ("man", ".TH rawlane 1"),
+        ("man send", r"\-\-rate"),
     ] {
         let stdout = scratch.run(arguments).exits(0).stdout;
         assert!(String::from_utf8(stdout).unwrap().contains(text));

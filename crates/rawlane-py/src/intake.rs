@@ -18,6 +18,8 @@ const TICK: Duration = Duration::from_millis(20);
 const REVIEW: Duration = Duration::from_millis(250);
 /// The blocks of a capture that are read before they are asked for.
 const READ_AHEAD: usize = 2;
+/// The library leaves a consumer this many blocks, so fewer are never why a stream stands still.
+const ALWAYS_SPARE: usize = 4;
 
 #[derive(Default)]
 pub struct Intake {
@@ -83,7 +85,7 @@ impl Intake {
 
     fn pump(&self, mut receiver: Receiver) {
         let is_live = receiver.interface().is_some();
-        let mut watch = Watch::new(is_live);
+        let (mut quiet_since, mut look) = (Instant::now(), None);
         self.publish(&mut receiver);
         while !receiver.is_finished() {
             if self.stop.load(Ordering::Relaxed) {
@@ -104,10 +106,12 @@ impl Intake {
             match receiver.recv_timeout(TICK) {
                 Ok(Some(block)) => {
                     self.deliver(block);
-                    watch.since = Instant::now();
+                    (quiet_since, look) = (Instant::now(), None);
                 }
-                Ok(None) if watch.is_starved(&mut receiver) => self.note_starved(),
-                Ok(None) => {}
+                Ok(None) if quiet_since.elapsed() < REVIEW => {}
+                Ok(None) => {
+                    (quiet_since, look) = (Instant::now(), self.review(&mut receiver, look))
+                }
                 Err(error) => self.lock().failure = Some(error.into()),
             }
         }
@@ -123,13 +127,25 @@ impl Intake {
         }
     }
 
-    fn note_starved(&self) {
-        let held = self.held();
+    /// Tells from two looks, with no block between them, whether held blocks starve the stream.
+    /// Without memory, a live stream discards its packets and a capture stands still.
+    fn review(&self, receiver: &mut Receiver, before: Option<Look>) -> Option<Look> {
+        let is_live = receiver.interface().is_some();
+        let report = receiver.report();
         let mut state = self.lock();
-        let is_news = state.starved.is_none_or(|(_, before)| before != held);
-        if is_news && held > 0 && state.ready.is_empty() {
-            state.starved = Some((Instant::now(), held));
-        }
+        let now = state.ready.is_empty().then(|| Look {
+            received: report.received,
+            overrun: report.outcomes.overrun,
+            held: self.held(),
+        })?;
+        let before = before.filter(|before| before.held == now.held && now.held >= ALWAYS_SPARE);
+        let is_starved = before.is_some_and(|before| match is_live {
+            // A slow stream may discard nothing between two looks.
+            true => now.overrun != before.overrun || state.starved.is_some(),
+            false => now.received == before.received,
+        });
+        state.starved = is_starved.then(|| state.starved.unwrap_or((Instant::now(), now.held)));
+        Some(now)
     }
 
     fn publish(&self, receiver: &mut Receiver) {
@@ -212,35 +228,10 @@ impl Intake {
     }
 }
 
-/// Tells from the ledger whether a stream that gives no block lacks memory.
-struct Watch {
-    is_live: bool,
-    /// The last block or look.
-    since: Instant,
+/// The ledger and the user's share of the blocks, at a time when none waits to be taken.
+#[derive(Clone, Copy)]
+struct Look {
     received: u64,
     overrun: u64,
-}
-
-impl Watch {
-    fn new(is_live: bool) -> Self {
-        Self {
-            is_live,
-            since: Instant::now(),
-            received: 0,
-            overrun: 0,
-        }
-    }
-
-    /// Without memory, a live stream discards its packets and a capture stands still.
-    fn is_starved(&mut self, receiver: &mut Receiver) -> bool {
-        if self.since.elapsed() < REVIEW {
-            return false;
-        }
-        self.since = Instant::now();
-        let report = receiver.report();
-        let stands_still = mem::replace(&mut self.received, report.received) == report.received;
-        let overrun = report.outcomes.overrun;
-        let discards = mem::replace(&mut self.overrun, overrun) != overrun;
-        if self.is_live { discards } else { stands_still }
-    }
+    held: usize,
 }

@@ -123,7 +123,9 @@ impl Receiver {
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        self.home.check()?;
+        if !self.home.is_here() {
+            return Ok(());
+        }
         self.intake.abandon();
         wait(py, |sleep| self.intake.has_ended(sleep).then_some(()))
     }

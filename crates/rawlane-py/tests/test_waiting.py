@@ -1,11 +1,14 @@
 """Threads, signals and held blocks: no wait is for ever."""
 
+import collections
 import os
 import signal
 import socket
+import subprocess
+import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 import rawlane
@@ -108,13 +111,38 @@ def test_holding_a_live_stream_is_counted_as_overrun():
     with rawlane.Receiver(address, **TIGHT, idle_timeout=2) as receiver:
         with rawlane.Sender(address, rate="2kpps") as sender:
             sender.send(bytes(1024 * 1500))
-        try:
+        with suppress(BufferError):
             held.extend(receiver)
-        except BufferError:
-            pass
     report = receiver.report()
     assert report["outcomes"]["overrun"] > 0
     assert sum(block.present.sum() for block in held) <= report["outcomes"]["placed"] < 1500
+
+
+def test_a_live_stream_that_only_overruns_is_an_error():
+    address, held = free_address(), []
+    feed = f"import rawlane\ns = rawlane.Sender('{address}', rate='2kpps')\ns.send(bytes(1 << 27))"
+    with rawlane.Receiver(address, **TIGHT, max_fill=0) as receiver:
+        sender = subprocess.Popen([sys.executable, "-c", feed])
+        try:
+            with pytest.raises(BufferError):
+                held.extend(receiver)
+            held.clear()
+            assert any(block.present.all() for block in receiver)
+        finally:
+            sender.kill()
+            sender.wait()
+
+
+def test_silence_after_an_overrun_is_no_error():
+    address = free_address()
+    with rawlane.Receiver(address, **TIGHT, flush_after="20ms") as receiver:
+        with rawlane.Sender(address, rate="5kpps") as sender:
+            while not receiver.report()["outcomes"]["overrun"]:
+                sender.send(bytes(1024 * 500))
+        recent = collections.deque(maxlen=5)
+        with pytest.raises(TimeoutError):
+            while True:
+                recent.append(receiver.recv(1.5))
 
 
 def test_a_dropped_receiver_lets_go_of_its_port():
