@@ -1,4 +1,4 @@
-//! The software NIC's manual step.
+//! The software NIC's manual step, and what it makes possible.
 
 #![allow(unsafe_code)]
 
@@ -10,4 +10,21 @@ pub fn manual_step() -> Result<extern "C" fn()> {
     // SAFETY: the software NIC exports it with this signature, and is never unloaded.
     let step = unsafe { Library::this().get("rawlane_sim_step") };
     Ok(*step.context("this runs under `rawlane sim`; use bench/run")?)
+}
+
+/// Where a received packet is, so that its bytes can be checked after the measurement.
+pub struct Seen(*const [u8]);
+
+impl Seen {
+    #[inline]
+    pub fn new(bytes: &[u8]) -> Self {
+        Self(bytes)
+    }
+
+    /// # Safety
+    /// The receiver is alive, and the software NIC has not been stepped since it gave the packet.
+    pub unsafe fn bytes(&self) -> &[u8] {
+        // SAFETY: the memory is the receiver's, and only the card writes it.
+        unsafe { &*self.0 }
+    }
 }

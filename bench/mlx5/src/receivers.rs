@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 use rawlane::frames::{self, Filter};
 use rawlane::{Backend, Block, Device, KeySetup, Layout, Queue, Receiver, datagrams};
 
+use crate::ffi::Seen;
 use crate::{KEY_LEN, Measure, NETWORK_HEADERS, PAYLOAD_LEN, STREAM, byte_of};
 
 const RING: usize = 1024;
@@ -49,7 +50,7 @@ pub fn open(level: &str, queue: &str, layout: Layout) -> Result<Box<dyn Receivin
                 .ring(RING)
                 .build()?;
             receiver.join(Filter::udp(STREAM.parse()?))?;
-            Box::new((receiver, 0))
+            Box::new(Lending::new(receiver))
         }
         "datagrams" => {
             let builder = datagrams::Receiver::builder(&Device::open("sim0", backend)?);
@@ -59,7 +60,7 @@ pub fn open(level: &str, queue: &str, layout: Layout) -> Result<Box<dyn Receivin
                 .ring(RING)
                 .build()?;
             receiver.join(STREAM.parse()?)?;
-            Box::new((receiver, 0))
+            Box::new(Lending::new(receiver))
         }
         _ => bail!("there is no level {level:?}"),
     })
@@ -113,37 +114,69 @@ impl Receiving for Blocks {
     }
 }
 
-/// Measures taking each batch and reading its packets' lengths, until none is left.
+/// A receiver whose packets are noted as they come, as the peers' are in their arrays.
+struct Lending<R> {
+    receiver: R,
+    seen: Vec<Seen>,
+    verified: u64,
+}
+
+impl<R> Lending<R> {
+    fn new(receiver: R) -> Self {
+        Self {
+            receiver,
+            seen: Vec::with_capacity(RING),
+            verified: 0,
+        }
+    }
+}
+
+/// Measures taking each batch and reading its packets' lengths and states, until none is left.
 macro_rules! lending_level {
-    ($receiver:ty, |$packet:ident| $datagram:expr) => {
-        impl Receiving for ($receiver, u64) {
+    ($receiver:ty, $skipped:expr, |$packet:ident| $bytes:expr, $is_good:expr) => {
+        impl Receiving for Lending<$receiver> {
             fn receive(&mut self, measure: Measure<'_>) -> Result<()> {
-                loop {
-                    let (mut receiver, mut batch, mut bytes) = (Some(&mut self.0), None, 0);
-                    measure(&mut || {
-                        if let Some(receiver) = receiver.take() {
-                            batch = receiver.recv_timeout(Duration::ZERO)?;
-                        }
-                        if let Some(batch) = batch {
-                            bytes = batch.iter().map(|$packet| $datagram.len()).sum();
-                        }
-                        Ok(())
-                    })?;
-                    let Some(batch) = batch else { return Ok(()) };
-                    ensure!(bytes == batch.len() * (KEY_LEN + PAYLOAD_LEN));
-                    for $packet in batch.iter() {
-                        let (key, payload) = $datagram.split_at(KEY_LEN);
-                        verify(payload, u64::from_be_bytes(key.try_into()?), &mut self.1)?;
+                let mut are_good = true;
+                self.seen.clear();
+                measure(&mut || {
+                    while let Some(batch) = self.receiver.recv_timeout(Duration::ZERO)? {
+                        are_good &= batch.iter().fold(true, |all, $packet| all & $is_good);
+                        self.seen
+                            .extend(batch.iter().map(|$packet| Seen::new($bytes)));
                     }
+                    Ok(())
+                })?;
+                ensure!(are_good);
+                for packet in &self.seen {
+                    // SAFETY: the receiver lives, and the card has not been stepped since.
+                    #[allow(unsafe_code)]
+                    let datagram = unsafe { packet.bytes() };
+                    let (key, payload) = datagram[$skipped..].split_at(KEY_LEN);
+                    verify(
+                        payload,
+                        u64::from_be_bytes(key.try_into()?),
+                        &mut self.verified,
+                    )?;
                 }
+                Ok(())
             }
 
             fn finish(&mut self, _step: extern "C" fn()) -> Result<u64> {
-                Ok(self.1)
+                Ok(self.verified)
             }
         }
     };
 }
 
-lending_level!(frames::Receiver, |frame| frame.bytes()[NETWORK_HEADERS..]);
-lending_level!(datagrams::Receiver, |datagram| datagram.payload());
+lending_level!(
+    frames::Receiver,
+    NETWORK_HEADERS,
+    |frame| frame.bytes(),
+    frame.has_good_checksums()
+);
+lending_level!(
+    datagrams::Receiver,
+    0,
+    |_datagram| _datagram.payload(),
+    true
+);

@@ -97,7 +97,7 @@ impl Bursting for frames::Sender {
     }
 
     fn reap(&mut self, into: &mut Vec<Buffer>) -> rawlane::Result<usize> {
-        self.reap(|buffer, _| into.push(buffer))
+        self.reap_into(into)
     }
 }
 
@@ -107,7 +107,7 @@ impl Bursting for (datagrams::Sender, datagrams::Destination) {
     }
 
     fn reap(&mut self, into: &mut Vec<Buffer>) -> rawlane::Result<usize> {
-        self.0.reap(|buffer, _| into.push(buffer))
+        self.0.reap_into(into)
     }
 }
 

@@ -8,7 +8,7 @@ use std::iter;
 /// an `Arc<[u8]>`, a `Bytes`. [`Gather`] joins two. A type of your own can carry more with it, such
 /// as a destination or a number, since the sender gives it back.
 ///
-/// A sender asks once for each attempt to send, and checks the answer. A wrong one can send wrong
+/// A sender may ask more than once, and checks the answer that it uses. A wrong one can send wrong
 /// bytes, and do no other harm. A packet cannot borrow, because a sender can be forgotten:
 ///
 /// ```compile_fail,E0597

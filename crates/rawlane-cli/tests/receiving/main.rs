@@ -14,4 +14,5 @@ mod keys;
 mod lanes;
 mod long_runs;
 mod striding;
+mod tunings;
 mod waiting;

@@ -4,7 +4,7 @@ use std::iter::repeat_n;
 use std::time::Duration;
 
 use rawlane::frames::Sender;
-use rawlane::{Buffer, Error, ErrorKind, Pool, SendFailure};
+use rawlane::{Backend, Buffer, Error, ErrorKind, Gather, Pool, SendFailure};
 
 use crate::common::{in_manual_sim, nic};
 use crate::rig::*;
@@ -99,10 +99,49 @@ fn exactly_the_failed_send_and_those_after_it_fail() {
 }
 
 #[test]
+fn frames_that_share_a_failed_descriptor_are_of_unknown_fate() {
+    on_every_path(|rig| {
+        let (mut sender, mut pool) = (rig.sender(), rig.device.pool(100, LEN).unwrap());
+        nic::fault("send-error:2");
+        let mut burst = buffers_of(&mut pool, &frames(0..100, LEN));
+        sender.send(&mut burst).unwrap();
+        let mut wanted = stopped_after(1, 98);
+        if rig.card != "cx4" && rig.device.backend() == Backend::Mlx5 {
+            wanted = stopped_after(32, 36);
+            wanted[1] = (32, Err(SendFailure::Unknown));
+        }
+        assert_eq!(rig.step(), frames(0..wanted[0].0, LEN));
+        let mut outcomes = Vec::new();
+        let result = sender.reap(|_, outcome| outcomes.push(outcome));
+        assert_fails(result, ErrorKind::Reset, "stopped sending");
+        assert_eq!(
+            outcomes,
+            wanted.map(|(count, one)| vec![one; count]).concat()
+        );
+
+        // Reaping all at once loses neither the frames nor the cause, and leaves no failure behind.
+        nic::fault("send-error:1");
+        burst = buffers_of(&mut pool, &frames(0..100, LEN));
+        sender.send(&mut burst).unwrap();
+        assert!(rig.step().is_empty());
+        assert_fails(
+            sender.reap_into(&mut burst),
+            ErrorKind::Reset,
+            "100 packets failed",
+        );
+        sender.send(&mut burst).unwrap();
+        assert_eq!(rig.step(), frames(0..100, LEN));
+        assert_eq!(reap_sent(&mut sender).len(), 100);
+    });
+}
+
+#[test]
 fn an_error_is_placed_rightly_where_the_index_wraps() {
     on_every_path(|rig| {
         let mut sender = rig.sender();
-        let mut burst = vec![rig.device.register(frame(0, 60)).unwrap(); 65_560];
+        let memory = rig.device.register(frame(0, 60)).unwrap();
+        let halves = Gather(memory.slice(..30).unwrap(), memory.slice(30..).unwrap());
+        let mut burst = vec![halves; 65_560];
         nic::fault("send-error:65540");
         let mut outcomes = Vec::new();
         while !burst.is_empty() {

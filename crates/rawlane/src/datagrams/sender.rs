@@ -120,7 +120,7 @@ impl<P: Pieces> Sender<P> {
     ) -> Result<usize> {
         let (device, is_offloaded) = (&self.device, self.outbox.spec().checksums);
         let way = way_of(device);
-        self.outbox.send(burst, false, |payload, draft| {
+        self.outbox.send(burst, false, None, |payload, draft| {
             let to = destination_of(payload);
             if draft.len > to.max_payload_len || to.way != way {
                 return Err(refusal(draft.len, to, device));
@@ -148,6 +148,13 @@ impl<P: Pieces> Sender<P> {
         give_back: impl FnMut(P, std::result::Result<(), SendFailure>),
     ) -> Result<usize> {
         self.outbox.reap(give_back)
+    }
+
+    /// As [`reap`](Self::reap), but appends the payloads to `done`, which is faster. An error still
+    /// tells that some have failed, but not which.
+    #[inline]
+    pub fn reap_into(&mut self, done: &mut Vec<P>) -> Result<usize> {
+        self.outbox.reap_into(done)
     }
 
     /// Waits and [reaps](Self::reap) until no payload is in flight. Running out of time is an

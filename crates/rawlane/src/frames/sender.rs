@@ -74,7 +74,8 @@ impl<P: Pieces> Sender<P> {
     fn send_as(&mut self, burst: &mut Vec<P>, is_copied: bool) -> Result<usize> {
         let (shortest, device) = (self.outbox.min_frame_len(), &self.device);
         let usual = shortest..=device.mtu().min(u16::MAX.into()) + HEADER_LEN;
-        self.outbox.send(burst, is_copied, |_, frame| {
+        let in_place = (!is_copied).then(|| usual.clone());
+        self.outbox.send(burst, is_copied, in_place, |_, frame| {
             let is_allowed = usual.contains(&frame.len)
                 || frame.len > shortest && frame.len <= usual.end() + TAG_LEN && is_tagged(&frame);
             match is_allowed {
@@ -98,6 +99,13 @@ impl<P: Pieces> Sender<P> {
         give_back: impl FnMut(P, std::result::Result<(), SendFailure>),
     ) -> Result<usize> {
         self.outbox.reap(give_back)
+    }
+
+    /// As [`reap`](Self::reap), but appends the frames to `done`, which is faster. An error still
+    /// tells that some have failed, but not which.
+    #[inline]
+    pub fn reap_into(&mut self, done: &mut Vec<P>) -> Result<usize> {
+        self.outbox.reap_into(done)
     }
 
     /// Waits and [reaps](Self::reap) until no frame is in flight. Running out of time is an error,

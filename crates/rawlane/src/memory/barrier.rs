@@ -1,7 +1,7 @@
 //! Ordering between this CPU and a PCIe device.
 //!
 //! Rust's fences order CPUs against each other, which on aarch64 does not cover a device. The
-//! instructions are those that rdma-core uses (`util/udma_barrier.h`).
+//! instructions are those that rdma-core uses (`util/udma_barrier.h`), but for one.
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 compile_error!("rawlane has DMA barriers for x86-64 and aarch64 only");
@@ -25,10 +25,11 @@ pub(crate) fn to_device() {
     barrier!(x86_64: "", aarch64: "dmb oshst");
 }
 
-/// Later reads see all that the device wrote before the flag that was just read.
+/// Later reads see all that the device wrote before the flag that was just read. x86 keeps loads
+/// from ordinary memory in order, so as in Linux's `dma_rmb` and in DPDK it needs no `lfence`.
 #[inline(always)]
 pub(crate) fn from_device() {
-    barrier!(x86_64: "lfence", aarch64: "dmb oshld");
+    barrier!(x86_64: "", aarch64: "dmb oshld");
 }
 
 /// Earlier reads and writes are done before a later write hands their memory to the device.

@@ -7,6 +7,8 @@
 
 pub(crate) mod barrier;
 mod chunks;
+mod cpu;
+mod fifo;
 mod pattern;
 mod pool;
 mod region;
@@ -16,6 +18,8 @@ mod slots;
 mod table;
 
 pub(crate) use chunks::{Chunk, Filled, Kept, Record, Spares};
+pub(crate) use cpu::{Avx2, ticks, tuned};
+pub(crate) use fifo::Fifo;
 pub(crate) use pattern::MAX_PIECES;
 pub use pattern::Pattern;
 pub use pool::{Buffer, Pool};

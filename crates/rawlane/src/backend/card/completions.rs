@@ -1,5 +1,7 @@
 //! A completion queue, through either data path.
 
+#![allow(unsafe_code)]
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -42,7 +44,40 @@ pub(crate) struct Completion {
     pub codes: [u32; 2],
 }
 
+/// The most completions in a [`Completions::skim`].
+const SKIM: usize = 64;
+
+/// What most receivers need of a successful completion: the byte count, with a flag in a bit of it
+/// that no card uses for fewer than 16,384 strides.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub(crate) struct Summary(u32);
+
+impl Summary {
+    pub(crate) const UNSOUND: u32 = 1 << 30;
+
+    #[inline(always)]
+    pub(crate) fn new(byte_count: u32, is_sound_udp: bool) -> Self {
+        Self(byte_count & !Self::UNSOUND | (u32::from(!is_sound_udp) * Self::UNSOUND))
+    }
+
+    #[inline(always)]
+    pub(crate) fn byte_count(self) -> u32 {
+        self.0 & !Self::UNSOUND
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_sound_udp(self) -> bool {
+        self.0 & Self::UNSOUND == 0
+    }
+}
+
 impl Completion {
+    #[inline(always)]
+    pub(crate) fn summary(&self) -> Summary {
+        Summary::new(self.byte_count, self.is_sound_udp)
+    }
+
     /// Why the card stopped, for a message.
     #[cold]
     pub(crate) fn cause(&self) -> String {
@@ -68,6 +103,7 @@ enum Path {
 
 pub(crate) struct Completions {
     path: Path,
+    summaries: Box<[Summary; SKIM]>,
     queue: Arc<CompletionQueue>,
 }
 
@@ -75,10 +111,18 @@ impl Completions {
     pub(crate) fn new(events: &Arc<Events>, spec: CompletionSpec) -> Result<Self> {
         let queue = CompletionQueue::new(events, spec)?;
         let path = match events.context.mlx5 {
-            Some(_) => Path::Mlx5(CompletionRing::new(&queue)?),
+            Some(_) => {
+                let (memory, avx2) = (queue.memory()?, events.context.abilities.tunings.avx2);
+                // SAFETY: the queue is new, and is kept for as long as the ring.
+                Path::Mlx5(unsafe { CompletionRing::new(memory, avx2) })
+            }
             None => Path::Verbs(Poller::new(&queue, spec.timestamps)),
         };
-        Ok(Self { path, queue })
+        Ok(Self {
+            path,
+            summaries: Box::new([Summary(0); SKIM]),
+            queue,
+        })
     }
 
     pub(crate) fn queue(&self) -> &Arc<CompletionQueue> {
@@ -109,6 +153,24 @@ impl Completions {
             Path::Mlx5(ring) => ring.scan(most, accept),
             Path::Verbs(poller) => poller.scan(most, accept),
         }
+    }
+
+    /// Shows `take` up to `most` of the successes at the front, and consumes as many as it says.
+    /// Like `scan` it may stop early, and it is faster.
+    #[inline(always)]
+    pub(crate) fn skim(&mut self, most: usize, take: impl FnOnce(&[Summary]) -> usize) -> usize {
+        let summaries = &mut self.summaries[..most.min(SKIM)];
+        let count = match &mut self.path {
+            Path::Mlx5(ring) => ring.summarise(summaries),
+            Path::Verbs(poller) => poller.summarise(summaries),
+        };
+        let taken = take(&summaries[..count]).min(count);
+        match &mut self.path {
+            // SAFETY: they have just been summarised.
+            Path::Mlx5(ring) => unsafe { ring.consume(taken) },
+            Path::Verbs(poller) => poller.consume(taken),
+        }
+        taken
     }
 
     /// Gives the card the consumed entries back. Call it before posting what will need them.

@@ -135,6 +135,7 @@ impl ReceiveQueue {
             };
             // SAFETY: the object is kept for as long as the ring.
             let ring = unsafe { ReceiveRing::new(&memory, depth, entries, strides.is_some()) };
+            let ring = ring.map(|ring| ring.with(context.abilities.tunings.avx2));
             Writer::Mlx5(
                 ring.ok_or_else(|| Error::device("libmlx5 made a ring of an unknown shape"))?,
             )
@@ -200,6 +201,27 @@ impl ReceiveQueue {
                 ring.set(first, count, entry, column.first, column.step)
             },
             Writer::Verbs(requests) => requests.set(first, count, entry, column.first, column.step),
+        }
+    }
+
+    /// Sets the first entries of the next `count` descriptors to the slots from `slot` on.
+    ///
+    /// # Safety
+    /// As for [`Self::set`].
+    #[inline(always)]
+    pub(super) unsafe fn aim(&mut self, count: usize, columns: &[Column], slot: usize) {
+        let (first, mut done) = (self.next_index(), 0);
+        if let Writer::Mlx5(ring) = &mut self.writer {
+            for pair in columns.as_chunks::<2>().0 {
+                let pair = pair.map(|column| (column.at_slot(slot).first, column.step));
+                // SAFETY: the caller vouches for it.
+                unsafe { ring.set_two(first, count, done, pair) };
+                done += 2;
+            }
+        }
+        for (entry, column) in columns.iter().enumerate().skip(done) {
+            // SAFETY: the caller vouches for it.
+            unsafe { self.set(count, entry, column.at_slot(slot)) };
         }
     }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::lent_source::Troubles;
 use super::receive_queue::{Column, QueueSpec, ReceiveQueue, ring_depth};
 use super::subscription::Subscription;
-use super::{Card, Completion, Completions, Pointer, Status};
+use super::{Card, Completion, Completions, Pointer, Status, Summary};
 use crate::backend::verbs::{CompletionSpec, Events, InterleavedKey, KeySetup, Registration};
 use crate::backend::{Arrival, Content, Defect, Posted, Sieve, SlotQueue, Source};
 use crate::memory::{Lease, Region, Table};
@@ -84,8 +84,10 @@ impl ScatterSource {
             strides: None,
             is_one_of_many: false,
         };
-        let completions =
-            Completions::new(&Events::new(context)?, CompletionSpec::plain(spec.depth))?;
+        let completions = Completions::new(
+            &Events::new(context)?,
+            CompletionSpec::compressed(spec.depth),
+        )?;
         let queue = ReceiveQueue::new(&completions, spec, 0)?;
         // At least one byte more than any frame, so that the spill entry is never empty.
         let scratch_len = (device.max_frame_len() + 1).next_multiple_of(CACHE_LINE);
@@ -160,15 +162,15 @@ impl ScatterSource {
         };
         let (headers, expected) = (target.table.extra(), target.expected);
         let (mut header, stride) = (headers.at(lease.first_slot()), headers.stride as usize);
-        let frame_len = target.slot_len.max(MIN_FRAME_LEN);
-        self.completions.scan(most.min(lease.len()), |done| {
-            // SAFETY: the card has completed this slot, which is in the lease.
-            let row = unsafe { slice::from_raw_parts(header, stride) };
-            header = header.wrapping_add(stride);
-            done.byte_count == frame_len
-                && done.status == Status::Done
-                && done.is_sound_udp
-                && expected.matches(row)
+        let fitting = Summary::new(target.slot_len.max(MIN_FRAME_LEN), true);
+        self.completions.skim(most.min(lease.len()), |frames| {
+            let has_landed = |&&frame: &&Summary| {
+                // SAFETY: the card has completed this slot, which is in the lease.
+                let row = unsafe { slice::from_raw_parts(header, stride) };
+                header = header.wrapping_add(stride);
+                expected.matches(row) && frame == fitting
+            };
+            frames.iter().take_while(has_landed).count()
         })
     }
 
@@ -243,7 +245,7 @@ impl ScatterSource {
         self.troubles.note_reset(Error::reset("receive", cause))?;
         // Only now is the card done with the leases.
         self.queue.reset()?;
-        let spec = CompletionSpec::plain(self.spec.depth);
+        let spec = CompletionSpec::compressed(self.spec.depth);
         let completions = Completions::new(&self.completions.queue().events, spec)?;
         self.queue = ReceiveQueue::new(&completions, self.spec, 0)?;
         self.completions = completions;
@@ -403,10 +405,7 @@ impl SlotQueue for ScatterSource {
             let target = target.expect("a lease of the prepared table");
             // SAFETY: there is room for these descriptors.
             unsafe {
-                for (entry, column) in target.columns.iter().enumerate() {
-                    this.queue
-                        .set(count, entry, column.at_slot(lease.first_slot() + done));
-                }
+                (this.queue).aim(count, &target.columns, lease.first_slot() + done);
                 if this.aimed_in_a_row < this.depth() {
                     let (spill, entry) =
                         (this.scratch_column(target.slot_len), target.columns.len());

@@ -58,6 +58,30 @@ impl Run {
     }
 }
 
+/// A frame in one piece. Many of them share a key.
+#[derive(Debug, Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct Whole {
+    pub address: u64,
+    pub len: u64,
+}
+
+impl Whole {
+    #[inline(always)]
+    pub(crate) fn new(frame: &[u8]) -> Self {
+        Self {
+            address: frame.as_ptr().expose_provenance() as u64,
+            len: frame.len() as u64,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn pointer(self, key: u32) -> Pointer {
+        let (address, len) = (self.address, self.len as u32);
+        Pointer { address, len, key }
+    }
+}
+
 impl Pointer {
     /// # Safety
     /// It was made from bytes of this process, which stay unchanged while the result is used.
@@ -69,14 +93,14 @@ impl Pointer {
     }
 }
 
-/// A way to give a card frames. Each has an index, which its completion names.
+/// A way to give a card frames. Each descriptor has an index, which its completion names.
 pub(crate) trait SendPath {
     fn min_frame_len(&self) -> usize;
 
     fn next_index(&self) -> u16;
 
-    /// The index of the frame after one that is in flight.
-    fn index_after(&self, index: u16) -> u16;
+    /// Of a descriptor that is in flight: how many frames it has, and the next one's index.
+    fn extent(&self, index: u16) -> (u64, u16);
 
     /// Adds frames, each of some pieces, and asks for no completion.
     ///
@@ -91,6 +115,16 @@ pub(crate) trait SendPath {
     /// # Safety
     /// As for `post`. The run is not empty.
     unsafe fn post_run(&mut self, run: Run);
+
+    /// Adds frames that are not copied, and may share descriptors.
+    ///
+    /// # Safety
+    /// As for `post`. No frame is empty.
+    #[inline]
+    unsafe fn post_wholes(&mut self, frames: &[Whole], key: u32) {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.post(frames.iter().map(|frame| [frame.pointer(key)]), false) };
+    }
 
     /// Asks for a completion of the last frame, and tells its index.
     ///

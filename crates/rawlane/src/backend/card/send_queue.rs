@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Completion, Completions, Pointer, Run, SendPath, SendSpec, Status};
+use super::{Completion, Completions, Pointer, Run, SendPath, SendSpec, Status, Whole};
 use crate::backend::mlx5::SendDescriptors;
 use crate::backend::plain_verbs::SendRequests;
 use crate::backend::verbs::{CompletionSpec, Context, Events, QueuePair, sys};
@@ -30,7 +30,8 @@ pub enum SendFailure {
     /// The link went down before the packet was known to be sent. It may have been.
     #[error("the link went down")]
     LinkDown,
-    /// The card did not say, because it lost its completions or is gone. It may have been sent.
+    /// The card did not say: it lost its completions, or is gone, or met an error in one of up to
+    /// 32 frames that shared a descriptor. It may have been sent.
     #[error("the card did not say whether it was sent")]
     Unknown,
 }
@@ -38,21 +39,30 @@ pub enum SendFailure {
 /// Packets that failed together. They are the last that were posted, and there may be none.
 pub(crate) struct Loss {
     pub packets: Range<u64>,
-    pub first: SendFailure,
+    first: SendFailure,
+    /// How many packets that is true of. The others were flushed.
+    struck: u64,
     pub error: Error,
 }
 
 impl Loss {
-    /// One for each packet.
-    pub(crate) fn failures(&self) -> impl Iterator<Item = SendFailure> + use<> {
-        let rest = match self.first {
-            SendFailure::Rejected => SendFailure::Flushed,
-            same => same,
+    pub(crate) fn new(packets: Range<u64>, first: SendFailure, error: Error) -> Self {
+        let struck = match first {
+            SendFailure::Rejected => 1,
+            _ => u64::MAX,
         };
-        let count = self.packets.end - self.packets.start;
-        iter::once(self.first)
-            .chain(iter::repeat(rest))
-            .take(count as usize)
+        Self {
+            packets,
+            first,
+            struck,
+            error,
+        }
+    }
+
+    /// Each packet's number and fate.
+    pub(crate) fn failures(&self) -> impl Iterator<Item = (u64, SendFailure)> + use<> {
+        let struck = iter::repeat_n(self.first, self.struck as usize);
+        (self.packets.clone()).zip(struck.chain(iter::repeat(SendFailure::Flushed)))
     }
 }
 
@@ -114,16 +124,26 @@ struct Batch {
 }
 
 impl Batch {
-    /// The number of the packet that `error` rejects, where the batch starts with number `first`.
+    /// The packets of the descriptor that `error` rejects, where the batch starts with number `first`.
     ///
     /// A card works in order, so an error in one packet vouches for those before it. A flush does
     /// not: a card need not report each unsignalled packet that it flushes.
-    fn rejected(&self, first: u64, error: &Completion, after: impl Fn(u16) -> u16) -> Option<u64> {
+    fn rejected(
+        &self,
+        first: u64,
+        error: &Completion,
+        extent: impl Fn(u16) -> (u64, u16),
+    ) -> Option<Range<u64>> {
         let is_own_error = !matches!(error.status, Status::Done | Status::Flushed);
-        let indices = iter::successors(Some(self.first_index), |&index| Some(after(index)));
-        let mut packets = (first..self.until).zip(indices);
-        let (number, _) = packets.find(|&(_, index)| is_own_error && index == error.index)?;
-        Some(number)
+        let (mut number, mut index) = (first, self.first_index);
+        while is_own_error && number < self.until {
+            let (frames, next) = extent(index);
+            if index == error.index {
+                return Some(number..number + frames);
+            }
+            (number, index) = (number + frames, next);
+        }
+        None
     }
 }
 
@@ -242,6 +262,15 @@ impl SendQueue {
         self.posted += run.count as u64;
     }
 
+    /// # Safety
+    /// As for `post` and [`SendPath::post_wholes`].
+    #[inline]
+    pub(crate) unsafe fn post_wholes(&mut self, frames: &[Whole], key: u32) {
+        // SAFETY: the caller vouches for it.
+        unsafe { on_path!(&mut self.hardware.path, path => path.post_wholes(frames, key)) };
+        self.posted += frames.len() as u64;
+    }
+
     /// Asks for one completion of what was posted since the last.
     #[inline]
     pub(crate) fn signal(&mut self) {
@@ -281,6 +310,7 @@ impl SendQueue {
         if self.has_trouble() {
             return self.settle_trouble();
         }
+        self.hardware.completions.peek()?;
         let error = self.take_completions()?;
         Some(self.settle_error(&error))
     }
@@ -296,7 +326,7 @@ impl SendQueue {
     }
 
     /// Settles the batches that have completed, up to the first completion that says otherwise.
-    #[inline]
+    #[inline(never)]
     fn take_completions(&mut self) -> Option<Completion> {
         let (before, mut error) = (self.settled, None);
         let mut accept = |completion: &Completion| {
@@ -318,13 +348,20 @@ impl SendQueue {
 
     #[cold]
     fn settle_error(&mut self, error: &Completion) -> Loss {
-        let after = |index| on_path!(&self.hardware.path, path => path.index_after(index));
+        let extent = |index| on_path!(&self.hardware.path, path => path.extent(index));
         let batch = self.batches.front();
-        let mut failure = SendFailure::Unknown;
-        if let Some(number) = batch.and_then(|batch| batch.rejected(self.settled, error, after)) {
-            (self.settled, failure) = (number, SendFailure::Rejected);
-        }
-        self.recover(failure, self.reset_error(&error.cause()))
+        let Some(rejected) = batch.and_then(|batch| batch.rejected(self.settled, error, extent))
+        else {
+            return self.recover(SendFailure::Unknown, self.reset_error(&error.cause()));
+        };
+        self.settled = rejected.start;
+        let struck = rejected.end - rejected.start;
+        let failure = match struck {
+            1 => SendFailure::Rejected,
+            _ => SendFailure::Unknown,
+        };
+        let loss = self.recover(failure, self.reset_error(&error.cause()));
+        Loss { struck, ..loss }
     }
 
     #[cold]
@@ -358,11 +395,8 @@ impl SendQueue {
     /// that error instead; and no packets, if the card may still read them.
     fn recover(&mut self, first: SendFailure, error: Error) -> Loss {
         if let Err(fatal) = self.stop() {
-            return Loss {
-                packets: self.posted..self.posted,
-                first,
-                error: self.fatal.insert(fatal).clone(),
-            };
+            let fatal = self.fatal.insert(fatal).clone();
+            return Loss::new(self.posted..self.posted, first, fatal);
         }
         self.fatal = self.restart().err();
         self.open_index = on_path!(&self.hardware.path, path => path.next_index());
@@ -373,11 +407,7 @@ impl SendQueue {
         let packets = self.settled..self.posted;
         self.batches.clear();
         [self.signalled, self.announced, self.settled] = [self.posted; 3];
-        Loss {
-            packets,
-            first,
-            error,
-        }
+        Loss::new(packets, first, error)
     }
 
     /// Once this succeeds, the card reads nothing of the packets in flight.
@@ -463,9 +493,9 @@ mod tests {
                 time: 0,
                 codes: [0; 2],
             };
-            batch.rejected(100, &error, |index| index.wrapping_add(2))
+            batch.rejected(100, &error, |index| (1, index.wrapping_add(2)))
         };
-        assert_eq!(rejected(Status::Forbidden), Some(103));
+        assert_eq!(rejected(Status::Forbidden), Some(103..104));
         assert_eq!(rejected(Status::Flushed), None);
     }
 }

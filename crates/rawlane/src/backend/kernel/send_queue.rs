@@ -222,11 +222,7 @@ impl SendQueue {
     fn write_off(&mut self, first: SendFailure, error: Error) -> Loss {
         let packets = self.settled..self.posted;
         self.stop();
-        Loss {
-            packets,
-            first,
-            error,
-        }
+        Loss::new(packets, first, error)
     }
 
     /// From now on nothing reads the packets that were in flight.

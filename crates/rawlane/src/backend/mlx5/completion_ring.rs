@@ -2,92 +2,38 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::Arc;
+use super::avx2;
+use super::entry::{
+    COMPRESSED, FIELDS_SIZE, LOW_24_BITS, OPCODE_AND_OWNER, OPCODE_INVALID, OPCODE_MASK, OWNER_BIT,
+    PLAIN_MASK, decode, expand,
+};
+use crate::backend::card::{Completion, Summary};
+use crate::backend::verbs::sys;
+use crate::memory::{Avx2, barrier, tuned};
 
-use crate::Result;
-use crate::backend::card::{Completion, Status};
-use crate::backend::verbs::{CompletionQueue, sys};
-use crate::memory::barrier;
-
-/// The fields are in the last 64 bytes of an entry, which may have 128.
-const FIELDS_SIZE: usize = 64;
-/// Offsets in them.
-const CHECKS: usize = 28;
-const USER_INDEX: usize = 32;
-const BYTE_COUNT: usize = 44;
-const TIMESTAMP: usize = 48;
-const VENDOR_SYNDROME: usize = 54;
-const SYNDROME: usize = 55;
-const DESCRIPTOR_INDEX: usize = 60;
-const OPCODE_AND_OWNER: usize = 63;
-
-const OPCODE_MASK: u8 = 0xf0;
-/// Sent is 0x00 and received is 0x20. Both errors have this bit.
-const OPCODE_ERROR_BIT: u8 = 0x80;
-/// What every entry starts as, so that the owner bit alone cannot mislead on the first lap.
-const OPCODE_INVALID: u8 = 0xf0;
-const OWNER_BIT: u8 = 0x01;
-
-/// IP and UDP checksums good; then UDP, with no stripped tag, no IP options and no fragment.
-const SOUND_UDP: u16 = u16::from_le_bytes([0x06, 0x20]);
-const SOUND_UDP_MASK: u16 = u16::from_le_bytes([0x06, 0xf3]);
-
-const SYNDROME_LENGTH: u8 = 0x01;
-const SYNDROME_PROTECTION: u8 = 0x04;
-const SYNDROME_FLUSHED: u8 = 0x05;
-
-const LOW_24_BITS: u32 = 0xff_ffff;
 const ARM_REGISTER: usize = 0x20;
-
-/// # Safety
-/// `fields` are those of an entry that the card has finished and that has not been released.
-#[inline(always)]
-unsafe fn decode(fields: *const u8) -> Completion {
-    // SAFETY: the caller vouches that nothing writes them.
-    let fields = unsafe { &*fields.cast::<[u8; FIELDS_SIZE]>() };
-    fn field<const N: usize>(fields: &[u8; FIELDS_SIZE], offset: usize) -> [u8; N] {
-        *fields[offset..].first_chunk().unwrap_or(&[0; N])
-    }
-    Completion {
-        status: match (
-            fields[OPCODE_AND_OWNER] & OPCODE_ERROR_BIT,
-            fields[SYNDROME],
-        ) {
-            (0, _) => Status::Done,
-            (_, SYNDROME_LENGTH) => Status::TooLong,
-            (_, SYNDROME_PROTECTION) => Status::Forbidden,
-            (_, SYNDROME_FLUSHED) => Status::Flushed,
-            _ => Status::Failed,
-        },
-        byte_count: u32::from_be_bytes(field(fields, BYTE_COUNT)),
-        is_sound_udp: u16::from_le_bytes(field(fields, CHECKS)) & SOUND_UDP_MASK == SOUND_UDP,
-        queue: u32::from_be_bytes(field(fields, USER_INDEX)) & LOW_24_BITS,
-        index: u16::from_be_bytes(field(fields, DESCRIPTOR_INDEX)),
-        time: u64::from_be_bytes(field(fields, TIMESTAMP)),
-        codes: [fields[SYNDROME].into(), fields[VENDOR_SYNDROME].into()],
-    }
-}
 
 pub(crate) struct CompletionRing {
     memory: sys::mlx5dv_cq,
     /// Entries consumed, modulo 2^32.
     consumed: u32,
-    _queue: Arc<CompletionQueue>,
+    avx2: Option<Avx2>,
 }
 
-// SAFETY: the pointers are to memory that this ring alone uses and keeps alive.
+// SAFETY: the pointers are to memory that this ring alone uses, and that belongs to no thread.
 unsafe impl Send for CompletionRing {}
 
 impl CompletionRing {
-    /// Only one may be made of a queue.
-    pub(crate) fn new(queue: &Arc<CompletionQueue>) -> Result<Self> {
-        let memory = queue.memory()?;
+    /// # Safety
+    /// The memory stays valid and is this ring's alone.
+    pub(crate) unsafe fn new(memory: sys::mlx5dv_cq, avx2: Option<Avx2>) -> Self {
         assert!(memory.cqe_cnt.is_power_of_two() && memory.cqe_size as usize >= FIELDS_SIZE);
-        Ok(Self {
+        let is_packed = memory.cqe_size as usize == FIELDS_SIZE;
+        Self {
+            avx2: avx2.filter(|_| is_packed && memory.buf.addr().is_multiple_of(FIELDS_SIZE)),
             memory,
             consumed: 0,
-            _queue: Arc::clone(queue),
-        })
+        }
     }
 
     /// The fields of entry `number`.
@@ -105,37 +51,105 @@ impl CompletionRing {
         u8::from(number & self.memory.cqe_cnt != 0)
     }
 
-    /// How many entries from `first` on are ready: up to `most`, and as far as the ring's end.
     #[inline(always)]
-    fn count_ready(&self, first: u32, most: usize) -> usize {
-        let until_end = self.memory.cqe_cnt - (first & (self.memory.cqe_cnt - 1));
-        let (fields, size) = (self.fields(first), self.memory.cqe_size as usize);
+    fn until_end(&self, number: u32) -> u32 {
+        self.memory.cqe_cnt - (number & (self.memory.cqe_cnt - 1))
+    }
+
+    #[inline(always)]
+    fn flags(&self, number: u32) -> u8 {
+        // SAFETY: the entry is in the ring. The card writes this byte last.
+        unsafe { self.fields(number).add(OPCODE_AND_OWNER).read_volatile() }
+    }
+
+    /// Whether the first entry that is not known to be ready is. A title is expanded.
+    #[inline(always)]
+    fn is_ready(&mut self, number: u32) -> bool {
+        let flags = self.flags(number);
+        if flags & OPCODE_MASK == OPCODE_INVALID || flags & OWNER_BIT != self.owner(number) {
+            return false;
+        }
+        // The rest of the entry, and its packet, are to be read only after that byte.
+        barrier::from_device();
+        if flags & COMPRESSED == COMPRESSED {
+            self.expand(number);
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn expand(&mut self, title: u32) {
+        let room = self.memory.cqe_cnt - title.wrapping_sub(self.consumed);
+        let (first, size) = (self.fields(title), self.memory.cqe_size as usize);
+        let owner = self.owner(title);
+        // SAFETY: the title is ready, and the slots from it round to the consumed ones are ours.
+        unsafe {
+            if decode(first).byte_count <= self.until_end(title) {
+                let slot = |nth: u32| (first.wrapping_add(nth as usize * size), owner);
+                return tuned(self.avx2, move || expand(room, slot));
+            }
+            expand(room, |nth| {
+                let number = title.wrapping_add(nth);
+                (self.fields(number), self.owner(number))
+            });
+        }
+    }
+
+    /// How many successes are ready at the front: up to `most`, and as far as the ring's end.
+    #[inline(always)]
+    fn count_successes(&mut self, most: usize) -> usize {
+        let most = most.min(self.until_end(self.consumed) as usize);
+        let (first, size) = (self.fields(self.consumed), self.memory.cqe_size as usize);
+        let (owner, mut count) = (self.owner(self.consumed), 0);
         // SAFETY: the entry is in the ring. The card writes this byte last.
         let flags =
-            |index: usize| unsafe { fields.add(index * size + OPCODE_AND_OWNER).read_volatile() };
-        let (most, owner) = (most.min(until_end as usize), self.owner(first));
-        // The common case takes one comparison an entry.
-        let ready = match (0..most)
-            .take_while(|&index| flags(index) & (OPCODE_ERROR_BIT | OWNER_BIT) == owner)
-            .count()
-        {
-            0 if most > 0 => usize::from(
-                flags(0) & OPCODE_MASK != OPCODE_INVALID && flags(0) & OWNER_BIT == owner,
-            ),
-            ready => ready,
-        };
-        if ready > 0 {
+            |nth: usize| unsafe { first.add(nth * size + OPCODE_AND_OWNER).read_volatile() };
+        loop {
+            if let Some(avx2) = self.avx2 {
+                // SAFETY: the entries are in the ring, and of the size that `new` asks for this.
+                count += unsafe {
+                    avx2::count_plain(avx2, first.add(count * size), most - count, owner)
+                };
+            }
+            while count < most && flags(count) & PLAIN_MASK == owner {
+                count += 1;
+            }
             // The rest of the entries, and their packets, are to be read only after those bytes.
             barrier::from_device();
+            let is_title = count < most && flags(count) & PLAIN_MASK == COMPRESSED | owner;
+            if !(is_title && self.is_ready(self.consumed.wrapping_add(count as u32))) {
+                return count;
+            }
         }
-        ready
     }
 
     #[inline]
-    pub(crate) fn peek(&self) -> Option<Completion> {
+    pub(crate) fn peek(&mut self) -> Option<Completion> {
         // SAFETY: the entry is ready and not consumed.
-        (self.count_ready(self.consumed, 1) > 0)
-            .then(|| unsafe { decode(self.fields(self.consumed)) })
+        (self.is_ready(self.consumed)).then(|| unsafe { decode(self.fields(self.consumed)) })
+    }
+
+    /// Summarises as many of the successes at the front as fit, and tells how many. They stay.
+    #[inline(always)]
+    pub(crate) fn summarise(&mut self, summaries: &mut [Summary]) -> usize {
+        let count = self.count_successes(summaries.len());
+        let (first, size) = (self.fields(self.consumed), self.memory.cqe_size as usize);
+        let summaries = &mut summaries[..count];
+        // SAFETY: the entries are ready and not consumed, and `new` has checked their size.
+        unsafe {
+            let done = (self.avx2).map_or(0, |avx2| avx2::summarise(avx2, first, summaries));
+            for (nth, summary) in summaries.iter_mut().enumerate().skip(done) {
+                *summary = decode(first.add(nth * size)).summary();
+            }
+        }
+        count
+    }
+
+    /// # Safety
+    /// So many have just been summarised.
+    #[inline(always)]
+    pub(crate) unsafe fn consume(&mut self, count: usize) {
+        self.consumed = self.consumed.wrapping_add(count as u32);
     }
 
     /// Consumes up to `most` entries, for as long as `accept` does.
@@ -145,8 +159,11 @@ impl CompletionRing {
         most: usize,
         mut accept: impl FnMut(&Completion) -> bool,
     ) -> usize {
+        if most == 0 || !self.is_ready(self.consumed) {
+            return 0;
+        }
         let (first, size) = (self.fields(self.consumed), self.memory.cqe_size as usize);
-        let accepted = (0..self.count_ready(self.consumed, most))
+        let accepted = (0..self.count_successes(most).max(1))
             // SAFETY: the entry is ready and not consumed.
             .take_while(|index| accept(&unsafe { decode(first.add(index * size)) }))
             .count();
@@ -170,9 +187,7 @@ impl CompletionRing {
     /// libmlx5 no longer does this for a ring that it has handed over.
     pub(crate) fn purge(&mut self, mut doomed: impl FnMut(&Completion) -> bool) {
         let mut ready = 0;
-        while ready < self.memory.cqe_cnt
-            && self.count_ready(self.consumed.wrapping_add(ready), 1) > 0
-        {
+        while ready < self.memory.cqe_cnt && self.is_ready(self.consumed.wrapping_add(ready)) {
             ready += 1;
         }
         // Newest first, so that each survivor moves up into a place that is free.
@@ -216,20 +231,63 @@ impl CompletionRing {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::backend::card::Status;
 
-    /// The software NIC leaves the neighbouring bytes 0, and a card may not.
+    #[derive(Clone, Copy)]
+    #[repr(align(64))]
+    struct Entry([u8; FIELDS_SIZE]);
+
+    fn ring_of(entries: &mut [Entry], avx2: Option<Avx2>) -> CompletionRing {
+        let memory = sys::mlx5dv_cq {
+            buf: entries.as_mut_ptr().cast(),
+            cqe_cnt: entries.len() as u32,
+            cqe_size: FIELDS_SIZE as u32,
+            ..Default::default()
+        };
+        // SAFETY: the entries outlive it, and it is never released.
+        unsafe { CompletionRing::new(memory, avx2) }
+    }
+
+    /// The bytes around each field are random, as they are not on the software NIC.
     #[test]
-    fn each_field_is_read_without_its_neighbours() {
-        let mut fields = [0xff; FIELDS_SIZE];
-        fields[33..36].copy_from_slice(&[1, 2, 3]);
-        fields[44..48].copy_from_slice(&[0, 0, 5, 0xea]);
-        fields[60..62].copy_from_slice(&[6, 7]);
-        fields[63] = 0x21;
-        // SAFETY: nothing writes them.
-        let done = unsafe { decode(fields.as_ptr()) };
-        assert_eq!(
-            (done.status, done.queue, done.byte_count, done.index),
-            (Status::Done, 0x01_0203, 1514, 0x0607)
-        );
+    fn vectors_find_the_same_successes() {
+        for seed in 0..500 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut entries = [Entry([0; FIELDS_SIZE]); 64];
+            let mut wanted = Vec::new();
+            for Entry(entry) in &mut entries {
+                rng.fill(entry);
+                let (is_sound, count) = (rng.bool(), rng.u32(..));
+                let spoiled = u16::from(!is_sound) << [1, 2, 8, 9, 12, 13, 14, 15][rng.usize(..8)];
+                let checks = (rng.u16(..) & 0x0cf9 | 0x2006) ^ spoiled;
+                entry[28..30].copy_from_slice(&checks.to_le_bytes());
+                entry[44..48].copy_from_slice(&count.to_be_bytes());
+                entry[63] = 0x20;
+                wanted.push(Summary::new(count, is_sound));
+            }
+            let (first, end, most) = (rng.usize(..20), rng.usize(20..=64), rng.usize(..=64));
+            if let Some(Entry(entry)) = entries.get_mut(end) {
+                entry[63] = [0x21, 0xe0, 0xf0, 0x2d][rng.usize(..4)];
+            }
+            for avx2 in [None, Avx2::detect()] {
+                let (mut ring, mut summaries) = (ring_of(&mut entries, avx2), wanted.clone());
+                ring.consumed = first as u32;
+                summaries.fill(Summary::new(0, true));
+                let count = ring.summarise(&mut summaries[..most]);
+                assert_eq!(summaries[..count], wanted[first..end.min(first + most)]);
+            }
+        }
+    }
+
+    #[test]
+    fn a_title_with_an_impossible_count_is_an_error() {
+        for count in [0_u32, 1, 9, u32::MAX] {
+            let mut entries = [Entry([0xf0; FIELDS_SIZE]); 8];
+            entries[0].0[44..48].copy_from_slice(&count.to_be_bytes());
+            entries[0].0[63] = 0x2c;
+            let mut ring = ring_of(&mut entries, None);
+            assert_eq!(ring.summarise(&mut [Summary::new(0, true); 8]), 0);
+            assert_eq!(ring.peek().unwrap().status, Status::Failed);
+        }
     }
 }

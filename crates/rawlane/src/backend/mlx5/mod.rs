@@ -4,7 +4,10 @@
 //! Layouts follow rdma-core's `mlx5dv.h` and are compared with bytes that libmlx5 wrote. All of it
 //! has run on the software NIC, and none of it on a card.
 
+#[cfg_attr(not(target_arch = "x86_64"), path = "no_avx2.rs")]
+mod avx2;
 mod completion_ring;
+mod entry;
 mod receive_ring;
 mod segment;
 mod send;

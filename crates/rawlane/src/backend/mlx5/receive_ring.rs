@@ -2,10 +2,11 @@
 
 #![allow(unsafe_code)]
 
+use super::avx2;
 use super::segment::Segment;
 use crate::backend::card::Pointer;
 use crate::backend::verbs::QueueMemory;
-use crate::memory::barrier;
+use crate::memory::{Avx2, barrier};
 
 /// Ends a list that does not fill its descriptor.
 const TERMINATOR: Pointer = Pointer {
@@ -21,6 +22,7 @@ pub(crate) struct ReceiveRing {
     entries: usize,
     depth: usize,
     record: *mut u32,
+    avx2: Option<Avx2>,
 }
 
 impl ReceiveRing {
@@ -44,7 +46,12 @@ impl ReceiveRing {
             entries: room,
             depth: depth as usize,
             record: memory.record,
+            avx2: None,
         })
+    }
+
+    pub(crate) fn with(self, avx2: Option<Avx2>) -> Self {
+        Self { avx2, ..self }
     }
 
     /// Sets one entry of `count` descriptors, each `step` bytes after the one before.
@@ -68,6 +75,31 @@ impl ReceiveRing {
             unsafe { segment.write(Segment::pointer(pointer)) };
             segment = segment.wrapping_add(stride);
             pointer.address += step;
+        }
+    }
+
+    /// As [`Self::set`] for `entry` and the one after it.
+    ///
+    /// # Safety
+    /// As for [`Self::set`].
+    #[inline(always)]
+    pub(crate) unsafe fn set_two(
+        &mut self,
+        first: usize,
+        count: usize,
+        entry: usize,
+        columns: [(Pointer, u64); 2],
+    ) {
+        assert!(first + count <= self.depth && entry + 1 < self.entries);
+        if let Some(avx2) = self.avx2 {
+            let stride = self.segments_per_descriptor;
+            let at = self.segments.wrapping_add(first * stride + entry);
+            // SAFETY: the entries are in the ring, and the caller vouches for the rest.
+            return unsafe { avx2::write_pairs(avx2, at, (count, stride), columns) };
+        }
+        for (entry, (pointer, step)) in (entry..).zip(columns) {
+            // SAFETY: the caller vouches for it.
+            unsafe { self.set(first, count, entry, pointer, step) };
         }
     }
 

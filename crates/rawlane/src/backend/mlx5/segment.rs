@@ -20,9 +20,15 @@ impl Segment {
 
     #[inline(always)]
     pub(super) const fn pointer(pointer: Pointer) -> Self {
-        Self::from_words(
+        let [first, second] = Self::words_of(pointer);
+        Self::from_words(first, second)
+    }
+
+    #[inline(always)]
+    pub(super) const fn words_of(pointer: Pointer) -> [u64; 2] {
+        [
             (pointer.len as u64) << 32 | pointer.key as u64,
             pointer.address,
-        )
+        ]
     }
 }

@@ -5,8 +5,8 @@
 use std::io;
 
 use super::send_ring::{INLINE_LEN, SendRing};
-use crate::backend::card::{Pointer, Run, SendPath, SendSpec};
-use crate::backend::verbs::QueuePair;
+use crate::backend::card::{Pointer, Run, SendPath, SendSpec, Whole};
+use crate::backend::verbs::{QueuePair, Tunings};
 use crate::{Error, Result};
 
 const ETHERNET_HEADER_LEN: usize = 14;
@@ -23,6 +23,7 @@ pub(crate) struct SendDescriptors {
     ring: SendRing,
     needs_header: bool,
     checksums: bool,
+    has_empw: bool,
 }
 
 // SAFETY: the ring's pointers are to memory that it alone uses, and that belongs to no thread.
@@ -35,6 +36,7 @@ impl SendDescriptors {
         let unknown = || Error::device("libmlx5 made a send ring of an unknown shape");
         // SAFETY: the caller vouches for the queue pair.
         let ring = unsafe { SendRing::new(&pair.memory()?) }.ok_or_else(unknown)?;
+        let Tunings { empw, avx2, .. } = pair.context.abilities.tunings;
         // libmlx5 has no query for what the kernel told it of the port, but its own sends show it.
         pair.rehearse_send(&[0; 64])?;
         let needs_header = ring.first_inline_len() > 0;
@@ -42,8 +44,9 @@ impl SendDescriptors {
             return Err(unknown());
         }
         Ok(Self {
-            ring,
+            ring: ring.with(avx2),
             needs_header,
+            has_empw: empw && !needs_header,
             checksums: spec.checksums,
         })
     }
@@ -102,8 +105,8 @@ impl SendPath for SendDescriptors {
         self.ring.next_index()
     }
 
-    fn index_after(&self, index: u16) -> u16 {
-        self.ring.index_after(index)
+    fn extent(&self, index: u16) -> (u64, u16) {
+        self.ring.extent(index)
     }
 
     #[inline]
@@ -136,6 +139,17 @@ impl SendPath for SendDescriptors {
                 (None, 1..) => ring.post_run(None, run, checksums),
                 (Some(header), 1..) => ring.post_run(Some(&header), run, checksums),
                 (header, 0) => ring.post_run(header.as_ref(), run, checksums),
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn post_wholes(&mut self, frames: &[Whole], key: u32) {
+        // SAFETY: as in `post`. Frames that share a descriptor take no more blocks than apart.
+        unsafe {
+            match self.has_empw {
+                true => self.ring.post_many(frames, key, self.checksums),
+                false => self.post(frames.iter().map(|frame| [frame.pointer(key)]), false),
             }
         }
     }

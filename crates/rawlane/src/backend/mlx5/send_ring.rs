@@ -2,18 +2,26 @@
 
 #![allow(unsafe_code)]
 
+use super::avx2;
 use super::segment::Segment;
-use crate::backend::card::{Pointer, Run};
+use crate::backend::card::{Pointer, Run, Whole};
 use crate::backend::verbs::QueueMemory;
-use crate::memory::barrier;
+use crate::memory::{Avx2, barrier};
 
 /// How much of a frame older cards need inside the descriptor: Ethernet and one VLAN tag.
 pub(crate) const INLINE_LEN: usize = 18;
 
 const SEGMENT_SIZE: usize = size_of::<Segment>();
 const SEGMENTS_PER_BLOCK: u32 = 4;
-const OPCODE_SEND: u64 = 0x0a;
+const OPCODE_SEND: u8 = 0x0a;
+/// An enhanced multi-packet send: each pointer is a frame.
+const OPCODE_EMPW: u8 = 0x29;
+/// As DPDK's. The size field would allow 61.
+const FRAMES_PER_EMPW: usize = 32;
+/// The control segment, and an Ethernet segment without an inline header.
+const LEADING_SEGMENTS: u32 = 2;
 /// In the control segment.
+const OPCODE_OFFSET: usize = 3;
 const SIZE_OFFSET: usize = 7;
 const FLAGS_OFFSET: usize = 11;
 const FLAG_COMPLETION: u8 = 0x08;
@@ -38,12 +46,19 @@ pub(super) struct SendRing {
     posted: u32,
     /// The first block of the last descriptor.
     last: u32,
+    avx2: Option<Avx2>,
+}
+
+/// The Ethernet segment's first word.
+#[inline(always)]
+fn offloads(checksums: bool) -> u64 {
+    u64::from(checksums) * COMPUTE_IP_AND_UDP_CHECKSUMS
 }
 
 /// The Ethernet segment. The second unit belongs to it only with an inline header.
 #[inline(always)]
 fn ethernet(header: InlineHeader<'_>, checksums: bool) -> (Segment, Option<Segment>) {
-    let offloads = u64::from(checksums) * COMPUTE_IP_AND_UDP_CHECKSUMS;
+    let offloads = offloads(checksums);
     let Some(&[first, second, rest @ ..]) = header else {
         return (Segment::from_words(offloads, 0), None);
     };
@@ -82,7 +97,12 @@ impl SendRing {
             number: memory.number,
             posted: 0,
             last: 0,
+            avx2: None,
         })
+    }
+
+    pub(super) fn with(self, avx2: Option<Avx2>) -> Self {
+        Self { avx2, ..self }
     }
 
     /// How many descriptors it surely holds, of up to `pieces` pointers or `copied` bytes each.
@@ -112,12 +132,31 @@ impl SendRing {
         self.posted as u16
     }
 
-    /// The index of the descriptor after one that has not been written over.
-    pub(super) fn index_after(&self, index: u16) -> u16 {
-        let control = self.segment(index.into(), 0).cast::<u8>();
-        // SAFETY: the field is in the ring, which the card only reads.
-        let size = unsafe { control.add(SIZE_OFFSET).read() };
-        index.wrapping_add(size.div_ceil(SEGMENTS_PER_BLOCK as u8).into())
+    /// Of a descriptor that has not been written over: its frames, and the next one's index.
+    pub(super) fn extent(&self, index: u16) -> (u64, u16) {
+        // SAFETY: the segment is in the ring, which the card only reads.
+        let control = unsafe { self.segment(index.into(), 0).cast::<[u8; 8]>().read() };
+        let size = u32::from(control[SIZE_OFFSET]);
+        let frames = match control[OPCODE_OFFSET] {
+            OPCODE_EMPW => size - LEADING_SEGMENTS,
+            _ => 1,
+        };
+        let blocks = size.div_ceil(SEGMENTS_PER_BLOCK);
+        (frames.into(), index.wrapping_add(blocks as u16))
+    }
+
+    /// From the next descriptor's first block to the ring's end.
+    #[inline(always)]
+    fn segments_until_end(&self) -> u32 {
+        self.segment_mask + 1 - (self.posted.wrapping_mul(SEGMENTS_PER_BLOCK) & self.segment_mask)
+    }
+
+    /// The first word of the next descriptor.
+    #[inline(always)]
+    fn control(&self, opcode: u8, size: u32) -> u64 {
+        u64::from(self.posted & 0xffff) << 40
+            | u64::from(opcode) << 32
+            | u64::from(self.number << 8 | size)
     }
 
     #[inline(always)]
@@ -167,11 +206,8 @@ impl SendRing {
     /// # Safety
     /// As for `begin`.
     #[inline(always)]
-    unsafe fn finish(&mut self, size: u32) {
-        let block = self.posted;
-        let control = u64::from(block & 0xffff) << 40
-            | OPCODE_SEND << 32
-            | u64::from(self.number << 8 | size);
+    unsafe fn finish(&mut self, opcode: u8, size: u32) {
+        let (block, control) = (self.posted, self.control(opcode, size));
         // SAFETY: the segment is in the first block.
         unsafe { self.append(&mut 0, Segment::from_words(control, 0)) };
         self.last = block;
@@ -193,7 +229,7 @@ impl SendRing {
         unsafe {
             let mut size = self.begin(ethernet(header, checksums));
             after(header, pieces).for_each(|piece| self.append(&mut size, Segment::pointer(piece)));
-            self.finish(size);
+            self.finish(OPCODE_SEND, size);
         }
     }
 
@@ -230,7 +266,7 @@ impl SendRing {
                 data.cast::<u32>().write((IS_COPIED | len as u32).to_be());
                 size += (COPIED_LEN_SIZE + len).div_ceil(SEGMENT_SIZE) as u32;
             }
-            self.finish(size);
+            self.finish(OPCODE_SEND, size);
         }
     }
 
@@ -246,6 +282,10 @@ impl SendRing {
         mut run: Run,
         checksums: bool,
     ) {
+        if let (Some(avx2), None, 1..) = (self.avx2, header, run.payload.len) {
+            // SAFETY: the caller vouches for it.
+            return unsafe { self.post_run_by_vectors(avx2, run, checksums) };
+        }
         // A copy, which the compiler knows that the writes below cannot change.
         let mut ring = *self;
         let ethernet = ethernet(header, checksums);
@@ -260,10 +300,56 @@ impl SendRing {
                 if payload.len > 0 {
                     ring.append(&mut size, Segment::pointer(payload));
                 }
-                ring.finish(size);
+                ring.finish(OPCODE_SEND, size);
             }
         }
         *self = ring;
+    }
+
+    /// # Safety
+    /// As for `post`.
+    #[inline(always)]
+    unsafe fn post_run_by_vectors(&mut self, avx2: Avx2, mut run: Run, checksums: bool) {
+        let steps = (run.header_stride as u64, u64::from(run.payload.len));
+        while run.count > 0 {
+            let count = (run.count as u32).min(self.segments_until_end() / SEGMENTS_PER_BLOCK);
+            let control = self.control(OPCODE_SEND, SEGMENTS_PER_BLOCK);
+            let (at, front) = (
+                self.segment(self.posted, 0),
+                [control, 0, offloads(checksums), 0],
+            );
+            let columns = [(run.header, steps.0), (run.payload, steps.1)];
+            // SAFETY: the blocks end with the ring, and the caller vouches for them.
+            unsafe { avx2::write_gathers(avx2, at, count as usize, front, columns) };
+            self.posted = self.posted.wrapping_add(count);
+            self.last = self.posted.wrapping_sub(1);
+            run.header.address += u64::from(count) * steps.0;
+            run.payload.address += u64::from(count) * steps.1;
+            run.count -= count as usize;
+        }
+    }
+
+    /// Writes multi-packet descriptors. None wraps, so that its pointers lie in a row.
+    ///
+    /// # Safety
+    /// As for `post`. The card has eMPW, and no frame is empty.
+    #[inline(always)]
+    pub(super) unsafe fn post_many(&mut self, mut frames: &[Whole], key: u32, checksums: bool) {
+        while !frames.is_empty() {
+            let room = (self.segments_until_end() - LEADING_SEGMENTS) as usize;
+            let (now, rest) = frames.split_at(frames.len().min(FRAMES_PER_EMPW).min(room));
+            // SAFETY: the segments end with the ring, and the caller vouches for their blocks.
+            unsafe {
+                let size = self.begin(ethernet(None, checksums));
+                let at = self.segment(self.posted, size);
+                let done = (self.avx2).map_or(0, |avx2| avx2::write_wholes(avx2, at, now, key));
+                for (nth, frame) in now.iter().enumerate().skip(done) {
+                    at.add(nth).write(Segment::pointer(frame.pointer(key)));
+                }
+                self.finish(OPCODE_EMPW, size + now.len() as u32);
+            }
+            frames = rest;
+        }
     }
 
     /// Asks for a completion of the last descriptor, which vouches for all before it. Returns the

@@ -7,8 +7,10 @@ use serde_json::Value;
 use super::receive_ring::ReceiveRing;
 use super::send::min_frame_len;
 use super::send_ring::{INLINE_LEN, SendRing};
-use crate::backend::card::{Pointer, Run};
+use crate::backend::card::{Pointer, Run, Whole};
 use crate::backend::verbs::QueueMemory;
+#[cfg(target_arch = "x86_64")]
+use crate::memory::Avx2;
 
 /// What the vectors' memory held before libmlx5 wrote to it.
 const UNWRITTEN: u8 = 0xcc;
@@ -213,4 +215,85 @@ fn a_run_gives_the_same_descriptors_as_its_packets_one_by_one() {
         }
         assert_eq!(whole.ring, singly.ring);
     }
+}
+
+/// What `write` leaves in a ring with and without vectors, which must be the same.
+#[cfg(target_arch = "x86_64")]
+fn assert_vectors_agree(write: impl Fn(&QueueMemory, Option<Avx2>)) {
+    let avx2 = Avx2::detect();
+    assert!(avx2.is_some(), "this test needs a CPU with AVX2");
+    let [portable, vector] = [None, avx2].map(|avx2| {
+        let mut memory = Memory::new(64);
+        write(&memory.queue(0xab_cdef), avx2);
+        (memory.ring, memory.record, memory.register)
+    });
+    assert_eq!(portable, vector);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn vectors_write_the_same_descriptors() {
+    for seed in 0..200 {
+        let pointer = |rng: &mut fastrand::Rng| Pointer {
+            address: rng.u64(..1 << 57),
+            len: rng.u32(1..1 << 17),
+            key: rng.u32(..),
+        };
+        assert_vectors_agree(|queue, avx2| {
+            let rng = &mut fastrand::Rng::with_seed(seed);
+            let (first, entry) = (rng.usize(..64), rng.usize(..3));
+            let columns = [(); 2].map(|()| (pointer(rng), rng.u64(..1 << 33)));
+            // SAFETY: the memory outlives the ring, and no card reads it.
+            unsafe {
+                let mut ring = ReceiveRing::new(queue, 64, 4, false).unwrap().with(avx2);
+                ring.set_two(first, rng.usize(..=64 - first), entry, columns);
+            }
+        });
+        assert_vectors_agree(|queue, avx2| {
+            let rng = &mut fastrand::Rng::with_seed(seed);
+            let run = Run {
+                header: pointer(rng),
+                header_stride: 128,
+                payload: pointer(rng),
+                count: rng.usize(1..30),
+            };
+            let whole = |pointer: Pointer| Whole {
+                address: pointer.address,
+                len: pointer.len.into(),
+            };
+            let frames: Vec<_> = (0..rng.usize(1..70)).map(|_| whole(pointer(rng))).collect();
+            // SAFETY: as above.
+            unsafe {
+                let mut ring = SendRing::new(queue).unwrap().with(avx2);
+                // To where the index's lower byte, or all of it, is about to wrap.
+                let count = [250, 65_530][seed as usize % 2] - rng.usize(..40);
+                ring.post_run(None, Run { count, ..run }, false);
+                ring.post_run(None, run, rng.bool());
+                ring.signal_last();
+                ring.post_many(&frames, rng.u32(..), rng.bool());
+                ring.ring_doorbell();
+            }
+        });
+    }
+}
+
+#[test]
+fn a_multi_packet_descriptor_has_a_pointer_for_each_frame_and_ends_with_the_ring() {
+    let mut memory = Memory::new(2);
+    let frames = [0x1000, 0x2000, 0x3000].map(|address| Whole { address, len: 60 });
+    // SAFETY: the memory outlives the ring, and no card reads it.
+    let extents = unsafe {
+        let mut ring = SendRing::new(&memory.queue(9)).unwrap();
+        ring.post(None, &[], false);
+        ring.post_many(&frames, 0x77, true);
+        [1, 2].map(|index| ring.extent(index))
+    };
+    assert_eq!(extents, [(2, 2), (1, 3)]);
+    let wanted = [
+        "00000129000009040000000000000000",
+        "00000000c00000000000000000000000",
+        "0000003c000000770000000000001000",
+        "0000003c000000770000000000002000",
+    ];
+    assert_eq!(memory.block(1), wanted.concat());
 }

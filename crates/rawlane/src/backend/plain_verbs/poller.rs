@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::Result;
-use crate::backend::card::{Completion, Status};
+use crate::backend::card::{Completion, Status, Summary};
 use crate::backend::verbs::{CompletionQueue, device_error, succeeded, sys};
 
 const BATCH: usize = 32;
@@ -116,8 +116,22 @@ impl Poller {
             .take(most)
             .take_while(|one| accept(one))
             .count();
-        self.polled.drain(..accepted);
+        self.consume(accepted);
         accepted
+    }
+
+    /// Summarises as many of the successes at the front as fit, and tells how many. They stay.
+    pub(crate) fn summarise(&mut self, summaries: &mut [Summary]) -> usize {
+        self.peek();
+        let successes = (self.polled.iter()).take_while(|done| done.status == Status::Done);
+        let pairs = successes.zip(summaries);
+        pairs
+            .map(|(done, summary)| *summary = done.summary())
+            .count()
+    }
+
+    pub(crate) fn consume(&mut self, count: usize) {
+        self.polled.drain(..count);
     }
 
     pub(crate) fn purge(&mut self, mut doomed: impl FnMut(&Completion) -> bool) {

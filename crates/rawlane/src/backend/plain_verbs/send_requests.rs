@@ -51,8 +51,8 @@ impl SendPath for SendRequests {
         self.next_index
     }
 
-    fn index_after(&self, index: u16) -> u16 {
-        index.wrapping_add(1)
+    fn extent(&self, index: u16) -> (u64, u16) {
+        (1, index.wrapping_add(1))
     }
 
     #[inline]

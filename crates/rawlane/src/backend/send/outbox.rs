@@ -1,6 +1,6 @@
 //! The user's packets, from when a sender takes them until it gives them back.
 //!
-//! A packet is asked for its pieces once. From then on it is only moved, which runs none of its
+//! Once a packet has shown the pieces that are posted it is only moved, which runs none of its
 //! code, so the bytes that it lent stay as they are. Their memory is kept by its registration, and
 //! that by the [`Finder`], whatever the packet's type does.
 
@@ -8,6 +8,7 @@
 
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
+use std::ops::{Range, RangeInclusive};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr;
 use std::time::{Duration, Instant};
@@ -15,8 +16,10 @@ use std::time::{Duration, Instant};
 use super::SendQueue;
 use super::header_slots::HeaderSlots;
 use super::registry::Finder;
+use super::wholes::Wholes;
 use crate::backend::card::{Pointer, SendSpec};
 use crate::backend::kernel::Level;
+use crate::memory::{Avx2, Fifo};
 use crate::{Device, Error, Pieces, Result, SendFailure};
 
 /// In a long burst, so that its first packets come back while the rest keep the card busy.
@@ -46,7 +49,7 @@ impl<'a> Draft<'a> {
 
 /// All that the card may be reading.
 struct Lent<P> {
-    packets: VecDeque<(P, Outcome)>,
+    packets: Fifo<P>,
     finder: Finder,
     headers: Option<HeaderSlots>,
 }
@@ -57,6 +60,9 @@ pub(crate) struct Outbox<P> {
     /// A burst's pieces, in a row for each packet, and how much of each row is used.
     plan: Box<[Pointer]>,
     piece_counts: Box<[usize]>,
+    wholes: Wholes,
+    /// The packets that are held and have failed, by their numbers.
+    failures: VecDeque<(u64, SendFailure)>,
     /// The first cause of failures that the user has not been told.
     untold: Option<Error>,
 }
@@ -73,15 +79,19 @@ impl<P> Outbox<P> {
         } else {
             Level::Frames
         };
+        let avx2 =
+            (device.card()).map_or(Avx2::detect(), |card| card.context.abilities.tunings.avx2);
         Ok(Self {
             queue: SendQueue::new(device, spec, level)?,
             lent: ManuallyDrop::new(Lent {
                 headers: headers.transpose()?,
-                packets: VecDeque::with_capacity(spec.depth),
+                packets: Fifo::new(spec.depth),
                 finder: Finder::new(&device.registry, spec.depth),
             }),
             plan: vec![Pointer::new(ptr::null(), 0, 0); spec.depth * spec.pieces].into(),
             piece_counts: vec![0; spec.depth].into(),
+            wholes: Wholes::new(spec.depth, avx2),
+            failures: VecDeque::with_capacity(spec.depth),
             untold: None,
         })
     }
@@ -110,12 +120,14 @@ impl<P> Outbox<P> {
     }
 
     /// Takes as many packets from the front of `burst` as there is room for, or after an error
-    /// none. `finish` refuses a packet, or tells how long a header it has written.
+    /// none. `finish` refuses a packet, or tells how long a header it has written. It need not be
+    /// asked of a packet whose length is `usual`.
     #[inline]
     pub(crate) fn send(
         &mut self,
         burst: &mut Vec<P>,
         is_copied: bool,
+        usual: Option<RangeInclusive<usize>>,
         finish: impl FnMut(&P, Draft<'_>) -> Result<usize>,
     ) -> Result<usize>
     where
@@ -128,7 +140,33 @@ impl<P> Outbox<P> {
             return Ok(0);
         }
         self.lent.finder.refresh();
-        if let Err((index, error)) = self.plan(&burst[..count], is_copied, finish) {
+        let (packets, finder) = (&burst[..count], &mut self.lent.finder);
+        match usual.and_then(|lens| self.wholes.plan(packets, lens, finder)) {
+            Some((frames, key)) => frames.chunks(PACKETS_PER_COMPLETION).for_each(|frames| {
+                // SAFETY: the queue is ready and has room, and the frames are within its spec. They
+                // and their key are kept, from just below, until they are settled.
+                unsafe { self.queue.post_wholes(frames, key) };
+                self.queue.signal();
+            }),
+            None => self.post_any(packets, is_copied, finish)?,
+        }
+        self.queue.announce();
+        self.lent.finder.hold(self.queue.posted());
+        self.lent.packets.take_from(burst, count);
+        Ok(count)
+    }
+
+    #[inline(never)]
+    fn post_any(
+        &mut self,
+        packets: &[P],
+        is_copied: bool,
+        finish: impl FnMut(&P, Draft<'_>) -> Result<usize>,
+    ) -> Result<()>
+    where
+        P: Pieces,
+    {
+        if let Err((index, error)) = self.plan(packets, is_copied, finish) {
             self.lent.finder.release(self.queue.settled());
             let message =
                 format!("packet {index} of the burst cannot be sent, so none was: {error}");
@@ -136,21 +174,17 @@ impl<P> Outbox<P> {
         }
         let rows = self.plan.chunks_exact(self.queue.spec().pieces);
         let mut frames = rows
-            .zip(&self.piece_counts[..count])
+            .zip(&self.piece_counts[..packets.len()])
             .map(|(row, &used)| &row[..used]);
         while frames.len() > 0 {
-            // SAFETY: the queue is ready and has room, and the plan is within its spec. The packets
-            // and their keys are kept, from just below, until they are settled.
+            // SAFETY: as in `send`, which is the caller.
             unsafe {
                 self.queue
                     .post(frames.by_ref().take(PACKETS_PER_COMPLETION), is_copied)
             };
             self.queue.signal();
         }
-        self.queue.announce();
-        self.lent.finder.hold(self.queue.posted());
-        (self.lent.packets).extend(burst.drain(..count).map(|packet| (packet, Ok(()))));
-        Ok(count)
+        Ok(())
     }
 
     /// Does all that can fail or that runs the user's code, before anything is posted.
@@ -222,10 +256,7 @@ impl<P> Outbox<P> {
     #[inline]
     fn settle(&mut self) {
         if let Some(loss) = self.queue.settle() {
-            let first = self.held() - loss.failures().count();
-            for (packet, failure) in self.lent.packets.range_mut(first..).zip(loss.failures()) {
-                packet.1 = Err(failure);
-            }
+            self.failures.extend(loss.failures());
             self.untold.get_or_insert(loss.error);
         }
     }
@@ -237,15 +268,41 @@ impl<P> Outbox<P> {
 
     #[inline]
     pub(crate) fn reap(&mut self, mut give_back: impl FnMut(P, Outcome)) -> Result<usize> {
-        self.settle();
-        self.lent.finder.release(self.queue.settled());
-        let count = self.held() - self.queue.in_flight();
-        // One at a time, so that a panic in `give_back` loses none of the others.
-        for _ in 0..count {
-            if let Some((packet, outcome)) = self.lent.packets.pop_front() {
-                give_back(packet, outcome);
+        self.reap_by(|packets, failures, numbers| {
+            // One at a time, so that a panic in `give_back` loses none of the others.
+            for number in numbers {
+                let mut outcome = Ok(());
+                if let Some(&(_, failure)) = failures.front().filter(|next| next.0 == number) {
+                    failures.pop_front();
+                    outcome = Err(failure);
+                }
+                if let Some(packet) = packets.pop() {
+                    give_back(packet, outcome);
+                }
             }
-        }
+        })
+    }
+
+    #[inline]
+    pub(crate) fn reap_into(&mut self, done: &mut Vec<P>) -> Result<usize> {
+        self.reap_by(|packets, failures, numbers| {
+            packets.give_to(done, (numbers.end - numbers.start) as usize);
+            failures.clear();
+        })
+    }
+
+    /// `give_back` gets the numbers of the settled packets, which are at the front.
+    #[inline(always)]
+    fn reap_by(
+        &mut self,
+        give_back: impl FnOnce(&mut Fifo<P>, &mut VecDeque<(u64, SendFailure)>, Range<u64>),
+    ) -> Result<usize> {
+        self.settle();
+        let settled = self.queue.settled();
+        self.lent.finder.release(settled);
+        let count = self.held() - self.queue.in_flight();
+        let numbers = settled - count as u64..settled;
+        give_back(&mut self.lent.packets, &mut self.failures, numbers);
         let untold = self.untold.take();
         self.queue.check_alive()?;
         untold.map_or(Ok(count), Err)

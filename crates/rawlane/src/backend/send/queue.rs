@@ -5,7 +5,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use crate::backend::card::{self, Loss, Pointer, Run, SendSpec};
+use crate::backend::card::{self, Loss, Pointer, Run, SendSpec, Whole};
 use crate::backend::kernel::{self, Level};
 use crate::{Device, Result};
 
@@ -111,6 +111,21 @@ impl SendQueue {
             match self {
                 Self::Card(queue) => queue.post_run(run),
                 Self::Kernel(queue) => queue.post(run.packets(), false),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `post`. No frame is empty.
+    #[inline]
+    pub(super) unsafe fn post_wholes(&mut self, frames: &[Whole], key: u32) {
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            match self {
+                Self::Card(queue) => queue.post_wholes(frames, key),
+                Self::Kernel(queue) => {
+                    queue.post(frames.iter().map(|frame| [frame.pointer(key)]), false);
+                }
             }
         }
     }

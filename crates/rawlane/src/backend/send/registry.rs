@@ -5,6 +5,8 @@
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arc_swap::ArcSwap;
@@ -35,10 +37,10 @@ impl Readable {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Span {
-    start: usize,
-    end: usize,
-    key: u32,
+pub(super) struct Span {
+    pub start: usize,
+    pub end: usize,
+    pub key: u32,
 }
 
 impl Span {
@@ -82,6 +84,8 @@ impl Table {
 #[derive(Default)]
 pub(crate) struct Registry {
     table: ArcSwap<Table>,
+    /// Counts the changes, as it is cheaper to read than the table.
+    version: AtomicU64,
     changing: Mutex<()>,
 }
 
@@ -110,6 +114,7 @@ impl Registry {
         let mut members = self.table.load().members.clone();
         let result = edit(&mut members);
         let _old = self.table.swap(Arc::new(Table::new(members)));
+        self.version.fetch_add(1, Release);
         // Before the old table, whose owners' destructors may come back here.
         drop(lock);
         result
@@ -141,6 +146,8 @@ impl Drop for Listing {
 pub(super) struct Finder {
     registry: Arc<Registry>,
     table: Option<Arc<Table>>,
+    /// The registry's, just before `table` was taken.
+    version: u64,
     last_hit: Span,
     /// The number of the packet after the last that `table` served, if it served any.
     used_until: Option<u64>,
@@ -154,6 +161,7 @@ impl Finder {
         Self {
             registry: Arc::clone(registry),
             table: None,
+            version: 0,
             last_hit: Span::default(),
             used_until: None,
             retired: VecDeque::with_capacity(depth),
@@ -163,6 +171,15 @@ impl Finder {
     /// Catches up with the registry. Call it before each burst.
     #[inline]
     pub(super) fn refresh(&mut self) {
+        let version = self.registry.version.load(Acquire);
+        if self.table.is_none() || version != self.version {
+            self.take_latest(version);
+        }
+    }
+
+    #[inline(never)]
+    fn take_latest(&mut self, version: u64) {
+        self.version = version;
         let latest = self.registry.table.load();
         if !(self.table.as_ref()).is_some_and(|table| Arc::ptr_eq(table, &latest)) {
             self.last_hit = Span::default();
@@ -175,10 +192,16 @@ impl Finder {
     #[inline]
     pub(super) fn key_of(&mut self, bytes: &[u8]) -> Option<u32> {
         let start = bytes.as_ptr().addr();
-        if !self.last_hit.holds(start, start + bytes.len()) {
-            self.last_hit = self.table.as_ref()?.find(start, start + bytes.len())?;
+        Some(self.span_of(start, start + bytes.len())?.key)
+    }
+
+    /// One registration that holds the addresses from `start` until `end`, which is later.
+    #[inline]
+    pub(super) fn span_of(&mut self, start: usize, end: usize) -> Option<Span> {
+        if !self.last_hit.holds(start, end) {
+            self.last_hit = self.table.as_ref()?.find(start, end)?;
         }
-        Some(self.last_hit.key)
+        Some(self.last_hit)
     }
 
     /// Keeps the keys that were found valid for the packets before number `until`.

@@ -14,14 +14,41 @@ pub(crate) struct CompletionSpec {
     /// 64 or 128. The verbs back end leaves the choice to the library.
     pub entry_size: u16,
     pub timestamps: bool,
+    /// What to ask for, of a card that has it.
+    pub compression: Option<Compression>,
+}
+
+/// The kind of receive queue whose completions a card may compress.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Compression {
+    Plain,
+    Striding,
 }
 
 impl CompletionSpec {
+    pub(crate) fn compressed(entries: u32) -> Self {
+        Self {
+            compression: Some(Compression::Plain),
+            ..Self::plain(entries)
+        }
+    }
+
+    /// A compressed block has one timestamp, and where it lies in wide entries is unconfirmed.
+    fn mini_format(&self, context: &Context) -> Option<u8> {
+        let format = match self.compression? {
+            Compression::Plain => sys::MLX5DV_CQE_RES_FORMAT_HASH,
+            Compression::Striding => sys::MLX5DV_CQE_RES_FORMAT_CSUM_STRIDX,
+        };
+        let is_offered = context.abilities.tunings.compression & u32::from(format) != 0;
+        (is_offered && !self.timestamps && self.entry_size == 64).then_some(format)
+    }
+
     pub(crate) fn plain(entries: u32) -> Self {
         Self {
             entries,
             entry_size: 64,
             timestamps: false,
+            compression: None,
         }
     }
 }
@@ -53,6 +80,10 @@ impl CompletionQueue {
             cqe_size: spec.entry_size,
             ..Default::default()
         };
+        if let Some(format) = spec.mini_format(context) {
+            mlx5_request.comp_mask |= sys::MLX5DV_CQ_INIT_ATTR_MASK_COMPRESSED_CQE;
+            mlx5_request.cqe_comp_res_format = format;
+        }
         let (card, user_data, channel) =
             (context.handle.as_ptr(), request.cq_context, request.channel);
         // SAFETY: the requests are complete, and the channel and the state outlive the queue.

@@ -9,7 +9,7 @@ use std::{fs, io, slice};
 
 use super::events::Health;
 use super::library::{Mlx5, Verbs};
-use super::{created, device_error, succeeded, sys};
+use super::{Tunings, created, device_error, succeeded, sys};
 use crate::host::Hardware;
 use crate::{Backend, Error, Result};
 
@@ -124,6 +124,7 @@ impl Cards {
         context
             .set_up()
             .map_err(|cause| device_error("open", &cause))?;
+        context.abilities.tunings = context.abilities.tunings.as_the_user_allows()?;
         if card.mlx5.is_some()
             && context.abilities.mlx5_flags & sys::MLX5DV_CONTEXT_FLAGS_CQE_V1 == 0
         {
@@ -177,6 +178,7 @@ pub(crate) struct Abilities {
     pub max_entries: usize,
     pub max_requests: usize,
     pub mlx5_flags: u64,
+    pub tunings: Tunings,
     pub striding: Option<sys::mlx5dv_striding_rq_caps>,
 }
 
@@ -207,7 +209,8 @@ impl Context {
         let mut device = sys::ibv_device_attr::default();
         let mut port = sys::ibv_port_attr::default();
         let mut mlx5_device = sys::mlx5dv_context {
-            comp_mask: sys::MLX5DV_CONTEXT_MASK_STRIDING_RQ,
+            comp_mask: sys::MLX5DV_CONTEXT_MASK_STRIDING_RQ
+                | sys::MLX5DV_CONTEXT_MASK_CQE_COMPRESION,
             ..Default::default()
         };
         // SAFETY: the context is open, and each answer has a place of its type.
@@ -225,6 +228,7 @@ impl Context {
             max_entries: device.max_sge as usize,
             max_requests: device.max_qp_wr as usize,
             mlx5_flags: mlx5_device.flags,
+            tunings: Tunings::of(&mlx5_device),
             striding: striding
                 .filter(|caps| caps.supported_qpts & 1 << sys::IBV_QPT_RAW_PACKET != 0),
         };

@@ -6,14 +6,15 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{io, mem};
 
 use super::{Context, created, device_error, succeeded, sys};
+use crate::memory::ticks;
 use crate::{Error, Result};
 
-/// How often an owner that polls and never sleeps looks for trouble.
-const LOOK_EVERY: Duration = Duration::from_millis(1);
+/// How often an owner that polls and never sleeps looks for trouble: at least every millisecond.
+const TICKS_BETWEEN_LOOKS: u64 = 1_000_000;
 
 /// What a card's asynchronous events have said.
 #[derive(Default)]
@@ -117,9 +118,8 @@ pub(crate) struct Events {
     wake: Arc<OwnedFd>,
     /// Readable when the channel, `wake` or the card's event queue is.
     all: OwnedFd,
-    created: Instant,
-    /// In nanoseconds from `created`.
-    next_look: AtomicU64,
+    /// In ticks.
+    last_look: AtomicU64,
     pub context: Arc<Context>,
 }
 
@@ -147,8 +147,7 @@ impl Events {
                 channel: created((context.verbs.ibv_create_comp_channel)(
                     context.handle.as_ptr(),
                 ))?,
-                created: Instant::now(),
-                next_look: AtomicU64::new(0),
+                last_look: AtomicU64::new(ticks().wrapping_sub(TICKS_BETWEEN_LOOKS)),
                 context: Arc::clone(context),
             }
         };
@@ -214,10 +213,9 @@ impl Events {
     /// For an owner that has found no completion: reads the card's events now and then.
     #[inline]
     pub(crate) fn glance(&self) {
-        let now = self.created.elapsed().as_nanos() as u64;
-        if now >= self.next_look.load(Relaxed) {
-            self.next_look
-                .store(now + LOOK_EVERY.as_nanos() as u64, Relaxed);
+        let now = ticks();
+        if now.wrapping_sub(self.last_look.load(Relaxed)) >= TICKS_BETWEEN_LOOKS {
+            self.last_look.store(now, Relaxed);
             self.context.read_events();
         }
     }

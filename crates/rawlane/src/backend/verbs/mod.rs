@@ -17,9 +17,10 @@ mod library;
 mod queue_pair;
 mod registration;
 pub(crate) mod sys;
+mod tunings;
 mod work_queue;
 
-pub(crate) use completion_queue::{CompletionQueue, CompletionSpec};
+pub(crate) use completion_queue::{CompletionQueue, CompletionSpec, Compression};
 pub(crate) use context::{Cards, Context};
 pub(crate) use events::Events;
 pub(crate) use flow::{Flow, Rule};
@@ -28,6 +29,7 @@ pub use interleaved_key::KeySetup;
 pub(crate) use library::{has_libibverbs, load_libraries};
 pub(crate) use queue_pair::{QueueMemory, QueuePair};
 pub(crate) use registration::Registration;
+pub(crate) use tunings::Tunings;
 pub(crate) use work_queue::{Strides, WorkQueue};
 
 use std::any::Any;

@@ -4,7 +4,7 @@ use crate::backend::card::Card;
 use crate::backend::card::Queue;
 use crate::backend::card::receive_queue::{QueueSpec, ring_depth};
 use crate::backend::socket::SocketOptions;
-use crate::backend::verbs::{CompletionSpec, KeySetup, Strides};
+use crate::backend::verbs::{CompletionSpec, Compression, KeySetup, Strides};
 use crate::{Device, Error, Pattern, Result};
 
 const CACHE_LINE: usize = 64;
@@ -140,6 +140,11 @@ impl Geometry {
                 entries: (lanes * per_lane) as u32,
                 entry_size: if options.wide_completions { 128 } else { 64 },
                 timestamps: options.timestamps,
+                // A block has one user index, and no card has shown that it ends where that changes.
+                compression: options.sharing_lanes.is_none().then_some(match strides {
+                    Some(_) => Compression::Striding,
+                    None => Compression::Plain,
+                }),
             },
             key_setup: has_key.then_some(options.key_setup),
             pattern: pattern.clone(),

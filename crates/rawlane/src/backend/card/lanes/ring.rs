@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::geometry::Geometry;
 use crate::backend::card::receive_queue::{Column, ReceiveQueue};
-use crate::backend::card::{Completion, Completions, Status};
+use crate::backend::card::{Completion, Completions, Status, Summary};
 use crate::backend::verbs::{InterleavedKey, Registration};
 use crate::memory::{Chunk, Extra, Filled, Record, Region, Spares, Table};
 use crate::{Pattern, Result};
@@ -119,10 +119,7 @@ impl ChunkRing {
         unsafe {
             if is_new {
                 let first_slot = self.chunks[chunk].first_slot();
-                for (entry, column) in self.columns.iter().enumerate() {
-                    self.queue
-                        .set(descriptors, entry, column.at_slot(first_slot));
-                }
+                self.queue.aim(descriptors, &self.columns, first_slot);
                 self.queue.end(descriptors, self.columns.len());
             }
             self.queue.advance(descriptors);
@@ -159,39 +156,23 @@ impl ChunkRing {
             return Ok(None);
         };
         let first_slot = self.chunks[self.front].first_slot();
-        let (mut slot, end) = (
-            (first_slot + self.used) as u32,
-            (first_slot + self.geometry.chunk_slots) as u32,
-        );
-        let (max_len, records) = (self.geometry.max_frame_len, &mut batch.records);
-        let time_mask = if self.geometry.completions.timestamps {
-            u64::MAX
+        let mut taker = Taker {
+            records: &mut batch.records,
+            slot: (first_slot + self.used) as u32,
+            end: (first_slot + self.geometry.chunk_slots) as u32,
+            max_len: self.geometry.max_frame_len,
+            stride_bits: (self.geometry.queue.strides).map(|strides| strides.len.trailing_zeros()),
+        };
+        let has_time = self.geometry.completions.timestamps;
+        if has_time || queue.is_some() {
+            completions.scan(BATCH, |done| {
+                let time = if has_time { done.time } else { 0 };
+                done.status == Status::Done && is_ours(done) && taker.take(done.summary(), time)
+            });
         } else {
-            0
-        };
-        let mut accept = |done: &Completion, len: u32, slots: u32| {
-            let is_frame = done.status == Status::Done && len <= max_len && is_ours(done);
-            if is_frame && slots <= end - slot {
-                records.push(Record {
-                    slot,
-                    len,
-                    is_sound_udp: done.is_sound_udp,
-                    time: done.time & time_mask,
-                });
-                slot += slots;
-                return true;
-            }
-            false
-        };
-        match self.geometry.queue.strides {
-            None => completions.scan(BATCH, |done| accept(done, done.byte_count, 1)),
-            Some(strides) => completions.scan(BATCH, |done| {
-                let (len, count) = unpack(done.byte_count);
-                let is_exact = !is_filler(done) && count == len.div_ceil(strides.len).max(1);
-                is_exact && accept(done, len, count)
-            }),
-        };
-        self.used = slot as usize - first_slot;
+            completions.skim(taker.room(), |frames| taker.take_all(frames));
+        }
+        self.used = taker.slot as usize - first_slot;
         if batch.records.is_empty() {
             completions.pop();
             return Ok(Some((self.pass_over(&first), first)));
@@ -262,6 +243,76 @@ impl ChunkRing {
         // SAFETY: `poll` took the frames of consecutive completions and checked that they lie in
         // the front chunk, which is posted again only through `&mut self`.
         unsafe { Filled::new(&self.chunks[self.front], &batch.records, batch.may_share) }
+    }
+}
+
+/// Gives frames their slots in the front chunk.
+struct Taker<'a> {
+    records: &'a mut Vec<Record>,
+    /// The next one, and the one after the chunk's last.
+    slot: u32,
+    end: u32,
+    max_len: u32,
+    stride_bits: Option<u32>,
+}
+
+impl Taker<'_> {
+    #[inline(always)]
+    fn room(&self) -> usize {
+        BATCH.min((self.end - self.slot) as usize)
+    }
+
+    /// Refuses what is no frame, or does not fit.
+    #[inline(always)]
+    fn take(&mut self, frame: Summary, time: u64) -> bool {
+        let (len, slots, is_exact) = match self.stride_bits {
+            None => (frame.byte_count(), 1, true),
+            Some(bits) => {
+                let (len, strides) = unpack(frame.byte_count());
+                let needed = (len.saturating_sub(1) >> bits) + 1;
+                (
+                    len,
+                    strides,
+                    frame.byte_count() & FILLER == 0 && strides == needed,
+                )
+            }
+        };
+        let fits = is_exact && len <= self.max_len && slots <= self.end - self.slot;
+        if fits {
+            self.records.push(Record {
+                slot: self.slot,
+                len,
+                is_sound_udp: frame.is_sound_udp(),
+                time,
+            });
+            self.slot += slots;
+        }
+        fits
+    }
+
+    /// Takes the leading ones of no more than [`Self::room`], and tells how many.
+    #[inline(always)]
+    fn take_all(&mut self, frames: &[Summary]) -> usize {
+        let longest = frames
+            .iter()
+            .map(|frame| frame.byte_count())
+            .fold(0, u32::max);
+        if self.stride_bits.is_some() || longest > self.max_len {
+            return frames
+                .iter()
+                .take_while(|&&frame| self.take(frame, 0))
+                .count();
+        }
+        let slots = self.slot..self.slot + frames.len() as u32;
+        self.slot = slots.end;
+        self.records
+            .extend(frames.iter().zip(slots).map(|(frame, slot)| Record {
+                slot,
+                len: frame.byte_count(),
+                is_sound_udp: frame.is_sound_udp(),
+                time: 0,
+            }));
+        frames.len()
     }
 }
 

@@ -5,8 +5,14 @@ use std::ffi::c_void;
 use super::ibv_pd;
 
 pub const MLX5DV_CONTEXT_FLAGS_CQE_V1: u64 = 1;
+pub const MLX5DV_CONTEXT_FLAGS_MPW_ALLOWED: u64 = 1 << 2;
+pub const MLX5DV_CONTEXT_FLAGS_ENHANCED_MPW: u64 = 1 << 3;
 pub const MLX5DV_CONTEXT_FLAGS_REAL_TIME_TS: u64 = 1 << 7;
+pub const MLX5DV_CONTEXT_MASK_CQE_COMPRESION: u64 = 1;
 pub const MLX5DV_CONTEXT_MASK_STRIDING_RQ: u64 = 1 << 2;
+pub const MLX5DV_CQE_RES_FORMAT_HASH: u8 = 1;
+pub const MLX5DV_CQE_RES_FORMAT_CSUM_STRIDX: u8 = 1 << 2;
+pub const MLX5DV_CQ_INIT_ATTR_MASK_COMPRESSED_CQE: u64 = 1;
 pub const MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE: u64 = 1 << 2;
 pub const MLX5DV_WQ_INIT_ATTR_MASK_STRIDING_RQ: u64 = 1;
 pub const MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS: u64 = 1 << 2;
@@ -40,7 +46,9 @@ pub struct mlx5dv_context {
     pub _version: u8,
     pub flags: u64,
     pub comp_mask: u64,
-    pub _compression_and_parsing_caps: [u32; 4],
+    pub compression_max_num: u32,
+    pub compression_formats: u32,
+    pub _parsing_caps: [u32; 2],
     pub striding_rq_caps: mlx5dv_striding_rq_caps,
 }
 
@@ -59,7 +67,8 @@ pub struct mlx5dv_clock_info {
 #[derive(Default)]
 pub struct mlx5dv_cq_init_attr {
     pub comp_mask: u64,
-    pub _compression_and_flags: [u32; 2],
+    pub cqe_comp_res_format: u8,
+    pub _flags: u32,
     pub cqe_size: u16,
 }
 

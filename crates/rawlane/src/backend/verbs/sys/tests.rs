@@ -133,15 +133,19 @@ fn mlx5dv_claims() -> Claims {
         MLX5DV_WQ_INIT_ATTR_MASK_STRIDING_RQ, MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS,
         MLX5DV_QP_EX_WITH_MR_INTERLEAVED, MLX5DV_QP_MASK_RAW_QP_HANDLES,
         MLX5DV_MKEY_INIT_ATTR_FLAGS_INDIRECT, MLX5DV_OBJ_QP, MLX5DV_OBJ_CQ, MLX5DV_OBJ_RWQ,
-        MLX5DV_OBJ_PD);
-    fields!(c, mlx5dv_context as "mlx5dv_context": flags, comp_mask, striding_rq_caps);
+        MLX5DV_OBJ_PD, MLX5DV_CONTEXT_FLAGS_MPW_ALLOWED, MLX5DV_CONTEXT_FLAGS_ENHANCED_MPW,
+        MLX5DV_CONTEXT_MASK_CQE_COMPRESION, MLX5DV_CQE_RES_FORMAT_HASH,
+        MLX5DV_CQE_RES_FORMAT_CSUM_STRIDX, MLX5DV_CQ_INIT_ATTR_MASK_COMPRESSED_CQE);
+    fields!(c, mlx5dv_context as "mlx5dv_context": flags, comp_mask, striding_rq_caps,
+        compression_max_num = "cqe_comp_caps.max_num",
+        compression_formats = "cqe_comp_caps.supported_format");
     fields!(c, mlx5dv_mkey as "mlx5dv_mkey": lkey);
     fields!(c, mlx5dv_qp_ex as "mlx5dv_qp_ex": wr_mr_interleaved);
     whole!(c, mlx5dv_striding_rq_caps as "mlx5dv_striding_rq_caps":
         min_single_stride_log_num_of_bytes, max_single_stride_log_num_of_bytes,
         min_single_wqe_log_num_of_strides, max_single_wqe_log_num_of_strides, supported_qpts);
     whole!(c, mlx5dv_clock_info as "mlx5dv_clock_info": nsec, last_cycles, frac, mult, shift, mask);
-    whole!(c, mlx5dv_cq_init_attr as "mlx5dv_cq_init_attr": comp_mask, cqe_size);
+    whole!(c, mlx5dv_cq_init_attr as "mlx5dv_cq_init_attr": comp_mask, cqe_comp_res_format, cqe_size);
     whole!(c, mlx5dv_wq_init_attr as "mlx5dv_wq_init_attr": comp_mask,
         single_stride_log_num_of_bytes = "striding_rq_attrs.single_stride_log_num_of_bytes",
         single_wqe_log_num_of_strides = "striding_rq_attrs.single_wqe_log_num_of_strides");
