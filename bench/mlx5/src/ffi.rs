@@ -13,18 +13,20 @@ pub fn manual_step() -> Result<extern "C" fn()> {
 }
 
 /// Where a received packet is, so that its bytes can be checked after the measurement.
-pub struct Seen(*const [u8]);
+#[derive(Clone)]
+pub struct Seen(*const u8);
 
 impl Seen {
     #[inline]
     pub fn new(bytes: &[u8]) -> Self {
-        Self(bytes)
+        Self(bytes.as_ptr())
     }
 
     /// # Safety
     /// The receiver is alive, and the software NIC has not been stepped since it gave the packet.
-    pub unsafe fn bytes(&self) -> &[u8] {
+    /// The packet's buffer has `len` bytes.
+    pub unsafe fn bytes(&self, len: usize) -> &[u8] {
         // SAFETY: the memory is the receiver's, and only the card writes it.
-        unsafe { &*self.0 }
+        unsafe { std::slice::from_raw_parts(self.0, len) }
     }
 }

@@ -125,7 +125,7 @@ impl<R> Lending<R> {
     fn new(receiver: R) -> Self {
         Self {
             receiver,
-            seen: Vec::with_capacity(RING),
+            seen: vec![Seen::new(&[]); RING],
             verified: 0,
         }
     }
@@ -133,24 +133,30 @@ impl<R> Lending<R> {
 
 /// Measures taking each batch and reading its packets' lengths and states, until none is left.
 macro_rules! lending_level {
-    ($receiver:ty, $skipped:expr, |$packet:ident| $bytes:expr, $is_good:expr) => {
+    ($receiver:ty, $skipped:expr, |$packet:ident| $bytes:expr, $len:expr, $is_good:expr) => {
         impl Receiving for Lending<$receiver> {
             fn receive(&mut self, measure: Measure<'_>) -> Result<()> {
-                let mut are_good = true;
-                self.seen.clear();
+                let mut totals = (0, 0, 0);
                 measure(&mut || {
+                    let (mut count, mut bytes, mut bad) = (0, 0, 0);
                     while let Some(batch) = self.receiver.recv_timeout(Duration::ZERO)? {
-                        are_good &= batch.iter().fold(true, |all, $packet| all & $is_good);
-                        self.seen
-                            .extend(batch.iter().map(|$packet| Seen::new($bytes)));
+                        for ($packet, seen) in batch.iter().zip(&mut self.seen[count..]) {
+                            *seen = Seen::new($bytes);
+                            bytes += $len;
+                            bad |= u32::from(!$is_good);
+                        }
+                        count += batch.len();
                     }
+                    totals = (count, bytes, bad);
                     Ok(())
                 })?;
-                ensure!(are_good);
-                for packet in &self.seen {
-                    // SAFETY: the receiver lives, and the card has not been stepped since.
+                let (count, len) = (totals.0, $skipped + KEY_LEN + PAYLOAD_LEN);
+                ensure!(totals == (count, count * len, 0));
+                for packet in &self.seen[..count] {
+                    // SAFETY: the receiver lives, the card has not been stepped since, and each
+                    // packet has room for the longest.
                     #[allow(unsafe_code)]
-                    let datagram = unsafe { packet.bytes() };
+                    let datagram = unsafe { packet.bytes(len) };
                     let (key, payload) = datagram[$skipped..].split_at(KEY_LEN);
                     verify(
                         payload,
@@ -172,11 +178,14 @@ lending_level!(
     frames::Receiver,
     NETWORK_HEADERS,
     |frame| frame.bytes(),
+    frame.wire_len(),
     frame.has_good_checksums()
 );
+// A damaged datagram is not delivered.
 lending_level!(
     datagrams::Receiver,
     0,
-    |_datagram| _datagram.payload(),
+    |datagram| datagram.payload(),
+    datagram.payload().len(),
     true
 );

@@ -123,14 +123,14 @@ impl Receiver {
             let records = frames.records().iter().enumerate();
             self.places.extend(records.map(|(frame, record)| Place {
                 frame,
-                payload: 0..record.len as usize,
+                payload: 0..record.len(),
             }));
             return;
         }
         let sieve = &self.sieves[lane.place as usize];
         for (index, record) in frames.records().iter().enumerate() {
             let frame = frames.one(index).rest();
-            match sieve.payload(frame, record.is_sound_udp) {
+            match sieve.payload(frame, record.summary.is_sound_udp()) {
                 Ok(payload) => {
                     let start = payload.as_ptr().addr() - frame.as_ptr().addr();
                     self.places.push(Place {

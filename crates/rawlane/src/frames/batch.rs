@@ -58,7 +58,7 @@ impl<'a> Frame<'a> {
     /// The whole frame's length.
     #[inline]
     pub fn wire_len(&self) -> usize {
-        self.0.records()[0].len as usize
+        self.0.records()[0].len()
     }
 
     /// Whether the card checked the IP checksum and UDP's or TCP's, and found them good. `false`
@@ -66,7 +66,7 @@ impl<'a> Frame<'a> {
     /// options, and the verbs back end only for IPv4, and XDP for nothing.
     #[inline]
     pub fn has_good_checksums(&self) -> bool {
-        self.0.records()[0].is_sound_udp
+        self.0.records()[0].summary.is_sound_udp()
     }
 
     /// When the card received it, or on XDP when it was read, if the receiver was built with timestamps.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
@@ -32,6 +33,8 @@ const TAG_LEN: usize = 4;
 /// ```
 pub struct Sender<P = Buffer> {
     outbox: Outbox<P>,
+    /// The lengths that need no VLAN tag to be allowed.
+    usual: RangeInclusive<usize>,
     device: Device,
 }
 
@@ -72,17 +75,20 @@ impl<P: Pieces> Sender<P> {
 
     #[inline]
     fn send_as(&mut self, burst: &mut Vec<P>, is_copied: bool) -> Result<usize> {
-        let (shortest, device) = (self.outbox.min_frame_len(), &self.device);
-        let usual = shortest..=device.mtu().min(u16::MAX.into()) + HEADER_LEN;
+        let (usual, device) = (&self.usual, &self.device);
         let in_place = (!is_copied).then(|| usual.clone());
-        self.outbox.send(burst, is_copied, in_place, |_, frame| {
-            let is_allowed = usual.contains(&frame.len)
-                || frame.len > shortest && frame.len <= usual.end() + TAG_LEN && is_tagged(&frame);
-            match is_allowed {
-                true => Ok(0),
-                false => Err(wrong_length(frame.len, shortest, device)),
-            }
-        })
+        self.outbox
+            .send(burst, is_copied, in_place, move |_, frame| {
+                let shortest = *usual.start();
+                let is_allowed = usual.contains(&frame.len)
+                    || frame.len > shortest
+                        && frame.len <= usual.end() + TAG_LEN
+                        && is_tagged(&frame);
+                match is_allowed {
+                    true => Ok(0),
+                    false => Err(wrong_length(frame.len, shortest, device)),
+                }
+            })
     }
 
     /// Gives back, in order, the frames that the card is done with, and tells how many. It never
@@ -241,8 +247,10 @@ impl<P: Pieces> SenderBuilder<P> {
                 self.device.interface()
             )));
         }
+        let outbox = Outbox::new(&self.device, self.spec, 0)?;
         Ok(Sender {
-            outbox: Outbox::new(&self.device, self.spec, 0)?,
+            usual: outbox.min_frame_len()..=self.device.mtu().min(u16::MAX.into()) + HEADER_LEN,
+            outbox,
             device: self.device,
         })
     }

@@ -5,6 +5,8 @@
 
 use std::slice;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::fence;
 
 use super::Table;
 
@@ -31,7 +33,10 @@ impl Chunk {
     /// This also orders the last holder's reads before the device's next writes.
     #[inline]
     fn is_free(&mut self) -> bool {
-        Arc::get_mut(&mut self.0).is_some()
+        // There are no weak handles, so the exchange in `Arc::get_mut` is not needed.
+        let is_free = Arc::strong_count(&self.0) == 1;
+        fence(Acquire);
+        is_free
     }
 }
 
@@ -64,9 +69,14 @@ impl Spares {
     #[inline]
     pub(crate) fn has_one(&mut self) -> bool {
         if self.free.is_empty() {
-            self.free.extend(self.held.extract_if(.., Chunk::is_free));
+            self.take_back();
         }
         !self.free.is_empty()
+    }
+
+    #[inline(never)]
+    fn take_back(&mut self) {
+        self.free.extend(self.held.extract_if(.., Chunk::is_free));
     }
 
     /// Swaps a used-up chunk for a spare if the user holds it, and tells whether it did.
@@ -84,15 +94,47 @@ impl Spares {
     }
 }
 
+/// What most receivers need of a frame: its length, or a card's byte count, with a flag in a bit
+/// that neither uses.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub(crate) struct Summary(u32);
+
+impl Summary {
+    pub(crate) const UNSOUND: u32 = 1 << 30;
+
+    #[inline(always)]
+    pub(crate) fn new(byte_count: u32, is_sound_udp: bool) -> Self {
+        Self(byte_count & !Self::UNSOUND | (u32::from(!is_sound_udp) * Self::UNSOUND))
+    }
+
+    #[inline(always)]
+    pub(crate) fn byte_count(self) -> u32 {
+        self.0 & !Self::UNSOUND
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_sound_udp(self) -> bool {
+        self.0 & Self::UNSOUND == 0
+    }
+}
+
 /// What is known of a received frame.
 #[derive(Debug, Clone, Copy)]
+#[repr(C)]
 pub(crate) struct Record {
     /// In the table. Without a pattern, a frame may run on through the following slots.
     pub slot: u32,
-    pub len: u32,
-    pub is_sound_udp: bool,
+    pub summary: Summary,
     /// Nanoseconds since 1970, or 0 if timestamps were not asked for.
     pub time: u64,
+}
+
+impl Record {
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.summary.byte_count() as usize
+    }
 }
 
 /// Frames of one chunk that the device has finished.
@@ -123,7 +165,7 @@ impl<'a> Filled<'a> {
             records,
             rest: rest.start,
             rest_stride: rest.stride as usize,
-            pattern_len: chunk.table().arrays().iter().map(|array| array.len).sum(),
+            pattern_len: chunk.table().pattern_len(),
             may_share,
         }
     }
@@ -143,7 +185,7 @@ impl<'a> Filled<'a> {
     /// What the pattern left of the first frame.
     #[inline]
     pub(crate) fn rest(&self) -> &'a [u8] {
-        let Record { slot, len, .. } = self.records[0];
+        let (slot, len) = (self.records[0].slot, self.records[0].summary.byte_count());
         let start = self.rest.wrapping_add(slot as usize * self.rest_stride);
         // SAFETY: `new`'s caller vouched for the frame.
         unsafe { slice::from_raw_parts(start, len.saturating_sub(self.pattern_len) as usize) }

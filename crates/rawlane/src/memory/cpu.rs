@@ -22,6 +22,7 @@ impl Avx2 {
     /// Runs `work`, and what is inlined into it, as code for such a CPU.
     #[inline(always)]
     pub(crate) fn run<T>(self, work: impl FnOnce() -> T) -> T {
+        #[inline]
         #[target_feature(enable = "avx2,bmi1,bmi2,movbe")]
         fn with_features<T>(work: impl FnOnce() -> T) -> T {
             work()
@@ -46,7 +47,8 @@ impl Avx2 {
     }
 }
 
-/// Runs one piece of source as the best code that `avx2` allows.
+/// Runs one piece of source as the best code that `avx2` allows. Mark the closure
+/// `#[inline(always)]`, or both ways may call one plain copy of it.
 #[inline(always)]
 pub(crate) fn tuned<T>(avx2: Option<Avx2>, work: impl FnOnce() -> T) -> T {
     match avx2 {

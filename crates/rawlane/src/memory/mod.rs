@@ -16,8 +16,9 @@ mod registered;
 mod shape;
 mod slots;
 mod table;
+mod wholes;
 
-pub(crate) use chunks::{Chunk, Filled, Kept, Record, Spares};
+pub(crate) use chunks::{Chunk, Filled, Kept, Record, Spares, Summary};
 pub(crate) use cpu::{Avx2, ticks, tuned};
 pub(crate) use fifo::Fifo;
 pub(crate) use pattern::MAX_PIECES;
@@ -28,3 +29,4 @@ pub use registered::Memory;
 pub(crate) use shape::{Run, Shape, Slot};
 pub(crate) use slots::{Lease, Slots, View};
 pub(crate) use table::{Extra, Table};
+pub(crate) use wholes::{Whole, Wholes};

@@ -105,7 +105,6 @@ impl Pool {
         Some(Buffer {
             start,
             len,
-            index,
             shared: self.shared,
         })
     }
@@ -175,7 +174,6 @@ impl fmt::Debug for Pool {
 pub struct Buffer {
     start: *mut u8,
     len: usize,
-    index: u32,
     shared: NonNull<Shared>,
 }
 
@@ -242,13 +240,14 @@ impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: the buffer has a share until the exchange, which is its last access.
-        let Shared {
-            links, returned, ..
-        } = unsafe { self.shared.as_ref() };
+        let shared = unsafe { self.shared.as_ref() };
+        let (links, returned) = (&shared.links, &shared.returned);
+        // Not kept in the handle, which senders move twice for each packet.
+        let index = (self.start.addr() - shared.region.at(0, 0).addr()) / shared.stride;
         let mut first = returned.load(Relaxed);
         while first != CLOSED {
-            links[self.index as usize].store(first, Relaxed);
-            match returned.compare_exchange_weak(first, self.index, Release, Relaxed) {
+            links[index].store(first, Relaxed);
+            match returned.compare_exchange_weak(first, index as u32, Release, Relaxed) {
                 Ok(_) => return,
                 Err(changed) => first = changed,
             }

@@ -48,6 +48,9 @@ pub(crate) struct Table {
     arrays: Box<[Stripe]>,
     /// In the order of a frame. None is empty.
     stripes: Box<[Stripe]>,
+    /// The last of the arrays, at hand.
+    extra: Stripe,
+    pattern_len: u32,
     slots: usize,
     region: Arc<Region>,
 }
@@ -92,6 +95,8 @@ impl Table {
         Self {
             arrays,
             stripes: stripes.into(),
+            extra: last,
+            pattern_len: pattern.len() as u32,
             slots,
             region,
         }
@@ -128,7 +133,12 @@ impl Table {
 
     #[inline]
     pub(crate) fn extra(&self) -> Stripe {
-        self.arrays[self.arrays.len() - 1]
+        self.extra
+    }
+
+    #[inline]
+    pub(super) fn pattern_len(&self) -> u32 {
+        self.pattern_len
     }
 
     #[inline]

@@ -10,6 +10,7 @@ use crate::Result;
 use crate::backend::mlx5::CompletionRing;
 use crate::backend::plain_verbs::Poller;
 use crate::backend::verbs::{CompletionQueue, CompletionSpec, Events};
+use crate::memory::Summary;
 
 /// The cause of a reset after [`Completions::has_overrun`].
 pub(crate) const OVERRUN: &str = "its completion queue overran";
@@ -46,31 +47,6 @@ pub(crate) struct Completion {
 
 /// The most completions in a [`Completions::skim`].
 const SKIM: usize = 64;
-
-/// What most receivers need of a successful completion: the byte count, with a flag in a bit of it
-/// that no card uses for fewer than 16,384 strides.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[repr(transparent)]
-pub(crate) struct Summary(u32);
-
-impl Summary {
-    pub(crate) const UNSOUND: u32 = 1 << 30;
-
-    #[inline(always)]
-    pub(crate) fn new(byte_count: u32, is_sound_udp: bool) -> Self {
-        Self(byte_count & !Self::UNSOUND | (u32::from(!is_sound_udp) * Self::UNSOUND))
-    }
-
-    #[inline(always)]
-    pub(crate) fn byte_count(self) -> u32 {
-        self.0 & !Self::UNSOUND
-    }
-
-    #[inline(always)]
-    pub(crate) fn is_sound_udp(self) -> bool {
-        self.0 & Self::UNSOUND == 0
-    }
-}
 
 impl Completion {
     #[inline(always)]
@@ -120,7 +96,7 @@ impl Completions {
         };
         Ok(Self {
             path,
-            summaries: Box::new([Summary(0); SKIM]),
+            summaries: Box::new([Summary::new(0, false); SKIM]),
             queue,
         })
     }
@@ -130,7 +106,7 @@ impl Completions {
     }
 
     /// The next completion, which stays.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn peek(&mut self) -> Option<Completion> {
         match &mut self.path {
             Path::Mlx5(ring) => ring.peek(),
@@ -160,17 +136,10 @@ impl Completions {
     #[inline(always)]
     pub(crate) fn skim(&mut self, most: usize, take: impl FnOnce(&[Summary]) -> usize) -> usize {
         let summaries = &mut self.summaries[..most.min(SKIM)];
-        let count = match &mut self.path {
-            Path::Mlx5(ring) => ring.summarise(summaries),
-            Path::Verbs(poller) => poller.summarise(summaries),
-        };
-        let taken = take(&summaries[..count]).min(count);
         match &mut self.path {
-            // SAFETY: they have just been summarised.
-            Path::Mlx5(ring) => unsafe { ring.consume(taken) },
-            Path::Verbs(poller) => poller.consume(taken),
+            Path::Mlx5(ring) => ring.skim(summaries, take),
+            Path::Verbs(poller) => poller.skim(summaries, take),
         }
-        taken
     }
 
     /// Gives the card the consumed entries back. Call it before posting what will need them.

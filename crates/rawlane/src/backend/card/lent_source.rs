@@ -134,7 +134,7 @@ impl Source for LentSource {
         };
         let frame = frames.one(self.given);
         self.given += 1;
-        let is_sound_udp = frame.records()[0].is_sound_udp;
+        let is_sound_udp = frame.records()[0].summary.is_sound_udp();
         let content = self.sieve.content(frame.rest(), is_sound_udp);
         Ok(Some(Arrival::Other(content, None)))
     }

@@ -14,14 +14,14 @@ mod subscription;
 use std::ops::Deref;
 use std::sync::Arc;
 
-pub(crate) use completions::{Completion, Completions, Status, Summary};
+pub(crate) use completions::{Completion, Completions, Status};
 pub(crate) use lanes::{LaneOptions, Lanes, MAX_BATCH};
 pub(crate) use lent_source::LentSource;
 pub(crate) use receive_queue::ring_depth;
 pub(crate) use scatter_source::ScatterSource;
-pub(crate) use send_path::{Run, SendPath, SendSpec, Whole};
+pub(crate) use send_path::{Run, SendPath, SendSpec};
 pub use send_queue::SendFailure;
-pub(crate) use send_queue::{Loss, SendQueue};
+pub(crate) use send_queue::{Loss, PACKETS_PER_COMPLETION, SendQueue};
 
 use super::verbs::Context;
 use crate::Device;

@@ -13,10 +13,10 @@ use std::time::Duration;
 use super::lent_source::Troubles;
 use super::receive_queue::{Column, QueueSpec, ReceiveQueue, ring_depth};
 use super::subscription::Subscription;
-use super::{Card, Completion, Completions, Pointer, Status, Summary};
+use super::{Card, Completion, Completions, Pointer, Status};
 use crate::backend::verbs::{CompletionSpec, Events, InterleavedKey, KeySetup, Registration};
 use crate::backend::{Arrival, Content, Defect, Posted, Sieve, SlotQueue, Source};
-use crate::memory::{Lease, Region, Table};
+use crate::memory::{Lease, Region, Summary, Table};
 use crate::wire::PlainUdp;
 use crate::{Error, Result};
 
@@ -163,15 +163,19 @@ impl ScatterSource {
         let (headers, expected) = (target.table.extra(), target.expected);
         let (mut header, stride) = (headers.at(lease.first_slot()), headers.stride as usize);
         let fitting = Summary::new(target.slot_len.max(MIN_FRAME_LEN), true);
-        self.completions.skim(most.min(lease.len()), |frames| {
-            let has_landed = |&&frame: &&Summary| {
-                // SAFETY: the card has completed this slot, which is in the lease.
-                let row = unsafe { slice::from_raw_parts(header, stride) };
-                header = header.wrapping_add(stride);
-                expected.matches(row) && frame == fitting
-            };
-            frames.iter().take_while(has_landed).count()
-        })
+        self.completions.skim(
+            most.min(lease.len()),
+            #[inline(always)]
+            move |frames| {
+                let has_landed = |&&frame: &&Summary| {
+                    // SAFETY: the card has completed this slot, which is in the lease.
+                    let row = unsafe { slice::from_raw_parts(header, stride) };
+                    header = header.wrapping_add(stride);
+                    expected.matches(row) && frame == fitting
+                };
+                frames.iter().take_while(has_landed).count()
+            },
+        )
     }
 
     /// As `scan_landed`, with the checksums verified here. Verbs vouches for no IPv6, and some

@@ -5,6 +5,7 @@
 use std::{io, ptr, slice};
 
 use super::Pointer;
+use crate::memory::Whole;
 
 /// What a send queue is made for.
 #[derive(Debug, Clone, Copy)]
@@ -58,23 +59,7 @@ impl Run {
     }
 }
 
-/// A frame in one piece. Many of them share a key.
-#[derive(Debug, Clone, Copy, Default)]
-#[repr(C)]
-pub(crate) struct Whole {
-    pub address: u64,
-    pub len: u64,
-}
-
 impl Whole {
-    #[inline(always)]
-    pub(crate) fn new(frame: &[u8]) -> Self {
-        Self {
-            address: frame.as_ptr().expose_provenance() as u64,
-            len: frame.len() as u64,
-        }
-    }
-
     #[inline(always)]
     pub(crate) fn pointer(self, key: u32) -> Pointer {
         let (address, len) = (self.address, self.len as u32);

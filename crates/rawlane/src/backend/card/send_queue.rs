@@ -11,11 +11,15 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Completion, Completions, Pointer, Run, SendPath, SendSpec, Status, Whole};
+use super::{Completion, Completions, Pointer, Run, SendPath, SendSpec, Status};
 use crate::backend::mlx5::SendDescriptors;
 use crate::backend::plain_verbs::SendRequests;
 use crate::backend::verbs::{CompletionSpec, Context, Events, QueuePair, sys};
+use crate::memory::Whole;
 use crate::{Error, ErrorKind, Result};
+
+/// In a long burst, so that its first packets come back while the rest keep the card busy.
+pub(crate) const PACKETS_PER_COMPLETION: usize = 64;
 
 /// Why a packet does not count as sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, thiserror::Error)]
@@ -235,6 +239,15 @@ impl SendQueue {
         }
     }
 
+    /// Whether packets may be posted, and [`Self::settle`] would find nothing.
+    #[inline(always)]
+    pub(crate) fn is_ready_and_quiet(&mut self) -> bool {
+        self.events.glance();
+        !self.has_trouble()
+            && self.context().is_link_up()
+            && self.hardware.completions.peek().is_none()
+    }
+
     #[inline]
     pub(crate) fn check_alive(&self) -> Result<()> {
         self.fatal.clone().map_or(Ok(()), Err)
@@ -262,17 +275,32 @@ impl SendQueue {
         self.posted += run.count as u64;
     }
 
+    /// Posts and announces.
+    ///
     /// # Safety
     /// As for `post` and [`SendPath::post_wholes`].
-    #[inline]
-    pub(crate) unsafe fn post_wholes(&mut self, frames: &[Whole], key: u32) {
-        // SAFETY: the caller vouches for it.
+    #[inline(never)]
+    pub(crate) unsafe fn send_wholes(&mut self, mut frames: &[Whole], key: u32) {
+        while let Some((now, rest)) = frames.split_at_checked(PACKETS_PER_COMPLETION) {
+            // SAFETY: the caller vouches for it.
+            unsafe { self.post_wholes(now, key) };
+            self.signal();
+            frames = rest;
+        }
+        // SAFETY: as above.
+        unsafe { self.post_wholes(frames, key) };
+        self.announce();
+    }
+
+    #[inline(always)]
+    unsafe fn post_wholes(&mut self, frames: &[Whole], key: u32) {
+        // SAFETY: as for `send_wholes`, which is the caller.
         unsafe { on_path!(&mut self.hardware.path, path => path.post_wholes(frames, key)) };
         self.posted += frames.len() as u64;
     }
 
     /// Asks for one completion of what was posted since the last.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn signal(&mut self) {
         if self.signalled < self.posted {
             // SAFETY: announcing signals first, so the last packet has not been announced.
@@ -289,7 +317,7 @@ impl SendQueue {
     }
 
     /// Sends what was posted, with one doorbell.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn announce(&mut self) {
         if self.announced < self.posted {
             self.signal();
@@ -310,12 +338,11 @@ impl SendQueue {
         if self.has_trouble() {
             return self.settle_trouble();
         }
-        self.hardware.completions.peek()?;
         let error = self.take_completions()?;
         Some(self.settle_error(&error))
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_trouble(&self) -> bool {
         let context = self.context();
         self.link_downs != context.link_downs()
@@ -328,22 +355,29 @@ impl SendQueue {
     /// Settles the batches that have completed, up to the first completion that says otherwise.
     #[inline(never)]
     fn take_completions(&mut self) -> Option<Completion> {
-        let (before, mut error) = (self.settled, None);
-        let mut accept = |completion: &Completion| {
-            let due = self.batches.front().filter(|batch| {
-                completion.status == Status::Done && completion.index == batch.last_index
-            });
-            match due {
-                Some(batch) => self.settled = batch.until,
-                None => error = Some(*completion),
-            }
-            due.is_some() && self.batches.pop_front().is_some()
+        let before = self.settled;
+        let mut is_due = |done: &Completion| {
+            let is_next =
+                |batch: &&Batch| done.status == Status::Done && done.index == batch.last_index;
+            let Some(batch) = self.batches.front().filter(is_next) else {
+                return false;
+            };
+            self.settled = batch.until;
+            self.batches.pop_front().is_some()
         };
-        while self.hardware.completions.scan(usize::MAX, &mut accept) > 0 {}
-        if self.settled != before {
-            self.hardware.completions.release();
+        let completions = &mut self.hardware.completions;
+        let mut stranger = None;
+        // The peek is first, so that what the scan leaves is known not to have come meanwhile.
+        while let Some(first) = completions.peek() {
+            if completions.scan(usize::MAX, &mut is_due) == 0 {
+                stranger = Some(first);
+                break;
+            }
         }
-        error
+        if self.settled != before {
+            completions.release();
+        }
+        stranger
     }
 
     #[cold]

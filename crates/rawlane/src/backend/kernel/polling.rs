@@ -93,11 +93,7 @@ impl Lanes {
         if self.reader.is_some() {
             // What had to go through the kernel is the older, more often than not.
             self.streak = MAX_STREAK;
-            let lens = inbox
-                .batch()
-                .records()
-                .iter()
-                .map(|record| record.len as usize);
+            let lens = inbox.batch().records().iter().map(|record| record.len());
             self.longest_detour = self.longest_detour.max(lens.max());
         }
         Ok(true)

@@ -6,10 +6,10 @@ use std::arch::x86_64::*;
 
 use super::entry::{self, FIELDS_SIZE};
 use super::segment::Segment;
-use crate::backend::card::{Pointer, Summary, Whole};
-use crate::memory::Avx2;
+use crate::backend::card::Pointer;
+use crate::memory::{Avx2, Summary, Whole};
 
-/// Completions that one vector holds a word of.
+/// Completions that one vector holds a word of, and frames to a turn of a loop.
 const GROUP: usize = 8;
 
 /// Of eight entries, the words at 12 bytes and at 28 bytes from `offset`.
@@ -180,7 +180,7 @@ pub(super) unsafe fn write_gathers(
     })
 }
 
-/// Writes a pointer segment for each of the frames that make whole pairs, and tells how many.
+/// Writes a pointer segment for each of the frames that make whole groups, and tells how many.
 ///
 /// # Safety
 /// The segments are in the ring, and the card is done with them.
@@ -197,11 +197,14 @@ pub(super) unsafe fn write_wholes(
         let order = _mm_setr_epi8(11, 10, 9, 8, -1, -1, -1, -1, 7, 6, 5, 4, 3, 2, 1, 0);
         let order = _mm256_broadcastsi128_si256(order);
         let keys = big_endian(vector([key.into(), 0, key.into(), 0]));
-        let (pairs, _) = frames.as_chunks::<2>();
-        for (index, pair) in pairs.iter().enumerate() {
-            let pair = _mm256_shuffle_epi8(_mm256_loadu_si256(pair.as_ptr().cast()), order);
-            _mm256_storeu_si256(at.add(2 * index).cast(), _mm256_or_si256(pair, keys));
+        let (groups, _) = frames.as_chunks::<GROUP>();
+        for (index, group) in groups.iter().enumerate() {
+            for nth in [0, 2, 4, 6] {
+                let pair = _mm256_loadu_si256(group[nth..].as_ptr().cast());
+                let pair = _mm256_or_si256(_mm256_shuffle_epi8(pair, order), keys);
+                _mm256_storeu_si256(at.add(index * GROUP + nth).cast(), pair);
+            }
         }
-        2 * pairs.len()
+        groups.len() * GROUP
     })
 }

@@ -7,9 +7,9 @@ use super::entry::{
     COMPRESSED, FIELDS_SIZE, LOW_24_BITS, OPCODE_AND_OWNER, OPCODE_INVALID, OPCODE_MASK, OWNER_BIT,
     PLAIN_MASK, decode, expand,
 };
-use crate::backend::card::{Completion, Summary};
+use crate::backend::card::Completion;
 use crate::backend::verbs::sys;
-use crate::memory::{Avx2, barrier, tuned};
+use crate::memory::{Avx2, Summary, barrier, tuned};
 
 const ARM_REGISTER: usize = 0x20;
 
@@ -80,16 +80,20 @@ impl CompletionRing {
     #[inline(never)]
     fn expand(&mut self, title: u32) {
         let room = self.memory.cqe_cnt - title.wrapping_sub(self.consumed);
-        let (first, size) = (self.fields(title), self.memory.cqe_size as usize);
-        let owner = self.owner(title);
+        let (first, owner) = (self.fields(title), self.owner(title));
+        let is_packed = self.memory.cqe_size as usize == FIELDS_SIZE;
         // SAFETY: the title is ready, and the slots from it round to the consumed ones are ours.
         unsafe {
-            if decode(first).byte_count <= self.until_end(title) {
-                let slot = |nth: u32| (first.wrapping_add(nth as usize * size), owner);
-                return tuned(self.avx2, move || expand(room, slot));
+            if is_packed && decode(first).byte_count <= self.until_end(title) {
+                let slot = move |nth: usize| (first.wrapping_add(nth * FIELDS_SIZE), owner);
+                return tuned(
+                    self.avx2,
+                    #[inline(always)]
+                    move || expand(room, slot),
+                );
             }
             expand(room, |nth| {
-                let number = title.wrapping_add(nth);
+                let number = title.wrapping_add(nth as u32);
                 (self.fields(number), self.owner(number))
             });
         }
@@ -123,7 +127,7 @@ impl CompletionRing {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn peek(&mut self) -> Option<Completion> {
         // SAFETY: the entry is ready and not consumed.
         (self.is_ready(self.consumed)).then(|| unsafe { decode(self.fields(self.consumed)) })
@@ -131,7 +135,7 @@ impl CompletionRing {
 
     /// Summarises as many of the successes at the front as fit, and tells how many. They stay.
     #[inline(always)]
-    pub(crate) fn summarise(&mut self, summaries: &mut [Summary]) -> usize {
+    fn summarise(&mut self, summaries: &mut [Summary]) -> usize {
         let count = self.count_successes(summaries.len());
         let (first, size) = (self.fields(self.consumed), self.memory.cqe_size as usize);
         let summaries = &mut summaries[..count];
@@ -145,11 +149,23 @@ impl CompletionRing {
         count
     }
 
-    /// # Safety
-    /// So many have just been summarised.
+    /// Consumes as many of those as `take` says.
     #[inline(always)]
-    pub(crate) unsafe fn consume(&mut self, count: usize) {
-        self.consumed = self.consumed.wrapping_add(count as u32);
+    pub(crate) fn skim(
+        &mut self,
+        summaries: &mut [Summary],
+        take: impl FnOnce(&[Summary]) -> usize,
+    ) -> usize {
+        tuned(
+            self.avx2,
+            #[inline(always)]
+            move || {
+                let count = self.summarise(summaries);
+                let taken = take(&summaries[..count]).min(count);
+                self.consumed = self.consumed.wrapping_add(taken as u32);
+                taken
+            },
+        )
     }
 
     /// Consumes up to `most` entries, for as long as `accept` does.

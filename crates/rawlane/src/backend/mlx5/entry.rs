@@ -28,8 +28,9 @@ pub(super) const COMPRESSED: u8 = 0x0c;
 pub(super) const PLAIN_MASK: u8 = OPCODE_ERROR_BIT | COMPRESSED | OWNER_BIT;
 const OPCODE_RECEIVE_ERROR: u8 = 0xe0;
 
-/// A block's minis have 8 bytes, of which the last four are the byte count.
-const MINIS_PER_SLOT: u32 = 8;
+/// What a block has of each completion: a hash or a checksum, and the byte count.
+type Mini = [[u8; 4]; 2];
+const MINIS_PER_SLOT: usize = 8;
 
 /// IP and UDP checksums good; then UDP, with no stripped tag, no IP options and no fragment.
 pub(super) const SOUND_UDP: u16 = u16::from_le_bytes([0x06, 0x20]);
@@ -80,7 +81,7 @@ pub(super) unsafe fn decode(fields: *const u8) -> Completion {
 /// Slot 0 is a ready title. `slot` gives the fields and the owner bit of the `room` entries from
 /// there on, none of which has been consumed.
 #[inline(always)]
-pub(super) unsafe fn expand(room: u32, slot: impl Fn(u32) -> (*mut u8, u8)) {
+pub(super) unsafe fn expand(room: u32, slot: impl Fn(usize) -> (*mut u8, u8)) {
     // SAFETY: the title hands over as many slots as it counts, and the caller vouches for them.
     unsafe {
         let title = slot(0).0;
@@ -91,28 +92,30 @@ pub(super) unsafe fn expand(room: u32, slot: impl Fn(u32) -> (*mut u8, u8)) {
             title.add(SYNDROME).write(0);
             return flags.write(OPCODE_RECEIVE_ERROR | flags.read() & OWNER_BIT);
         }
-        let opcode = flags.read() & OPCODE_MASK;
+        let (count, opcode) = (count as usize, flags.read() & OPCODE_MASK);
         let checks = title.add(CHECKS).cast::<[u8; 2]>().read();
-        let rest = title
-            .add(USER_INDEX)
-            .cast::<[u8; FIELDS_SIZE - USER_INDEX]>()
-            .read();
-        for first in (0..count).step_by(MINIS_PER_SLOT as usize) {
-            // A copy, as the array is in one of the slots that it is written out to.
-            let minis = slot(first.max(1))
-                .0
-                .cast::<[[[u8; 4]; 2]; MINIS_PER_SLOT as usize]>()
-                .read();
-            for (number, [_, byte_count]) in (first..count).zip(minis) {
-                let (fields, owner) = slot(number);
-                fields.add(CHECKS).cast::<[u8; 2]>().write(checks);
-                fields
-                    .add(USER_INDEX)
-                    .cast::<[u8; FIELDS_SIZE - USER_INDEX]>()
-                    .write(rest);
-                fields.add(BYTE_COUNT).cast::<[u8; 4]>().write(byte_count);
-                fields.add(OPCODE_AND_OWNER).write(opcode | owner);
-            }
+        let user_index = title.add(USER_INDEX).cast::<[u8; 4]>().read();
+        let mut end = title.add(TIMESTAMP).cast::<[u8; 16]>().read();
+        let mut write = |number: usize, [_, byte_count]: Mini| {
+            let (fields, owner) = slot(number);
+            end[OPCODE_AND_OWNER - TIMESTAMP] = opcode | owner;
+            fields.add(CHECKS).cast::<[u8; 2]>().write(checks);
+            fields.add(USER_INDEX).cast::<[u8; 4]>().write(user_index);
+            fields.add(BYTE_COUNT).cast::<[u8; 4]>().write(byte_count);
+            fields.add(TIMESTAMP).cast::<[u8; 16]>().write(end);
+        };
+        // A copy, as an array is in one of the slots that it is written out to.
+        let minis = |first: usize| slot(first.max(1)).0.cast::<[Mini; MINIS_PER_SLOT]>().read();
+        let mut first = 0;
+        while first + MINIS_PER_SLOT <= count {
+            let minis = minis(first);
+            (0..MINIS_PER_SLOT).for_each(|nth| write(first + nth, minis[nth]));
+            first += MINIS_PER_SLOT;
+        }
+        if first < count {
+            (first..count)
+                .zip(minis(first))
+                .for_each(|(number, mini)| write(number, mini));
         }
     }
 }

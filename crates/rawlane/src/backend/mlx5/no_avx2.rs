@@ -3,8 +3,8 @@
 #![allow(unsafe_code)]
 
 use super::segment::Segment;
-use crate::backend::card::{Pointer, Summary, Whole};
-use crate::memory::Avx2;
+use crate::backend::card::Pointer;
+use crate::memory::{Avx2, Summary, Whole};
 
 type Columns = [(Pointer, u64); 2];
 

@@ -5,8 +5,9 @@
 use std::io;
 
 use super::send_ring::{INLINE_LEN, SendRing};
-use crate::backend::card::{Pointer, Run, SendPath, SendSpec, Whole};
+use crate::backend::card::{Pointer, Run, SendPath, SendSpec};
 use crate::backend::verbs::{QueuePair, Tunings};
+use crate::memory::Whole;
 use crate::{Error, Result};
 
 const ETHERNET_HEADER_LEN: usize = 14;
@@ -143,7 +144,7 @@ impl SendPath for SendDescriptors {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn post_wholes(&mut self, frames: &[Whole], key: u32) {
         // SAFETY: as in `post`. Frames that share a descriptor take no more blocks than apart.
         unsafe {

@@ -4,9 +4,9 @@
 
 use super::avx2;
 use super::segment::Segment;
-use crate::backend::card::{Pointer, Run, Whole};
+use crate::backend::card::{Pointer, Run};
 use crate::backend::verbs::QueueMemory;
-use crate::memory::{Avx2, barrier};
+use crate::memory::{Avx2, Whole, barrier};
 
 /// How much of a frame older cards need inside the descriptor: Ethernet and one VLAN tag.
 pub(crate) const INLINE_LEN: usize = 18;

@@ -7,10 +7,11 @@ use serde_json::Value;
 use super::receive_ring::ReceiveRing;
 use super::send::min_frame_len;
 use super::send_ring::{INLINE_LEN, SendRing};
-use crate::backend::card::{Pointer, Run, Whole};
+use crate::backend::card::{Pointer, Run};
 use crate::backend::verbs::QueueMemory;
 #[cfg(target_arch = "x86_64")]
 use crate::memory::Avx2;
+use crate::memory::Whole;
 
 /// What the vectors' memory held before libmlx5 wrote to it.
 const UNWRITTEN: u8 = 0xcc;

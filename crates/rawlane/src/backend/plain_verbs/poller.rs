@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::Result;
-use crate::backend::card::{Completion, Status, Summary};
+use crate::backend::card::{Completion, Status};
 use crate::backend::verbs::{CompletionQueue, device_error, succeeded, sys};
+use crate::memory::Summary;
 
 const BATCH: usize = 32;
 
@@ -116,22 +117,25 @@ impl Poller {
             .take(most)
             .take_while(|one| accept(one))
             .count();
-        self.consume(accepted);
+        self.polled.drain(..accepted);
         accepted
     }
 
-    /// Summarises as many of the successes at the front as fit, and tells how many. They stay.
-    pub(crate) fn summarise(&mut self, summaries: &mut [Summary]) -> usize {
+    #[inline(never)]
+    pub(crate) fn skim(
+        &mut self,
+        summaries: &mut [Summary],
+        take: impl FnOnce(&[Summary]) -> usize,
+    ) -> usize {
         self.peek();
         let successes = (self.polled.iter()).take_while(|done| done.status == Status::Done);
-        let pairs = successes.zip(summaries);
-        pairs
+        let pairs = successes.zip(summaries.iter_mut());
+        let count = pairs
             .map(|(done, summary)| *summary = done.summary())
-            .count()
-    }
-
-    pub(crate) fn consume(&mut self, count: usize) {
-        self.polled.drain(..count);
+            .count();
+        self.polled
+            .drain(..take(&summaries[..count]).min(count))
+            .len()
     }
 
     pub(crate) fn purge(&mut self, mut doomed: impl FnMut(&Completion) -> bool) {

@@ -6,7 +6,6 @@ mod queue;
 mod registry;
 mod stream;
 mod udp_sink;
-mod wholes;
 
 pub(crate) use outbox::{Draft, Outbox};
 pub(crate) use queue::SendQueue;

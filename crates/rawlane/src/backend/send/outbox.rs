@@ -16,14 +16,11 @@ use std::time::{Duration, Instant};
 use super::SendQueue;
 use super::header_slots::HeaderSlots;
 use super::registry::Finder;
-use super::wholes::Wholes;
-use crate::backend::card::{Pointer, SendSpec};
+use crate::backend::card::{PACKETS_PER_COMPLETION, Pointer, SendSpec};
 use crate::backend::kernel::Level;
-use crate::memory::{Avx2, Fifo};
+use crate::memory::{Avx2, Fifo, Whole, Wholes};
 use crate::{Device, Error, Pieces, Result, SendFailure};
 
-/// In a long burst, so that its first packets come back while the rest keep the card busy.
-const PACKETS_PER_COMPLETION: usize = 64;
 /// How long dropping waits for the packets in flight.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -133,31 +130,29 @@ impl<P> Outbox<P> {
     where
         P: Pieces,
     {
-        self.settle();
-        self.queue.check_ready()?;
+        if !self.queue.is_ready_and_quiet() {
+            self.settle();
+            self.queue.check_ready()?;
+        }
         let count = burst.len().min(self.room());
         if count == 0 {
             return Ok(0);
         }
         self.lent.finder.refresh();
         let (packets, finder) = (&burst[..count], &mut self.lent.finder);
-        match usual.and_then(|lens| self.wholes.plan(packets, lens, finder)) {
-            Some((frames, key)) => frames.chunks(PACKETS_PER_COMPLETION).for_each(|frames| {
-                // SAFETY: the queue is ready and has room, and the frames are within its spec. They
-                // and their key are kept, from just below, until they are settled.
-                unsafe { self.queue.post_wholes(frames, key) };
-                self.queue.signal();
-            }),
-            None => self.post_any(packets, is_copied, finish)?,
+        match usual.and_then(|lens| list_wholes(&mut self.wholes, packets, lens, finder)) {
+            // SAFETY: the queue is ready and has room, and the frames are within its spec. They and
+            // their key are kept, from just below, until they are settled.
+            Some((frames, key)) => unsafe { self.queue.send_wholes(frames, key) },
+            None => self.send_any(packets, is_copied, finish)?,
         }
-        self.queue.announce();
         self.lent.finder.hold(self.queue.posted());
         self.lent.packets.take_from(burst, count);
         Ok(count)
     }
 
     #[inline(never)]
-    fn post_any(
+    fn send_any(
         &mut self,
         packets: &[P],
         is_copied: bool,
@@ -184,6 +179,7 @@ impl<P> Outbox<P> {
             };
             self.queue.signal();
         }
+        self.queue.announce();
         Ok(())
     }
 
@@ -253,7 +249,7 @@ impl<P> Outbox<P> {
     }
 
     /// Notes what became of packets, and keeps them.
-    #[inline]
+    #[inline(never)]
     fn settle(&mut self) {
         if let Some(loss) = self.queue.settle() {
             self.failures.extend(loss.failures());
@@ -343,6 +339,26 @@ impl<P> Outbox<P> {
             self.queue.wait(timeout)
         }
     }
+}
+
+/// The frames and their key, if each is in one piece of one of the `lens`, and all have that key.
+#[inline(always)]
+fn list_wholes<'a, P: Pieces>(
+    wholes: &'a mut Wholes,
+    packets: &[P],
+    lens: RangeInclusive<usize>,
+    finder: &mut Finder,
+) -> Option<(&'a [Whole], u32)> {
+    let whole = |packet: &P| {
+        let mut pieces = packet.pieces();
+        (pieces.next().filter(|_| pieces.next().is_none())).map(Whole::new)
+    };
+    let first = whole(packets.first()?)?.address as usize;
+    let span = finder.span_of(first, first.checked_add(1)?)?;
+    Some((
+        wholes.list(packets, whole, span.start..span.end, lens)?,
+        span.key,
+    ))
 }
 
 impl<P> AsFd for Outbox<P> {

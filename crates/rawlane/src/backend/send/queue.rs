@@ -5,8 +5,9 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use crate::backend::card::{self, Loss, Pointer, Run, SendSpec, Whole};
+use crate::backend::card::{self, Loss, Pointer, Run, SendSpec};
 use crate::backend::kernel::{self, Level};
+use crate::memory::Whole;
 use crate::{Device, Result};
 
 const ETHERNET_HEADER_LEN: usize = 14;
@@ -82,6 +83,14 @@ impl SendQueue {
         on_queue!(self, queue => queue.check_ready())
     }
 
+    #[inline(always)]
+    pub(super) fn is_ready_and_quiet(&mut self) -> bool {
+        match self {
+            Self::Card(queue) => queue.is_ready_and_quiet(),
+            Self::Kernel(_) => false,
+        }
+    }
+
     #[inline]
     pub(super) fn check_alive(&self) -> Result<()> {
         match self {
@@ -115,16 +124,19 @@ impl SendQueue {
         }
     }
 
+    /// Posts and announces.
+    ///
     /// # Safety
     /// As for `post`. No frame is empty.
     #[inline]
-    pub(super) unsafe fn post_wholes(&mut self, frames: &[Whole], key: u32) {
+    pub(super) unsafe fn send_wholes(&mut self, frames: &[Whole], key: u32) {
         // SAFETY: the caller vouches for it.
         unsafe {
             match self {
-                Self::Card(queue) => queue.post_wholes(frames, key),
+                Self::Card(queue) => queue.send_wholes(frames, key),
                 Self::Kernel(queue) => {
                     queue.post(frames.iter().map(|frame| [frame.pointer(key)]), false);
+                    queue.announce();
                 }
             }
         }

@@ -9,7 +9,7 @@ use std::{io, mem, ptr};
 
 use super::{Listener, UDP_GRO};
 use crate::backend::card::MAX_BATCH;
-use crate::memory::{Chunk, Filled, Record, Region, Spares, Table};
+use crate::memory::{Chunk, Filled, Record, Region, Spares, Summary, Table};
 use crate::{Error, Result};
 
 /// To a call.
@@ -268,8 +268,7 @@ impl Inbox {
                 (message.start, message.len) = (slot + len, message.len - len);
                 Record {
                     slot: slot as u32,
-                    len: len as u32,
-                    is_sound_udp: true,
+                    summary: Summary::new(len as u32, true),
                     time: message.time,
                 }
             }));

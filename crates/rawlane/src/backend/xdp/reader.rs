@@ -10,7 +10,7 @@ use super::ring::{Descriptor, Ring};
 use super::{Port, Tap};
 use crate::backend::card::{LaneOptions, MAX_BATCH};
 use crate::backend::verbs::Rule;
-use crate::memory::{Chunk, Extra, Filled, Record, Region, Table};
+use crate::memory::{Chunk, Extra, Filled, Record, Region, Summary, Table};
 use crate::{Device, Pattern, Result};
 
 /// Few enough that jumbo frames are still in the cache when they are read.
@@ -128,8 +128,7 @@ impl Reader {
         }
         self.records.push(Record {
             slot: slot as u32,
-            len: len as u32,
-            is_sound_udp: false,
+            summary: Summary::new(len as u32, false),
             time: 0,
         });
     }

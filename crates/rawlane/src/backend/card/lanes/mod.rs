@@ -7,6 +7,7 @@ mod polling;
 mod resetting;
 mod ring;
 mod routes;
+mod taker;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;

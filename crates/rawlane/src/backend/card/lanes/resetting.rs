@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::geometry::Geometry;
 use super::lane::Entry;
-use super::{Lane, LaneOptions, Lanes, ring};
+use super::{Lane, LaneOptions, Lanes, taker};
 use crate::backend::card::completions::OVERRUN;
 use crate::backend::card::{Completion, Status};
 use crate::backend::verbs::InterleavedKey;
@@ -146,5 +146,5 @@ impl Lanes {
 }
 
 pub(super) fn is_packet(done: &Completion) -> bool {
-    done.status == Status::TooLong || done.status == Status::Done && !ring::is_filler(done)
+    done.status == Status::TooLong || done.status == Status::Done && !taker::is_filler(done)
 }

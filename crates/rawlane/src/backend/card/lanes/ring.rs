@@ -5,20 +5,15 @@
 use std::sync::Arc;
 
 use super::geometry::Geometry;
+use super::taker::{Taker, is_filler, unpack};
 use crate::backend::card::receive_queue::{Column, ReceiveQueue};
-use crate::backend::card::{Completion, Completions, Status, Summary};
+use crate::backend::card::{Completion, Completions, Status};
 use crate::backend::verbs::{InterleavedKey, Registration};
 use crate::memory::{Chunk, Extra, Filled, Record, Region, Spares, Table};
 use crate::{Pattern, Result};
 
 /// Frames in a batch.
 pub(crate) const BATCH: usize = 64;
-
-/// A striding queue's byte count. A filler has no frame, and uses up the end of a descriptor.
-const FILLER: u32 = 1 << 31;
-const STRIDES_SHIFT: u32 = 16;
-const STRIDES_MASK: u32 = 0x3fff;
-const LEN_MASK: u32 = 0xffff;
 
 /// What a completion that is no frame comes to.
 pub(super) enum Oddity {
@@ -150,11 +145,6 @@ impl ChunkRing {
     ) -> Result<Option<(Oddity, Completion)>> {
         batch.records.clear();
         self.refill(completions)?;
-        let is_ours = |done: &Completion| queue.is_none_or(|queue| done.queue == queue);
-        // Only now, so that what the scan leaves is known not to be a frame that came meanwhile.
-        let Some(first) = completions.peek().filter(is_ours) else {
-            return Ok(None);
-        };
         let first_slot = self.chunks[self.front].first_slot();
         let mut taker = Taker {
             records: &mut batch.records,
@@ -164,19 +154,25 @@ impl ChunkRing {
             stride_bits: (self.geometry.queue.strides).map(|strides| strides.len.trailing_zeros()),
         };
         let has_time = self.geometry.completions.timestamps;
-        if has_time || queue.is_some() {
-            completions.scan(BATCH, |done| {
-                let time = if has_time { done.time } else { 0 };
-                done.status == Status::Done && is_ours(done) && taker.take(done.summary(), time)
-            });
-        } else {
-            completions.skim(taker.room(), |frames| taker.take_all(frames));
+        let is_usual = !has_time && queue.is_none();
+        if !(is_usual
+            && completions.skim(
+                taker.room(),
+                #[inline(always)]
+                |frames| taker.take_all(frames),
+            ) > 0)
+        {
+            let is_ours = |done: &Completion| queue.is_none_or(|queue| done.queue == queue);
+            // First, so that what the scan leaves is known not to be a frame that came meanwhile.
+            let Some(first) = completions.peek().filter(is_ours) else {
+                return Ok(None);
+            };
+            if taker.scan(completions, has_time, is_ours) == 0 {
+                completions.pop();
+                return Ok(Some((self.pass_over(&first), first)));
+            }
         }
         self.used = taker.slot as usize - first_slot;
-        if batch.records.is_empty() {
-            completions.pop();
-            return Ok(Some((self.pass_over(&first), first)));
-        }
         batch.may_share = self.spares.has_one();
         if self.geometry.pattern.piece_count() > 0 {
             self.deal_out(&batch.records);
@@ -210,7 +206,7 @@ impl ChunkRing {
             return;
         };
         for record in records {
-            let (slot, mut left) = (record.slot as usize, record.len as usize);
+            let (slot, mut left) = (record.slot as usize, record.len());
             let mut from = landing.extra().at(slot);
             for piece in self.table.pieces(slot, 0) {
                 let len = piece.len().min(left);
@@ -225,11 +221,8 @@ impl ChunkRing {
     /// A short frame fills a prefix of its rows, and leaves an earlier frame's bytes behind it.
     fn clear_short_rows(&self, records: &[Record]) {
         let pattern_len = self.geometry.pattern.len();
-        for record in records
-            .iter()
-            .filter(|record| (record.len as usize) < pattern_len)
-        {
-            for piece in self.table.pieces(record.slot as usize, record.len as usize) {
+        for record in records.iter().filter(|record| record.len() < pattern_len) {
+            for piece in self.table.pieces(record.slot as usize, record.len()) {
                 // SAFETY: the card has completed the slot, and it has not been lent yet.
                 unsafe { &mut *piece }.fill(0);
             }
@@ -246,92 +239,11 @@ impl ChunkRing {
     }
 }
 
-/// Gives frames their slots in the front chunk.
-struct Taker<'a> {
-    records: &'a mut Vec<Record>,
-    /// The next one, and the one after the chunk's last.
-    slot: u32,
-    end: u32,
-    max_len: u32,
-    stride_bits: Option<u32>,
-}
-
-impl Taker<'_> {
-    #[inline(always)]
-    fn room(&self) -> usize {
-        BATCH.min((self.end - self.slot) as usize)
-    }
-
-    /// Refuses what is no frame, or does not fit.
-    #[inline(always)]
-    fn take(&mut self, frame: Summary, time: u64) -> bool {
-        let (len, slots, is_exact) = match self.stride_bits {
-            None => (frame.byte_count(), 1, true),
-            Some(bits) => {
-                let (len, strides) = unpack(frame.byte_count());
-                let needed = (len.saturating_sub(1) >> bits) + 1;
-                (
-                    len,
-                    strides,
-                    frame.byte_count() & FILLER == 0 && strides == needed,
-                )
-            }
-        };
-        let fits = is_exact && len <= self.max_len && slots <= self.end - self.slot;
-        if fits {
-            self.records.push(Record {
-                slot: self.slot,
-                len,
-                is_sound_udp: frame.is_sound_udp(),
-                time,
-            });
-            self.slot += slots;
-        }
-        fits
-    }
-
-    /// Takes the leading ones of no more than [`Self::room`], and tells how many.
-    #[inline(always)]
-    fn take_all(&mut self, frames: &[Summary]) -> usize {
-        let longest = frames
-            .iter()
-            .map(|frame| frame.byte_count())
-            .fold(0, u32::max);
-        if self.stride_bits.is_some() || longest > self.max_len {
-            return frames
-                .iter()
-                .take_while(|&&frame| self.take(frame, 0))
-                .count();
-        }
-        let slots = self.slot..self.slot + frames.len() as u32;
-        self.slot = slots.end;
-        self.records
-            .extend(frames.iter().zip(slots).map(|(frame, slot)| Record {
-                slot,
-                len: frame.byte_count(),
-                is_sound_udp: frame.is_sound_udp(),
-                time: 0,
-            }));
-        frames.len()
-    }
-}
-
 fn new_table(slots: usize, pattern: &Pattern, rest_len: usize) -> Result<Arc<Table>> {
     let rest = Extra::Rest { len: rest_len };
     let (once, per_slot) = Table::size(pattern, rest);
     let region = Arc::new(Region::new(once + per_slot * slots)?);
     Ok(Arc::new(Table::new(region, slots, pattern, rest)))
-}
-
-pub(super) fn is_filler(done: &Completion) -> bool {
-    done.byte_count & FILLER != 0
-}
-
-fn unpack(byte_count: u32) -> (u32, u32) {
-    (
-        byte_count & LEN_MASK,
-        byte_count >> STRIDES_SHIFT & STRIDES_MASK,
-    )
 }
 
 /// The frames of one poll.
