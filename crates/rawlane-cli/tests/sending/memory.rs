@@ -211,7 +211,7 @@ fn types_that_change_their_answer_or_panic_do_no_harm() {
         let fickle = |answers| Fickle(vec![memory.clone(); answers], Cell::new(0));
         let mut sender = rig.sender();
 
-        let mut burst = vec![fickle(2), fickle(0)];
+        let mut burst = vec![fickle(9), fickle(0)];
         panic::catch_unwind(AssertUnwindSafe(|| sender.send(&mut burst))).unwrap_err();
         assert!(burst.len() == 2 && rig.step().is_empty());
         burst[1] = fickle(1);
@@ -220,6 +220,34 @@ fn types_that_change_their_answer_or_panic_do_no_harm() {
 
         panic::catch_unwind(AssertUnwindSafe(|| sender.reap(|_, _| panic!()))).unwrap_err();
         assert_eq!(reap_sent(&mut sender).len(), 1);
+    });
+}
+
+/// Shows registered memory, and after so many answers other bytes.
+struct Turncoat(rawlane::Memory, Cell<usize>);
+
+impl AsRef<[u8]> for Turncoat {
+    fn as_ref(&self) -> &[u8] {
+        match self.1.replace(self.1.get().saturating_sub(1)) {
+            0 => &[0; 100],
+            _ => &self.0,
+        }
+    }
+}
+
+#[test]
+fn an_answer_that_leaves_registered_memory_is_refused() {
+    on_every_path(|rig| {
+        let memory = rig.device.register(frame(0, 100)).unwrap();
+        let mut burst: Vec<_> = (0..16)
+            .map(|_| Turncoat(memory.clone(), 9.into()))
+            .collect();
+        burst[0].1.set(1);
+        assert_fails(
+            rig.sender().send(&mut burst),
+            ErrorKind::InvalidInput,
+            "registered",
+        );
     });
 }
 

@@ -12,6 +12,8 @@ use crate::backend::kernel::Level;
 use crate::backend::lanes::Lanes;
 use crate::backend::verbs::Rule;
 use crate::frames::{self, Filter};
+use crate::memory::Summary;
+use crate::wire::PlainUdp;
 use crate::{Counts, Device, Endpoint, KeySetup, Lane, Queue, Result};
 
 /// How long a call with a short time-out goes on through frames that are all malformed.
@@ -128,18 +130,34 @@ impl Receiver {
             return;
         }
         let sieve = &self.sieves[lane.place as usize];
+        let headers_len = sieve.framing.len();
+        // A sound frame like the last usual one needs only its headers compared.
+        let mut usual: Option<(Summary, PlainUdp, usize)> = None;
         for (index, record) in frames.records().iter().enumerate() {
             let frame = frames.one(index).rest();
-            match sieve.payload(frame, record.summary.is_sound_udp()) {
-                Ok(payload) => {
-                    let start = payload.as_ptr().addr() - frame.as_ptr().addr();
-                    self.places.push(Place {
-                        frame: index,
-                        payload: start..start + payload.len(),
-                    });
+            let payload = match &usual {
+                Some((summary, headers, len))
+                    if *summary == record.summary && headers.matches(frame) =>
+                {
+                    headers_len..headers_len + len
                 }
-                Err(_) => self.malformed += 1,
-            }
+                _ => {
+                    let Ok(payload) = sieve.payload(frame, record.summary.is_sound_udp()) else {
+                        self.malformed += 1;
+                        continue;
+                    };
+                    let start = payload.as_ptr().addr() - frame.as_ptr().addr();
+                    if start == headers_len && record.summary.is_sound_udp() {
+                        let headers = PlainUdp::new(sieve.framing, payload.len());
+                        usual = Some((record.summary, headers, payload.len()));
+                    }
+                    start..start + payload.len()
+                }
+            };
+            self.places.push(Place {
+                frame: index,
+                payload,
+            });
         }
     }
 

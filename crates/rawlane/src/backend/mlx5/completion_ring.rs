@@ -86,11 +86,7 @@ impl CompletionRing {
         unsafe {
             if is_packed && decode(first).byte_count <= self.until_end(title) {
                 let slot = move |nth: usize| (first.wrapping_add(nth * FIELDS_SIZE), owner);
-                return tuned(
-                    self.avx2,
-                    #[inline(always)]
-                    move || expand(room, slot),
-                );
+                return expand(room, slot);
             }
             expand(room, |nth| {
                 let number = title.wrapping_add(nth as u32);

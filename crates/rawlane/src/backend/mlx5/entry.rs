@@ -81,7 +81,7 @@ pub(super) unsafe fn decode(fields: *const u8) -> Completion {
 /// Slot 0 is a ready title. `slot` gives the fields and the owner bit of the `room` entries from
 /// there on, none of which has been consumed.
 #[inline(always)]
-pub(super) unsafe fn expand(room: u32, slot: impl Fn(usize) -> (*mut u8, u8)) {
+pub(super) unsafe fn expand(room: u32, slot: impl Fn(usize) -> (*mut u8, u8) + Copy) {
     // SAFETY: the title hands over as many slots as it counts, and the caller vouches for them.
     unsafe {
         let title = slot(0).0;
@@ -95,27 +95,28 @@ pub(super) unsafe fn expand(room: u32, slot: impl Fn(usize) -> (*mut u8, u8)) {
         let (count, opcode) = (count as usize, flags.read() & OPCODE_MASK);
         let checks = title.add(CHECKS).cast::<[u8; 2]>().read();
         let user_index = title.add(USER_INDEX).cast::<[u8; 4]>().read();
-        let mut end = title.add(TIMESTAMP).cast::<[u8; 16]>().read();
-        let mut write = |number: usize, [_, byte_count]: Mini| {
+        let end = title.add(TIMESTAMP).cast::<[u8; 16]>().read();
+        let write = move |number: usize, [_, byte_count]: Mini| {
             let (fields, owner) = slot(number);
-            end[OPCODE_AND_OWNER - TIMESTAMP] = opcode | owner;
             fields.add(CHECKS).cast::<[u8; 2]>().write(checks);
             fields.add(USER_INDEX).cast::<[u8; 4]>().write(user_index);
             fields.add(BYTE_COUNT).cast::<[u8; 4]>().write(byte_count);
             fields.add(TIMESTAMP).cast::<[u8; 16]>().write(end);
+            fields.add(OPCODE_AND_OWNER).write(opcode | owner);
         };
         // A copy, as an array is in one of the slots that it is written out to.
         let minis = |first: usize| slot(first.max(1)).0.cast::<[Mini; MINIS_PER_SLOT]>().read();
         let mut first = 0;
         while first + MINIS_PER_SLOT <= count {
-            let minis = minis(first);
-            (0..MINIS_PER_SLOT).for_each(|nth| write(first + nth, minis[nth]));
+            for (nth, &mini) in minis(first).iter().enumerate() {
+                write(first + nth, mini);
+            }
             first += MINIS_PER_SLOT;
         }
         if first < count {
-            (first..count)
-                .zip(minis(first))
-                .for_each(|(number, mini)| write(number, mini));
+            for (number, &mini) in (first..count).zip(&minis(first)) {
+                write(number, mini);
+            }
         }
     }
 }
