@@ -42,10 +42,14 @@ def check(counts: Mapping[str, float]) -> None:
     print(f"{'instructions a packet':28} {'now':>7} {'committed':>9}")
     for case, count in counts.items():
         if case in committed:
-            change = count / committed[case] - 1
+            change = round(count, 1) / committed[case] - 1
             print(f"{case:28} {count:7.1f} {committed[case]:9.1f} {change:+6.1%}", flush=True)
     found = list(faults(counts, committed))
     if found and rust_version() != record["rust"]:
         found.append(f"the counts come from Rust {record['rust']}, and this is {rust_version()}")
     if found:
-        tools.fail("\n  ".join(["", *found, "if that is meant, run bench/run --update"]))
+        tools.fail(
+            "\n  ".join(
+                ["the counts do not hold:", *found, "if that is meant, run bench/run --update"]
+            )
+        )
