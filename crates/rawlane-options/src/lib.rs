@@ -41,4 +41,4 @@ pub use optional::Optional;
 pub use receive::ReceiveArgs;
 pub use report::{ReceiveReport, report_json};
 pub use send::SendArgs;
-pub use source::{CaptureArgs, as_file};
+pub use source::{CaptureArgs, as_file, attached_name};

@@ -5,7 +5,9 @@ use std::path::Path;
 use rawlane::{Capture, Cores, Endpoint, Fill, Layout, Receiver, ReceiverBuilder};
 
 use crate::receive::CoreChoice;
-use crate::{Error, Limits, Optional, ReceiveArgs, Result, StopFlag, as_file, is_dash, values};
+use crate::{
+    Error, Limits, Optional, ReceiveArgs, Result, StopFlag, as_file, attached_name, is_dash, values,
+};
 
 impl ReceiveArgs {
     /// A builder for the layout that the options give. [`open`](Self::open) starts it.
@@ -25,6 +27,10 @@ impl ReceiveArgs {
         source: &Path,
         stop: &StopFlag,
     ) -> Result<Receiver> {
+        let builder = match &self.share {
+            Some(name) => builder.share(name)?,
+            None => builder,
+        };
         match self.endpoint(source)? {
             Some(endpoint) => self.listen(builder, endpoint),
             None => self.read(builder, source, stop),
@@ -35,6 +41,12 @@ impl ReceiveArgs {
     pub fn endpoint(&self, source: &Path) -> Result<Option<Endpoint>> {
         if as_file(source).is_some() {
             return Ok(None);
+        }
+        if attached_name(source, false)?.is_some() {
+            return Err(Error::usage(
+                "shared blocks are for programs that use the library; to record them too, give -o \
+                 to the `rawlane recv` that shares them",
+            ));
         }
         let endpoint = source.to_string_lossy().parse()?;
         if self.dst.is_some() || self.backup.backup_dst.is_some() {

@@ -16,6 +16,10 @@ pub struct ReceiveArgs {
     #[arg(long, value_name = "ADDR:PORT", value_parser = values::destination)]
     pub(crate) dst: Option<SocketAddr>,
 
+    /// Also lend the blocks to other processes, which open shm://NAME and read them with no copy
+    #[arg(long, value_name = "NAME")]
+    pub(crate) share: Option<String>,
+
     #[command(flatten)]
     pub layout: LayoutArgs,
     #[command(flatten)]

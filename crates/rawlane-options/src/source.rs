@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rawlane::Capture;
 
-use crate::{Input, Limits, Optional, Result, StopFlag, values};
+use crate::{Error, Input, Limits, Optional, Result, StopFlag, values};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits on captures")]
@@ -36,6 +36,16 @@ impl CaptureArgs {
             .into_iter()
             .filter_map(|(flag, bytes)| Some([flag.into(), bytes?.to_string()]));
         given.flatten().collect()
+    }
+}
+
+/// The name in `shm://NAME`, for [`Receiver::attach`](rawlane::Receiver::attach).
+pub fn attached_name(source: &Path, has_options: bool) -> Result<Option<&str>> {
+    match source.to_str().and_then(|text| text.strip_prefix("shm://")) {
+        Some(_) if has_options => Err(Error::usage(
+            "shared blocks take no options; give those to the receiver that shares them",
+        )),
+        name => Ok(name),
     }
 }
 

@@ -142,7 +142,8 @@ impl Intake {
         let is_starved = before.is_some_and(|before| match is_live {
             // A slow stream may discard nothing between two looks.
             true => now.overrun != before.overrun || state.starved.is_some(),
-            false => now.received == before.received,
+            // Another process's live stream may just be silent.
+            false => report.backend == "capture" && now.received == before.received,
         });
         state.starved = is_starved.then(|| state.starved.unwrap_or((Instant::now(), now.held)));
         Some(now)

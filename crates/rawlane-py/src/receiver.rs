@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use pyo3::exceptions::{PyBufferError, PyTimeoutError};
 use pyo3::prelude::*;
-use rawlane_options::{ReceiveArgs, ReceiveReport, Result, report_json};
+use rawlane_options::{ReceiveArgs, ReceiveReport, Result, attached_name, report_json};
 
 use crate::block::Block;
 use crate::errors::{exception, parse};
@@ -39,8 +39,9 @@ impl Receiver {
         keywords: Vec<(String, OsString)>,
         timestamps: bool,
     ) -> PyResult<Self> {
+        let is_attached = attached_name(&source, !keywords.is_empty()).map_err(exception)?.is_some();
         let args: ReceiveArgs = parse(keywords)?;
-        let is_capture = args.endpoint(&source).map_err(exception)?.is_none();
+        let is_capture = !is_attached && args.endpoint(&source).map_err(exception)?.is_none();
         let capture_warning = args.capture_warning().filter(|_| is_capture);
         let notes = [args.layout.receiving_note(), capture_warning];
         let intake = Arc::<Intake>::default();
@@ -146,6 +147,9 @@ fn open(
     timestamps: bool,
     intake: &Intake,
 ) -> Result<rawlane::Receiver> {
+    if let Some(name) = attached_name(source, false)? {
+        return Ok(rawlane::Receiver::attach(name)?);
+    }
     let builder = args.builder()?.timestamps(timestamps);
     let receiver = args.open(builder, source, intake.stop_flag())?;
     if let Some(cores) = args.cores(&receiver)? {

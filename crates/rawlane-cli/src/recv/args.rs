@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::ArgPredicate;
 use rawlane_options::{ReceiveArgs, values};
 
 #[derive(clap::Args)]
@@ -18,7 +19,14 @@ pub struct Args {
     pub(super) source: PathBuf,
 
     /// Where the payloads go; - is standard output. FILE.pcapng gets whole frames instead
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(
+        short,
+        long,
+        value_name = "FILE",
+        required = false,
+        required_unless_present = "share"
+    )]
+    #[arg(default_value_if("share", ArgPredicate::IsPresent, "/dev/null"))]
     pub(super) output: PathBuf,
 
     /// Replace the output if it exists

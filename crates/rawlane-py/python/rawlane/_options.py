@@ -41,6 +41,7 @@ class ReceiverOptions(_SharedOptions, total=False):
     """The keywords of a `Receiver`. `rawlane recv --help` explains each."""
 
     dst: str | None
+    share: str | None
     backup: str | os.PathLike[str] | None
     backup_interface: str | None
     backup_dst: str | None

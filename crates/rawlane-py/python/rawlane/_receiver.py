@@ -23,6 +23,7 @@ class Receiver:
 
     `origin` is udp://ADDR:PORT, udp://SENDER@GROUP:PORT or a capture's path. The options are the
     flags of `rawlane recv`: `--payload-len 8K` is `payload_len="8K"` or `payload_len=8192`.
+    shm://NAME takes the blocks of another process's receiver with `share=NAME`, and no options.
     `timestamps=False` saves a copy on the socket back end.
 
     It is ready for traffic once it is made. A thread of its own receives, without the GIL.

@@ -1,7 +1,5 @@
 //! Which source a live block receiver gets.
 
-use std::sync::Arc;
-
 use super::pump::Pumping;
 use super::receiver::{Receiver, ReceiverBuilder};
 use crate::backend::card::{Card, LaneOptions, LentSource, ScatterSource};
@@ -9,7 +7,6 @@ use crate::backend::choice::{Choice, Demand, Job, choose};
 use crate::backend::verbs::Rule;
 use crate::backend::{Legs, Sieve, Source, kernel, socket};
 use crate::layout::MAX_DATAGRAM;
-use crate::memory::Region;
 use crate::place::{Placer, Supply};
 use crate::wire::Framing;
 use crate::{Backend, Device, Endpoint, Error, Pattern, Queue, Result, host};
@@ -130,7 +127,7 @@ impl ReceiverBuilder {
             max_datagram: sieve.max_datagram,
         };
         // Registering takes long enough to lose packets, so it cannot wait for their size.
-        let region = Arc::new(Region::new(self.settings.memory_for_any(supply)?)?);
+        let region = (self.settings.backing).region(self.settings.memory_for_any(supply)?)?;
         source.register(&region)?;
         let mut placer = Placer::new(self.settings.clone(), supply, Some(region))?;
         placer.aim(&mut source)?;

@@ -9,6 +9,7 @@ mod pump;
 mod receiver;
 mod sender;
 mod sender_builder;
+mod share;
 #[cfg(test)]
 mod tests;
 mod writing;

@@ -35,7 +35,7 @@ pub(super) trait Pumping: Send {
     fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<Piece>>;
     fn stop(&mut self);
     fn is_finished(&self) -> bool;
-    fn report(&mut self) -> &Report;
+    fn report(&mut self) -> &mut Report;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -302,7 +302,7 @@ impl<S: Source> Pumping for Pump<S> {
         self.phase == Phase::Finished && !self.placer.has_ready() && self.failure.is_none()
     }
 
-    fn report(&mut self) -> &Report {
+    fn report(&mut self) -> &mut Report {
         let report = self.placer.report();
         self.source.name().clone_into(&mut report.backend);
         report.host_drops = self.final_drops.unwrap_or_else(|| self.source.host_drops());

@@ -1,14 +1,17 @@
 //! Receiving a stream as blocks.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Block;
 use super::pump::{Pump, Pumping, Timing};
+use super::share::{Attached, Lender};
 use crate::backend::Source;
 use crate::backend::capture::Replay;
 use crate::backend::socket::SocketOptions;
 use crate::layout::MAX_DATAGRAM;
+use crate::memory::Region;
 use crate::place::{GapHook, Placer, Settings, Supply, TapHook};
 use crate::{
     Backend, Capture, Endpoint, Fill, Gap, KeySetup, Layout, Queue, Report, Result, Tapped,
@@ -58,7 +61,22 @@ impl Receiver {
             backup: None,
             tap: None,
             on_gap: None,
+            lender: None,
         }
+    }
+
+    /// Takes the blocks that another process's receiver [shares](ReceiverBuilder::share) as `name`,
+    /// from now on and where they lie.
+    ///
+    /// The [report](Self::report) is that receiver's, of its whole stream. It is renewed twice a
+    /// second while blocks come, and lists the gaps and sources only at the end. If that process
+    /// dies, the stream ends with an error, and the blocks that have come stay as they are.
+    pub fn attach(name: &str) -> Result<Self> {
+        Ok(Self {
+            pump: Box::new(Attached::to(name)?),
+            interface: None,
+            reason: None,
+        })
     }
 
     /// Waits for the next block. `None` is the end of the stream.
@@ -130,6 +148,7 @@ pub struct ReceiverBuilder {
     pub(super) backup: Option<(Endpoint, Option<String>)>,
     tap: Option<TapHook>,
     on_gap: Option<GapHook>,
+    lender: Option<Lender>,
 }
 
 impl fmt::Debug for ReceiverBuilder {
@@ -207,6 +226,30 @@ impl ReceiverBuilder {
     pub fn memory(mut self, bytes: usize) -> Self {
         self.settings.memory = Some(bytes);
         self
+    }
+
+    /// Puts the blocks in memory of yours, such as huge pages or a GPU's pinned buffer, which sets
+    /// [`memory`](Self::memory) to its length. It should start on a cache line. `owner` is dropped
+    /// after the receiver and all its blocks.
+    ///
+    /// Only a block whose packets are all lost lies elsewhere.
+    pub fn memory_in(mut self, owner: impl AsMut<[u8]> + Send + 'static) -> Self {
+        let region = Region::of_exclusive(owner);
+        self.settings.memory = Some(region.len());
+        self.settings.backing.users = Some(Arc::new(region));
+        self
+    }
+
+    /// Also lends every block to the processes that [attach](Receiver::attach) to `name`, with no
+    /// copy. The name is taken at once, and a thread serves it. `docs/sharing.md` has the rules.
+    ///
+    /// Go on receiving, and drop the blocks that you do not need. A consumer that dies gives its
+    /// blocks back, and [`Report::unconsumed`] counts what none finished with. A capture waits for
+    /// its first consumer.
+    pub fn share(mut self, name: &str) -> Result<Self> {
+        self.lender = Some(Lender::claim(name)?);
+        self.settings.backing.is_shared = true;
+        Ok(self)
     }
 
     /// How many packets the card can take while the receiver is not called: from 2 to 32,768,
@@ -319,6 +362,10 @@ impl ReceiverBuilder {
         mut placer: Placer,
     ) -> Box<dyn Pumping> {
         placer.connect(source.legs(), self.tap, self.on_gap);
-        Box::new(Pump::new(source, placer, self.timing))
+        let pump = Box::new(Pump::new(source, placer, self.timing));
+        match self.lender {
+            Some(lender) => lender.lend_from(pump, self.settings.can_wait),
+            None => pump,
+        }
     }
 }

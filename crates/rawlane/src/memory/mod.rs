@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod backing;
 pub(crate) mod barrier;
 mod chunks;
 mod cpu;
@@ -18,6 +19,7 @@ mod slots;
 mod table;
 mod wholes;
 
+pub(crate) use backing::Backing;
 pub(crate) use chunks::{Chunk, Filled, Kept, Record, Spares, Summary};
 pub(crate) use cpu::{Avx2, ticks, tuned};
 pub(crate) use fifo::Fifo;
@@ -27,6 +29,7 @@ pub use pool::{Buffer, Pool};
 pub(crate) use region::{Region, locked_memory_limit};
 pub use registered::Memory;
 pub(crate) use shape::{Run, Shape, Slot};
+pub(crate) use slots::foreign::{ForeignSlots, Geometry, Whereabouts};
 pub(crate) use slots::{Lease, Slots, View};
 pub(crate) use table::{Extra, Table};
 pub(crate) use wholes::{Whole, Wholes};

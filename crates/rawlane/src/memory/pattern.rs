@@ -86,6 +86,11 @@ impl Pattern {
         &self.row_lens
     }
 
+    /// What [`new`](Self::new) makes it from.
+    pub(crate) fn recipe(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.pieces.iter().map(|piece| (piece.array, piece.len))
+    }
+
     pub(super) fn pieces(&self) -> &[Piece] {
         &self.pieces
     }

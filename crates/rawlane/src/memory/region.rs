@@ -1,10 +1,15 @@
-//! Memory with a fixed address: an anonymous mapping, or bytes that the user has handed over.
+//! Memory with a fixed address: a mapping, or bytes that the user has handed over.
 
-use std::ffi::c_ulong;
+use std::ffi::{c_int, c_ulong};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::{io, ptr};
 
+use rustix::fs::{self, MemfdFlags, SealFlags};
+
 use crate::{Error, Result};
+
+const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
 /// It hands out only pointers; its users divide it between them.
 #[derive(Debug)]
@@ -13,6 +18,7 @@ pub(crate) struct Region {
     len: usize,
     /// Where the bytes are not our mapping. It has lent them, so it is not touched until dropped.
     owner: Option<*mut dyn Send>,
+    file: Option<OwnedFd>,
 }
 
 // SAFETY: a mapping belongs to no thread, an owner is `Send` and never shared, and `Region` itself
@@ -24,18 +30,59 @@ unsafe impl Sync for Region {}
 impl Region {
     /// Zeroed and page-aligned.
     pub(crate) fn new(len: usize) -> Result<Self> {
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        // SAFETY: a new anonymous mapping at an address of the kernel's choice replaces nothing.
-        let mapped = unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) };
-        let Some(start) = NonNull::new(mapped.cast()).filter(|_| mapped != libc::MAP_FAILED) else {
-            return Err(Error::unavailable(format!(
-                "cannot allocate {} MiB of packet memory: {}; ask for less with --memory, --window \
-                 or --ring",
-                len.div_ceil(1 << 20),
-                io::Error::last_os_error()
-            )));
+        Self::map(len, READ_WRITE, None).map_err(|cause| shortage(len, cause))
+    }
+
+    /// Likewise, in a [file](Self::file) that other processes can map, but neither write nor resize.
+    pub(crate) fn shareable(len: usize) -> Result<Self> {
+        // A file may have any size, so this has the kernel refuse what it could never supply.
+        drop(Self::new(len)?);
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let make = || {
+            let file = fs::memfd_create("rawlane", flags)?;
+            fs::ftruncate(&file, len as u64)?;
+            Self::map(len, READ_WRITE, Some(file))
         };
+        let region = make().map_err(|cause| shortage(len, cause))?;
+        let seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::FUTURE_WRITE | SealFlags::SEAL;
+        match region.file().map(|file| fs::fcntl_add_seals(file, seals)) {
+            Some(Err(cause)) => Err(Error::unavailable(format!(
+                "cannot seal memory to share it: {cause}; that needs Linux 5.1 or later"
+            ))),
+            _ => Ok(region),
+        }
+    }
+
+    /// Another, which is shareable if this one is.
+    pub(crate) fn another(&self, len: usize) -> Result<Self> {
+        match self.file {
+            Some(_) => Self::shareable(len),
+            None => Self::new(len),
+        }
+    }
+
+    /// Another process's shareable region. It must only be read.
+    pub(crate) fn of_file(file: OwnedFd) -> Result<Self> {
+        let map = || {
+            // Reading past the end of a file that has shrunk would raise SIGBUS.
+            if !fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK) {
+                return Err(io::Error::other("it is not sealed"));
+            }
+            let len = fs::fstat(&file)?.st_size as usize;
+            Self::map(len, libc::PROT_READ, Some(file))
+        };
+        map().map_err(|cause| Error::io("map the shared memory", cause))
+    }
+
+    fn map(len: usize, access: c_int, file: Option<OwnedFd>) -> io::Result<Self> {
+        let (flags, fd) = match &file {
+            Some(file) => (libc::MAP_SHARED, file.as_raw_fd()),
+            None => (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1),
+        };
+        // SAFETY: a new mapping at an address of the kernel's choice replaces nothing.
+        let mapped = unsafe { libc::mmap(ptr::null_mut(), len, access, flags, fd, 0) };
+        let start = NonNull::new(mapped.cast()).filter(|_| mapped != libc::MAP_FAILED);
+        let start = start.ok_or_else(io::Error::last_os_error)?;
         // Huge pages spare TLB misses. They are optional, so a refusal is of no interest.
         // SAFETY: the advice covers just our mapping and does not change its contents.
         unsafe { libc::madvise(mapped, len, libc::MADV_HUGEPAGE) };
@@ -43,7 +90,12 @@ impl Region {
             start,
             len,
             owner: None,
+            file,
         })
+    }
+
+    pub(crate) fn file(&self) -> Option<BorrowedFd<'_>> {
+        self.file.as_ref().map(OwnedFd::as_fd)
     }
 
     /// Bytes that must only be read.
@@ -63,6 +115,7 @@ impl Region {
             start: NonNull::dangling(),
             len: 0,
             owner: Some(owner),
+            file: None,
         };
         // SAFETY: the box is new, and nothing else reaches it until the region is dropped.
         let bytes = lend(unsafe { &mut *owner });
@@ -124,6 +177,14 @@ impl Drop for Region {
             }
         }
     }
+}
+
+fn shortage(len: usize, cause: io::Error) -> Error {
+    Error::unavailable(format!(
+        "cannot allocate {} MiB of packet memory: {cause}; ask for less with --memory, --window or \
+         --ring",
+        len.div_ceil(1 << 20)
+    ))
 }
 
 fn has_memory_policy() -> bool {

@@ -3,6 +3,7 @@
 //! Every access checks that record, so the placement logic above it is safe code: a mistake there
 //! trips an assertion instead of racing with the device or the user.
 
+use std::any::Any;
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
@@ -31,10 +32,12 @@ struct Arrays {
     times: Option<*mut u64>,
     lens: *mut u32,
     present: *mut bool,
-    _notes: Arc<Region>,
+    notes: Arc<Region>,
+    /// Where the slots are another process's, this gives them back.
+    _loan: Option<Box<dyn Any + Send + Sync>>,
 }
 
-// SAFETY: the pointers stay valid through `_notes`, and `Slots` decides who may use which part.
+// SAFETY: the pointers stay valid through `notes`, and `Slots` decides who may use which part.
 unsafe impl Send for Arrays {}
 // SAFETY: as above.
 unsafe impl Sync for Arrays {}
@@ -145,7 +148,9 @@ impl Slots {
         let times_size = usize::from(shape.has_times) * slots * size_of::<u64>();
         let lens_size = slots * size_of::<u32>();
         // Apart from the packets, so that no device can write it.
-        let notes = Region::new(shape.buffers * (times_size + lens_size + slots))?;
+        let notes = table
+            .region()
+            .another(shape.buffers * (times_size + lens_size + slots))?;
         let notes = Arc::new(notes);
         // The widest come first, which keeps each array aligned.
         let part = |before: usize, size: usize, buffer: usize| {
@@ -161,7 +166,8 @@ impl Slots {
                 times: shape.has_times.then(|| part(0, times_size, buffer).cast()),
                 lens: part(times_size, lens_size, buffer).cast(),
                 present: part(times_size + lens_size, slots, buffer).cast(),
-                _notes: Arc::clone(&notes),
+                notes: Arc::clone(&notes),
+                _loan: None,
             }),
             holders: vec![Holder::Us; slots].into(),
             lent: 0,
@@ -447,7 +453,7 @@ impl Lease {
 }
 
 /// Slots that the user holds. Nothing writes them until every view of their buffer is gone.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct View {
     arrays: Arc<Arrays>,
     slots: Range<usize>,
@@ -491,5 +497,6 @@ impl View {
     }
 }
 
+pub(super) mod foreign;
 #[cfg(test)]
 mod tests;

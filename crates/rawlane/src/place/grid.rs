@@ -2,7 +2,7 @@
 
 use super::packet::Spot;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Grid {
     pub sources: usize,
     /// The packets in a frame.

@@ -148,6 +148,6 @@ impl Placer {
             false => Supply::lent(self.supply.max_datagram),
         };
         let shape = settings.fit(supply, plan)?;
-        Ok((Arc::new(Region::new(shape.size())?), shape, supply))
+        Ok((settings.backing.region(shape.size())?, shape, supply))
     }
 }

@@ -39,7 +39,7 @@ impl Blank {
 }
 
 /// Consecutive rows, all within one block.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Piece {
     /// Of the first row.
     pub first_key: u64,

@@ -4,7 +4,7 @@ use super::grid::Grid;
 use super::keyer::{Keyer, Lessons};
 use super::start::Start;
 use crate::layout::{Keying, Layout};
-use crate::memory::Shape;
+use crate::memory::{Backing, Shape};
 use crate::{Error, Pattern, Result};
 
 const DEFAULT_WINDOW: u64 = 2048;
@@ -49,6 +49,7 @@ pub(crate) struct Settings {
     pub limit: Option<u64>,
     pub block_packets: Option<usize>,
     pub memory: Option<usize>,
+    pub backing: Backing,
     pub has_times: bool,
     /// Whether packets wait to be read, as a capture's do.
     pub can_wait: bool,
@@ -103,6 +104,7 @@ impl Settings {
             limit: None,
             block_packets: None,
             memory: None,
+            backing: Backing::default(),
             has_times: false,
             can_wait: false,
         }
@@ -111,6 +113,7 @@ impl Settings {
     /// Refuses what is wrong whatever the source.
     pub(crate) fn check(&self) -> Result<()> {
         self.layout.check()?;
+        self.backing.check(self.memory)?;
         let widest = MAX_WINDOW.min(self.key_range() / 2);
         let refusal = if self.window.is_some_and(|window| window as u64 > widest) {
             format!(

@@ -1,9 +1,9 @@
 //! The account of a stream as users see it.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// What a receiver has seen. `docs/report.md` describes its JSON form.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
     /// Where the packets came from: `mlx5`, `verbs`, `xdp`, `socket` or `capture`.
@@ -36,12 +36,30 @@ pub struct Report {
     pub sources: Vec<SourceReport>,
     /// What each leg carried. Empty without a backup leg.
     pub legs: Vec<LegReport>,
+    /// Where the blocks are [shared](crate::ReceiverBuilder::share): placed packets in blocks that no
+    /// consumer finished with, as none was attached or it went away.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unconsumed: Option<u64>,
     /// Trouble that the counts alone do not explain, each kind once.
     pub warnings: Vec<String>,
 }
 
+impl Report {
+    /// A copy without the parts that can be long.
+    pub(crate) fn without_lists(&self) -> Self {
+        Self {
+            backend: self.backend.clone(),
+            gaps: Vec::new(),
+            sources: Vec::new(),
+            legs: self.legs.clone(),
+            warnings: self.warnings.clone(),
+            ..*self
+        }
+    }
+}
+
 /// What became of the packets received.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Outcomes {
     /// Put in its place in a block.
@@ -63,7 +81,7 @@ pub struct Outcomes {
 }
 
 /// One source's part of a [`Report`].
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SourceReport {
     /// As a [`SourceList`](crate::SourceList) writes it.
@@ -77,7 +95,7 @@ pub struct SourceReport {
 }
 
 /// One leg's part of a [`Report`], before the legs are merged.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LegReport {
     /// Where its packets came from.

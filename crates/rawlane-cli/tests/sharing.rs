@@ -1,0 +1,390 @@
+//! Blocks in shared memory, between real processes.
+
+mod common;
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use common::*;
+use rawlane::{Block, Capture, ErrorKind, Layout, Pattern, Receiver, ReceiverBuilder};
+use serde_json::json;
+
+const LEN: usize = 1000;
+/// Makes a test that has been started again hoard blocks.
+const HOARDER: &str = "RAWLANE_TEST_HOARDER";
+
+/// Tests outside a private network share one set of names.
+fn own_name() -> String {
+    let test = thread::current().name().unwrap().replace(':', "");
+    format!("{}-{test:.50}", std::process::id())
+}
+
+fn attach_soon(name: &str) -> Receiver {
+    let mut attached = None;
+    wait_until("the name is served", || {
+        attached = Receiver::attach(name).ok();
+        attached.is_some()
+    });
+    attached.unwrap()
+}
+
+fn builder() -> ReceiverBuilder {
+    Receiver::builder(Layout::new(8, "0:u64be".parse().unwrap()).unwrap())
+}
+
+fn read(builder: ReceiverBuilder, capture: Vec<u8>) -> Receiver {
+    let capture = Capture::from_reader(std::io::Cursor::new(capture)).unwrap();
+    builder.read(capture).unwrap()
+}
+
+fn blocks(receiver: &mut Receiver) -> impl Iterator<Item = Block> {
+    std::iter::from_fn(|| receiver.recv().unwrap())
+}
+
+fn written(receiver: &mut Receiver) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    blocks(receiver).for_each(|block| block.write_to(&mut bytes).unwrap());
+    bytes
+}
+
+/// All that a block shows.
+fn facts(block: &Block) -> String {
+    let slots: Vec<_> = (0..block.len())
+        .map(|slot| (block.packet(slot), block.header(slot), block.source(slot)))
+        .collect();
+    let (arrays, mut file) = ([block.array(0), block.array(1)], Vec::new());
+    block.write_to(&mut file).unwrap();
+    let notes = (block.present(), block.timestamps(), block.frame_len());
+    format!("{block:?} {slots:?} {arrays:?} {notes:?} {file:?}")
+}
+
+/// The line of /proc/self/maps that holds the block.
+fn mapping_of(block: &Block) -> String {
+    let (address, maps) = (
+        block.payload().as_ptr().addr(),
+        fs::read_to_string("/proc/self/maps"),
+    );
+    let holds = |line: &&str| {
+        let ends = line.split([' ', '-']).take(2);
+        let ends: Vec<_> = ends
+            .map(|end| usize::from_str_radix(end, 16).unwrap())
+            .collect();
+        (ends[0]..ends[1]).contains(&address)
+    };
+    maps.unwrap().lines().find(holds).unwrap().into()
+}
+
+fn send_keys(keys: std::ops::Range<u64>) {
+    send_all(GROUP, keys.map(|key| datagram(key, LEN)));
+}
+
+#[test]
+fn a_consumer_sees_what_the_receiver_sees() {
+    let keys = || (0..3000_u64).filter(|key| key % 97 != 5 && !(1000..1900).contains(key));
+    let even = || capture_of_keys(keys(), 64);
+    let uneven = capture(keys().map(|key| {
+        datagram(
+            key,
+            if key == 2500 {
+                9900
+            } else {
+                1 + key as usize % 50
+            },
+        )
+    }));
+    let two_sources = capture(
+        keys().flat_map(|key| [1, 2].map(|id| [&key.to_be_bytes()[..], &[id; 40]].concat())),
+    );
+    let layout = || Layout::new(8, "0:u64be".parse().unwrap()).unwrap();
+    let dealt = layout().pattern(Pattern::new([(0, 16), (1, 32), (0, 16)]).unwrap());
+    let sourced = layout().source("8:u8".parse::<rawlane::Field>().unwrap());
+    for (layout, capture) in [
+        (layout(), even()),
+        (layout(), uneven),
+        (dealt, even()),
+        (sourced, two_sources),
+    ] {
+        let name = own_name();
+        let builder = Receiver::builder(layout)
+            .timestamps(true)
+            .block_packets(128);
+        let mut receiver = read(builder.share(&name).unwrap(), capture);
+        let consumer = thread::spawn(move || {
+            let mut attached = Receiver::attach(&name).unwrap();
+            let seen: Vec<_> = blocks(&mut attached).map(|block| facts(&block)).collect();
+            (seen, attached.report().clone())
+        });
+        let sent: Vec<_> = blocks(&mut receiver).map(|block| facts(&block)).collect();
+        let (seen, report) = consumer.join().unwrap();
+        assert!(sent.len() > 20 && seen == sent);
+        assert!(report.lost > 900);
+        assert_eq!(&report, receiver.report());
+    }
+}
+
+#[test]
+fn a_capture_waits_for_a_consumer_and_goes_at_its_pace() {
+    let (scratch, name) = (Scratch::new(), own_name());
+    scratch.write("in.pcap", &capture_of_keys(0..20_000, LEN));
+    let options = "--window 16 --memory 1MiB --report report.json";
+    let recv = scratch.start(&format!("recv in.pcap {LAYOUT} --share {name} {options}"));
+    assert!(written(&mut attach_soon(&name)) == payloads(0..20_000, LEN));
+    recv.finish().exits(0);
+    let report = scratch.ledger("report.json");
+    assert_reports(
+        &report,
+        json!({"received": 20_000, "lost": 0, "unconsumed": 0}),
+    );
+}
+
+#[test]
+fn the_card_writes_where_two_consumers_read() {
+    in_sim("--lossless --strict", || {
+        let scratch = Scratch::new();
+        let options = "--backend mlx5 --payload-len 1000 --packets 5000 --ring 64 --share beam";
+        let recv = scratch.listen(&format!("udp://{GROUP} {LAYOUT} {options}"));
+        let mut consumers = [(); 2].map(|()| Receiver::attach("beam").unwrap());
+        send_keys(0..5000);
+        // The command has ended by the time they read.
+        recv.finish().exits(0);
+        scratch.assert_holds("out", &payloads(0..5000, LEN));
+        let first = consumers[0].recv().unwrap().unwrap();
+        let mapping = mapping_of(&first);
+        assert!(
+            mapping.contains(" r--s ") && mapping.contains("memfd:rawlane"),
+            "{mapping}"
+        );
+        assert!([first.payload(), &written(&mut consumers[0])].concat() == payloads(0..5000, LEN));
+        assert!(written(&mut consumers[1]) == payloads(0..5000, LEN));
+        assert!(consumers[1].report().hit_rate > 0.9);
+    });
+}
+
+/// Takes blocks, and gives none back.
+fn hoard() {
+    let mut attached = Receiver::attach("beam").unwrap();
+    eprintln!("attached");
+    let mut held = Vec::new();
+    for block in blocks(&mut attached) {
+        held.push(block);
+        eprintln!("holding {}", held.len());
+    }
+    std::io::stdin().read_to_end(&mut Vec::new()).unwrap();
+}
+
+#[test]
+fn a_killed_consumer_gives_its_blocks_back() {
+    if env::var_os(HOARDER).is_some() {
+        return hoard();
+    }
+    in_empty_network(|| {
+        let scratch = Scratch::new();
+        let layout = Layout::new(8, "0:u64be".parse().unwrap())
+            .unwrap()
+            .payload_len(LEN);
+        let builder = Receiver::builder(layout).backend(rawlane::Backend::Socket);
+        let small = builder.window(4).block_packets(16).memory(1 << 20);
+        let address = "127.0.0.1:5000";
+        let listening = small
+            .share("beam")
+            .unwrap()
+            .listen(format!("udp://{address}").parse().unwrap());
+        let mut receiver = listening.unwrap();
+        let (program, current) = (env::current_exe().unwrap(), thread::current());
+        let (program, test) = (program.display(), current.name().unwrap());
+        let mut hoarder = scratch.start_shell(&format!(
+            "{HOARDER}=1 exec '{program}' --nocapture --exact {test}"
+        ));
+        hoarder.wait_for_line("attached");
+
+        let mut next_key = 0;
+        let mut send_a_block = |receiver: &mut Receiver| {
+            send_all(
+                address,
+                (next_key..next_key + 16).map(|key| datagram(key, LEN)),
+            );
+            next_key += 16;
+            wait_until("they are taken", || {
+                drop(receiver.recv_timeout(Duration::from_millis(1)).unwrap());
+                receiver.report().received == next_key
+            });
+        };
+        (0..100).for_each(|_| send_a_block(&mut receiver));
+        assert!(
+            receiver.report().outcomes.overrun > 0,
+            "the hoarder has all the memory"
+        );
+        hoarder.wait_for_line("holding 20");
+        hoarder.signal("KILL");
+        hoarder.finish();
+        wait_until("its death is noticed", || {
+            receiver.report().unconsumed >= Some(20 * 16)
+        });
+
+        // Three times the memory goes through to the next consumer.
+        let mut heir = Receiver::attach("beam").unwrap();
+        let overrun = receiver.report().outcomes.overrun;
+        let mut consumed = 0;
+        let mut consume = |block: Block| {
+            let keys = (block.first_key()..).zip(0..block.len());
+            for (key, found) in keys.filter_map(|(key, slot)| Some((key, block.packet(slot)?))) {
+                assert_eq!(found, payload(key, LEN));
+                consumed += 1;
+            }
+        };
+        for _ in 0..200 {
+            send_a_block(&mut receiver);
+            std::iter::from_fn(|| heir.recv_timeout(Duration::ZERO).unwrap())
+                .for_each(&mut consume);
+        }
+        receiver.stop();
+        blocks(&mut receiver).for_each(drop);
+        blocks(&mut heir).for_each(&mut consume);
+        let report = receiver.report();
+        assert!(
+            consumed >= 200 * 16 && report.outcomes.overrun == overrun,
+            "{consumed} {report:?}"
+        );
+        assert_eq!(report.lost, overrun);
+        assert_eq!(
+            consumed + report.unconsumed.unwrap() + report.lost,
+            300 * 16
+        );
+        assert!(
+            report
+                .warnings
+                .iter()
+                .any(|warning| warning.contains("no consumer"))
+        );
+    });
+}
+
+#[test]
+fn a_killed_receiver_frees_its_name_and_leaves_blocks_readable() {
+    in_empty_network(|| {
+        let scratch = Scratch::new();
+        let command = format!(
+            "recv udp://127.0.0.1:5000 {LAYOUT} --payload-len {LEN} --block-packets 16 --window 4 --backend socket --share beam"
+        );
+        let mut recv = scratch.start(&command);
+        recv.wait_for_line("listening");
+        scratch
+            .run(&command.replace("5000", "5001"))
+            .exits(1)
+            .says("already shares");
+        let mut attached = Receiver::attach("beam").unwrap();
+        send_all("127.0.0.1:5000", (0..16).map(|key| datagram(key, LEN)));
+        let block = attached.recv().unwrap().unwrap();
+        recv.signal("KILL");
+        recv.finish();
+
+        let error = attached.recv().unwrap_err();
+        assert!(error.to_string().contains("went away"), "{error}");
+        assert!(attached.is_finished());
+        drop(attached);
+        assert!(block.payload() == payloads(0..16, LEN));
+        let absent = Receiver::attach("beam").unwrap_err();
+        assert!(absent.to_string().contains("--share beam"), "{absent}");
+        scratch.run(&format!("{command} --duration 1ms")).exits(0);
+    });
+}
+
+#[test]
+fn a_block_outlives_a_consumer_that_has_left() {
+    let name = own_name();
+    let small = builder().window(4).block_packets(16).memory(1 << 20);
+    let mut receiver = read(small.share(&name).unwrap(), capture_of_keys(0..8000, LEN));
+    let consumer = thread::spawn(move || Receiver::attach(&name).unwrap().recv().unwrap().unwrap());
+    blocks(&mut receiver).for_each(drop);
+    assert_eq!(receiver.report().unconsumed, Some(8000 - 16));
+    drop(receiver);
+    assert!(consumer.join().unwrap().payload() == payloads(0..16, LEN));
+}
+
+#[test]
+fn wrong_names_and_sources_are_refused() {
+    for name in ["", "a/b", "a b", "é", &"x".repeat(65)] {
+        let errors = [
+            builder().share(name).unwrap_err(),
+            Receiver::attach(name).unwrap_err(),
+        ];
+        assert!(
+            errors
+                .iter()
+                .all(|error| error.kind() == ErrorKind::InvalidInput),
+            "{name}"
+        );
+    }
+    let scratch = Scratch::new();
+    scratch
+        .run(&format!("recv shm://beam {LAYOUT} -o out"))
+        .exits(2)
+        .says("give -o");
+    scratch
+        .run(&format!("recv in.pcap {LAYOUT}"))
+        .exits(2)
+        .says("--output");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn only_the_same_user_or_the_one_who_ran_sudo_may_attach() {
+    const NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+    const KNOCK: &str = r#"/usr/bin/python3 -c 'import socket, sys
+s = socket.socket(socket.AF_UNIX); s.connect("\0rawlane/beam"); print(s.recv(200), file=sys.stderr)'"#;
+    as_role("root", ["unshare", "-n"], || {
+        let scratch = Scratch::new();
+        scratch.shell("ip link set lo up").exits(0);
+        let recv =
+            format!("rawlane recv udp://127.0.0.1:5000 {LAYOUT} --backend socket --share beam");
+        for (sudoer, answer) in [(1234, "as that user"), (65534, "Welcome")] {
+            let mut running = scratch.start_shell(&format!("SUDO_UID={sudoer} exec {recv}"));
+            running.wait_for_line("listening");
+            scratch
+                .shell(&format!("cd /; {NOBODY} {KNOCK}"))
+                .exits(0)
+                .says(answer);
+        }
+        let mut squatter = scratch.start_shell(&format!(
+            r#"cd /; exec {NOBODY} /usr/bin/python3 -c 'import socket, sys
+s = socket.socket(socket.AF_UNIX); s.bind("\0rawlane/beam"); s.listen(); print("bound", file=sys.stderr); input()'"#
+        ));
+        squatter.wait_for_line("bound");
+        let refusal = Receiver::attach("beam").unwrap_err().to_string();
+        assert!(refusal.contains("user 65534"), "{refusal}");
+    });
+}
+
+#[test]
+fn blocks_lie_in_the_users_memory_until_the_last_is_gone() {
+    struct Owner(Vec<u8>, Arc<()>);
+    impl AsMut<[u8]> for Owner {
+        fn as_mut(&mut self) -> &mut [u8] {
+            &mut self.0
+        }
+    }
+    let owner = Owner(vec![0xee; 8 << 20], Arc::default());
+    let (range, alive) = (owner.0.as_ptr_range(), Arc::downgrade(&owner.1));
+    let mut receiver = read(builder().memory_in(owner), capture_of_keys([0, 1, 3], LEN));
+    let block = receiver.recv().unwrap().unwrap();
+    drop(receiver);
+    assert!(range.contains(&block.payload().as_ptr()) && alive.strong_count() == 1);
+    assert!(block.payload() == [payloads(0..2, LEN), vec![0; LEN], payload(3, LEN)].concat());
+    drop(block);
+    assert_eq!(alive.strong_count(), 0);
+
+    let own = |len| builder().memory_in(vec![0; len]);
+    for (wrong, why) in [
+        (own(0), "more memory"),
+        (own(8 << 20).memory(9 << 20), "of your own"),
+        (own(8 << 20).share(&own_name()).unwrap(), "cannot be shared"),
+    ] {
+        let capture = Capture::from_reader(std::io::Cursor::new(capture_of_keys(0..9, LEN)));
+        let outcome = wrong
+            .read(capture.unwrap())
+            .and_then(|mut receiver| receiver.recv());
+        assert!(outcome.unwrap_err().to_string().contains(why), "{why}");
+    }
+}

@@ -1,0 +1,191 @@
+//! The receiving thread's side of sharing.
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustix::event::EventfdFlags;
+
+use super::consumer::Offer;
+use super::server::{Server, Task};
+use super::socket;
+use crate::blocks::pump::Pumping;
+use crate::memory::View;
+use crate::place::Piece;
+use crate::{Error, Report, Result};
+
+const PROGRESS_EVERY: Duration = Duration::from_millis(500);
+const POLL: Duration = Duration::from_millis(1);
+
+/// A name, and the thread that serves it.
+pub(in crate::blocks) struct Lender {
+    name: String,
+    /// Both are gone once the thread has been joined.
+    running: Option<(mpsc::Sender<Task>, JoinHandle<Vec<View>>)>,
+    bell: Arc<OwnedFd>,
+    has_had_consumer: Arc<AtomicBool>,
+    unconsumed: Arc<AtomicU64>,
+}
+
+impl Lender {
+    pub(in crate::blocks) fn claim(name: &str) -> Result<Self> {
+        let failure = |cause| Error::io(format_args!("share blocks as {name}"), cause);
+        let listener = socket::claim(name)?;
+        let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        let bell = Arc::new(bell.map_err(|cause| failure(cause.into()))?);
+        let (sender, tasks) = mpsc::channel();
+        let has_had_consumer = Arc::default();
+        let server = Server {
+            listener,
+            tasks,
+            bell: Arc::clone(&bell),
+            has_had_consumer: Arc::clone(&has_had_consumer),
+            consumers: Vec::new(),
+        };
+        let builder = thread::Builder::new().name("rawlane-share".into());
+        let thread = builder.spawn(|| server.run()).map_err(failure)?;
+        Ok(Self {
+            name: name.into(),
+            running: Some((sender, thread)),
+            bell,
+            has_had_consumer,
+            unconsumed: Arc::default(),
+        })
+    }
+
+    /// Lends out all that `pump` delivers. One that `can_wait` does so for its first consumer.
+    pub(in crate::blocks) fn lend_from(
+        self,
+        pump: Box<dyn Pumping>,
+        can_wait: bool,
+    ) -> Box<dyn Pumping> {
+        self.order(Task::Open);
+        Box::new(Lending {
+            pump,
+            lender: self,
+            awaits_consumer: can_wait,
+            has_told_end: false,
+            last_progress: None,
+        })
+    }
+
+    fn order(&self, task: Task) {
+        if let Some((tasks, _)) = &self.running {
+            let _ = tasks.send(task);
+            ring(&self.bell);
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        (self.running.as_ref()).is_none_or(|(_, thread)| thread.is_finished())
+    }
+}
+
+fn ring(bell: &OwnedFd) {
+    // It fails only if it is ringing already.
+    let _ = rustix::io::write(bell, &1_u64.to_ne_bytes());
+}
+
+impl Drop for Lender {
+    fn drop(&mut self) {
+        if let Some((tasks, thread)) = self.running.take() {
+            drop(tasks);
+            ring(&self.bell);
+            drop(thread.join());
+        }
+    }
+}
+
+struct Lending {
+    /// Dropped first: until it is, nothing may free the blocks that consumers are left with.
+    pump: Box<dyn Pumping>,
+    lender: Lender,
+    awaits_consumer: bool,
+    has_told_end: bool,
+    last_progress: Option<Instant>,
+}
+
+/// `false` if the time ran out.
+fn wait_until(timeout: Option<Duration>, is_ready: impl Fn() -> bool) -> bool {
+    let start = Instant::now();
+    while !is_ready() {
+        if timeout.is_some_and(|timeout| start.elapsed() >= timeout) {
+            return false;
+        }
+        thread::sleep(POLL);
+    }
+    true
+}
+
+impl Lending {
+    fn lend(&mut self, piece: Piece) {
+        if (self.last_progress).is_none_or(|last| last.elapsed() >= PROGRESS_EVERY) {
+            self.last_progress = Some(Instant::now());
+            let progress = Box::new(self.report().without_lists());
+            self.lender.order(Task::Progress(progress));
+        }
+        let offer = Offer::new(piece, &self.lender.unconsumed);
+        self.lender.order(Task::Lend(offer));
+    }
+
+    fn tell_end(&mut self, failure: Option<String>) {
+        if !std::mem::replace(&mut self.has_told_end, true) {
+            let report = Box::new(self.report().clone());
+            self.lender.order(Task::End(report, failure));
+        }
+    }
+}
+
+impl Pumping for Lending {
+    fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<Piece>> {
+        if self.awaits_consumer {
+            if !wait_until(timeout, || self.lender.has_had_consumer.load(Relaxed)) {
+                return Ok(None);
+            }
+            self.awaits_consumer = false;
+        }
+        let received = self.pump.recv(timeout);
+        match &received {
+            Ok(Some(piece)) => self.lend(piece.clone()),
+            _ if self.pump.is_finished() => {
+                self.tell_end(received.as_ref().err().map(Error::to_string));
+                wait_until(timeout, || self.lender.is_done());
+            }
+            _ => {}
+        }
+        received
+    }
+
+    fn stop(&mut self) {
+        self.awaits_consumer = false;
+        self.pump.stop();
+    }
+
+    fn is_finished(&self) -> bool {
+        self.pump.is_finished() && self.lender.is_done()
+    }
+
+    fn report(&mut self) -> &mut Report {
+        let (report, name) = (self.pump.report(), &self.lender.name);
+        let unconsumed = self.lender.unconsumed.load(Relaxed);
+        report.unconsumed = Some(unconsumed);
+        if unconsumed > 0 {
+            report.warnings.push(format!(
+                "some blocks of {name} were finished by no consumer, as none was attached or it \
+                 went away; start it before the stream"
+            ));
+        }
+        report
+    }
+}
+
+impl Drop for Lending {
+    fn drop(&mut self) {
+        // A receiver may be dropped in the middle of its stream. After a panic, say nothing.
+        if !thread::panicking() {
+            self.tell_end(None);
+        }
+    }
+}

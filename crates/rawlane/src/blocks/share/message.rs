@@ -1,0 +1,119 @@
+//! What the two ends tell each other, as a line of JSON each.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::memory::{Geometry, Whereabouts};
+use crate::place::{Blank, Grid, Overlong};
+use crate::{Fill, Pattern, Report, Result};
+
+/// Rises with any change to these messages, or to what the shared memory holds.
+pub(super) const PROTOCOL: u32 = 1;
+
+/// From the receiver.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Notice {
+    Welcome {
+        protocol: u32,
+    },
+    Refusal(String),
+    /// Before the first block.
+    Outline(Outline),
+    /// Before the first block that has a packet. The memory files have come by then.
+    Memory(Geometry),
+    Block(BlockNotice),
+    Report(Box<Report>),
+    End {
+        failure: Option<String>,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct BlockNotice {
+    /// A consumer's blocks are numbered from 0.
+    pub number: u64,
+    pub first_key: u64,
+    pub len: u64,
+    pub padding_before: usize,
+    /// `None` where every key is lost.
+    pub whereabouts: Option<Whereabouts>,
+    pub overlong: Overlong,
+}
+
+/// From a consumer.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Reply {
+    Returned(u64),
+    /// It takes no block from this number on.
+    Leaving(u64),
+}
+
+/// What all of a stream's blocks have in common.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Outline {
+    slots: usize,
+    has_times: bool,
+    pieces: Vec<(usize, usize)>,
+    fill_byte: Option<u8>,
+    grid: Grid,
+}
+
+impl Outline {
+    pub(super) fn of(blank: &Blank) -> Self {
+        Self {
+            slots: blank.absent.len(),
+            has_times: blank.times.is_some(),
+            pieces: blank.pattern.recipe().collect(),
+            fill_byte: match blank.fill {
+                Fill::Byte(byte) => Some(byte),
+                Fill::Skip => None,
+            },
+            grid: blank.grid,
+        }
+    }
+
+    pub(super) fn into_blank(self) -> Result<Arc<Blank>> {
+        let pattern = match self.pieces[..] {
+            [(0, len)] => Pattern::whole(len),
+            _ => Pattern::new(self.pieces)?,
+        };
+        Ok(Arc::new(Blank {
+            bytes: vec![self.fill_byte.unwrap_or(0); self.slots * pattern.len()].into(),
+            absent: vec![false; self.slots].into(),
+            times: self.has_times.then(|| vec![0; self.slots].into()),
+            payload_len: pattern.len(),
+            grid: self.grid,
+            pattern,
+            fill: self.fill_byte.map_or(Fill::Skip, Fill::Byte),
+        }))
+    }
+}
+
+pub(super) fn write(message: &impl Serialize, bytes: &mut Vec<u8>) {
+    serde_json::to_writer(&mut *bytes, message).expect("a message has no map with odd keys");
+    bytes.push(b'\n');
+}
+
+/// Bytes that have come, and are not yet whole messages.
+#[derive(Debug, Default)]
+pub(super) struct Inbox {
+    pub bytes: Vec<u8>,
+    /// How many of them are known to hold no line's end.
+    searched: usize,
+}
+
+impl Inbox {
+    pub(super) fn next<T: DeserializeOwned>(&mut self) -> Option<serde_json::Result<T>> {
+        let unsearched = &self.bytes[self.searched..];
+        let Some(end) = unsearched.iter().position(|&byte| byte == b'\n') else {
+            self.searched = self.bytes.len();
+            return None;
+        };
+        let end = std::mem::take(&mut self.searched) + end;
+        let message = serde_json::from_slice(&self.bytes[..end]);
+        self.bytes.drain(..=end);
+        Some(message)
+    }
+}
