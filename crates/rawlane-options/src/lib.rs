@@ -20,6 +20,7 @@
 
 pub mod values;
 
+mod datagrams;
 mod error;
 mod input;
 mod keywords;
@@ -32,6 +33,7 @@ mod report;
 mod send;
 mod source;
 
+pub use datagrams::{DatagramReceiveArgs, DatagramSendArgs};
 pub use error::{Error, Result};
 pub use input::{Input, Limits, StopFlag, is_dash};
 pub use keywords::Keywords;

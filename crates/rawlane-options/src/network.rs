@@ -51,11 +51,11 @@ impl NetworkArgs {
 pub(crate) struct SocketArgs {
     /// The receive buffer to ask the kernel for [default: 32MiB]
     #[arg(long, value_name = "SIZE", value_parser = values::size::<usize>)]
-    socket_buffer: Option<usize>,
+    pub(crate) socket_buffer: Option<usize>,
 
     /// Take packets one by one: slower, but host_drops is exact without any privilege
     #[arg(long)]
-    no_gro: bool,
+    pub(crate) no_gro: bool,
 }
 
 impl SocketArgs {

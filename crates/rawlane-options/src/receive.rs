@@ -132,13 +132,19 @@ pub(crate) enum KeySetupName {
     Devx,
 }
 
+impl From<QueueName> for Queue {
+    fn from(name: QueueName) -> Self {
+        match name {
+            QueueName::Plain => Self::Plain,
+            QueueName::Striding => Self::Striding,
+            QueueName::Interleaved => Self::Interleaved,
+        }
+    }
+}
+
 impl TuningArgs {
     pub(crate) fn queue(&self) -> Option<Queue> {
-        self.rq.map(|name| match name {
-            QueueName::Plain => Queue::Plain,
-            QueueName::Striding => Queue::Striding,
-            QueueName::Interleaved => Queue::Interleaved,
-        })
+        self.rq.map(Queue::from)
     }
 
     pub(crate) fn key_setup(&self) -> Option<KeySetup> {

@@ -39,7 +39,9 @@ impl Receiver {
         keywords: Vec<(String, OsString)>,
         timestamps: bool,
     ) -> PyResult<Self> {
-        let is_attached = attached_name(&source, !keywords.is_empty()).map_err(exception)?.is_some();
+        let is_attached = attached_name(&source, !keywords.is_empty())
+            .map_err(exception)?
+            .is_some();
         let args: ReceiveArgs = parse(keywords)?;
         let is_capture = !is_attached && args.endpoint(&source).map_err(exception)?.is_none();
         let capture_warning = args.capture_warning().filter(|_| is_capture);
