@@ -12,7 +12,7 @@ use crate::{Lane, wire};
 #[derive(Debug, Clone)]
 pub(super) struct Place {
     pub frame: usize,
-    pub payload: Range<usize>,
+    pub payload: Range<u32>,
 }
 
 /// Datagrams of one lane, in the order of the wire. They are lent until the receiver's next call.
@@ -43,10 +43,13 @@ impl<'a> Batch<'a> {
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Datagram<'a>> + use<'a> {
         let (frames, senders) = (self.frames, self.senders);
-        self.places.iter().map(move |place| Datagram {
-            frame: Frame(frames.one(place.frame)),
-            payload: &place.payload,
-            sender: senders.get(place.frame),
+        self.places.iter().map(move |place| {
+            let (frame, Range { start, end }) = (Frame(frames.one(place.frame)), &place.payload);
+            Datagram {
+                frame,
+                payload: &frame.bytes()[*start as usize..*end as usize],
+                sender: senders.get(place.frame),
+            }
         })
     }
 }
@@ -55,7 +58,7 @@ impl<'a> Batch<'a> {
 #[derive(Debug, Clone, Copy)]
 pub struct Datagram<'a> {
     frame: Frame<'a>,
-    payload: &'a Range<usize>,
+    payload: &'a [u8],
     sender: Option<&'a SocketAddr>,
 }
 
@@ -63,7 +66,7 @@ impl<'a> Datagram<'a> {
     /// The UDP payload.
     #[inline]
     pub fn payload(&self) -> &'a [u8] {
-        &self.frame.bytes()[self.payload.clone()]
+        self.payload
     }
 
     /// Who sent it.
@@ -84,9 +87,10 @@ impl<'a> Datagram<'a> {
 
     /// Keeps the payload for as long as you like, as [`Frame::hold`] keeps a frame.
     pub fn hold(&self) -> HeldDatagram {
+        let start = self.payload.as_ptr().addr() - self.frame.bytes().as_ptr().addr();
         HeldDatagram {
             frame: self.frame.hold(),
-            payload: self.payload.clone(),
+            payload: start..start + self.payload.len(),
         }
     }
 }

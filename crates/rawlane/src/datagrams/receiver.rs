@@ -12,7 +12,7 @@ use crate::backend::kernel::Level;
 use crate::backend::lanes::Lanes;
 use crate::backend::verbs::Rule;
 use crate::frames::{self, Filter};
-use crate::memory::Summary;
+use crate::memory::Record;
 use crate::wire::PlainUdp;
 use crate::{Counts, Device, Endpoint, KeySetup, Lane, Queue, Result};
 
@@ -116,7 +116,7 @@ impl Receiver {
         }))
     }
 
-    #[inline]
+    #[inline(never)]
     fn sift(&mut self) {
         let Some((lane, frames)) = self.lanes.batch() else {
             return;
@@ -125,39 +125,39 @@ impl Receiver {
             let records = frames.records().iter().enumerate();
             self.places.extend(records.map(|(frame, record)| Place {
                 frame,
-                payload: 0..record.len(),
+                payload: 0..record.len() as u32,
             }));
             return;
         }
         let sieve = &self.sieves[lane.place as usize];
-        let headers_len = sieve.framing.len();
-        // A sound frame like the last usual one needs only its headers compared.
-        let mut usual: Option<(Summary, PlainUdp, usize)> = None;
-        for (index, record) in frames.records().iter().enumerate() {
-            let frame = frames.one(index).rest();
-            let payload = match &usual {
-                Some((summary, headers, len))
-                    if *summary == record.summary && headers.matches(frame) =>
-                {
-                    headers_len..headers_len + len
-                }
-                _ => {
-                    let Ok(payload) = sieve.payload(frame, record.summary.is_sound_udp()) else {
-                        self.malformed += 1;
-                        continue;
-                    };
-                    let start = payload.as_ptr().addr() - frame.as_ptr().addr();
-                    if start == headers_len && record.summary.is_sound_udp() {
-                        let headers = PlainUdp::new(sieve.framing, payload.len());
-                        usual = Some((record.summary, headers, payload.len()));
-                    }
-                    start..start + payload.len()
-                }
+        let (records, headers_len) = (frames.records(), sieve.framing.len());
+        let mut next = 0;
+        while let Some(&Record { summary, .. }) = records.get(next) {
+            let (first, frame) = (next, frames.one(next).rest());
+            next += 1;
+            let Ok(payload) = sieve.payload(frame, summary.is_sound_udp()) else {
+                self.malformed += 1;
+                continue;
             };
-            self.places.push(Place {
-                frame: index,
-                payload,
-            });
+            let start = payload.as_ptr().addr() - frame.as_ptr().addr();
+            let is_alike = |record: &Record| record.summary == summary;
+            if start == headers_len
+                && summary.is_sound_udp()
+                && records.get(next).is_some_and(is_alike)
+            {
+                // Sound frames of the same length need only their headers compared.
+                let headers = PlainUdp::new(sieve.framing, payload.len());
+                let matches = |&index: &usize| {
+                    is_alike(&records[index])
+                        && headers.matches(&frames.one(index).rest()[..frame.len()])
+                };
+                next += (next..records.len()).take_while(matches).count();
+            }
+            let payload = start as u32..(start + payload.len()) as u32;
+            self.places.extend((first..next).map(|frame| Place {
+                frame,
+                payload: payload.clone(),
+            }));
         }
     }
 

@@ -279,41 +279,54 @@ impl SendQueue {
     ///
     /// # Safety
     /// As for `post` and [`SendPath::post_wholes`].
-    #[inline(never)]
-    pub(crate) unsafe fn send_wholes(&mut self, mut frames: &[Whole], key: u32) {
-        while let Some((now, rest)) = frames.split_at_checked(PACKETS_PER_COMPLETION) {
-            // SAFETY: the caller vouches for it.
-            unsafe { self.post_wholes(now, key) };
-            self.signal();
-            frames = rest;
+    #[inline(always)]
+    pub(crate) unsafe fn send_wholes(&mut self, frames: &[Whole], key: u32) {
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            match &mut self.hardware.path {
+                // The usual burst is one descriptor.
+                Path::Mlx5(path) if path.fits_one_descriptor(frames.len()) => {
+                    let (last_index, next_index) = path.send_in_one(frames, key);
+                    self.posted += frames.len() as u64;
+                    self.end_batch(last_index, next_index);
+                    self.announced = self.posted;
+                }
+                _ => self.send_in_several(frames, key),
+            }
         }
-        // SAFETY: as above.
-        unsafe { self.post_wholes(frames, key) };
+    }
+
+    #[inline(never)]
+    unsafe fn send_in_several(&mut self, frames: &[Whole], key: u32) {
+        for frames in frames.chunks(PACKETS_PER_COMPLETION) {
+            // SAFETY: as for `send_wholes`, which is the caller.
+            unsafe { on_path!(&mut self.hardware.path, path => path.post_wholes(frames, key)) };
+            self.posted += frames.len() as u64;
+            self.signal();
+        }
         self.announce();
     }
 
-    #[inline(always)]
-    unsafe fn post_wholes(&mut self, frames: &[Whole], key: u32) {
-        // SAFETY: as for `send_wholes`, which is the caller.
-        unsafe { on_path!(&mut self.hardware.path, path => path.post_wholes(frames, key)) };
-        self.posted += frames.len() as u64;
-    }
-
     /// Asks for one completion of what was posted since the last.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn signal(&mut self) {
         if self.signalled < self.posted {
             // SAFETY: announcing signals first, so the last packet has not been announced.
             let (last_index, next_index) = unsafe {
                 on_path!(&mut self.hardware.path, path => (path.signal_last(), path.next_index()))
             };
-            self.batches.push_back(Batch {
-                first_index: self.open_index,
-                last_index,
-                until: self.posted,
-            });
-            (self.open_index, self.signalled) = (next_index, self.posted);
+            self.end_batch(last_index, next_index);
         }
+    }
+
+    #[inline(always)]
+    fn end_batch(&mut self, last_index: u16, next_index: u16) {
+        self.batches.push_back(Batch {
+            first_index: self.open_index,
+            last_index,
+            until: self.posted,
+        });
+        (self.open_index, self.signalled) = (next_index, self.posted);
     }
 
     /// Sends what was posted, with one doorbell.

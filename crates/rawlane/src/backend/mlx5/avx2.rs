@@ -185,26 +185,27 @@ pub(super) unsafe fn write_gathers(
 /// # Safety
 /// The segments are in the ring, and the card is done with them.
 #[inline(always)]
-pub(super) unsafe fn write_wholes(
-    avx2: Avx2,
-    at: *mut Segment,
-    frames: &[Whole],
-    key: u32,
-) -> usize {
-    // SAFETY: the CPU has AVX2, a frame is two words, and the caller vouches for the segments.
-    avx2.run(move || unsafe {
+pub(super) unsafe fn write_wholes(_: Avx2, at: *mut Segment, frames: &[Whole], key: u32) -> usize {
+    // Not a closure, whose arguments would go through memory. It runs for every burst.
+    #[target_feature(enable = "avx2")]
+    unsafe fn write(mut at: *mut Segment, groups: &[[Whole; GROUP]], key: u32) {
         // The length's lower half, four zeros for the key, and the address.
         let order = _mm_setr_epi8(11, 10, 9, 8, -1, -1, -1, -1, 7, 6, 5, 4, 3, 2, 1, 0);
         let order = _mm256_broadcastsi128_si256(order);
         let keys = big_endian(vector([key.into(), 0, key.into(), 0]));
-        let (groups, _) = frames.as_chunks::<GROUP>();
-        for (index, group) in groups.iter().enumerate() {
-            for nth in [0, 2, 4, 6] {
-                let pair = _mm256_loadu_si256(group[nth..].as_ptr().cast());
-                let pair = _mm256_or_si256(_mm256_shuffle_epi8(pair, order), keys);
-                _mm256_storeu_si256(at.add(index * GROUP + nth).cast(), pair);
+        for group in groups {
+            for pair in group.as_chunks::<2>().0 {
+                // SAFETY: two frames are four words, and the caller vouches for the segments.
+                unsafe {
+                    let pair = _mm256_shuffle_epi8(_mm256_loadu_si256(pair.as_ptr().cast()), order);
+                    _mm256_storeu_si256(at.cast(), _mm256_or_si256(pair, keys));
+                    at = at.add(2);
+                }
             }
         }
-        groups.len() * GROUP
-    })
+    }
+    let (groups, _) = frames.as_chunks();
+    // SAFETY: the CPU has AVX2, and the caller vouches for the rest.
+    unsafe { write(at, groups, key) };
+    groups.len() * GROUP
 }

@@ -51,6 +51,30 @@ impl SendDescriptors {
             checksums: spec.checksums,
         })
     }
+
+    #[inline(always)]
+    pub(crate) fn fits_one_descriptor(&self, frames: usize) -> bool {
+        self.has_empw && (1..=self.ring.room_in_one()).contains(&frames)
+    }
+
+    /// Posts, signals and announces such frames. Tells their index, and the next one.
+    ///
+    /// # Safety
+    /// They fit one descriptor, and as for [`SendPath::post_wholes`].
+    #[inline(always)]
+    pub(crate) unsafe fn send_in_one(&mut self, frames: &[Whole], key: u32) -> (u16, u16) {
+        // A copy, which the compiler knows that the writes below cannot change.
+        let mut ring = self.ring;
+        // SAFETY: the caller vouches for it.
+        let index = unsafe {
+            ring.post_in_one(frames, key, self.checksums);
+            let index = ring.signal_last();
+            ring.ring_doorbell();
+            index
+        };
+        self.ring = ring;
+        (index, ring.next_index())
+    }
 }
 
 /// A frame's first bytes, from however many pieces they lie in.

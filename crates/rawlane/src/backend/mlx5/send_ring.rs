@@ -329,25 +329,37 @@ impl SendRing {
         }
     }
 
-    /// Writes multi-packet descriptors. None wraps, so that its pointers lie in a row.
-    ///
+    /// The frames that the next multi-packet descriptor can take. It does not wrap, so that its
+    /// pointers lie in a row.
+    #[inline(always)]
+    pub(super) fn room_in_one(&self) -> usize {
+        FRAMES_PER_EMPW.min((self.segments_until_end() - LEADING_SEGMENTS) as usize)
+    }
+
     /// # Safety
-    /// As for `post`. The card has eMPW, and no frame is empty.
+    /// As for `post`. The card has eMPW, there is room in one descriptor, and no frame is empty.
+    #[inline(always)]
+    pub(super) unsafe fn post_in_one(&mut self, frames: &[Whole], key: u32, checksums: bool) {
+        // SAFETY: the segments end with the ring, and the caller vouches for their blocks.
+        unsafe {
+            let size = self.begin(ethernet(None, checksums));
+            let at = self.segment(self.posted, size);
+            let done = (self.avx2).map_or(0, |avx2| avx2::write_wholes(avx2, at, frames, key));
+            for (nth, frame) in (done..).zip(&frames[done..]) {
+                at.add(nth).write(Segment::pointer(frame.pointer(key)));
+            }
+            self.finish(OPCODE_EMPW, size + frames.len() as u32);
+        }
+    }
+
+    /// # Safety
+    /// As for `post_in_one`, with any number of frames.
     #[inline(always)]
     pub(super) unsafe fn post_many(&mut self, mut frames: &[Whole], key: u32, checksums: bool) {
         while !frames.is_empty() {
-            let room = (self.segments_until_end() - LEADING_SEGMENTS) as usize;
-            let (now, rest) = frames.split_at(frames.len().min(FRAMES_PER_EMPW).min(room));
-            // SAFETY: the segments end with the ring, and the caller vouches for their blocks.
-            unsafe {
-                let size = self.begin(ethernet(None, checksums));
-                let at = self.segment(self.posted, size);
-                let done = (self.avx2).map_or(0, |avx2| avx2::write_wholes(avx2, at, now, key));
-                for (nth, frame) in now.iter().enumerate().skip(done) {
-                    at.add(nth).write(Segment::pointer(frame.pointer(key)));
-                }
-                self.finish(OPCODE_EMPW, size + now.len() as u32);
-            }
+            let (now, rest) = frames.split_at(frames.len().min(self.room_in_one()));
+            // SAFETY: the caller vouches for it.
+            unsafe { self.post_in_one(now, key, checksums) };
             frames = rest;
         }
     }
@@ -367,7 +379,7 @@ impl SendRing {
 
     /// # Safety
     /// There is a descriptor that the doorbell has not announced.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn ring_doorbell(&mut self) {
         // The card may read descriptors, headers and payloads as soon as it sees the new count.
         barrier::to_device();

@@ -128,7 +128,7 @@ impl SendQueue {
     ///
     /// # Safety
     /// As for `post`. No frame is empty.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn send_wholes(&mut self, frames: &[Whole], key: u32) {
         // SAFETY: the caller vouches for it.
         unsafe {
