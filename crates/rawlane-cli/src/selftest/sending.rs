@@ -38,8 +38,9 @@ pub fn plain(trial: &Trial) -> Result<String> {
     ))
 }
 
+/// In two pieces, as whole frames would share descriptors, and so use fewer of them.
 pub fn wrap(trial: &Trial) -> Result<String> {
-    exchange(trial, |builder| builder, PAST_16_BITS, |_| 64, |_| {})?;
+    exchange_parts(trial, PAST_16_BITS, |_| 64, |_| 2)?;
     Ok(format!("{PAST_16_BITS} frames, past the 16-bit counters"))
 }
 
@@ -61,21 +62,34 @@ impl Pieces for Parts {
     }
 }
 
+/// With 8, the descriptors' sizes would add up to a divisor of the ring's, and none would wrap.
+const MOST_PARTS: usize = 7;
+const LONGEST_IN_PARTS: usize = 512;
+
 /// Descriptors of one to three blocks, so that some wrap round the ring's end.
 pub fn gather(trial: &Trial) -> Result<String> {
-    /// With 8, the sizes would add up to a divisor of the ring's, and none would wrap.
-    const MOST: usize = 7;
-    const LONGEST: usize = 512;
+    let len_of = |number| mixed_len(number, 60, LONGEST_IN_PARTS);
+    exchange_parts(trial, FRAMES, len_of, |index| 1 + index % MOST_PARTS)?;
+    Ok(format!("up to {MOST_PARTS} pieces a frame, under two keys"))
+}
+
+/// `parts_of` is asked of each frame's place in its burst.
+fn exchange_parts(
+    trial: &Trial,
+    count: usize,
+    len_of: impl Fn(usize) -> usize,
+    parts_of: impl Fn(usize) -> usize,
+) -> Result<()> {
     let (port, device) = (trial.port, trial.tested()?);
     let (mut receiver, flow) = trial.reference_receiver()?;
     let builder = frames::Sender::builder(&device).depth(BURST);
-    let mut sender = builder.max_pieces(MOST).build()?;
-    let pool = || device.pool(BURST * MOST, LONGEST);
+    let mut sender = builder.max_pieces(MOST_PARTS).build()?;
+    let pool = || device.pool(BURST * MOST_PARTS, LONGEST_IN_PARTS);
     let mut pools = [pool()?, pool()?];
-    for burst in bursts(FRAMES, |n| flow.frame(n, mixed_len(n, 60, LONGEST))) {
+    for burst in bursts(count, |number| flow.frame(number, len_of(number))) {
         let mut sent = Vec::new();
         for (index, frame) in burst.iter().enumerate() {
-            let parts = frame.chunks(frame.len().div_ceil(1 + index % MOST));
+            let parts = frame.chunks(frame.len().div_ceil(parts_of(index)));
             let parts = (parts.enumerate()).map(|(n, part)| filled(&mut pools[n % 2], part));
             sent.push(Parts(parts.collect::<Result<_>>()?));
         }
@@ -83,7 +97,7 @@ pub fn gather(trial: &Trial) -> Result<String> {
         port.flush(&mut sender)?;
         port.expect(&mut receiver, &burst)?;
     }
-    Ok(format!("up to {MOST} pieces a frame, under two keys"))
+    Ok(())
 }
 
 pub fn inline(trial: &Trial) -> Result<String> {
