@@ -11,10 +11,11 @@ use crate::backend::kernel::Level;
 use crate::backend::send::Registry;
 use crate::backend::verbs::{Cards, Context};
 use crate::backend::xdp;
+use crate::backend::xdp::XdpSupport;
 use crate::host::{self, Interface};
 use crate::memory::Region;
 use crate::wire::Framing;
-use crate::{Backend, Error, Memory, Pool, Result, XdpSupport};
+use crate::{Backend, Error, Memory, Pool, Result};
 
 const CACHE_LINE: usize = 64;
 const VLAN_IDS: std::ops::RangeInclusive<u16> = 1..=4094;

@@ -32,7 +32,6 @@ pub use backend::capture::{Capture, CapturedPacket};
 pub use backend::card::{Queue, SendFailure};
 pub use backend::lanes::{Counts, Lane};
 pub use backend::verbs::KeySetup;
-pub use backend::xdp::XdpSupport;
 pub use blocks::{
     Block, Faults, Rate, Receiver, ReceiverBuilder, SendBuffer, SendReport, Sender, SenderBuilder,
 };

@@ -2,8 +2,9 @@
 
 use super::privileges::{Privileges, grant_capabilities};
 use super::{Finding, Severity};
+use crate::Cores;
+use crate::backend::xdp::XdpSupport;
 use crate::host::{Hardware, Interface, entries, name_of, quoted, read};
-use crate::{Cores, XdpSupport};
 
 const JUMBO_MTU: usize = 9000;
 const IPV4_AND_UDP_LEN: usize = 28;

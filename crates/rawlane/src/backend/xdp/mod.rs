@@ -16,6 +16,6 @@ mod tap;
 pub(super) use outlet::Outlet;
 pub(super) use port::{Port, SINGLE_BUFFER_LEN};
 pub(super) use reader::Reader;
-pub use support::XdpSupport;
+pub(crate) use support::XdpSupport;
 pub(crate) use support::check_sending;
 pub(super) use tap::Tap;

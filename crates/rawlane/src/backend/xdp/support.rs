@@ -20,8 +20,7 @@ const MULTI_BUFFER: u64 = 1 << 5;
 ///
 /// Kernels before Linux 6.3 do not tell, and the options are then `None`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct XdpSupport {
+pub(crate) struct XdpSupport {
     /// Whether the driver runs the filter itself. If not, the kernel does, which gains little.
     pub native: Option<bool>,
     /// Whether the card writes to our memory. If not, the kernel copies each frame.
@@ -38,7 +37,7 @@ impl XdpSupport {
     /// # Errors
     ///
     /// Why it could not, and the fix.
-    pub fn probe(interface: &str) -> Result<Self> {
+    pub(crate) fn probe(interface: &str) -> Result<Self> {
         let port = host::interface(host::interface(interface)?.port_name())?;
         check_sending(&port)?;
         check_filters()?;
