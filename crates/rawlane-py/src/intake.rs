@@ -130,8 +130,9 @@ impl Intake {
     /// Tells from two looks, with no block between them, whether held blocks starve the stream.
     /// Without memory, a live stream discards its packets and a capture stands still.
     fn review(&self, receiver: &mut Receiver, before: Option<Look>) -> Option<Look> {
-        let is_live = receiver.interface().is_some();
         let report = receiver.report();
+        // The stream may be another process's, which has no interface here.
+        let is_live = report.backend != "capture";
         let mut state = self.lock();
         let now = state.ready.is_empty().then(|| Look {
             received: report.received,
@@ -142,8 +143,7 @@ impl Intake {
         let is_starved = before.is_some_and(|before| match is_live {
             // A slow stream may discard nothing between two looks.
             true => now.overrun != before.overrun || state.starved.is_some(),
-            // Another process's live stream may just be silent.
-            false => report.backend == "capture" && now.received == before.received,
+            false => now.received == before.received,
         });
         state.starved = is_starved.then(|| state.starved.unwrap_or((Instant::now(), now.held)));
         Some(now)

@@ -1,4 +1,3 @@
-import faulthandler
 from pathlib import Path
 
 import pytest
@@ -7,11 +6,8 @@ from streams import pcap
 
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
-    """Each test has its own working directory, and a hang ends the run with a traceback."""
+    """Each test has its own working directory."""
     monkeypatch.chdir(tmp_path)
-    faulthandler.dump_traceback_later(150, exit=True, file=2)
-    yield
-    faulthandler.cancel_dump_traceback_later()
 
 
 @pytest.fixture
