@@ -1,4 +1,4 @@
-//! Which back end `auto` takes, and why not a faster one. `docs/host.md` has the measurements.
+//! Which back end `auto` takes, and why not a faster one. `bench/run kernel` measures it.
 
 use super::verbs::Cards;
 use super::xdp::{SINGLE_BUFFER_LEN, XdpSupport};

@@ -17,6 +17,7 @@ mod received;
 pub(crate) mod send;
 mod sieve;
 pub(crate) mod socket;
+mod supplied;
 pub(crate) mod verbs;
 pub(crate) mod xdp;
 
@@ -28,6 +29,7 @@ pub(crate) use self::legs::Legs;
 use self::posted::Posted;
 pub(crate) use self::received::{Origin, Received};
 pub(crate) use self::sieve::Sieve;
+pub(crate) use self::supplied::Supplied;
 use crate::Result;
 use crate::memory::{Lease, Table};
 
@@ -109,11 +111,31 @@ pub(crate) trait Source: Send {
     /// Whether the kernel brings the packets. It may need this core for that, so polling in vain
     /// does harm; and it counts this source's own drops, finally so only once it is empty.
     const IS_IN_KERNEL: bool = false;
+    /// Whether what it lends is likely to lie back to back, in memory that no cache has.
+    const IS_PACKED: bool = false;
 
     fn name(&self) -> &'static str;
 
     /// Up to `most` packets, if any are waiting.
     fn next(&mut self, most: usize) -> Result<Option<Arrival<'_>>>;
+
+    /// Time has passed, so what it has found empty may be so no longer.
+    #[inline]
+    fn begin_turn(&mut self) {}
+
+    /// Whether [`Self::lend_while`] may have something.
+    #[inline]
+    fn can_lend(&self) -> bool {
+        false
+    }
+
+    /// A short cut past `next`: shows `take` up to `most` waiting datagrams, each sound and of `len`
+    /// bytes, and tells how many it took before refusing one. It may stop at any, and `next` gives
+    /// what it leaves.
+    #[inline]
+    fn lend_while(&mut self, _len: usize, _most: usize, _take: impl FnMut(&[u8]) -> bool) -> usize {
+        0
+    }
 
     /// Takes no more packets. Those already taken still come from `next`.
     fn stop(&mut self) -> Result<()>;
@@ -162,6 +184,12 @@ pub(crate) trait Source: Send {
 pub(crate) trait SlotQueue {
     /// Shows it the table that leases will be of. `false` if its device cannot fill such slots.
     fn prepare(&mut self, table: &Arc<Table>) -> Result<bool>;
+
+    /// Whether its device is the best way to fill slots that no cache has.
+    #[inline]
+    fn suits_cold_slots(&self) -> bool {
+        true
+    }
 
     /// How many more places it takes.
     fn room(&self) -> usize;

@@ -119,6 +119,30 @@ impl Source for ModelQueue {
         Ok(Some(Arrival::Other(Content::Datagram(received), spent)))
     }
 
+    fn can_lend(&self) -> bool {
+        !self.is_stopping
+    }
+
+    fn lend_while(
+        &mut self,
+        len: usize,
+        most: usize,
+        mut take: impl FnMut(&[u8]) -> bool,
+    ) -> usize {
+        let mut taken = 0;
+        while taken < most.min(self.committed)
+            && let (Some(None), Some(datagram)) = (self.posted.front(), self.wire.front())
+            && datagram.len() == len
+            && take(datagram)
+        {
+            self.posted.pop_front();
+            self.wire.pop_front();
+            taken += 1;
+        }
+        self.committed -= taken;
+        taken
+    }
+
     fn stop(&mut self) -> Result<()> {
         self.is_stopping = true;
         Ok(())

@@ -1,9 +1,12 @@
 //! From the frames that a UDP rule lets through to their payloads.
 
+use std::ops::Range;
+
 use crate::Device;
 use crate::backend::verbs::Rule;
 use crate::backend::{Content, Defect, Origin, Received};
-use crate::wire::{self, Flaw, Framing};
+use crate::memory::Filled;
+use crate::wire::{self, Flaw, Framing, PlainUdp};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Sieve {
@@ -53,6 +56,32 @@ impl Sieve {
             return Err(Defect::LongerThanMtu);
         }
         Ok(payload)
+    }
+
+    /// Shows `take` the payloads of the `wanted` frames, for as long as they are plain, sound and
+    /// of `len` bytes, and it takes them. Tells how many it took.
+    #[inline(always)]
+    pub(crate) fn lend_while(
+        &self,
+        (frames, wanted): (Filled<'_>, Range<usize>),
+        len: usize,
+        mut take: impl FnMut(&[u8]) -> bool,
+    ) -> usize {
+        let (expected, start) = (PlainUdp::new(self.framing, len), self.framing.len());
+        let end = wanted.end.min(frames.records().len());
+        let is_taken = |&index: &usize| {
+            let one = frames.one(index);
+            let (frame, is_sound_udp) = (one.rest(), one.records()[0].summary.is_sound_udp());
+            frame.get(start..start + len).is_some_and(|payload| {
+                expected.matches(frame)
+                    && (is_sound_udp || self.is_intact(frame, payload))
+                    && take(payload)
+            })
+        };
+        match len <= self.max_datagram {
+            true => (wanted.start..end).take_while(is_taken).count(),
+            false => 0,
+        }
     }
 
     /// For a plain frame that no card vouches for.

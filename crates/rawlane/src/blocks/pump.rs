@@ -104,13 +104,21 @@ impl<S: Source> Pump<S> {
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
             self.placer.set_time(now.as_nanos() as u64);
         }
-        let mut left = BATCH;
+        let (mut left, mut is_after_run) = (BATCH, false);
         let turn = loop {
             if !self.placer.catch_up(self.when_full)? {
                 break Turn::Blocked;
             }
             if left == 0 {
                 break Turn::Busy;
+            }
+            // What has ended a run needs to go by itself.
+            if self.source.can_lend() && !std::mem::take(&mut is_after_run) {
+                let taken = self.placer.take_run(&mut self.source, left)?;
+                (left, is_after_run) = (left - taken, taken > 0);
+                if is_after_run {
+                    continue;
+                }
             }
             self.source.prefer_leg(self.placer.leg_behind());
             let Some(arrival) = self.source.next(left)? else {
@@ -141,6 +149,7 @@ impl<S: Source> Pump<S> {
             self.phase = Phase::Finished;
             return Ok(Turn::Busy);
         }
+        self.source.begin_turn();
         for _ in 0..BATCHES_PER_TURN {
             let turn = self.batch()?;
             if self.placer.has_all_wanted() {

@@ -7,14 +7,14 @@ use std::time::Duration;
 use super::Block;
 use super::pump::{Pump, Pumping, Timing};
 use super::share::{Attached, Lender};
-use crate::backend::Source;
 use crate::backend::capture::Replay;
 use crate::backend::socket::SocketOptions;
+use crate::backend::{Source, Supplied};
 use crate::layout::MAX_DATAGRAM;
 use crate::memory::Region;
 use crate::place::{GapHook, Placer, Settings, Supply, TapHook};
 use crate::{
-    Backend, Capture, Endpoint, Fill, Gap, KeySetup, Layout, Queue, Report, Result, Tapped,
+    Backend, Capture, Endpoint, Error, Fill, Gap, KeySetup, Layout, Queue, Report, Result, Tapped,
 };
 
 /// Receives one sequenced stream, and delivers its payloads in key order.
@@ -334,14 +334,45 @@ impl ReceiverBuilder {
     }
 
     /// Starts reading a capture, as fast as its blocks are taken.
-    pub fn read(mut self, capture: Capture) -> Result<Receiver> {
+    pub fn read(self, capture: Capture) -> Result<Receiver> {
+        self.read_from(|| Replay::new(capture))
+    }
+
+    /// Starts reading UDP payloads that you have in memory, or get from a transport of your own.
+    ///
+    /// As with a capture, they are read as fast as blocks are taken, and the stream ends with them.
+    /// No time-out cuts a wait for the next one short. They have no addresses, so a layout cannot
+    /// tell senders apart.
+    ///
+    /// ```
+    /// use rawlane::{Layout, Receiver};
+    ///
+    /// let datagrams = [b"\x00ab", b"\x02ef", b"\x01cd"];
+    /// let layout = Layout::new(1, "0:u8".parse()?)?;
+    /// let mut receiver = Receiver::builder(layout).read_datagrams(datagrams)?;
+    /// assert_eq!(receiver.recv()?.unwrap().payload(), b"abcdef");
+    /// # Ok::<(), rawlane::Error>(())
+    /// ```
+    pub fn read_datagrams<I>(self, datagrams: I) -> Result<Receiver>
+    where
+        I: IntoIterator<Item: AsRef<[u8]> + Send, IntoIter: Send + 'static>,
+    {
+        if self.settings.layout.needs_sender() {
+            return Err(Error::invalid(
+                "supplied datagrams have no sender's address; tell sources apart by a field",
+            ));
+        }
+        self.read_from(|| Supplied::new(datagrams.into_iter()))
+    }
+
+    fn read_from<S: Source + 'static>(mut self, open: impl FnOnce() -> S) -> Result<Receiver> {
         self.settings.can_wait = true;
         self.settings.check()?;
         let placer = Placer::new(self.settings.clone(), Supply::lent(MAX_DATAGRAM), None)?;
         Ok(Receiver {
             interface: None,
             reason: None,
-            pump: self.pump(Replay::new(capture), placer),
+            pump: self.pump(open(), placer),
         })
     }
 

@@ -113,6 +113,31 @@ impl SimpleKey {
         let is_plain = !self.is_rtp || rtp::is_plain(datagram, session);
         is_plain.then(|| self.field.read(datagram))?
     }
+
+    /// For datagrams of one length, unless that is below eight bytes.
+    #[inline]
+    pub(crate) fn for_len(&self, len: usize) -> Option<SizedKey> {
+        Some(SizedKey {
+            word: self.field.word(0, len)?,
+            is_rtp: self.is_rtp,
+        })
+    }
+}
+
+/// A [`SimpleKey`] that takes one load.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct SizedKey {
+    word: Word,
+    is_rtp: bool,
+}
+
+impl SizedKey {
+    /// Whether it is data of `session` with this key, which may have more bits than the field.
+    #[inline(always)]
+    pub(crate) fn has(&self, datagram: &[u8], session: u64, key: u64) -> bool {
+        (self.word.read(datagram) ^ key) & self.word.max == 0
+            && (!self.is_rtp || rtp::is_plain(datagram, session))
+    }
 }
 
 impl Layout {

@@ -43,7 +43,7 @@ const DEFAULT_MAX_SOURCES: usize = 4096;
 pub struct Layout {
     pub(crate) format: Option<Format>,
     header_len: Option<usize>,
-    trailer_len: usize,
+    pub(crate) trailer_len: usize,
     key: Key,
     pub(crate) step: Option<u64>,
     outer: Option<Field>,

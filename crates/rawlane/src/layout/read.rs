@@ -128,6 +128,14 @@ impl Layout {
         matches!(self.key, Key::OfFormat) && self.outer.is_none()
     }
 
+    /// Whether only its item pointers decide where a packet goes.
+    pub(crate) fn is_plain_spead(&self) -> bool {
+        self.format == Some(Format::Spead)
+            && self.has_own_key()
+            && self.matches.is_empty()
+            && !(self.has_sources() || self.needs_sender() || self.counts_messages())
+    }
+
     pub(crate) fn has_own_header(&self) -> bool {
         self.header_len.is_none()
     }

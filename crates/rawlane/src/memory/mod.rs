@@ -8,6 +8,7 @@
 mod backing;
 pub(crate) mod barrier;
 mod chunks;
+mod copy;
 mod cpu;
 mod fifo;
 mod pattern;
@@ -30,6 +31,6 @@ pub(crate) use region::{Region, locked_memory_limit};
 pub use registered::Memory;
 pub(crate) use shape::{Run, Shape, Slot};
 pub(crate) use slots::foreign::{ForeignSlots, Geometry, Whereabouts};
-pub(crate) use slots::{Lease, Slots, View};
+pub(crate) use slots::{Filler, Lease, Slots, View, count_leading};
 pub(crate) use table::{Extra, Table};
 pub(crate) use wholes::{Whole, Wholes};

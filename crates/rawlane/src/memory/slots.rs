@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
+pub(crate) use self::runs::{Filler, count_leading};
 use super::{Region, Run, Shape, Slot, Table};
 use crate::Result;
 
@@ -245,6 +246,12 @@ impl Slots {
         unsafe { &*rows.unwrap_or_else(|| arrays.headers(run.indices())) }
     }
 
+    #[inline]
+    pub(crate) fn header(&self, slot: Slot) -> &[u8] {
+        // SAFETY: as in `read`.
+        unsafe { &*self.readable(slot.run(1)).stream_header(slot.index) }
+    }
+
     /// Appends the slot's stream header and payload.
     pub(crate) fn gather(&self, slot: Slot, datagram: &mut Vec<u8>) {
         let arrays = self.readable(slot.run(1));
@@ -284,15 +291,6 @@ impl Slots {
             if !rest.is_empty() {
                 rest.fill(0);
             }
-        }
-        if let [whole] = self.table.arrays()
-            && payload.len() == whole.len as usize
-        {
-            let row = self
-                .table
-                .rows(whole, arrays.in_table(slot.run(1).indices()));
-            // SAFETY: as above.
-            return unsafe { &mut *row }.copy_from_slice(payload);
         }
         for piece in arrays.pieces(slot.index) {
             // SAFETY: as above.
@@ -498,5 +496,6 @@ impl View {
 }
 
 pub(super) mod foreign;
+mod runs;
 #[cfg(test)]
 mod tests;

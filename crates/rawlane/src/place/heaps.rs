@@ -62,6 +62,16 @@ impl HeapShape {
         let is_data = mark.count == 0 || size == self.size || size == len;
         (is_data && self.range(part, size) == (offset..end)).then_some(part)
     }
+
+    /// How many packets of `len` bytes, up to `most`, can follow such a packet into the next slots.
+    #[inline]
+    pub(super) fn full_parts_after(&self, mark: &Mark, len: u64, most: u64) -> u64 {
+        match mark.count {
+            _ if len != self.len => 0,
+            0 => most,
+            size => most.min(size.saturating_sub(mark.minor + len) / len),
+        }
+    }
 }
 
 #[derive(Debug)]

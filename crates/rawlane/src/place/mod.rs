@@ -22,6 +22,7 @@ mod reader;
 mod report;
 mod route;
 mod ruling;
+mod runs;
 mod start;
 mod store;
 mod summary;
@@ -29,6 +30,7 @@ mod survey;
 mod suspects;
 mod tap;
 mod tracks;
+mod warmth;
 mod warning;
 mod window;
 
@@ -51,6 +53,7 @@ use plan::Payloads;
 pub(crate) use plan::{Settings, Supply};
 use reader::{Reader, Roster};
 pub use report::{LegReport, Outcomes, Report, SourceReport};
+use runs::RunTest;
 pub(crate) use store::{Len, Overlong};
 use survey::Survey;
 use tap::Tap;
@@ -97,6 +100,8 @@ pub(crate) struct Placer {
     reader: Reader,
     /// `Some` where full payloads can take a short cut: one leg, no tap and a simple layout.
     simple_key: Option<SimpleKey>,
+    /// `Some` where datagrams can be taken in runs: one leg, no tap and no timestamps.
+    run_test: Option<RunTest>,
     /// What the survey found, until the window opens.
     surveyed: (Option<Payloads>, Option<forge::Forge>),
     order: Order,
@@ -141,6 +146,7 @@ impl Placer {
             survey: Survey::new(&settings, &reader),
             reader,
             simple_key: SimpleKey::new(layout),
+            run_test: RunTest::new(layout).filter(|_| !settings.has_times),
             surveyed: (None, None),
             hold: Hold::new(supply.max_datagram),
             settings,
@@ -180,9 +186,9 @@ impl Placer {
             ..LegReport::default()
         };
         self.legs = legs.into_iter().map(leg).collect();
-        self.simple_key = self
-            .simple_key
-            .filter(|_| self.legs.is_empty() && tap.is_none());
+        if !self.legs.is_empty() || tap.is_some() {
+            (self.simple_key, self.run_test) = (None, None);
+        }
         self.tap = tap.map(Tap::new);
         self.ledger.gaps.hook = gap;
     }

@@ -17,7 +17,7 @@ pub(super) struct Roster {
     pub is_listed: bool,
     /// The first source to be seen that is not among them.
     stranger: Option<SourceId>,
-    /// Sources tend to take turns, so the one after the last is tried first.
+    /// Sources tend to take turns or send bursts, so the last and the next are tried first.
     last: usize,
 }
 
@@ -37,6 +37,7 @@ impl Roster {
         let id = id.masked(&self.mask);
         let found = match self.ids.get(self.last + 1) {
             Some(next) if *next == id => Ok(self.last + 1),
+            _ if self.ids.get(self.last) == Some(&id) => Ok(self.last),
             _ => self.ids.binary_search(&id),
         };
         match found {

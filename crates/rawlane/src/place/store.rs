@@ -3,11 +3,14 @@
 //! A position's *home* is its slot in its block's buffer. While the device holds that slot, the
 //! packet is *parked* at the same index of a second buffer, the block's annex.
 
+mod runs;
+
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::plan::{BUFFERS_PER_PACKET, Plan, max_lending_buffers};
-use crate::memory::{Lease, Run, Shape, Slot, Slots, View};
+use super::warmth::Warmth;
+use crate::memory::{Lease, Run, Shape, Slot, Slots, View, count_leading};
 
 /// Payloads longer than their slot, by slot index. Only a stream joined without fill has any.
 pub(crate) type Overlong = Vec<(usize, Box<[u8]>)>;
@@ -77,6 +80,7 @@ pub(super) struct Store {
     retired: Vec<usize>,
     /// Landed packets whose home was taken: where each is, and its home.
     moves: Vec<(Slot, Slot)>,
+    warmth: Warmth,
 }
 
 impl Store {
@@ -103,6 +107,7 @@ impl Store {
             free: (0..shape.buffers).rev().collect(),
             retired: Vec::with_capacity(shape.buffers),
             moves: Vec::with_capacity(depth),
+            warmth: Warmth::new(shape.buffers, shape.slots_per_buffer * shape.payload_len),
         }
     }
 
@@ -110,6 +115,13 @@ impl Store {
         &self.slots
     }
 
+    /// Whether the consumer is so far behind that new blocks are in no cache.
+    #[inline]
+    pub(super) fn is_cold(&self) -> bool {
+        self.warmth.is_latest_cold()
+    }
+
+    #[inline]
     pub(super) fn slot_size(&self) -> usize {
         self.header_len + self.payload_len
     }
@@ -145,8 +157,10 @@ impl Store {
             self.open.resize(block + 1, None);
         }
         self.reclaim();
-        self.open[block] = self.free.pop();
-        self.open[block].map(|buffer| Slot { buffer, index })
+        let buffer = self.free.pop()?;
+        self.open[block] = Some(buffer);
+        self.warmth.note_opened(buffer);
+        Some(Slot { buffer, index })
     }
 
     /// A packet whose move is pending counts as being at home.
@@ -226,11 +240,7 @@ impl Store {
             return 0;
         };
         let len = end.min(self.block_end(position)) - position;
-        let present = self.slots.present(home.run(len as usize));
-        // Whole chunks first, which the compiler checks at once.
-        let whole = |chunk: &&[bool; 32]| chunk.iter().fold(true, |all, &one| all & one);
-        let skipped = 32 * present.as_chunks().0.iter().take_while(whole).count();
-        (skipped + present[skipped..].iter().take_while(|&&one| one).count()) as u64
+        count_leading(self.slots.present(home.run(len as usize)), true) as u64
     }
 
     /// The first position from `position` on, before `end`, that has no packet; else `end`.
@@ -309,11 +319,17 @@ impl Store {
     /// Keeps landed packets where they are, which is at home.
     #[inline]
     pub(super) fn keep(&mut self, run: Run, time: u64) {
+        self.mark_full(run, time);
+        self.release(run);
+    }
+
+    /// Notes that the slots have full payloads.
+    #[inline(always)]
+    pub(super) fn mark_full(&mut self, run: Run, time: u64) {
         self.slots.mark(run, Some(self.payload_len as u32));
         if self.has_times {
             self.slots.stamp(run, time);
         }
-        self.release(run);
     }
 
     #[inline(always)]
@@ -382,6 +398,22 @@ impl Store {
         } else {
             self.enter_annex(home)?
         };
+        let is_cold = self.warmth.is_cold(slot.buffer);
+        if self.slots.put(slot, header, payload, is_cold) && !ends_frame {
+            return Some(());
+        }
+        self.put_odd(home, slot, (header, payload), ends_frame);
+        Some(())
+    }
+
+    #[inline(never)]
+    fn put_odd(
+        &mut self,
+        home: Slot,
+        slot: Slot,
+        (header, payload): (&[u8], &[u8]),
+        ends_frame: bool,
+    ) {
         self.slots
             .write(slot, Some(header), payload, self.fill_byte);
         if payload.len() > self.payload_len {
@@ -391,7 +423,6 @@ impl Store {
         let flag = if ends_frame { Len::ENDS_FRAME } else { 0 };
         self.slots
             .mark(slot.run(1), Some(payload.len() as u32 | flag));
-        Some(())
     }
 
     /// Takes a landed packet as the one for `position`, and tells whether it needs copying.

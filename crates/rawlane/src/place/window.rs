@@ -6,6 +6,7 @@
 
 mod aim;
 mod holes;
+mod runs;
 mod seal;
 
 use std::collections::BTreeSet;
@@ -267,10 +268,18 @@ impl Window {
         position.is_some_and(|position| self.store.differs(position, payload))
     }
 
-    /// Keeps the leading packets of `landed` that continue the count in their own slots, which
-    /// is all of them in a clean stream.
+    /// Places the leading packets of `landed` that raise the highest key.
     #[inline]
     pub(super) fn keep_in_sequence(&mut self, landed: &mut Run, time: u64, ledger: &mut Ledger) {
+        self.keep_at_home(landed, time, ledger);
+        if landed.len > 0 {
+            self.move_in_sequence(landed, time, ledger);
+        }
+    }
+
+    /// Keeps those that continue the count in their own slots, which is all in a clean stream.
+    #[inline]
+    fn keep_at_home(&mut self, landed: &mut Run, time: u64, ledger: &mut Ledger) {
         let (Some(span), Some(keys)) = (self.span, &self.keys) else {
             return;
         };

@@ -16,7 +16,7 @@ use super::subscription::Subscription;
 use super::{Card, Completion, Completions, Pointer, Status};
 use crate::backend::verbs::{CompletionSpec, Events, InterleavedKey, KeySetup, Registration};
 use crate::backend::{Arrival, Content, Defect, Posted, Sieve, SlotQueue, Source};
-use crate::memory::{Lease, Region, Summary, Table};
+use crate::memory::{Lease, Region, Summary, Table, count_leading};
 use crate::wire::PlainUdp;
 use crate::{Error, Result};
 
@@ -52,6 +52,8 @@ pub(crate) struct ScatterSource {
     posted: Posted,
     /// How many of the last descriptors were aimed. After a whole lap, their spill entries stand.
     aimed_in_a_row: usize,
+    /// Which of the ring's descriptors point at their scratch slots alone.
+    is_scratch: Box<[bool]>,
     scratch: Arc<Registration>,
     scratch_len: u32,
     blocks: Option<Arc<Registration>>,
@@ -103,6 +105,7 @@ impl ScatterSource {
             target: None,
             posted: Posted::new(depth),
             aimed_in_a_row: 0,
+            is_scratch: vec![false; depth].into(),
             scratch: Arc::new(Registration::new(context, &scratch, true)?),
             scratch_len: scratch_len as u32,
             blocks: None,
@@ -203,10 +206,16 @@ impl ScatterSource {
         })
     }
 
+    /// Where in the ring the oldest descriptor is.
+    #[inline]
+    fn oldest_index(&self) -> usize {
+        self.queue.next_index().wrapping_sub(self.posted.len()) & (self.depth() - 1)
+    }
+
     /// One completion of any kind.
     #[inline]
     fn take_other(&mut self, done: Completion) -> Result<Arrival<'_>> {
-        let index = self.queue.next_index().wrapping_sub(self.posted.len()) & (self.depth() - 1);
+        let index = self.oldest_index();
         let content = match done.status {
             Status::Done => None,
             Status::TooLong => Some(Content::Defect(Defect::LongerThanMtu)),
@@ -257,6 +266,7 @@ impl ScatterSource {
         if let Some(subscription) = &mut self.subscription {
             subscription.move_to(&self.queue)?;
         }
+        self.is_scratch.fill(false);
         (self.state, self.aimed_in_a_row) = (State::Recovering, 0);
         Ok(())
     }
@@ -334,6 +344,58 @@ impl Source for ScatterSource {
             .pop()
             .map(|done| self.take_other(done))
             .transpose()
+    }
+
+    #[inline]
+    fn can_lend(&self) -> bool {
+        self.posted.front().is_none() && self.state == State::Running
+    }
+
+    #[inline(always)]
+    fn lend_while(
+        &mut self,
+        len: usize,
+        most: usize,
+        mut take: impl FnMut(&[u8]) -> bool,
+    ) -> usize {
+        if len > self.sieve.max_datagram {
+            return 0;
+        }
+        let (framing, stride) = (self.sieve.framing, self.scratch_len as usize);
+        let (expected, start) = (PlainUdp::new(framing, len), framing.len());
+        assert!(start + len <= stride);
+        let fitting = Summary::new(MIN_FRAME_LEN.max((start + len) as u32), true);
+        let first = self.oldest_index();
+        let most = most.min(self.posted.len()).min(self.depth() - first);
+        let most = count_leading(&self.is_scratch[first..][..most], true);
+        let mut next = self.scratch.region.at(first * stride, most * stride);
+        let taken = self.completions.skim(
+            most,
+            #[inline(always)]
+            move |frames| {
+                let mut taken = 0;
+                for &summary in frames {
+                    // SAFETY: the descriptor has completed, and its scratch slot is posted again only
+                    // through `&mut self`.
+                    let (headers, payload) = unsafe {
+                        (
+                            slice::from_raw_parts(next, start),
+                            slice::from_raw_parts(next.add(start), len),
+                        )
+                    };
+                    if !(expected.matches(headers) && summary == fitting && take(payload)) {
+                        break;
+                    }
+                    (next, taken) = (next.wrapping_add(stride), taken + 1);
+                }
+                taken
+            },
+        );
+        if taken > 0 {
+            self.troubles.note_packet();
+            self.posted.complete(taken);
+        }
+        taken
     }
 
     fn stop(&mut self) -> Result<()> {
@@ -416,6 +478,7 @@ impl SlotQueue for ScatterSource {
                     this.queue.set(count, entry, spill);
                     this.queue.end(count, entry + 1);
                     this.aimed_in_a_row += count;
+                    this.is_scratch[this.queue.next_index()..][..count].fill(false);
                 }
             }
         });
@@ -427,10 +490,16 @@ impl SlotQueue for ScatterSource {
             return;
         }
         self.aimed_in_a_row = 0;
-        // SAFETY: there is room for these descriptors.
-        self.for_each_stretch(count, |this, _, count| unsafe {
-            this.queue.set(count, 0, this.scratch_column(0));
-            this.queue.end(count, 1);
+        self.for_each_stretch(count, |this, _, count| {
+            let is_scratch = &mut this.is_scratch[this.queue.next_index()..][..count];
+            if count_leading(is_scratch, true) < count {
+                is_scratch.fill(true);
+                // SAFETY: there is room for these descriptors.
+                unsafe {
+                    this.queue.set(count, 0, this.scratch_column(0));
+                    this.queue.end(count, 1);
+                }
+            }
         });
         self.posted.push_scratch(count);
     }

@@ -43,6 +43,19 @@ impl Lanes {
         Ok(has_batch)
     }
 
+    /// As `poll`, just after another. While XDP brings the packets, the sockets beside it are left
+    /// to the next wait.
+    #[inline]
+    pub(crate) fn poll_again(&mut self) -> Result<bool> {
+        if !matches!(self.lending, Some((_, Via::Xdp))) || self.streak >= MAX_STREAK {
+            return self.poll();
+        }
+        self.end_batch();
+        let has_batch = self.poll_taps();
+        self.counts.delivered += self.batch_len() as u64;
+        Ok(has_batch)
+    }
+
     #[inline]
     fn poll_taps(&mut self) -> bool {
         let Some(reader) = &mut self.reader else {

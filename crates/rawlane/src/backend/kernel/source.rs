@@ -37,6 +37,8 @@ pub(crate) struct LentSource {
     given: usize,
     /// Frames that were too long, and have yet to be reported.
     too_long: u64,
+    /// Since a turn was last begun, if one ever was.
+    has_polled: Option<bool>,
     is_stopping: bool,
     has_ended: bool,
     link: LinkTrouble,
@@ -61,6 +63,7 @@ impl LentSource {
             len: 0,
             given: 0,
             too_long: 0,
+            has_polled: None,
             is_stopping: false,
             has_ended: false,
             link,
@@ -76,7 +79,14 @@ impl LentSource {
     fn poll(&mut self) -> Result<()> {
         (self.len, self.given) = (0, 0);
         let before = self.lanes.counts().too_long;
-        let polled = self.lanes.poll();
+        let polled = match self
+            .has_polled
+            .as_mut()
+            .is_some_and(|has| std::mem::replace(has, true))
+        {
+            true if !self.is_stopping => self.lanes.poll_again(),
+            _ => self.lanes.poll(),
+        };
         self.too_long += self.lanes.counts().too_long - before;
         self.len = self.lanes.batch_len();
         polled.map(drop)
@@ -124,6 +134,39 @@ impl Source for LentSource {
             received.time = Some(packet.records()[0].time).filter(|&time| time != 0);
         }
         Ok(Some(Arrival::Other(content, None)))
+    }
+
+    #[inline]
+    fn begin_turn(&mut self) {
+        self.has_polled = Some(false);
+    }
+
+    #[inline]
+    fn can_lend(&self) -> bool {
+        self.given < self.len
+    }
+
+    #[inline(always)]
+    fn lend_while(
+        &mut self,
+        len: usize,
+        most: usize,
+        mut take: impl FnMut(&[u8]) -> bool,
+    ) -> usize {
+        let Some((_, packets)) = self.lanes.batch() else {
+            return 0;
+        };
+        let wanted = self.given..self.len.min(self.given + most);
+        let taken = if self.lanes.senders().is_empty() {
+            self.sieve.lend_while((packets, wanted), len, take)
+        } else {
+            let payloads = wanted.map(|index| packets.one(index).rest());
+            payloads
+                .take_while(|payload| payload.len() == len && take(payload))
+                .count()
+        };
+        self.given += taken;
+        taken
     }
 
     fn stop(&mut self) -> Result<()> {

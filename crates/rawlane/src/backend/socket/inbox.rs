@@ -67,6 +67,8 @@ pub(crate) struct Inbox {
     records: Vec<Record>,
     senders: Vec<SocketAddr>,
     pub too_long: u64,
+    /// Whether the last read brought some, but fewer than it asked for.
+    pub has_emptied: bool,
 }
 
 // SAFETY: the pointers in the headers, envelopes and vectors are set anew for each call.
@@ -92,6 +94,7 @@ impl Inbox {
             records: Vec::with_capacity(MAX_BATCH),
             senders: Vec::with_capacity(MAX_BATCH),
             too_long: 0,
+            has_emptied: false,
         })
     }
 
@@ -223,6 +226,7 @@ impl Inbox {
                 _ => Err(Error::io("read from a socket", cause)),
             };
         };
+        self.has_emptied = count < most;
         let (mut merged, mut longest) = (0, 1);
         for index in (0..count).rev() {
             let header = &self.headers[index];

@@ -23,6 +23,8 @@ const PREFIX_LEN: usize = 8;
 const DEPTH: usize = 128;
 /// With more, a merged run would need more vectors than a call takes.
 const MAX_PIECES: usize = 15;
+/// Shorter datagrams are copied here for less than the kernel spends on their vectors.
+const LEAST_LANDED: usize = 512;
 
 pub(crate) struct ScatterSource {
     listener: Listener,
@@ -78,6 +80,10 @@ impl ScatterSource {
     fn refill(&mut self) -> Result<()> {
         (self.len, self.given) = (0, 0);
         if !self.inbox.has_more() && !self.is_drained {
+            // Asking again at once would be in vain, and a wait finds whatever has come.
+            if std::mem::take(&mut self.inbox.has_emptied) && !self.is_stopping {
+                return Ok(());
+            }
             match (&self.table, self.posted.front()) {
                 (Some(table), Some(_)) => {
                     // SAFETY: the slots are leased to us, and have not been filled.
@@ -147,6 +153,35 @@ impl Source for ScatterSource {
         Ok(Some(Arrival::Other(Content::Datagram(received), spent)))
     }
 
+    #[inline]
+    fn begin_turn(&mut self) {
+        self.inbox.has_emptied = false;
+    }
+
+    #[inline]
+    fn can_lend(&self) -> bool {
+        self.landed == 0 && self.given < self.len && self.posted.front().is_none()
+    }
+
+    #[inline(always)]
+    fn lend_while(
+        &mut self,
+        len: usize,
+        most: usize,
+        mut take: impl FnMut(&[u8]) -> bool,
+    ) -> usize {
+        let (packets, first) = (self.inbox.batch(), self.given);
+        while self.given < self.len.min(first + most) && self.posted.front().is_none() {
+            let payload = packets.one(self.given).rest();
+            if payload.len() != len || !take(payload) {
+                break;
+            }
+            self.posted.complete(1);
+            self.given += 1;
+        }
+        self.given - first
+    }
+
     fn stop(&mut self) -> Result<()> {
         self.is_stopping = true;
         self.listener.close()
@@ -182,10 +217,17 @@ impl Source for ScatterSource {
 
 impl SlotQueue for ScatterSource {
     fn prepare(&mut self, table: &Arc<Table>) -> Result<bool> {
-        let fits = table.stripes().len() <= MAX_PIECES
-            && table.slot_len() as usize <= PREFIX_LEN + MAX_DATAGRAM;
+        let len = table.slot_len() as usize - PREFIX_LEN;
+        let fits =
+            table.stripes().len() <= MAX_PIECES && (LEAST_LANDED..=MAX_DATAGRAM).contains(&len);
         self.table = fits.then(|| Arc::clone(table));
         Ok(fits)
+    }
+
+    /// The kernel would read each line before it writes it.
+    #[inline]
+    fn suits_cold_slots(&self) -> bool {
+        false
     }
 
     #[inline]

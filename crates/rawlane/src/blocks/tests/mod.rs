@@ -9,6 +9,7 @@ mod legs;
 mod radio;
 mod sources;
 mod spead;
+mod supplied;
 mod vlbi;
 
 use std::collections::VecDeque;

@@ -97,6 +97,47 @@ pub(super) fn read(head: Head<'_>) -> Result<Reading, Unfit> {
     })
 }
 
+/// Knows a heap's next packets: their headers differ from the last one's only in the offset.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Sequel {
+    /// The last header as it lies in memory, and how many words it has.
+    words: [u64; 16],
+    len: usize,
+    offset_word: usize,
+    step: u64,
+}
+
+impl Sequel {
+    /// For up to `most` packets after the one whose header is all of `head`'s bytes.
+    #[inline]
+    pub(crate) fn new(head: Head<'_>, payload_len: u64, most: u64) -> Option<Self> {
+        let is_offset = |(_, item): &(usize, Item)| item.id == HEAP_OFFSET;
+        let (index, offset) = items(head).ok()?.enumerate().filter(is_offset).last()?;
+        let ((header, []), mut words) = (head.bytes.as_chunks(), [0; 16]) else {
+            return None;
+        };
+        for (word, bytes) in words.get_mut(..header.len())?.iter_mut().zip(header) {
+            *word = u64::from_ne_bytes(*bytes);
+        }
+        (offset.value + most * payload_len <= highest_counter(head)?).then_some(Self {
+            words,
+            len: header.len(),
+            offset_word: 1 + index,
+            step: payload_len,
+        })
+    }
+
+    /// Whether this is the next one. Once one is not, it is of no more use.
+    #[inline(always)]
+    pub(crate) fn takes(&mut self, datagram: &[u8]) -> bool {
+        let offset = &mut self.words[self.offset_word];
+        *offset = (u64::from_be(*offset) + self.step).to_be();
+        let header = datagram.as_chunks().0.get(..self.len);
+        let is_alike = |(bytes, &word): (&[u8; 8], &u64)| u64::from_ne_bytes(*bytes) == word;
+        header.is_some_and(|header| header.iter().zip(&self.words).all(is_alike))
+    }
+}
+
 /// Where a heap of `size` bytes holds data rather than descriptors, by its first packet.
 pub(crate) fn data_ranges(head: Head<'_>, size: u64) -> Vec<Range<u64>> {
     let items = items(head).into_iter().flatten();

@@ -64,7 +64,8 @@ impl Window {
         let room = queue.room() as u64;
         let mut target = span.highest + 1 + (self.depth - room);
         let end = (target + room).min(self.end(&span));
-        let is_worthwhile = self.aim.is_worthwhile(target, self.depth);
+        let is_worthwhile = self.aim.is_worthwhile(target, self.depth)
+            && (!self.store.is_cold() || queue.suits_cold_slots());
         // The queue fills up with scratch slots by itself.
         self.aim.posted += room;
         while is_worthwhile && target < end {

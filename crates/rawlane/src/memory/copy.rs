@@ -1,0 +1,153 @@
+//! Copying packets: short pieces without a call, and long ones past the cache.
+
+/// In bytes. Nearer and further were both slower.
+const LOOK_AHEAD: usize = 1024;
+
+/// Both have one length.
+#[inline(always)]
+pub(super) fn copy(to: &mut [u8], from: &[u8]) {
+    match from.len() {
+        ..8 | 65.. => to.copy_from_slice(from),
+        8..=16 => copy_ends::<8>(to, from),
+        17..=32 => copy_ends::<16>(to, from),
+        33..=64 => copy_ends::<32>(to, from),
+    }
+}
+
+/// The first and the last `N` bytes, which may overlap.
+#[inline(always)]
+fn copy_ends<const N: usize>(to: &mut [u8], from: &[u8]) {
+    let last = from.len() - N;
+    to[..N].copy_from_slice(&from[..N]);
+    to[last..][..N].copy_from_slice(&from[last..]);
+}
+
+/// Asks for the bytes that a reader of one long array will want soon after these.
+#[inline(always)]
+pub(super) fn look_ahead(bytes: &[u8]) {
+    prefetch(bytes.as_ptr().wrapping_add(LOOK_AHEAD));
+}
+
+#[cfg(target_arch = "x86_64")]
+use x86::prefetch;
+#[cfg(target_arch = "x86_64")]
+pub(super) use x86::{end_streaming, stream};
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use std::arch::x86_64::{
+        __m128i, _MM_HINT_T0, _mm_loadu_si128, _mm_prefetch, _mm_sfence, _mm_stream_si128,
+    };
+
+    use super::{LOOK_AHEAD, look_ahead};
+
+    #[repr(align(64))]
+    struct Line([__m128i; 4]);
+
+    #[inline(always)]
+    pub(super) fn prefetch(address: *const u8) {
+        // SAFETY: it is only a hint, and any address will do.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) };
+    }
+
+    /// Copies whole cache lines straight to memory, which spares reading them first. What follows
+    /// `from` is fetched early if the reading `goes_on` there.
+    ///
+    /// # Safety
+    /// This thread calls [`end_streaming`] before anything reads or writes `to` again.
+    #[inline(always)]
+    pub(in crate::memory) unsafe fn stream(to: &mut [u8], from: &[u8], goes_on: bool) {
+        // SAFETY: any bytes make a line and any line makes bytes, and the caller sees to the fence.
+        unsafe {
+            match (<&[u8; 64]>::try_from(from), to.as_mut_ptr().cast::<Line>()) {
+                (Ok(from), line) if to.len() == 64 && line.is_aligned() => {
+                    stream_line(&mut *line, from)
+                }
+                _ => stream_any(to, from, goes_on),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`stream`].
+    #[inline(never)]
+    unsafe fn stream_any(to: &mut [u8], from: &[u8], goes_on: bool) {
+        // SAFETY: any bytes make a line, and any line makes bytes.
+        let (head, lines, tail) = unsafe { to.align_to_mut::<Line>() };
+        let (from_head, from) = from.split_at(head.len());
+        let (from_lines, from_tail) = from.split_at(size_of_val(lines));
+        if !head.is_empty() {
+            super::copy(head, from_head);
+        }
+        let ending = if goes_on { 0 } else { LOOK_AHEAD / 64 };
+        let looking = lines.len().saturating_sub(ending);
+        for (index, (line, from)) in lines.iter_mut().zip(from_lines.as_chunks().0).enumerate() {
+            if index < looking {
+                look_ahead(from);
+            }
+            // SAFETY: the caller sees to the fence.
+            unsafe { stream_line(line, from) };
+        }
+        if !tail.is_empty() {
+            super::copy(tail, from_tail);
+        }
+    }
+
+    /// # Safety
+    /// As for [`stream`].
+    #[inline(always)]
+    unsafe fn stream_line(line: &mut Line, from: &[u8; 64]) {
+        for (to, from) in line.0.iter_mut().zip(from.as_chunks::<16>().0) {
+            // SAFETY: both are 16 bytes, `to` is aligned, and the caller sees to the fence.
+            unsafe { _mm_stream_si128(to, _mm_loadu_si128(from.as_ptr().cast())) };
+        }
+    }
+
+    /// Puts streamed bytes before all later writes, such as the one that hands their block over.
+    #[inline(always)]
+    pub(in crate::memory) fn end_streaming() {
+        // SAFETY: every x86-64 has SSE.
+        unsafe { _mm_sfence() };
+    }
+}
+
+/// Arm's cores notice a run of whole lines by themselves.
+///
+/// # Safety
+/// As on x86-64.
+#[cfg(not(target_arch = "x86_64"))]
+#[inline(always)]
+pub(super) unsafe fn stream(to: &mut [u8], from: &[u8], _goes_on: bool) {
+    to.copy_from_slice(from);
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+#[inline(always)]
+pub(super) fn end_streaming() {}
+
+#[cfg(not(target_arch = "x86_64"))]
+#[inline(always)]
+fn prefetch(_address: *const u8) {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_length_and_alignment_is_copied_exactly() {
+        let from: Vec<u8> = (1..=255).cycle().take(300).collect();
+        let streamed = |to: &mut [u8], from: &[u8]| {
+            // SAFETY: the fence follows.
+            unsafe { stream(to, from, false) };
+            end_streaming();
+        };
+        for way in [copy, streamed] {
+            for (len, offset) in (0..300).flat_map(|len| (0..64).map(move |offset| (len, offset))) {
+                let (mut to, mut expected) = ([0; 400], [0; 400]);
+                way(&mut to[offset..][..len], &from[..len]);
+                expected[offset..][..len].copy_from_slice(&from[..len]);
+                assert_eq!(to, expected, "{len} bytes at {offset}");
+            }
+        }
+    }
+}
