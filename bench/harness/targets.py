@@ -23,6 +23,9 @@ TARGETS = {
     "xdp-rx-64": 0.55,
     "xdp-rx-1024": 0.72,
     "record": 1.1,
+    "tenfold-cpu": 12,
+    # One per cent for the pages of the allocator and the stack.
+    "tenfold-memory": 1.01,
 }
 
 
