@@ -113,6 +113,8 @@ pub(crate) trait Source: Send {
     const IS_IN_KERNEL: bool = false;
     /// Whether what it lends is likely to lie back to back, in memory that no cache has.
     const IS_PACKED: bool = false;
+    /// Packets between two refills of its ring.
+    const BATCH: usize = 64;
 
     fn name(&self) -> &'static str;
 

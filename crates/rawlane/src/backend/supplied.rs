@@ -29,6 +29,8 @@ impl<I: Iterator> Supplied<I> {
 impl<I: Iterator<Item: AsRef<[u8]> + Send> + Send> Source for Supplied<I> {
     const IS_LIVE: bool = false;
     const IS_PACKED: bool = true;
+    /// It has no ring to refill.
+    const BATCH: usize = 512;
 
     fn name(&self) -> &'static str {
         "datagrams"

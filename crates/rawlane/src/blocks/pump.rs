@@ -7,8 +7,6 @@ use crate::backend::Source;
 use crate::place::{Flow, Piece, Placer, Report, WhenFull};
 use crate::{Error, Result};
 
-/// Packets between two refills of the ring.
-const BATCH: usize = 64;
 /// Batches between two looks at the clock.
 const BATCHES_PER_TURN: usize = 8;
 /// How long after a packet we poll before we sleep.
@@ -104,7 +102,7 @@ impl<S: Source> Pump<S> {
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
             self.placer.set_time(now.as_nanos() as u64);
         }
-        let (mut left, mut is_after_run) = (BATCH, false);
+        let (mut left, mut is_after_run) = (S::BATCH, false);
         let turn = loop {
             if !self.placer.catch_up(self.when_full)? {
                 break Turn::Blocked;
@@ -130,7 +128,7 @@ impl<S: Source> Pump<S> {
             left -= arrival.len();
             self.placer.take(arrival)?;
         };
-        self.has_new_packets |= left < BATCH;
+        self.has_new_packets |= left < S::BATCH;
         self.placer.settle();
         if turn != Turn::Blocked
             && let Some(queue) = self.source.slot_queue()

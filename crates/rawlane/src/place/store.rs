@@ -12,6 +12,9 @@ use super::plan::{BUFFERS_PER_PACKET, Plan, max_lending_buffers};
 use super::warmth::Warmth;
 use crate::memory::{Lease, Run, Shape, Slot, Slots, View, count_leading};
 
+/// How many retired buffers are asked after while there are free ones.
+const OLDEST_RETIRED: usize = 16;
+
 /// Payloads longer than their slot, by slot index. Only a stream joined without fill has any.
 pub(crate) type Overlong = Vec<(usize, Box<[u8]>)>;
 
@@ -156,7 +159,9 @@ impl Store {
         if block >= self.open.len() {
             self.open.resize(block + 1, None);
         }
-        self.reclaim();
+        // Blocks mostly come back in order, and a slow consumer may have thousands.
+        self.reclaim(OLDEST_RETIRED.min(self.retired.len()));
+        self.has_free(1);
         let buffer = self.free.pop()?;
         self.open[block] = Some(buffer);
         self.warmth.note_opened(buffer);
@@ -279,15 +284,16 @@ impl Store {
     #[inline]
     fn has_free(&mut self, buffers: usize) -> bool {
         if self.free.len() < buffers {
-            self.reclaim();
+            self.reclaim(self.retired.len());
         }
         self.free.len() >= buffers
     }
 
-    fn reclaim(&mut self) {
+    /// Frees those of the `oldest` retired buffers that have come back.
+    fn reclaim(&mut self, oldest: usize) {
         let reclaimed = self
             .retired
-            .extract_if(.., |&mut buffer| self.slots.reclaim(buffer));
+            .extract_if(..oldest, |&mut buffer| self.slots.reclaim(buffer));
         self.free.extend(reclaimed);
     }
 

@@ -131,6 +131,25 @@ fn a_consumer_that_is_far_behind_gets_the_same_bytes() {
 }
 
 #[test]
+fn a_consumer_that_keeps_its_first_blocks_leaves_the_others_in_use() {
+    let datagrams = rough_rtp(1316, 20_000);
+    let builder = || {
+        Receiver::builder(Layout::rtp())
+            .block_packets(16)
+            .window(16)
+    };
+    let prompt = outcome(builder(), &datagrams);
+    let mut receiver = builder().memory(1 << 20).read_datagrams(datagrams).unwrap();
+    let (mut held, mut file) = (Vec::new(), Vec::new());
+    while let Some(block) = receiver.recv().unwrap() {
+        block.write_to(&mut file).unwrap();
+        held.push(block);
+        held.truncate(30);
+    }
+    prompt.has_file(&file);
+}
+
+#[test]
 fn what_memory_cannot_give_is_refused() {
     let by_sender = Layout::rtp().source(crate::SourceField::Sender);
     let refused = Receiver::builder(by_sender).read_datagrams([[0; 20]]);
