@@ -14,7 +14,7 @@ from . import tools
 from .results import Figure, Result, interleaved
 from .tools import Command
 from .veth import Network, network
-from .worker import Worker, in_c, on_core, ours, priority, spead2
+from .worker import Worker, in_c, on_core, ours, spead2
 
 PACKAGES = ("rawlane-bench-host", "rawlane-cli")
 NEEDS_SPEAD2 = True
@@ -27,6 +27,8 @@ ROUND_PACKETS = {64: 1 << 17, 1024: 1 << 17, 8192: 1 << 15}
 TRIES = 3
 LEAST_BUSY = 0.9
 IDLE_SECONDS = 2
+# What a paced sender makes up for.
+LONGEST_STALL_NS = 20_000_000
 
 
 def cpu_ns(tasks: list[Path]) -> int:
@@ -174,6 +176,8 @@ def idle(backend: str) -> Result:
         process = stack.enter_context(listening(net.far.enter(receive)))
         with Worker(net.near.enter(in_c("traffic", "send", 1024, 1, link.address))) as sender:
             sender.ask(128)
+        # Until it has written them.
+        time.sleep(1)
         threads = threads_of(process.pid)
         before = cpu_ns(threads)
         time.sleep(IDLE_SECONDS)
@@ -183,8 +187,13 @@ def idle(backend: str) -> Result:
 
 def pacing(name: str, bits_per_second: float) -> list[Result]:
     with network() as net:
-        command = net.near.enter([*priority(), *ours("pace", 1024, bits_per_second)])
-        seen = json.loads(tools.output_of(command))
+        # Not real time, as the kernel stops such a thread for 50 ms when it has spun for a second.
+        command = net.near.enter(["nice", "-n", "-20", *ours("pace", 1024, bits_per_second)])
+        for _ in range(TRIES):
+            seen = json.loads(tools.output_of(command))
+            if seen["longest_gap_ns"] < LONGEST_STALL_NS:
+                break
+            tools.say(f"The host stalled the sender at {name} for {seen['longest_gap_ns']:,} ns")
     return [
         Result(f"pace-{name}-error", "% of the rate", 100 * abs(seen["rate_share"] - 1)),
         Result(f"pace-{name}-burst", "ms' worth in 1 ms", seen["busiest_share"]),

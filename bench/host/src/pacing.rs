@@ -40,7 +40,9 @@ pub fn run(payload_len: usize, bits_per_second: f64) -> Result<()> {
     let within_a_millisecond =
         |first: usize| times[first..].partition_point(|&time| time < times[first] + MILLISECOND);
     let busiest = (0..count).map(within_a_millisecond).max().unwrap_or(0);
+    let longest_gap = times.windows(2).map(|pair| pair[1] - pair[0]).max();
     let figures = json!({
+        "longest_gap_ns": longest_gap,
         "rate_share": (count - 1) as f64 / seconds / rate,
         "busiest_share": busiest as f64 * 1000.0 / rate,
     });
