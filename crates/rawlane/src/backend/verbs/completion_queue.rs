@@ -57,6 +57,7 @@ pub(crate) struct CompletionQueue {
     pub handle: NonNull<sys::ibv_cq>,
     pub state: Arc<QueueState>,
     pub events: Arc<Events>,
+    pub is_compressed: bool,
 }
 
 // SAFETY: libibverbs's calls on a completion queue are thread-safe.
@@ -80,7 +81,8 @@ impl CompletionQueue {
             cqe_size: spec.entry_size,
             ..Default::default()
         };
-        if let Some(format) = spec.mini_format(context) {
+        let mini_format = spec.mini_format(context);
+        if let Some(format) = mini_format {
             mlx5_request.comp_mask |= sys::MLX5DV_CQ_INIT_ATTR_MASK_COMPRESSED_CQE;
             mlx5_request.cqe_comp_res_format = format;
         }
@@ -107,6 +109,7 @@ impl CompletionQueue {
             handle,
             state,
             events: Arc::clone(events),
+            is_compressed: mini_format.is_some(),
         }))
     }
 

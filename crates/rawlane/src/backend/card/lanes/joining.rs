@@ -46,6 +46,10 @@ impl Lanes {
     ) -> Result<Entry> {
         let mut geometry = self.geometry.clone();
         geometry.queue.is_one_of_many = is_one_of_many;
+        if is_one_of_many {
+            // Its queue cannot be replaced, as a reset with compression asks.
+            geometry.completions.compression = None;
+        }
         let mut key = match (geometry.key_setup, key) {
             (Some(setup), None) => Some(InterleavedKey::new(&self.device.context, setup)?),
             (setup, key) => setup.and(key),

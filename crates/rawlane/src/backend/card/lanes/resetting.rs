@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::geometry::Geometry;
-use super::lane::Entry;
+use super::lane::{Entry, Outlet};
 use super::{Lane, LaneOptions, Lanes, taker};
 use crate::backend::card::completions::OVERRUN;
-use crate::backend::card::{Completion, Status};
+use crate::backend::card::{Completion, Completions, Status};
 use crate::backend::verbs::InterleavedKey;
 use crate::{Error, Pattern, Result};
 
@@ -48,6 +48,16 @@ impl Lanes {
         let Some(entry) = &mut self.entries[place] else {
             return Ok(());
         };
+        if let Outlet::Own(completions) = &mut entry.outlet
+            && completions.queue().is_compressed
+        {
+            // A card holds a block open for a while, and no source says that a reset closes it. Its
+            // completions would then be taken for those of new descriptors.
+            *completions = Completions::new(&self.events, self.geometry.completions)?;
+            entry.ring.renew_queue(completions, place as u32)?;
+            let subscription = entry.subscription.as_mut().and_then(Arc::get_mut);
+            return subscription.map_or(Ok(()), |rule| rule.move_to(&entry.ring.queue));
+        }
         entry.ring.queue.start()?;
         entry.ring.fill(entry.outlet.open(&mut self.shared).0)
     }

@@ -25,6 +25,7 @@ pub(super) enum Oddity {
 
 pub(super) struct ChunkRing {
     pub queue: ReceiveQueue,
+    memory: Arc<Registration>,
     table: Arc<Table>,
     /// Where the card puts whole frames, slot for slot, if it cannot deal them out itself.
     landing: Option<Arc<Table>>,
@@ -67,10 +68,11 @@ impl ChunkRing {
         if let Some(strides) = geometry.queue.strides {
             columns[0].first.len *= strides.per_descriptor;
         }
-        queue.keep(memory);
+        queue.keep(Arc::clone(&memory));
         let mut spares = Spares::new(&table, geometry.chunk_slots);
         let mut ring = Self {
             queue,
+            memory,
             columns,
             table,
             landing,
@@ -88,6 +90,13 @@ impl ChunkRing {
 
     pub(super) fn is_one_of_many(&self) -> bool {
         self.geometry.queue.is_one_of_many
+    }
+
+    /// Puts a new, full queue in the place of one that has been reset.
+    pub(super) fn renew_queue(&mut self, completions: &mut Completions, tag: u32) -> Result<()> {
+        self.queue = ReceiveQueue::new(completions, self.geometry.queue, tag)?;
+        self.queue.keep(Arc::clone(&self.memory));
+        self.fill(completions)
     }
 
     /// Posts every chunk to a queue that is ready and empty.
