@@ -119,7 +119,10 @@ pub extern "C" fn rawlane_receiver_next(
             Some(timeout) => receiver.inner.recv_timeout(timeout),
             None => receiver.inner.recv(),
         };
-        match received.inspect_err(|error| receiver.failure = Some(error.to_string()))? {
+        if let (Err(error), true) = (&received, receiver.inner.is_finished()) {
+            receiver.failure = Some(error.to_string());
+        }
+        match received? {
             Some(received) => *block = block::hand_out(received),
             None if receiver.inner.is_finished() => return Ok(Status::RAWLANE_END),
             None => return Ok(Status::RAWLANE_TIMEOUT),

@@ -26,6 +26,8 @@ pub(in crate::blocks) struct Attached {
     slots: Option<ForeignSlots>,
     next_number: u64,
     report: Report,
+    /// Only the notices that have come are still read.
+    is_stopping: bool,
     is_finished: bool,
 }
 
@@ -59,6 +61,7 @@ impl Attached {
             slots: None,
             next_number: 0,
             report: Report::default(),
+            is_stopping: false,
             is_finished: false,
         };
         let why = match attached.next_notice(Instant::now(), Some(WELCOME_WITHIN))? {
@@ -72,6 +75,12 @@ impl Attached {
         )))
     }
 
+    fn leave(&mut self) {
+        if !std::mem::replace(&mut self.is_finished, true) {
+            reply(&self.socket, &Reply::Leaving(self.next_number));
+        }
+    }
+
     fn misunderstanding(&self) -> Error {
         Error::unavailable(format!(
             "cannot understand the receiver of {}; use the same version of rawlane for both",
@@ -83,6 +92,10 @@ impl Attached {
         loop {
             if let Some(notice) = self.inbox.next() {
                 return notice.map(Some).map_err(|_| self.misunderstanding());
+            }
+            if self.is_stopping {
+                self.leave();
+                return Ok(None);
             }
             let before = self.inbox.bytes.len();
             if !socket::receive(&self.socket, &mut self.inbox.bytes, &mut self.files) {
@@ -151,12 +164,14 @@ impl Pumping for Attached {
         if self.is_finished {
             return Ok(None);
         }
-        self.next_piece(timeout).inspect_err(|_| self.stop())
+        self.next_piece(timeout).inspect_err(|_| self.leave())
     }
 
     fn stop(&mut self) {
-        if !std::mem::replace(&mut self.is_finished, true) {
-            reply(&self.socket, &Reply::Leaving(self.next_number));
+        while !self.is_stopping {
+            let before = self.inbox.bytes.len();
+            socket::receive(&self.socket, &mut self.inbox.bytes, &mut self.files);
+            self.is_stopping = self.inbox.bytes.len() == before;
         }
     }
 
@@ -171,6 +186,6 @@ impl Pumping for Attached {
 
 impl Drop for Attached {
     fn drop(&mut self) {
-        self.stop();
+        self.leave();
     }
 }

@@ -78,6 +78,11 @@ impl Lender {
         }
     }
 
+    /// Each offer has a share of the count.
+    fn has_blocks_out(&self) -> bool {
+        Arc::strong_count(&self.unconsumed) > 1
+    }
+
     fn is_done(&self) -> bool {
         (self.running.as_ref()).is_none_or(|(_, thread)| thread.is_finished())
     }
@@ -120,14 +125,34 @@ fn wait_until(timeout: Option<Duration>, is_ready: impl Fn() -> bool) -> bool {
 }
 
 impl Lending {
-    fn lend(&mut self, piece: Piece) {
+    fn tell_progress(&mut self) {
         if (self.last_progress).is_none_or(|last| last.elapsed() >= PROGRESS_EVERY) {
             self.last_progress = Some(Instant::now());
             let progress = Box::new(self.report().without_lists());
             self.lender.order(Task::Progress(progress));
         }
+    }
+
+    fn lend(&mut self, piece: Piece) {
+        self.tell_progress();
         let offer = Offer::new(piece, &self.lender.unconsumed);
         self.lender.order(Task::Lend(offer));
+    }
+
+    /// Consumers hear of progress while no block comes. Those that hold blocks are waited for
+    /// without end, as a pump waits for its own user only so long.
+    fn next_from_pump(&mut self, timeout: Option<Duration>) -> Result<Option<Piece>> {
+        loop {
+            let is_patient = timeout.is_none() && self.lender.has_blocks_out();
+            let received = (self.pump).recv(timeout.or(is_patient.then_some(PROGRESS_EVERY)));
+            if !matches!(received, Ok(None)) || self.pump.is_finished() {
+                return received;
+            }
+            self.tell_progress();
+            if !is_patient {
+                return received;
+            }
+        }
     }
 
     fn tell_end(&mut self, failure: Option<String>) {
@@ -146,7 +171,7 @@ impl Pumping for Lending {
             }
             self.awaits_consumer = false;
         }
-        let received = self.pump.recv(timeout);
+        let received = self.next_from_pump(timeout);
         match &received {
             Ok(Some(piece)) => self.lend(piece.clone()),
             _ if self.pump.is_finished() => {
@@ -185,7 +210,8 @@ impl Drop for Lending {
     fn drop(&mut self) {
         // A receiver may be dropped in the middle of its stream. After a panic, say nothing.
         if !thread::panicking() {
-            self.tell_end(None);
+            let is_early = !self.pump.is_finished();
+            self.tell_end(is_early.then(|| "it was closed before its stream's end".into()));
         }
     }
 }
