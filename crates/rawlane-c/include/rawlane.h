@@ -60,10 +60,10 @@ typedef struct rawlane_block {
   const bool *present;
   // It keeps rising where the stream's counter wraps.
   uint64_t first_key;
-  // A block is whole rows: for each of `sources` in turn, the `frame_len` packets of its frame.
+  // A block is whole rows: for each of `sources` in turn, `packets_per_frame` slots.
   // Both are 1 for a plain stream.
   size_t sources;
-  size_t frame_len;
+  size_t packets_per_frame;
   // For each slot, nanoseconds since 1970, or 0 if it was lost. Null without --timestamps.
   const uint64_t *timestamps;
 } rawlane_block;

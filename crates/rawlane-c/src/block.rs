@@ -17,10 +17,10 @@ pub struct Block {
     pub present: *const bool,
     /// It keeps rising where the stream's counter wraps.
     pub first_key: u64,
-    /// A block is whole rows: for each of `sources` in turn, the `frame_len` packets of its frame.
+    /// A block is whole rows: for each of `sources` in turn, `packets_per_frame` slots.
     /// Both are 1 for a plain stream.
     pub sources: usize,
-    pub frame_len: usize,
+    pub packets_per_frame: usize,
     /// For each slot, nanoseconds since 1970, or 0 if it was lost. Null without --timestamps.
     pub timestamps: *const u64,
 }
@@ -40,7 +40,7 @@ pub(crate) fn hand_out(block: rawlane::Block) -> *const Block {
         present: block.present().as_ptr(),
         first_key: block.first_key(),
         sources: block.sources(),
-        frame_len: block.frame_len(),
+        packets_per_frame: block.packets_per_frame(),
         timestamps: block.timestamps().map_or(ptr::null(), <[u64]>::as_ptr),
     };
     Box::into_raw(Box::new(Held { shown, block })).cast()

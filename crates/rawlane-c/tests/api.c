@@ -77,7 +77,7 @@ static uint64_t check_block(const rawlane_block *block)
 {
     uint64_t present = 0;
     rawlane_bytes packet, header;
-    CHECK(block->payload_len == LEN && block->sources == 1 && block->frame_len == 1);
+    CHECK(block->payload_len == LEN && block->sources == 1 && block->packets_per_frame == 1);
     for (size_t slot = 0; slot < block->slots; slot++) {
         const uint64_t key = block->first_key + slot;
         SUCCEEDS(rawlane_block_packet(block, slot, &packet));

@@ -56,7 +56,7 @@ fn facts(block: &Block) -> String {
         .collect();
     let (arrays, mut file) = ([block.array(0), block.array(1)], Vec::new());
     block.write_to(&mut file).unwrap();
-    let notes = (block.present(), block.timestamps(), block.frame_len());
+    let notes = (block.present(), block.timestamps(), block.packets_per_frame());
     format!("{block:?} {slots:?} {arrays:?} {notes:?} {file:?}")
 }
 

@@ -54,7 +54,7 @@ impl DatagramReceiveArgs {
             .optional(self.socket.no_gro.then_some(()), |one, ()| {
                 one.without_gro()
             })
-            .optional(self.timestamps.then_some(()), |one, ()| one.timestamps())
+            .timestamps(self.timestamps)
             .build()?;
         Ok((device, receiver))
     }

@@ -26,8 +26,8 @@ impl Block {
     }
 
     #[getter]
-    fn frame_len(&self) -> usize {
-        self.0.block.frame_len()
+    fn packets_per_frame(&self) -> usize {
+        self.0.block.packets_per_frame()
     }
 
     fn usual_len(&self, slot: usize) -> usize {

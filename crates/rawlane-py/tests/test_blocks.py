@@ -136,7 +136,7 @@ def test_detector_frames(capture):
     cells = [(f, m, p) for f in range(5, 11) for p in range(4) for m in range(2)]
     path = capture(sls(*cell, 16) for cell in cells if cell != (7, 1, 2))
     [block] = rawlane.Receiver(path, format="sls", fill=0xFF)
-    assert (block.first_key // block.frame_len, block.frames.shape) == (5, (6, 2, 64))
+    assert (block.first_key // block.packets_per_frame, block.frames.shape) == (5, (6, 2, 64))
     assert block.frames.view("<u2")[2, 1, ::8].tolist() == [7200, 7201, 0xFFFF, 7203]
     assert np.argwhere(~block.complete).tolist() == [[2, 1]]
 

@@ -58,7 +58,7 @@ impl Payloads {
         if !self.rotation.is_on() {
             return block.write_to(&mut self.spool);
         }
-        let row_len = block.sources() * block.frame_len();
+        let row_len = block.sources() * block.packets_per_frame();
         for first in (0..block.len()).step_by(row_len) {
             let row = first..block.len().min(first + row_len);
             let mut len = Length(self.spool.file_len());

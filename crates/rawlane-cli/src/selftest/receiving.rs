@@ -165,7 +165,7 @@ pub fn wake_up(trial: &Trial) -> Result<String> {
 /// The card's clock need not be set, so this checks only its pace.
 pub fn timestamps(trial: &Trial) -> Result<String> {
     let port = trial.port;
-    let mut receiver = trial.tested_receiver()?.timestamps().build()?;
+    let mut receiver = trial.tested_receiver()?.timestamps(true).build()?;
     let (flow, _) = port.join(&mut receiver)?;
     let mut feeder = trial.reference_sender()?;
     let mut stamp = |number| -> Result<_> {

@@ -48,7 +48,7 @@ fn joined(backend: Backend) -> Receiver {
 
 fn each_lane_gets_its_own_with_sender_and_time(network: &Network, backend: Backend) {
     let mut receiver = Receiver::builder(&near(backend))
-        .timestamps()
+        .timestamps(true)
         .build()
         .unwrap();
     let paths = [

@@ -297,7 +297,7 @@ fn a_lane_that_could_get_nothing_is_refused() {
             "overlaps",
         );
         receivers[0].join(any).unwrap();
-        receivers[0].join(any.vlan(7).copy()).unwrap();
+        receivers[0].join(any.vlan(7).sniff()).unwrap();
 
         crate::common::expect_complaint("queues can have flows");
         let mut lanes = (1536..2000).map(|kind| receivers[0].join(Filter::ether_type(kind)));

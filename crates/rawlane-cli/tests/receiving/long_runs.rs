@@ -106,8 +106,8 @@ fn frames_and_datagrams_pass_2_to_the_16_descriptors_without_allocating() {
     in_sim("", || {
         let (mut frame, endpoint) = (Template::new(10), Path::unicast(5000).endpoint());
         for kind in KINDS {
-            let mut frames = kind.frames().timestamps().build().unwrap();
-            frames.join(Filter::udp(endpoint).copy()).unwrap();
+            let mut frames = kind.frames().timestamps(true).build().unwrap();
+            frames.join(Filter::udp(endpoint).sniff()).unwrap();
             let mut datagrams = kind.datagrams().share_completions(2).build().unwrap();
             datagrams.join(endpoint).unwrap();
             let (mut next_frame, mut next_datagram) = (0u64, 0u64);

@@ -82,7 +82,7 @@ fn an_event_that_one_receiver_reads_wakes_the_others_of_its_device() {
 fn timestamps_are_wall_clock_time() {
     on_every_card(|kind| {
         let path = Path::unicast(5000);
-        let mut receiver = kind.datagrams().timestamps().build().unwrap();
+        let mut receiver = kind.datagrams().timestamps(true).build().unwrap();
         receiver.join(path.endpoint()).unwrap();
         // For the rounding of the card's ticks.
         let slack = Duration::from_millis(1);

@@ -42,9 +42,9 @@ class Block:
         return self._native.sources
 
     @property
-    def frame_len(self) -> int:
+    def packets_per_frame(self) -> int:
         """The packets in a frame or heap, or 1. A frame's keys start at its number times this."""
-        return self._native.frame_len
+        return self._native.packets_per_frame
 
     @cached_property
     def payload(self) -> NDArray[np.uint8]:
@@ -105,10 +105,10 @@ class Block:
         """
         if len(slots) != len(self):
             raise ValueError(f"the block has {len(self)} slots, and this array has {len(slots)}")
-        width = self.sources * self.frame_len
+        width = self.sources * self.packets_per_frame
         if lacking := -len(self) % width:
             slots = np.concatenate([slots, np.zeros((lacking, *slots.shape[1:]), slots.dtype)])
-        return slots.reshape(len(slots) // width, self.sources, self.frame_len, *slots.shape[1:])
+        return slots.reshape(len(slots) // width, self.sources, self.packets_per_frame, *slots.shape[1:])
 
     def packet(self, slot: int) -> NDArray[np.uint8] | None:
         """One payload at its true length, not copied, or None if it was lost."""

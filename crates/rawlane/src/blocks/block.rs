@@ -30,13 +30,13 @@ impl Block {
 
     /// The packets in a frame of SLS or GVSP or a heap of SPEAD, and otherwise 1. A frame's keys
     /// start at its number times this.
-    pub fn frame_len(&self) -> usize {
+    pub fn packets_per_frame(&self) -> usize {
         self.0.blank.grid.parts
     }
 
     /// Which source a slot belongs to.
     pub fn source(&self, slot: usize) -> usize {
-        slot / self.frame_len() % self.sources()
+        slot / self.packets_per_frame() % self.sources()
     }
 
     /// When each slot's packet came, in nanoseconds since 1970, or 0 if it was lost. `None` unless
@@ -62,7 +62,7 @@ impl Block {
     /// The length that a slot's payload usually has. A frame's first and last packets may be shorter
     /// than their slots.
     pub fn usual_len(&self, slot: usize) -> usize {
-        (self.0.blank.grid).usual_len(slot % self.frame_len(), self.payload_len())
+        (self.0.blank.grid).usual_len(slot % self.packets_per_frame(), self.payload_len())
     }
 
     /// All slots. Those of lost packets, and the ends of short payloads, hold the fill byte, or 0.

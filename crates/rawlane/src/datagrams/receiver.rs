@@ -250,8 +250,8 @@ impl ReceiverBuilder {
     }
 
     /// Has the card or the kernel stamp each datagram with the time.
-    pub fn timestamps(self) -> Self {
-        self.map(frames::ReceiverBuilder::timestamps)
+    pub fn timestamps(self, wanted: bool) -> Self {
+        self.map(|frames| frames.timestamps(wanted))
     }
 
     /// Lets up to `lanes` lanes share one completion queue.

@@ -4,7 +4,7 @@ use crate::Endpoint;
 use crate::backend::verbs::Rule;
 
 /// Which frames the card steers to a lane. They no longer reach the kernel, unless they are
-/// [copied](Self::copy).
+/// [sniffed](Self::sniff).
 ///
 /// ```
 /// let ptp_on_vlan_7 = rawlane::frames::Filter::ether_type(0x88f7).vlan(7);
@@ -16,7 +16,7 @@ pub struct Filter(pub(crate) Rule);
 impl Filter {
     /// A copy of every frame that the port receives.
     pub fn all() -> Self {
-        Self(Rule::default()).copy()
+        Self(Rule::default()).sniff()
     }
 
     /// Frames of this EtherType, behind a VLAN tag or not.
@@ -47,7 +47,7 @@ impl Filter {
     }
 
     /// Leaves the frames to the kernel and to other programs as well. XDP cannot do that.
-    pub fn copy(mut self) -> Self {
+    pub fn sniff(mut self) -> Self {
         self.0.is_copy = true;
         self
     }

@@ -162,8 +162,8 @@ impl ReceiverBuilder {
 
     /// Has the card stamp each frame with the time on its own clock. That is wall-clock time if PTP
     /// or `phc2sys` keeps it so.
-    pub fn timestamps(mut self) -> Self {
-        self.options.timestamps = true;
+    pub fn timestamps(mut self, wanted: bool) -> Self {
+        self.options.timestamps = wanted;
         self
     }
 

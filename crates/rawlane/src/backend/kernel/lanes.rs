@@ -117,7 +117,7 @@ impl Lanes {
             |udp: crate::Endpoint| host::hold_port(udp.address(), udp.sender(), &device.interface);
         match (&self.reader, rule.udp) {
             (Some(_), _) if rule.is_copy => Err(Error::unavailable(
-                "XDP cannot leave a frame to the kernel as well; use a filter without `copy`, or a \
+                "XDP cannot leave a frame to the kernel as well; use a filter without `sniff`, or a \
                  card with verbs",
             )),
             (Some(reader), udp) => {

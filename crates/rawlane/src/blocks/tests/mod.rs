@@ -109,7 +109,7 @@ impl Outcome {
     fn of(mut pump: Box<dyn Pumping>, is_limited: bool) -> Result<Self> {
         let mut outcome = Self::default();
         while let Some(block) = pump.recv(None)?.map(Block) {
-            let row = block.sources() * block.frame_len();
+            let row = block.sources() * block.packets_per_frame();
             assert!(block.len().is_multiple_of(row) || is_limited, "{block:?}");
             let before = outcome.file.len();
             block.write_to(&mut outcome.file).unwrap();
