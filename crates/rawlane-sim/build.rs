@@ -13,7 +13,8 @@ fn main() {
     rustc
         .args(["src/lib.rs", "--crate-name=rawlane_sim", "--edition=2024"])
         .args(["--crate-type=cdylib", "--cfg=preload", "--cap-lints=allow"])
-        .args(["-Copt-level=3", "-Cpanic=abort", "-Cstrip=debuginfo"])
+        .arg(format!("-Copt-level={}", variable("OPT_LEVEL").display()))
+        .args(["-Cpanic=abort", "-Cstrip=debuginfo"])
         .arg("--target")
         .arg(variable("TARGET"))
         .arg("-o")
