@@ -41,8 +41,8 @@ def rawlane(level: str, nic: Nic, queue: str = "plain", loss_percent: float = 0)
     return Job("rawlane", (level, queue, str(loss_percent / 100)), nic, counted)
 
 
-def dpdk(name: str, work: str, nic: Nic, burst_function: str) -> dict[str, Job]:
-    return {f"DPDK ({name})": Job("dpdk", (work, burst_function), ("--dpdk", *nic))}
+def dpdk(name: str, side: str, nic: Nic, burst_function: str) -> dict[str, Job]:
+    return {f"DPDK ({name})": Job("dpdk", (side, burst_function), ("--dpdk", *nic))}
 
 
 def spead2(nic: Nic, heap_packets: int) -> dict[str, Job]:
@@ -81,9 +81,6 @@ def beside_libmlx5(name: str, side: str, nic: Nic) -> Case:
 def counted_cases() -> Iterator[Case]:
     yield frames_rx("frames-rx", UNCOMPRESSED)
     yield frames_rx("frames-rx-compressed", COMPRESSED)
-    # rawlane takes up to 64 frames at a time where as many wait.
-    peer = dpdk("vector, bursts of 64", "receive-64", UNCOMPRESSED, "Vector")
-    yield Case("frames-rx-burst-64", "receive", rawlane("frames", UNCOMPRESSED), peer)
     yield blocks_rx("blocks-rx", UNCOMPRESSED)
     yield blocks_rx("blocks-rx-compressed", COMPRESSED)
     yield blocks_rx("blocks-rx-large-heaps", UNCOMPRESSED, heap_packets=1024)

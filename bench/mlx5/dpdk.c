@@ -1,7 +1,7 @@
 /*
  * The same frames through DPDK's mlx5 driver, with libmlx5 at the far end.
  *
- * Usage: dpdk WARM_UP_PACKETS MEASURED_PACKETS send|receive|receive-64 BURST_FUNCTION
+ * Usage: dpdk WARM_UP_PACKETS MEASURED_PACKETS send|receive BURST_FUNCTION
  * It fails unless the name of the burst function that the driver chose starts with the last argument.
  */
 #include "station.h"
@@ -86,12 +86,12 @@ static void send_bursts(void)
 		REQUIRE(rte_eth_tx_burst(0, 0, burst, BURST) == BURST);
 }
 
-static inline void receive_in_bursts_of(unsigned most)
+static void receive_bursts(void)
 {
 	uint64_t bytes = 0, flags = 0;
 	for (unsigned received = 0, count; received < PER_STEP; received += count) {
 		struct rte_mbuf **burst = packets + received;
-		REQUIRE(count = rte_eth_rx_burst(0, 0, burst, most));
+		REQUIRE(count = rte_eth_rx_burst(0, 0, burst, BURST));
 		for (unsigned i = 0; i < count; i++) {
 			bytes += burst[i]->data_len;
 			flags |= burst[i]->ol_flags;
@@ -101,10 +101,6 @@ static inline void receive_in_bursts_of(unsigned most)
 	bytes_received += bytes;
 	flags_seen |= flags;
 }
-
-static void receive_bursts(void) { receive_in_bursts_of(BURST); }
-static void receive_double_bursts(void) { receive_in_bursts_of(2 * BURST); }
-static void (*receive)(void) = receive_bursts;
 
 static void send_one_step(uint64_t first_key, int is_warm, struct tally *tally)
 {
@@ -126,7 +122,7 @@ static void receive_one_step(uint64_t first_key, int is_warm, struct tally *tall
 	write_step(first_key);
 	send_step();
 	step();
-	tally->receive_ns += measure(measured_receive, is_warm, receive);
+	tally->receive_ns += measure(measured_receive, is_warm, receive_bursts);
 	/* The buffers are free again, but nothing writes them before the next step. */
 	for (int i = 0; i < PER_STEP; i++)
 		tally->verified += is_frame_of((uint8_t *)packets[i]->buf_addr + RTE_PKTMBUF_HEADROOM, first_key + i);
@@ -138,8 +134,6 @@ int main(int argc, char **argv)
 	const uint64_t warm_up = strtoull(argv[1], NULL, 10), total = warm_up + strtoull(argv[2], NULL, 10);
 	const int is_sender = !strcmp(argv[3], "send");
 	struct tally tally = { 0 };
-	if (!strcmp(argv[3], "receive-64"))
-		receive = receive_double_bursts;
 	start_eal(argv[0]);
 	make_packed_pool();
 	start_port(is_sender, argv[4]);
