@@ -56,7 +56,11 @@ fn facts(block: &Block) -> String {
         .collect();
     let (arrays, mut file) = ([block.array(0), block.array(1)], Vec::new());
     block.write_to(&mut file).unwrap();
-    let notes = (block.present(), block.timestamps(), block.packets_per_frame());
+    let notes = (
+        block.present(),
+        block.timestamps(),
+        block.packets_per_frame(),
+    );
     format!("{block:?} {slots:?} {arrays:?} {notes:?} {file:?}")
 }
 
@@ -305,7 +309,10 @@ fn a_block_outlives_a_consumer_that_has_left() {
 
 /// A sharing receiver of 8,000 packets that has lent three blocks of 16, and its consumer.
 fn with_three_blocks_lent() -> (Receiver, Receiver) {
-    let (name, small) = (own_name(), builder().window(4).block_packets(16).memory(1 << 20));
+    let (name, small) = (
+        own_name(),
+        builder().window(4).block_packets(16).memory(1 << 20),
+    );
     let mut receiver = read(small.share(&name).unwrap(), capture_of_keys(0..8000, LEN));
     let consumer = Receiver::attach(&name).unwrap();
     assert_eq!(blocks(&mut receiver).take(3).count(), 3);
@@ -325,7 +332,10 @@ fn a_receiver_that_is_dropped_early_is_an_error_after_its_blocks() {
 fn a_consumer_that_stops_gets_the_blocks_that_had_come() {
     let (mut receiver, mut consumer) = with_three_blocks_lent();
     receiver.stop();
-    let lent = 3 * 16 + blocks(&mut receiver).map(|block| block.len() as u64).sum::<u64>();
+    let lent = 3 * 16
+        + blocks(&mut receiver)
+            .map(|block| block.len() as u64)
+            .sum::<u64>();
     consumer.stop();
     assert!(written(&mut consumer) == payloads(0..lent, LEN));
 }
@@ -335,7 +345,8 @@ fn a_capture_outwaits_a_consumer_that_holds_every_block() {
     let (mut receiver, mut consumer) = with_three_blocks_lent();
     let sharing = thread::spawn(move || blocks(&mut receiver).count());
     // Longer than a receiver waits for blocks that its own user holds.
-    let held: Vec<_> = std::iter::from_fn(|| consumer.recv_timeout(Duration::from_secs(11)).unwrap()).collect();
+    let held: Vec<_> =
+        std::iter::from_fn(|| consumer.recv_timeout(Duration::from_secs(11)).unwrap()).collect();
     let taken = held.len();
     drop(held);
     assert!(taken < 500 && taken + blocks(&mut consumer).count() == 500);

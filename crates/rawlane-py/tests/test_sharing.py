@@ -27,7 +27,9 @@ def test_a_consumer_that_holds_all_of_a_live_stream_is_told():
     command = f"recv {address} {options} --memory 1MiB --max-fill 0 --share {name}"
     feed = f"import rawlane\ns = rawlane.Sender('{address}', rate='2kpps')\ns.send(bytes(1 << 27))"
     started = [
-        subprocess.Popen([sys.executable, "-m", "rawlane", *command.split()], stderr=subprocess.PIPE)
+        subprocess.Popen(
+            [sys.executable, "-m", "rawlane", *command.split()], stderr=subprocess.PIPE
+        )
     ]
     try:
         assert any(line.startswith(b"listening") for line in started[0].stderr)

@@ -108,7 +108,9 @@ class Block:
         width = self.sources * self.packets_per_frame
         if lacking := -len(self) % width:
             slots = np.concatenate([slots, np.zeros((lacking, *slots.shape[1:]), slots.dtype)])
-        return slots.reshape(len(slots) // width, self.sources, self.packets_per_frame, *slots.shape[1:])
+        return slots.reshape(
+            len(slots) // width, self.sources, self.packets_per_frame, *slots.shape[1:]
+        )
 
     def packet(self, slot: int) -> NDArray[np.uint8] | None:
         """One payload at its true length, not copied, or None if it was lost."""
