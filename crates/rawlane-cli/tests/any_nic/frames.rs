@@ -75,7 +75,11 @@ fn each_filter_picks_its_frames() {
         cable.send(&frame(nic::MAC, 9, &[0x8100, 8, OURS], 60));
         assert_eq!(next(&mut receiver).0, lanes[1]);
 
-        assert_fails(receiver.join(Filter::all()), ErrorKind::Unavailable, "copy");
+        assert_fails(
+            receiver.join(Filter::all()),
+            ErrorKind::Unavailable,
+            "sniff",
+        );
         assert_fails(
             receiver.join(cases[1].0),
             ErrorKind::InvalidInput,

@@ -5,13 +5,12 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::iter;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Completion, Completions, Pointer, Run, SendPath, SendSpec, Status};
+use super::{Completion, Completions, Loss, Pointer, Run, SendFailure, SendPath, SendSpec, Status};
 use crate::backend::mlx5::SendDescriptors;
 use crate::backend::plain_verbs::SendRequests;
 use crate::backend::verbs::{CompletionSpec, Context, Events, QueuePair, sys};
@@ -20,55 +19,6 @@ use crate::{Error, ErrorKind, Result};
 
 /// In a long burst, so that its first packets come back while the rest keep the card busy.
 pub(crate) const PACKETS_PER_COMPLETION: usize = 64;
-
-/// Why a packet does not count as sent.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, thiserror::Error)]
-#[non_exhaustive]
-pub enum SendFailure {
-    /// The card or the kernel met an error in this packet, and stopped.
-    #[error("the card met an error in this packet")]
-    Rejected,
-    /// It was behind a rejected packet, and was not sent.
-    #[error("the card had stopped at an earlier packet")]
-    Flushed,
-    /// The link went down before the packet was known to be sent. It may have been.
-    #[error("the link went down")]
-    LinkDown,
-    /// The card did not say: it lost its completions, or is gone, or met an error in one of up to
-    /// 32 frames that shared a descriptor. It may have been sent.
-    #[error("the card did not say whether it was sent")]
-    Unknown,
-}
-
-/// Packets that failed together. They are the last that were posted, and there may be none.
-pub(crate) struct Loss {
-    pub packets: Range<u64>,
-    first: SendFailure,
-    /// How many packets that is true of. The others were flushed.
-    struck: u64,
-    pub error: Error,
-}
-
-impl Loss {
-    pub(crate) fn new(packets: Range<u64>, first: SendFailure, error: Error) -> Self {
-        let struck = match first {
-            SendFailure::Rejected => 1,
-            _ => u64::MAX,
-        };
-        Self {
-            packets,
-            first,
-            struck,
-            error,
-        }
-    }
-
-    /// Each packet's number and fate.
-    pub(crate) fn failures(&self) -> impl Iterator<Item = (u64, SendFailure)> + use<> {
-        let struck = iter::repeat_n(self.first, self.struck as usize);
-        (self.packets.clone()).zip(struck.chain(iter::repeat(SendFailure::Flushed)))
-    }
-}
 
 enum Path {
     Mlx5(SendDescriptors),
@@ -408,7 +358,7 @@ impl SendQueue {
             _ => SendFailure::Unknown,
         };
         let loss = self.recover(failure, self.reset_error(&error.cause()));
-        Loss { struck, ..loss }
+        loss.striking(struck)
     }
 
     #[cold]
