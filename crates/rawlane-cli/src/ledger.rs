@@ -31,6 +31,33 @@ pub fn received(report: &Report) -> String {
     )
 }
 
+/// A line for a stream of frames, which names the first few that lack a packet.
+pub fn frames(report: &Report, is_learned: bool) -> Option<String> {
+    let packets = report.packets_per_frame?;
+    let mut runs: Vec<(u64, u64)> = Vec::new();
+    for &(key, len) in &report.gaps {
+        let (first, last) = (
+            key / packets,
+            key.saturating_add(len.saturating_sub(1)) / packets,
+        );
+        match runs.last_mut() {
+            Some((start, count)) if (*start..=start.saturating_add(*count)).contains(&first) => {
+                *count = (*count).max(last - *start + 1);
+            }
+            _ => runs.push((first, last - first + 1)),
+        }
+    }
+    let learned = if is_learned { ", as learned" } else { "" };
+    let incomplete = match runs.is_empty() {
+        true => "none is incomplete".into(),
+        false => format!("incomplete: {}", first_runs(&runs)),
+    };
+    let first = report.first_key? / packets;
+    Some(format!(
+        "frames of {packets} packets{learned}, from number {first}; {incomplete}"
+    ))
+}
+
 /// The other outcomes, each after a comma.
 pub fn not_placed(outcomes: &Outcomes) -> String {
     those_that_happened(&[
@@ -104,13 +131,17 @@ pub fn gaps(gaps: &[(u64, u64)]) -> String {
     if gaps.is_empty() {
         return String::new();
     }
+    format!(" (keys {})", first_runs(gaps))
+}
+
+fn first_runs(gaps: &[(u64, u64)]) -> String {
     let run = |&(first, len): &(u64, u64)| match len {
         1 => first.to_string(),
         _ => format!("{first}-{}", first.wrapping_add(len).wrapping_sub(1)),
     };
     let shown: Vec<_> = gaps.iter().take(GAPS_SHOWN).map(run).collect();
     let more = if gaps.len() > GAPS_SHOWN { ", ..." } else { "" };
-    format!(" (keys {}{more})", shown.join(", "))
+    shown.join(", ") + more
 }
 
 pub fn those_that_happened(counts: &[(u64, &str)]) -> String {

@@ -67,9 +67,22 @@ pub fn man(args: &ManArgs, rawlane: Command) -> Result<ExitCode> {
 
 /// The file's name and its contents.
 fn page(command: &Command) -> Result<(String, Vec<u8>)> {
-    let man = Man::new(command.clone()).source(concat!("rawlane ", env!("CARGO_PKG_VERSION")));
+    let after = command.get_after_help().map(ToString::to_string);
+    let examples = after
+        .as_ref()
+        .and_then(|all| all.strip_prefix("Examples:\n"));
+    let command = examples.map_or(command.clone(), |_| command.clone().after_help(None));
+    let man = Man::new(command).source(concat!("rawlane ", env!("CARGO_PKG_VERSION")));
     let mut text = Vec::new();
     man.render(&mut text)?;
+    // Not filled or hyphenated, so that they can be copied.
+    if let Some(examples) = examples {
+        let escaped = examples
+            .replace('\\', r"\e")
+            .replace('-', r"\-")
+            .replace('\'', r"\(aq");
+        writeln!(text, ".SH EXAMPLES\n.nf\n{escaped}\n.fi")?;
+    }
     Ok((man.get_filename(), text))
 }
 

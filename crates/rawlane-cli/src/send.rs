@@ -23,6 +23,7 @@ const REPLAY_BATCH: usize = 256;
 #[command(after_help = "Examples:
   rawlane send samples.bin udp://239.1.2.3:5000 --payload-len 8192 --rate 10G
   rawlane send feed.pcap udp://192.0.2.2:5000 --dst 239.1.2.3:5000 --drop 1%")]
+#[command(mut_args = for_sending)]
 pub struct Args {
     /// A file to cut into payloads, a capture whose payloads are sent as they are, or -
     input: PathBuf,
@@ -40,6 +41,20 @@ pub struct Args {
 
     #[command(flatten)]
     send: SendArgs,
+}
+
+/// Shows only the layout options that `send` can write. The others are refused with a reason.
+fn for_sending(option: clap::Arg) -> clap::Arg {
+    match option.get_long().unwrap_or_default() {
+        "format" => option
+            .help(
+                "The header to write, which can only be rtp. Other formats are sent from a capture",
+            )
+            .hide_possible_values(true),
+        "trailer-len" | "keep-headers" | "source" | "sources" | "max-sources"
+        | "packets-per-frame" | "frame-rate" | "bus-width" => option.hide(true),
+        _ => option,
+    }
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {

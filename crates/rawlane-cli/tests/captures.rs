@@ -325,3 +325,28 @@ fn a_second_signal_ends_a_command_that_cannot_finish() {
     });
     assert_eq!(running.finish().status.signal(), Some(libc::SIGTERM));
 }
+
+#[test]
+fn the_summary_names_the_frames_that_are_incomplete() {
+    let is_lost =
+        |frame, packet| [(101, 3), (102, 0), (102, 2), (107, 1)].contains(&(frame, packet));
+    let all = (100..110_u64).flat_map(|frame| (0..4_u32).map(move |packet| (frame, packet)));
+    let packets = all
+        .filter(|&(frame, packet)| !is_lost(frame, packet))
+        .map(|(frame, packet)| {
+            let mut bytes = vec![0; 48 + 100];
+            bytes[..8].copy_from_slice(&frame.to_le_bytes());
+            bytes[12..16].copy_from_slice(&packet.to_le_bytes());
+            bytes[47] = 2;
+            bytes
+        });
+    let scratch = Scratch::new();
+    scratch.write("in.pcap", &capture(packets));
+    let run = scratch.run("recv in.pcap --format sls -o out --report report.json");
+    run.exits(0)
+        .says("frames of 4 packets, as learned, from number 100; incomplete: 101-102, 107\n");
+    let expected = json!({"first_key": 400, "packets_per_frame": 4, "lost": 4});
+    assert_reports(&scratch.ledger("report.json"), expected);
+    let run = scratch.run("recv in.pcap --format sls -o big --block-packets 32k --memory 1M");
+    run.exits(2).says("a smaller --window, --block-packets or");
+}

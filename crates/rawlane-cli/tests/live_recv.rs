@@ -230,3 +230,14 @@ fn a_full_disk_ends_a_recording() {
         assert_reports(&scratch.ledger("report.json"), json!({"written_bytes": 0}));
     });
 }
+
+#[test]
+fn a_stream_that_never_came_is_a_warning() {
+    in_sim("", || {
+        let legs = format!("udp://{GROUP} --backup udp://239.1.2.4:5000");
+        let run = Scratch::new().run(&format!("recv {legs} {LAYOUT} --duration 10ms -o out"));
+        run.exits(0)
+            .says("and its backup udp://239.1.2.4:5000")
+            .says("no packet came");
+    });
+}

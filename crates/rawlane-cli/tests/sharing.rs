@@ -135,7 +135,7 @@ fn a_capture_waits_for_a_consumer_and_goes_at_its_pace() {
     let options = "--window 16 --memory 1MiB --report report.json";
     let recv = scratch.start(&format!("recv in.pcap {LAYOUT} --share {name} {options}"));
     assert!(written(&mut attach_soon(&name)) == payloads(0..20_000, LEN));
-    recv.finish().exits(0);
+    recv.finish().exits(0).says("waiting for a consumer");
     let report = scratch.ledger("report.json");
     assert_reports(
         &report,

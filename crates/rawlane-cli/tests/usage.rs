@@ -64,6 +64,8 @@ fn help_and_version_go_to_standard_output() {
         ("completions bash", "--idle-timeout"),
         ("man", ".TH rawlane 1"),
         ("man send", r"\-\-rate"),
+        ("man recv", ".SH EXAMPLES\n.nf\n  rawlane recv "),
+        ("send --help", "which can only be rtp"),
     ] {
         let stdout = scratch.run(arguments).exits(0).stdout;
         assert!(String::from_utf8(stdout).unwrap().contains(text));

@@ -166,6 +166,11 @@ impl LayoutArgs {
         self.adjust(layout)
     }
 
+    /// Whether the size of a frame is left to be learned.
+    pub fn learns_frames(&self) -> bool {
+        self.packets_per_frame.is_none()
+    }
+
     fn has_key(&self) -> bool {
         self.format.is_some() || self.seq.is_some()
     }

@@ -73,6 +73,10 @@ impl ReceiveArgs {
         self.backup.backup.as_deref()
     }
 
+    pub fn shared_as(&self) -> Option<&str> {
+        self.share.as_deref()
+    }
+
     pub fn memory(&self) -> Option<usize> {
         self.tuning.memory
     }

@@ -77,7 +77,9 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, figures: &mut ReceiveReport) 
         Err(error) => return gaps.finish(false).1.and(Err(error)),
     };
     if let Some(endpoint) = endpoint {
-        Args::announce(&mut receiver, endpoint);
+        args.announce(&mut receiver, endpoint);
+    } else if let Some(name) = args.receive.shared_as() {
+        say!("waiting for a consumer to open shm://{name}");
     }
 
     let mut progress = Progress::new();
@@ -92,12 +94,19 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, figures: &mut ReceiveReport) 
         let warning = "without --format or --seq, loss on the way to this host cannot be seen";
         figures.ledger.warnings.push(warning.into());
     }
+    if is_live && received.is_ok() && figures.ledger.received == 0 {
+        let warning = "no packet came; check the address, the port and --interface";
+        figures.ledger.warnings.push(warning.into());
+    }
 
     progress.warn(&figures.ledger.warnings);
     drop(progress);
     let mut drawn = Ok(());
     if received.is_ok() || figures.ledger.received > 0 {
         say!("{}", ledger::received(&figures.ledger));
+        if let Some(line) = ledger::frames(&figures.ledger, args.receive.layout.learns_frames()) {
+            say!("{line}");
+        }
         drawn = plot.finish(&args.source.to_string_lossy(), &figures.ledger);
     }
     received.and(finished).and(listed).and(drawn)

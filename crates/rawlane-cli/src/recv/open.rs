@@ -49,11 +49,14 @@ impl Args {
         Ok(self.receive.open(builder, &self.source, &stop.flag())?)
     }
 
-    pub(super) fn announce(receiver: &mut Receiver, endpoint: Endpoint) {
+    pub(super) fn announce(&self, receiver: &mut Receiver, endpoint: Endpoint) {
         let backend = receiver.report().backend.to_string();
         announce_backend(&backend, receiver.backend_reason());
         Progress::new().warn(&receiver.report().warnings);
         let interface = receiver.interface().unwrap_or_default();
-        say!("listening on {endpoint} ({interface}, {backend})");
+        let backup = (self.receive.backup()).map_or(String::new(), |leg| {
+            format!(" and its backup {}", leg.display())
+        });
+        say!("listening on {endpoint} ({interface}, {backend}){backup}");
     }
 }

@@ -170,6 +170,12 @@ impl Ledger {
         }
     }
 
+    #[inline]
+    pub(super) fn note_block(&mut self, first_key: u64, packets_per_frame: u64) {
+        self.report.first_key.get_or_insert(first_key);
+        self.report.packets_per_frame = Some(packets_per_frame).filter(|&packets| packets > 1);
+    }
+
     /// The report, brought up to date. The caller adds what only the back end knows.
     pub(super) fn report(&mut self) -> &mut Report {
         if self.gaps.has_unlisted {

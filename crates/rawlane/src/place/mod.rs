@@ -360,7 +360,10 @@ impl Placer {
     }
 
     pub(crate) fn pop(&mut self) -> Option<Piece> {
-        self.order.pop()
+        let piece = self.order.pop()?;
+        let grid = &piece.blank.grid;
+        (self.ledger).note_block(grid.packet_key(piece.first_key, 0), grid.parts as u64);
+        Some(piece)
     }
 }
 

@@ -263,12 +263,20 @@ impl Settings {
                 1 => String::new(),
                 _ => format!(" for each of {sources} sources"),
             };
+            let (others, options) = match (self.block_packets, supply.depth) {
+                (None, 0) => (String::new(), ""),
+                (None, ring) => (format!(" and a ring of {ring}"), ", --ring"),
+                (Some(block), 0) => (format!(" and blocks of {block}"), ", --block-packets"),
+                (Some(block), ring) => (
+                    format!(", blocks of {block} and a ring of {ring}"),
+                    ", --block-packets, --ring",
+                ),
+            };
             return Err(Error::invalid(format!(
-                "a window of {}{of_sources} and a ring of {} payloads of up to {} bytes need more \
-                 memory than the {} KiB allowed; give --memory {}MiB, or a smaller --window, \
-                 --ring or --payload-len",
+                "a window of {}{of_sources}{others} payloads of up to {} bytes would need more \
+                 memory than the {} KiB allowed; give --memory {}MiB, or a smaller \
+                 --window{options} or --payload-len",
                 plan.window * parts as u64,
-                supply.depth,
                 plan.payloads.slot_len,
                 allowed >> 10,
                 least.div_ceil(1 << 20)

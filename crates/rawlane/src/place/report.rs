@@ -17,6 +17,11 @@ pub struct Report {
     /// The first key and the length of each gap, in stream order; at most 262,144. A gap is of one
     /// source.
     pub gaps: Vec<(u64, u64)>,
+    /// The first block's key, once there is one.
+    pub first_key: Option<u64>,
+    /// Where the stream has frames or heaps of several packets. A key divided by it is the frame's
+    /// number.
+    pub packets_per_frame: Option<u64>,
     /// Placed packets whose key was below the highest before them.
     pub reordered: u64,
     /// How often the sender began a new count.
