@@ -139,6 +139,22 @@ impl Source for LentSource {
         Ok(Some(Arrival::Other(content, None)))
     }
 
+    #[inline]
+    fn can_lend(&self) -> bool {
+        self.given < self.lanes.batch_len()
+    }
+
+    #[inline(always)]
+    fn lend_while(&mut self, len: usize, most: usize, take: impl FnMut(&[u8]) -> bool) -> usize {
+        let Some((_, frames)) = self.lanes.batch() else {
+            return 0;
+        };
+        let wanted = self.given..self.given + most;
+        let taken = self.sieve.lend_while((frames, wanted), len, take);
+        self.given += taken;
+        taken
+    }
+
     fn stop(&mut self) -> Result<()> {
         self.is_stopping = true;
         self.lane
