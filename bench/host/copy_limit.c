@@ -7,16 +7,16 @@
 #include <sys/stat.h>
 
 #ifdef __x86_64__
-#include <emmintrin.h>
+#include <immintrin.h>
 
-static void copy_streamed(uint8_t *to, const uint8_t *from, size_t count, size_t payload)
+__attribute__((target("avx"))) static void copy_streamed(uint8_t *to, const uint8_t *from, size_t count, size_t payload)
 {
 	for (; count > 0; count--, from += HEADER + payload, to += payload)
 		for (size_t line = 0; line < payload; line += 64) {
 			_mm_prefetch(from + HEADER + line + 1024, _MM_HINT_T0);
 #pragma GCC unroll 4
-			for (size_t at = line; at < line + 64; at += 16)
-				_mm_stream_si128((__m128i *)(to + at), _mm_loadu_si128((const __m128i *)(from + HEADER + at)));
+			for (size_t at = line; at < line + 64; at += 32)
+				_mm256_stream_si256((__m256i *)(to + at), _mm256_loadu_si256((const __m256i *)(from + HEADER + at)));
 		}
 	_mm_sfence();
 }

@@ -35,9 +35,7 @@ pub(super) use x86::{end_streaming, stream};
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::arch::x86_64::{
-        __m128i, _MM_HINT_T0, _mm_loadu_si128, _mm_prefetch, _mm_sfence, _mm_stream_si128,
-    };
+    use std::arch::x86_64::*;
 
     use super::{LOOK_AHEAD, look_ahead};
 
@@ -72,6 +70,44 @@ mod x86 {
     /// As for [`stream`].
     #[inline(never)]
     unsafe fn stream_any(to: &mut [u8], from: &[u8], goes_on: bool) {
+        // SAFETY: the caller sees to the fence, and the CPU has what each way needs.
+        unsafe {
+            match is_x86_feature_detected!("avx") {
+                true => stream_wide(to, from, goes_on),
+                false => stream_narrow(to, from, goes_on),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`stream`].
+    pub(super) unsafe fn stream_narrow(to: &mut [u8], from: &[u8], goes_on: bool) {
+        // SAFETY: the caller sees to the fence.
+        by_lines(to, from, goes_on, |line, from| unsafe {
+            stream_line(line, from)
+        });
+    }
+
+    /// Half as many stores are up to a tenth faster.
+    ///
+    /// # Safety
+    /// As for [`stream`], and the CPU has AVX.
+    #[target_feature(enable = "avx")]
+    unsafe fn stream_wide(to: &mut [u8], from: &[u8], goes_on: bool) {
+        by_lines(to, from, goes_on, |line, from| {
+            let (to, from) = (
+                line.0.as_mut_ptr().cast::<__m256i>(),
+                from.as_ptr().cast::<__m256i>(),
+            );
+            for half in 0..2 {
+                // SAFETY: both have two halves, `to` is aligned, and the caller sees to the fence.
+                unsafe { _mm256_stream_si256(to.add(half), _mm256_loadu_si256(from.add(half))) };
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn by_lines(to: &mut [u8], from: &[u8], goes_on: bool, put: impl Fn(&mut Line, &[u8; 64])) {
         // SAFETY: any bytes make a line, and any line makes bytes.
         let (head, lines, tail) = unsafe { to.align_to_mut::<Line>() };
         let (from_head, from) = from.split_at(head.len());
@@ -85,8 +121,7 @@ mod x86 {
             if index < looking {
                 look_ahead(from);
             }
-            // SAFETY: the caller sees to the fence.
-            unsafe { stream_line(line, from) };
+            put(line, from);
         }
         if !tail.is_empty() {
             super::copy(tail, from_tail);
@@ -141,7 +176,17 @@ mod tests {
             unsafe { stream(to, from, false) };
             end_streaming();
         };
-        for way in [copy, streamed] {
+        let portable = |to: &mut [u8], from: &[u8]| {
+            // SAFETY: as above.
+            #[cfg(target_arch = "x86_64")]
+            unsafe {
+                x86::stream_narrow(to, from, true)
+            };
+            #[cfg(not(target_arch = "x86_64"))]
+            copy(to, from);
+            end_streaming();
+        };
+        for way in [copy, streamed, portable] {
             for (len, offset) in (0..300).flat_map(|len| (0..64).map(move |offset| (len, offset))) {
                 let (mut to, mut expected) = ([0; 400], [0; 400]);
                 way(&mut to[offset..][..len], &from[..len]);

@@ -1,5 +1,8 @@
 //! What this CPU offers beyond what the program was built for.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
 /// Proof that the CPU has AVX2, and the bit instructions that came with it.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Avx2(Proof);
@@ -57,17 +60,76 @@ pub(crate) fn tuned<T>(avx2: Option<Avx2>, work: impl FnOnce() -> T) -> T {
     }
 }
 
-/// A clock that is cheaper than the system's, and ticks at least once a nanosecond. It may step
-/// when a thread changes cores.
+/// A clock that is cheaper than the system's. It may step when a thread changes cores.
 #[inline(always)]
-pub(crate) fn ticks() -> u64 {
+fn ticks() -> u64 {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: it only reads a counter.
     return unsafe { std::arch::x86_64::_rdtsc() };
     #[cfg(not(target_arch = "x86_64"))]
     {
-        use std::{sync::LazyLock, time::Instant};
+        use std::sync::LazyLock;
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         START.elapsed().as_nanos() as u64
+    }
+}
+
+/// Tells when a period has passed, for a few instructions.
+pub(crate) struct Ticker {
+    period: Duration,
+    made: (Instant, u64),
+    last: AtomicU64,
+    /// By the counter's rate since `made`.
+    ticks_a_period: AtomicU64,
+}
+
+impl Ticker {
+    /// No counter is this fast. The limit keeps a step from silencing the ticker.
+    const MOST_TICKS_A_NANOSECOND: f64 = 6.0;
+
+    /// It is due at once.
+    pub(crate) fn new(period: Duration) -> Self {
+        Self {
+            period,
+            made: (Instant::now(), ticks()),
+            last: AtomicU64::new(0),
+            ticks_a_period: AtomicU64::new(0),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_due(&self) -> bool {
+        let now = ticks();
+        let is_due = now.wrapping_sub(self.last.load(Relaxed)) >= self.ticks_a_period.load(Relaxed);
+        if is_due {
+            self.restart(now);
+        }
+        is_due
+    }
+
+    #[cold]
+    fn restart(&self, now: u64) {
+        let (instant, then) = self.made;
+        let rate = now.wrapping_sub(then) as f64 / (instant.elapsed().as_nanos() + 1) as f64;
+        let ticks = rate.min(Self::MOST_TICKS_A_NANOSECOND) * self.period.as_nanos() as f64;
+        self.ticks_a_period.store(ticks as u64, Relaxed);
+        self.last.store(now, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ticker_is_due_at_once_and_then_after_its_period() {
+        let (hourly, quick) = [3_600_000, 1]
+            .map(Duration::from_millis)
+            .map(Ticker::new)
+            .into();
+        for round in 0..3 {
+            std::thread::sleep(Duration::from_millis(10));
+            assert_eq!((hourly.is_due(), quick.is_due()), (round == 0, true));
+        }
     }
 }

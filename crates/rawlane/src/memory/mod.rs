@@ -22,7 +22,7 @@ mod wholes;
 
 pub(crate) use backing::Backing;
 pub(crate) use chunks::{Chunk, Filled, Kept, Record, Spares, Summary};
-pub(crate) use cpu::{Avx2, ticks, tuned};
+pub(crate) use cpu::{Avx2, Ticker, tuned};
 pub(crate) use fifo::Fifo;
 pub(crate) use pattern::MAX_PIECES;
 pub use pattern::Pattern;

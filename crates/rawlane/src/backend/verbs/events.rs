@@ -10,11 +10,11 @@ use std::time::Duration;
 use std::{io, mem};
 
 use super::{Context, created, device_error, succeeded, sys};
-use crate::memory::ticks;
+use crate::memory::Ticker;
 use crate::{Error, Result};
 
-/// How often an owner that polls and never sleeps looks for trouble: at least every millisecond.
-const TICKS_BETWEEN_LOOKS: u64 = 1_000_000;
+/// How often an owner that polls and never sleeps looks for trouble.
+const LOOK_EVERY: Duration = Duration::from_millis(1);
 
 /// What a card's asynchronous events have said.
 #[derive(Default)]
@@ -118,8 +118,7 @@ pub(crate) struct Events {
     wake: Arc<OwnedFd>,
     /// Readable when the channel, `wake` or the card's event queue is.
     all: OwnedFd,
-    /// In ticks.
-    last_look: AtomicU64,
+    looks: Ticker,
     pub context: Arc<Context>,
 }
 
@@ -147,7 +146,7 @@ impl Events {
                 channel: created((context.verbs.ibv_create_comp_channel)(
                     context.handle.as_ptr(),
                 ))?,
-                last_look: AtomicU64::new(ticks().wrapping_sub(TICKS_BETWEEN_LOOKS)),
+                looks: Ticker::new(LOOK_EVERY),
                 context: Arc::clone(context),
             }
         };
@@ -213,9 +212,7 @@ impl Events {
     /// For an owner that has found no completion: reads the card's events now and then.
     #[inline]
     pub(crate) fn glance(&self) {
-        let now = ticks();
-        if now.wrapping_sub(self.last_look.load(Relaxed)) >= TICKS_BETWEEN_LOOKS {
-            self.last_look.store(now, Relaxed);
+        if self.looks.is_due() {
             self.context.read_events();
         }
     }
