@@ -31,7 +31,7 @@ pub(super) fn look_ahead(bytes: &[u8]) {
 #[cfg(target_arch = "x86_64")]
 use x86::prefetch;
 #[cfg(target_arch = "x86_64")]
-pub(super) use x86::{end_streaming, stream};
+pub(super) use x86::{end_streaming, stream, stream_words};
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
@@ -138,6 +138,19 @@ mod x86 {
         }
     }
 
+    /// As [`stream`], for a few words that the next call's will follow, so that they fill lines.
+    ///
+    /// # Safety
+    /// As for [`stream`]. Both have the same whole number of words, and `to` is aligned to them.
+    #[inline(always)]
+    pub(in crate::memory) unsafe fn stream_words(to: &mut [u8], from: &[u8]) {
+        let to = to.as_mut_ptr().cast::<i64>();
+        for (nth, &word) in from.as_chunks().0.iter().enumerate() {
+            // SAFETY: the caller vouches for the word, and sees to the fence.
+            unsafe { _mm_stream_si64(to.add(nth), i64::from_ne_bytes(word)) };
+        }
+    }
+
     /// Puts streamed bytes before all later writes, such as the one that hands their block over.
     #[inline(always)]
     pub(in crate::memory) fn end_streaming() {
@@ -154,6 +167,14 @@ mod x86 {
 #[inline(always)]
 pub(super) unsafe fn stream(to: &mut [u8], from: &[u8], _goes_on: bool) {
     to.copy_from_slice(from);
+}
+
+/// # Safety
+/// As on x86-64.
+#[cfg(not(target_arch = "x86_64"))]
+#[inline(always)]
+pub(super) unsafe fn stream_words(to: &mut [u8], from: &[u8]) {
+    copy(to, from);
 }
 
 #[cfg(not(target_arch = "x86_64"))]

@@ -1,6 +1,6 @@
 //! What this CPU offers beyond what the program was built for.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// Proof that the CPU has AVX2, and the bit instructions that came with it.
@@ -81,6 +81,7 @@ pub(crate) struct Ticker {
     last: AtomicU64,
     /// By the counter's rate since `made`.
     ticks_a_period: AtomicU64,
+    is_learned: AtomicBool,
 }
 
 impl Ticker {
@@ -94,6 +95,7 @@ impl Ticker {
             made: (Instant::now(), ticks()),
             last: AtomicU64::new(0),
             ticks_a_period: AtomicU64::new(0),
+            is_learned: AtomicBool::new(false),
         }
     }
 
@@ -109,11 +111,15 @@ impl Ticker {
 
     #[cold]
     fn restart(&self, now: u64) {
-        let (instant, then) = self.made;
-        let rate = now.wrapping_sub(then) as f64 / (instant.elapsed().as_nanos() + 1) as f64;
+        self.last.store(now, Relaxed);
+        if self.is_learned.load(Relaxed) {
+            return;
+        }
+        let elapsed = self.made.0.elapsed();
+        let rate = now.wrapping_sub(self.made.1) as f64 / (elapsed.as_nanos() + 1) as f64;
         let ticks = rate.min(Self::MOST_TICKS_A_NANOSECOND) * self.period.as_nanos() as f64;
         self.ticks_a_period.store(ticks as u64, Relaxed);
-        self.last.store(now, Relaxed);
+        self.is_learned.store(elapsed >= 10 * self.period, Relaxed);
     }
 }
 

@@ -4,10 +4,11 @@ use std::marker::PhantomData;
 use std::slice;
 
 use super::{Holder, Slots};
-use crate::memory::copy::{copy, end_streaming, look_ahead, stream};
+use crate::memory::copy::{copy, end_streaming, look_ahead, stream, stream_words};
 use crate::memory::{Run, Slot};
 
 const CACHE_LINE: usize = 64;
+const WORD: usize = 8;
 /// Below this, partial cache lines at a payload's ends cost more than streaming saves.
 const LEAST_STREAMED: usize = 256;
 /// Likewise, where each payload needs a fence of its own.
@@ -33,6 +34,11 @@ impl Slots {
         let mut filler = self.filler(run.first.run(self.count_ours(run)))?;
         let len = filler.payload_len;
         filler.streams = is_cold && (len >= LEAST_STREAMED || len.is_multiple_of(CACHE_LINE));
+        // Behind a longer payload, a header's line would be written out before it is full.
+        filler.streams_headers = filler.streams
+            && len == CACHE_LINE
+            && filler.header_len == filler.header_stride
+            && (filler.header.addr() | filler.header_len).is_multiple_of(WORD);
         let _fence = filler.streams.then(|| Fence);
         Some(work(filler))
     }
@@ -72,6 +78,7 @@ impl Slots {
             payload_len: payloads.len as usize,
             room: run.len,
             streams: false,
+            streams_headers: false,
             slots: PhantomData,
         })
     }
@@ -135,6 +142,7 @@ pub(crate) struct Filler<'a> {
     payload_len: usize,
     room: usize,
     streams: bool,
+    streams_headers: bool,
     slots: PhantomData<&'a mut Slots>,
 }
 
@@ -177,8 +185,13 @@ impl Filler<'_> {
         }
         // SAFETY: the slot is ours, and the borrow keeps all else from it until after the fence.
         unsafe {
-            copy(slice::from_raw_parts_mut(self.header, header.len()), header);
+            let header_row = slice::from_raw_parts_mut(self.header, header.len());
             let row = slice::from_raw_parts_mut(self.payload, payload.len());
+            if self.streams_headers {
+                stream_words(header_row, header);
+                return stream(row, payload, is_packed);
+            }
+            copy(header_row, header);
             match self.streams {
                 true => {
                     // A header that had to wait for its line would hold up the stores behind it.
