@@ -131,6 +131,32 @@ fn a_consumer_that_is_far_behind_gets_the_same_bytes() {
 }
 
 #[test]
+fn short_payloads_keep_their_headers_for_a_consumer_that_is_far_behind() {
+    const PACKETS: u64 = 700_000;
+    let datagram = |key: u64| {
+        let mut bytes = [key as u8; 16 + 64];
+        bytes[..8].copy_from_slice(&key.to_be_bytes());
+        bytes
+    };
+    let builder = Receiver::builder(Layout::new(16, "0:u64be".parse().unwrap()).unwrap());
+    let mut receiver = builder.read_datagrams((0..PACKETS).map(datagram)).unwrap();
+    let (mut held, mut next) = (VecDeque::<crate::Block>::new(), 0);
+    while let Some(block) = receiver.recv().unwrap() {
+        for slot in 0..block.len() {
+            let sent = datagram(next);
+            assert_eq!(
+                block.header(slot).zip(block.packet(slot)),
+                Some(sent.split_at(16))
+            );
+            next += 1;
+        }
+        held.truncate((20 << 20) / block.payload().len());
+        held.push_front(block);
+    }
+    assert_eq!(next, PACKETS);
+}
+
+#[test]
 fn a_consumer_that_keeps_its_first_blocks_leaves_the_others_in_use() {
     let datagrams = rough_rtp(1316, 20_000);
     let builder = || {
