@@ -9,7 +9,7 @@ from .results import Result
 from .table import figure
 from .targets import TARGETS, is_met
 
-WIDTH, ROW, TOP, BOTTOM = 900, 24, 64, 34
+WIDTH, ROW, TOP, BOTTOM = 930, 24, 64, 34
 BARS_AT, BARS_WIDTH = 170, 360
 # Longer bars are cut off here. Their label still gives the ratio.
 LARGEST = 1.5
@@ -55,13 +55,15 @@ def row(result: Result, y: int) -> Iterator[str]:
     yield box(BARS_AT, y + 5, x_of(ratio) - BARS_AT, 14, "met" if is_met(result) else "missed")
     yield box(x_of(TARGETS[result.case]) - 1, y + 2, 2, ROW - 4, "ink")
     yield text(x_of(LARGEST) + 42, baseline, f"{ratio:.2f}", "ink bold", "end")
-    peer = (result.peer_name or "").partition(" (")[0]
+    peer = (result.peer_name or "").partition(" (")[0].partition(",")[0]
     figures = f"{figure(result.ours)} {result.unit}; {peer}: {figure(result.peer)}"
     yield text(x_of(LARGEST) + 54, baseline, figures, "faint")
 
 
 def chart(results: Sequence[Result]) -> str:
-    shown = [result for result in results if result.case in TARGETS and result.ratio is not None]
+    # The tenfold cases have no peer, but a shorter run of our own.
+    cases = {case for case in TARGETS if not case.startswith("tenfold")}
+    shown = [result for result in results if result.case in cases and result.ratio is not None]
     bottom = TOP + ROW * len(shown)
     height = bottom + BOTTOM
     rows = (part for nth, one in enumerate(shown) for part in row(one, TOP + ROW * nth))
