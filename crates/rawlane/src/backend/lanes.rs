@@ -1,5 +1,6 @@
 //! The lanes of a receiver of frames or datagrams, on any back end.
 
+use std::hint;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,6 +13,8 @@ use crate::memory::Filled;
 use crate::{Device, Error, Pattern, Result};
 
 const MAX_SPREAD: usize = 64;
+/// How long a wait polls a card before it sleeps.
+const SPIN: Duration = Duration::from_micros(50);
 
 /// One of a receiver's subscriptions, with its own queue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -136,7 +139,21 @@ impl Lanes {
         start: &mut Option<Instant>,
         timeout: Duration,
     ) -> Result<bool> {
-        on_lanes!(self, lanes => lanes.poll_until(start, timeout))
+        while !on_lanes!(self, lanes => lanes.poll())? {
+            let waited = match timeout {
+                Duration::ZERO => timeout,
+                _ => start.get_or_insert_with(Instant::now).elapsed(),
+            };
+            if waited >= timeout {
+                return Ok(false);
+            }
+            match self {
+                Self::Card(_) if waited < SPIN => hint::spin_loop(),
+                Self::Card(lanes) => lanes.wait(timeout - waited)?,
+                Self::Kernel(lanes) => lanes.wait(timeout - waited),
+            }
+        }
+        Ok(true)
     }
 
     /// The packets of the last poll: frames, unless they have [senders](Self::senders).

@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Lanes;
 use super::lanes::Via;
@@ -108,26 +108,6 @@ impl Lanes {
             self.streak = MAX_STREAK;
             let lens = inbox.batch().records().iter().map(|record| record.len());
             self.longest_detour = self.longest_detour.max(lens.max());
-        }
-        Ok(true)
-    }
-
-    /// Polls until there is a batch, sleeping in between.
-    #[inline]
-    pub(crate) fn poll_until(
-        &mut self,
-        start: &mut Option<Instant>,
-        timeout: Duration,
-    ) -> Result<bool> {
-        while !self.poll()? {
-            let waited = match timeout {
-                Duration::ZERO => timeout,
-                _ => start.get_or_insert_with(Instant::now).elapsed(),
-            };
-            if waited >= timeout {
-                return Ok(false);
-            }
-            self.wait(timeout - waited);
         }
         Ok(true)
     }

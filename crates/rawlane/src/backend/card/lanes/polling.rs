@@ -2,8 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::hint;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::lane::Outlet;
 use super::resetting::is_packet;
@@ -12,9 +11,6 @@ use super::{Lane, Lanes};
 use crate::Result;
 use crate::backend::card::clock::Clock;
 use crate::memory::Filled;
-
-/// How long a wait polls before it sleeps.
-const SPIN: Duration = Duration::from_micros(50);
 
 impl Lanes {
     #[inline]
@@ -100,29 +96,6 @@ impl Lanes {
             let clock = Clock::now(&self.device.context)?;
             for record in &mut self.batch.records {
                 record.time = clock.nanoseconds(record.time);
-            }
-        }
-        Ok(true)
-    }
-
-    /// Polls until there is a batch, sleeping when there has been none for a while.
-    #[inline]
-    pub(crate) fn poll_until(
-        &mut self,
-        start: &mut Option<Instant>,
-        timeout: Duration,
-    ) -> Result<bool> {
-        while !self.poll()? {
-            let waited = match timeout {
-                Duration::ZERO => timeout,
-                _ => start.get_or_insert_with(Instant::now).elapsed(),
-            };
-            if waited >= timeout {
-                return Ok(false);
-            } else if waited < SPIN {
-                hint::spin_loop();
-            } else {
-                self.wait(timeout - waited)?;
             }
         }
         Ok(true)
