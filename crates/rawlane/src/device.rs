@@ -13,11 +13,10 @@ use crate::backend::verbs::{Cards, Context};
 use crate::backend::xdp;
 use crate::backend::xdp::XdpSupport;
 use crate::host::{self, Interface};
-use crate::memory::Region;
+use crate::memory::{CACHE_LINE, Region};
 use crate::wire::Framing;
 use crate::{Backend, Error, Memory, Pool, Result};
 
-const CACHE_LINE: usize = 64;
 const VLAN_IDS: std::ops::RangeInclusive<u16> = 1..=4094;
 
 /// A network interface, open for receivers and senders of frames and datagrams. Clones share it.

@@ -34,3 +34,5 @@ pub(crate) use slots::foreign::{ForeignSlots, Geometry, Whereabouts};
 pub(crate) use slots::{Filler, Lease, Slots, View, count_leading};
 pub(crate) use table::{Extra, Table};
 pub(crate) use wholes::{Whole, Wholes};
+
+pub(crate) const CACHE_LINE: usize = 64;

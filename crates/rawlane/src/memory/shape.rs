@@ -2,9 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Extra, Pattern, Table};
-
-const CACHE_LINE: usize = 64;
+use super::{CACHE_LINE, Extra, Pattern, Table};
 
 /// A buffer is a stretch of each array: the payloads, back to back, and the headers.
 #[derive(Debug, Clone, PartialEq, Eq)]

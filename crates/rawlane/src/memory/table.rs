@@ -4,9 +4,7 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
-use super::{Pattern, Region};
-
-const CACHE_LINE: usize = 64;
+use super::{CACHE_LINE, Pattern, Region};
 
 /// The array beside a pattern's.
 #[derive(Debug, Clone, Copy)]

@@ -16,13 +16,12 @@ use super::subscription::Subscription;
 use super::{Card, Completion, Completions, Pointer, Status};
 use crate::backend::verbs::{CompletionSpec, Events, InterleavedKey, KeySetup, Registration};
 use crate::backend::{Arrival, Content, Defect, Posted, Sieve, SlotQueue, Source};
-use crate::memory::{Lease, Region, Summary, Table, count_leading};
+use crate::memory::{CACHE_LINE, Lease, Region, Summary, Table, count_leading};
 use crate::wire::PlainUdp;
 use crate::{Error, Result};
 
 /// Shorter frames are padded on the wire.
 const MIN_FRAME_LEN: u32 = 60;
-const CACHE_LINE: usize = 64;
 
 /// How leases are posted.
 struct Target {

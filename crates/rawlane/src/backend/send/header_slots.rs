@@ -6,10 +6,8 @@ use std::slice;
 use std::sync::Arc;
 
 use super::registry::Readable;
-use crate::memory::Region;
+use crate::memory::{CACHE_LINE, Region};
 use crate::{Device, Result};
-
-const CACHE_LINE: usize = 64;
 
 /// Packets take the slots in turn, by their numbers.
 pub(super) struct HeaderSlots {

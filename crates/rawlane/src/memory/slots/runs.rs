@@ -5,9 +5,8 @@ use std::slice;
 
 use super::{Holder, Slots};
 use crate::memory::copy::{copy, end_streaming, look_ahead, stream, stream_words};
-use crate::memory::{Run, Slot};
+use crate::memory::{CACHE_LINE, Run, Slot};
 
-const CACHE_LINE: usize = 64;
 const WORD: usize = 8;
 /// Below this, partial cache lines at a payload's ends cost more than streaming saves.
 const LEAST_STREAMED: usize = 256;

@@ -5,9 +5,9 @@ use crate::backend::card::Queue;
 use crate::backend::card::receive_queue::{QueueSpec, ring_depth};
 use crate::backend::socket::SocketOptions;
 use crate::backend::verbs::{CompletionSpec, Compression, KeySetup, Strides};
+use crate::memory::CACHE_LINE;
 use crate::{Device, Error, Pattern, Result};
 
-const CACHE_LINE: usize = 64;
 const MIN_FRAME_LEN: usize = 60;
 /// Slots that are posted together, and that one held frame takes out of a plain ring.
 const CHUNK_SLOTS: usize = 32;
