@@ -11,18 +11,6 @@ use serde_json::json;
 /// Keys 3, 7 and 8 are lost, 1 is reordered and 5 comes twice.
 const FAULTY: [u64; 8] = [0, 2, 1, 4, 5, 5, 6, 9];
 
-fn with_capture(bytes: &[u8]) -> Scratch {
-    let scratch = Scratch::new();
-    scratch.write("in.pcap", bytes);
-    scratch
-}
-
-fn recv(scratch: &Scratch, options: &str) -> Finished {
-    scratch.run(&format!(
-        "recv in.pcap {LAYOUT} --report report.json {options}"
-    ))
-}
-
 #[test]
 fn a_faulty_stream_is_ordered_filled_and_accounted_for() {
     let scratch = with_capture(&capture_of_keys(FAULTY, 100));

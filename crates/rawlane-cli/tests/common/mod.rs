@@ -446,3 +446,17 @@ pub fn timed_capture(datagrams: impl IntoIterator<Item = (u64, u16, Vec<u8>)>) -
 
 /// 2023-11-14 22:13:20 UTC.
 pub const EPOCH: u64 = 1_700_000_000;
+
+/// A directory that holds these bytes as `in.pcap`.
+pub fn with_capture(bytes: &[u8]) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("in.pcap", bytes);
+    scratch
+}
+
+/// Runs `recv` on that capture, with its report in `report.json`.
+pub fn recv(scratch: &Scratch, options: &str) -> Finished {
+    scratch.run(&format!(
+        "recv in.pcap {LAYOUT} --report report.json {options}"
+    ))
+}

@@ -13,18 +13,6 @@ mod tools;
 
 use common::*;
 
-fn with_capture(bytes: &[u8]) -> Scratch {
-    let scratch = Scratch::new();
-    scratch.write("in.pcap", bytes);
-    scratch
-}
-
-fn recv(scratch: &Scratch, options: &str) -> Finished {
-    scratch.run(&format!(
-        "recv in.pcap {LAYOUT} --report report.json {options}"
-    ))
-}
-
 /// What a shell command prints.
 fn printed(scratch: &Scratch, script: &str) -> String {
     String::from_utf8(scratch.shell(script).exits(0).stdout).unwrap()
