@@ -2,21 +2,13 @@
 enum { POINTERS = 4 };
 #define STREAM_HEADER (8 + 8 * POINTERS)
 #include "station.h"
+#include "../spead2_placement.h"
 
 #include <valgrind/callgrind.h>
 
 enum { HEAP_COUNTER = 1, HEAP_LENGTH, HEAP_OFFSET, PAYLOAD_LENGTH };
 
 static uint64_t heap_packets, chunk_heaps;
-
-/* The start of spead2's chunk_place_data, which it promises to keep. */
-struct placement {
-	const uint8_t *packet;
-	size_t packet_size;
-	const int64_t *items;
-	int64_t chunk_id;
-	size_t heap_index, heap_offset;
-};
 
 void place(struct placement *heap, size_t size)
 {
