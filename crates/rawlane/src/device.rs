@@ -4,18 +4,18 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::backend::card::{self, Card, SendSpec};
-use crate::backend::choice::{Choice, Demand, Job, choose};
-use crate::backend::drops::Drops;
-use crate::backend::kernel::Level;
-use crate::backend::send::Registry;
-use crate::backend::verbs::{Cards, Context};
+use crate::backend::verbs::card::Card;
+use crate::backend::verbs::objects::{Cards, Context};
+use crate::backend::verbs::tx;
 use crate::backend::xdp;
 use crate::backend::xdp::XdpSupport;
+use crate::error::{Error, Result};
 use crate::host::{self, Interface};
-use crate::memory::{CACHE_LINE, Region};
+use crate::io::auto::{Choice, Demand, Job, choose};
+use crate::io::send::Registry;
+use crate::memory::{CACHE_LINE, Memory, Pool, Region};
+use crate::queue::{Backend, Drops, Level, SendSpec};
 use crate::wire::Framing;
-use crate::{Backend, Error, Memory, Pool, Result};
 
 const VLAN_IDS: std::ops::RangeInclusive<u16> = 1..=4094;
 
@@ -109,7 +109,7 @@ impl Device {
             ..SendSpec::default()
         };
         match (&self.card, self.backend) {
-            (Some((context, _)), _) => card::SendQueue::new(context, spec).map(drop),
+            (Some((context, _)), _) => tx::SendQueue::new(context, spec).map(drop),
             (None, Backend::Xdp) => XdpSupport::probe(self.interface()).map(drop),
             (None, _) => Ok(()),
         }

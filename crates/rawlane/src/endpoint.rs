@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 const SCHEME: &str = "udp://";
 const FORMS: &str = "write udp://ADDR:PORT, as in udp://239.1.2.3:5000 or udp://[ff15::1]:5000, \
@@ -131,7 +131,7 @@ fn parse_ip(text: &str) -> std::result::Result<IpAddr, Mistake> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ErrorKind;
+    use crate::error::ErrorKind;
 
     #[test]
     fn each_form_prints_as_it_is_written() {

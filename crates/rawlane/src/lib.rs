@@ -17,26 +17,24 @@ pub mod frames;
 mod backend;
 mod blocks;
 mod device;
-mod diagnosis;
+mod doctor;
 mod endpoint;
 mod error;
 mod host;
+mod io;
 mod layout;
 mod memory;
 mod pieces;
 mod place;
+mod queue;
 mod wire;
 
-pub use backend::Backend;
 pub use backend::capture::{Capture, CapturedPacket};
-pub use backend::card::{Queue, SendFailure};
-pub use backend::lanes::{Counts, Lane};
-pub use backend::verbs::KeySetup;
 pub use blocks::{
     Block, Faults, Rate, Receiver, ReceiverBuilder, SendBuffer, SendReport, Sender, SenderBuilder,
 };
 pub use device::Device;
-pub use diagnosis::{Finding, Severity, diagnose};
+pub use doctor::{Finding, Severity, diagnose};
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
 pub use host::Cores;
@@ -44,3 +42,4 @@ pub use layout::{Field, Format, Layout, SourceField, SourceList};
 pub use memory::{Buffer, Memory, Pattern, Pool};
 pub use pieces::{Gather, Pieces};
 pub use place::{Fill, Gap, LegReport, Outcomes, Report, SourceReport, Tapped};
+pub use queue::{Backend, Counts, KeySetup, Lane, Queue, SendFailure};

@@ -2,12 +2,14 @@
 
 use super::pump::Pumping;
 use super::receiver::{Receiver, ReceiverBuilder};
-use crate::backend::card::{Card, LaneOptions, LentSource, ScatterSource};
-use crate::backend::choice::{Choice, Demand, Job, choose};
-use crate::backend::verbs::Rule;
-use crate::backend::{Legs, Sieve, Source, kernel, socket};
+use crate::backend::socket;
+use crate::backend::verbs::card::Card;
+use crate::backend::verbs::rx::{LentSource, ScatterSource};
+use crate::io::auto::{Choice, Demand, Job, choose};
+use crate::io::{Legs, kernel};
 use crate::layout::MAX_DATAGRAM;
-use crate::place::{Placer, Supply};
+use crate::place::Placer;
+use crate::queue::{LaneOptions, QueueGeometry, Rule, Sieve, Source};
 use crate::wire::Framing;
 use crate::{Backend, Device, Endpoint, Error, Pattern, Queue, Result, host};
 
@@ -121,7 +123,7 @@ impl ReceiverBuilder {
         let interleaved = (self.queue == Queue::Interleaved).then_some(self.key_setup);
         let ring = self.ring.unwrap_or(DEFAULT_RING);
         let mut source = ScatterSource::open(device, sieve, ring, pieces, interleaved)?;
-        let supply = Supply {
+        let supply = QueueGeometry {
             depth: source.depth(),
             prefix_len: sieve.framing.len(),
             max_datagram: sieve.max_datagram,
@@ -152,7 +154,7 @@ impl ReceiverBuilder {
         names: Vec<String>,
     ) -> Result<(Started, Placer)> {
         let longest = opened.iter().map(|(_, sieve)| sieve.max_datagram).max();
-        let supply = Supply::lent(longest.unwrap_or(0));
+        let supply = QueueGeometry::lent(longest.unwrap_or(0));
         self.settings.memory_for_any(supply)?;
         let cards = (opened.iter()).filter_map(|(device, sieve)| Some((device.card()?, *sieve)));
         let open = |(card, sieve)| LentSource::open(card, sieve, self.lane_options());
@@ -169,7 +171,11 @@ impl ReceiverBuilder {
         names: Vec<String>,
     ) -> Result<(Started, Placer)> {
         // The kernel reassembles fragments, so the MTU is no limit.
-        let placer = Placer::new(self.settings.clone(), Supply::lent(MAX_DATAGRAM), None)?;
+        let placer = Placer::new(
+            self.settings.clone(),
+            QueueGeometry::lent(MAX_DATAGRAM),
+            None,
+        )?;
         let open = |(&(endpoint, _), (device, sieve)): (&Leg, _)| {
             let options = LaneOptions {
                 timestamps: self.wants_times(),

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant, SystemTime};
 use std::{hint, thread};
 
-use crate::backend::Source;
 use crate::place::{Flow, Piece, Placer, Report, WhenFull};
+use crate::queue::Source;
 use crate::{Error, Result};
 
 /// Batches between two looks at the clock.

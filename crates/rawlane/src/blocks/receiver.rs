@@ -8,11 +8,11 @@ use super::Block;
 use super::pump::{Pump, Pumping, Timing};
 use super::share::{Attached, Lender};
 use crate::backend::capture::Replay;
-use crate::backend::socket::SocketOptions;
-use crate::backend::{Source, Supplied};
+use crate::io::Supplied;
 use crate::layout::MAX_DATAGRAM;
 use crate::memory::Region;
-use crate::place::{GapHook, Placer, Settings, Supply, TapHook};
+use crate::place::{GapHook, Placer, Settings, TapHook};
+use crate::queue::{QueueGeometry, SocketOptions, Source};
 use crate::{
     Backend, Capture, Endpoint, Error, Fill, Gap, KeySetup, Layout, Queue, Report, Result, Tapped,
 };
@@ -368,7 +368,11 @@ impl ReceiverBuilder {
     fn read_from<S: Source + 'static>(mut self, open: impl FnOnce() -> S) -> Result<Receiver> {
         self.settings.can_wait = true;
         self.settings.check()?;
-        let placer = Placer::new(self.settings.clone(), Supply::lent(MAX_DATAGRAM), None)?;
+        let placer = Placer::new(
+            self.settings.clone(),
+            QueueGeometry::lent(MAX_DATAGRAM),
+            None,
+        )?;
         Ok(Receiver {
             interface: None,
             reason: None,

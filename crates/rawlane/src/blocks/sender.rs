@@ -12,7 +12,7 @@ use super::SenderBuilder;
 use super::courtesy::Courtesy;
 use super::faults::Dice;
 use super::pace::Pacer;
-use crate::backend::send::SendStream;
+use crate::io::send::SendStream;
 use crate::layout::KeyWriter;
 use crate::wire::Framing;
 use crate::{Buffer, Device, Error, ErrorKind, Result};

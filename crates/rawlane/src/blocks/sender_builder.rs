@@ -8,9 +8,9 @@ use super::courtesy::Courtesy;
 use super::faults::Dice;
 use super::pace::Pacer;
 use super::sender::{BUFFERS, Plan};
-use crate::backend::choice::{Choice, Demand, Job, choose};
-use crate::backend::send::{STREAM_DEPTH, SendStream, StreamSpec, UdpOptions};
 use crate::host::SocketGauge;
+use crate::io::auto::{Choice, Demand, Job, choose};
+use crate::io::send::{STREAM_DEPTH, SendStream, StreamSpec, UdpOptions};
 use crate::layout::{KeyWriter, MAX_DATAGRAM};
 use crate::{Backend, Device, Endpoint, Error, Faults, Layout, Rate, Result, Sender, host};
 

@@ -6,7 +6,8 @@ use std::time::SystemTime;
 
 use crate::frames::{Frame, HeldFrame};
 use crate::memory::Filled;
-use crate::{Lane, wire};
+use crate::queue::Lane;
+use crate::wire;
 
 /// Where a datagram is: in which frame of the batch, and where in that.
 #[derive(Debug, Clone)]

@@ -6,15 +6,14 @@ use std::time::{Duration, Instant};
 
 use super::Batch;
 use super::batch::Place;
-use crate::backend::Sieve;
-use crate::backend::card::MAX_BATCH;
-use crate::backend::kernel::Level;
-use crate::backend::lanes::Lanes;
-use crate::backend::verbs::Rule;
+use crate::device::Device;
+use crate::endpoint::Endpoint;
+use crate::error::Result;
 use crate::frames::{self, Filter};
+use crate::io::lanes::Lanes;
 use crate::memory::Record;
+use crate::queue::{Counts, KeySetup, Lane, Level, MAX_BATCH, Queue, Rule, Sieve};
 use crate::wire::PlainUdp;
-use crate::{Counts, Device, Endpoint, KeySetup, Lane, Queue, Result};
 
 /// How long a call with a short time-out goes on through frames that are all malformed.
 const FLOOD_PATIENCE: Duration = Duration::from_millis(10);

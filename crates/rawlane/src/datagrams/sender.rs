@@ -6,9 +6,13 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use crate::backend::card::SendSpec;
-use crate::backend::send::{MAX_UDP_HEADERS_LEN, Outbox, UdpOptions, UdpSink};
-use crate::{Backend, Buffer, Device, Error, Pieces, Result, SendFailure, host};
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::host;
+use crate::io::send::{MAX_UDP_HEADERS_LEN, Outbox, UdpOptions, UdpSink};
+use crate::memory::Buffer;
+use crate::pieces::Pieces;
+use crate::queue::{Backend, SendFailure, SendSpec};
 
 /// An address with the way to it, from [`Sender::resolve`].
 ///

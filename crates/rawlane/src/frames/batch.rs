@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::Lane;
 use crate::memory::{Filled, Kept, Record};
+use crate::queue::Lane;
 
 /// Frames of one lane, in the order of the wire. They are lent until the receiver's next call.
 #[derive(Debug, Clone, Copy)]

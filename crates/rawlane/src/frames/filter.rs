@@ -1,7 +1,7 @@
 //! Which frames a lane gets.
 
-use crate::Endpoint;
-use crate::backend::verbs::Rule;
+use crate::endpoint::Endpoint;
+use crate::queue::Rule;
 
 /// Which frames the card steers to a lane. They no longer reach the kernel, unless they are
 /// [sniffed](Self::sniff).

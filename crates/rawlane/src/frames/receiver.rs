@@ -5,10 +5,11 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use super::{Batch, Filter};
-use crate::backend::card::LaneOptions;
-use crate::backend::kernel::Level;
-use crate::backend::lanes::Lanes;
-use crate::{Counts, Device, KeySetup, Lane, Pattern, Queue, Result};
+use crate::device::Device;
+use crate::error::Result;
+use crate::io::lanes::Lanes;
+use crate::memory::Pattern;
+use crate::queue::{Counts, KeySetup, Lane, LaneOptions, Level, Queue};
 
 /// Receives the frames of any number of filters, each on a [`Lane`] with its own queue.
 ///

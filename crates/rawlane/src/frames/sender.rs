@@ -6,10 +6,13 @@ use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use crate::backend::card::SendSpec;
-use crate::backend::send::{Draft, Outbox};
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::io::send::{Draft, Outbox};
+use crate::memory::Buffer;
+use crate::pieces::Pieces;
+use crate::queue::{SendFailure, SendSpec};
 use crate::wire::ethernet;
-use crate::{Buffer, Device, Error, Pieces, Result, SendFailure};
 
 const HEADER_LEN: usize = 14;
 const TAG_LEN: usize = 4;

@@ -9,7 +9,7 @@ use std::{fmt, io};
 
 use super::Hardware;
 use super::interface::Interfaces;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// The most that Linux can be built for.
 const MAX_CORES: usize = 8192;

@@ -10,7 +10,7 @@ use netlink_packet_route::address::{AddressAttribute, AddressMessage};
 use netlink_packet_route::link::{LinkFlags, LinkHeader, LinkLayerType, LinkMessage};
 
 use super::{Vlan, netlink, vlan};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// The size of `struct ifinfomsg`, which a link's attributes follow.
 const LINK_HEADER_LEN: usize = 16;

@@ -8,7 +8,7 @@ use netlink_packet_route::link::{LinkFlags, LinkHeader};
 use socket2::Socket;
 
 use super::{Interface, ffi};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 const GLANCE: Duration = Duration::from_millis(1);
 const NETLINK_HEADER_LEN: usize = 16;

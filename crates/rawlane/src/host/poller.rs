@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
 use super::wait_until_readable;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 const EVENTS: usize = 64;
 

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
 
 use super::{Interface, Route, ffi};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Opens a socket that keeps the stream coming for as long as it lives. It is never read.
 ///

@@ -13,7 +13,8 @@ use socket2::{Domain, Socket, Type};
 
 use super::interface::{Interface, Interfaces, is_link_local};
 use super::netlink;
-use crate::{Error, Result, wire};
+use crate::error::{Error, Result};
+use crate::wire;
 
 /// The kernel's own patience: three ARP requests or neighbour solicitations, a second apart.
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);

@@ -9,7 +9,7 @@ use netlink_packet_core::{NetlinkDeserializable, NetlinkHeader};
 
 use super::interface::{Interfaces, Link};
 use super::*;
-use crate::Result;
+use crate::error::Result;
 
 const INSIDE: &str = "RAWLANE_TEST_NAMESPACE";
 const NEAR_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];

@@ -20,10 +20,9 @@ pub(crate) use reading::{Head, Mark, Reading, Role, Unfit};
 pub(crate) use sources::SourceId;
 pub use sources::{SourceField, SourceList};
 
+pub(crate) use crate::wire::MAX_DATAGRAM;
 use crate::{Pattern, Result};
 
-/// The longest UDP payload: 16 bits of length, less the UDP header.
-pub(crate) const MAX_DATAGRAM: usize = 65_527;
 const DEFAULT_MAX_SOURCES: usize = 4096;
 
 /// How to split a stream's UDP payloads into header and payload, and where the key is.

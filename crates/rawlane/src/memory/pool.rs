@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::{fmt, iter, slice};
 
 use super::Region;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 const END: u32 = u32::MAX;
 /// In place of the list of returned buffers, once there is no pool to return them to.

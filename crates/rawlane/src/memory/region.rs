@@ -7,7 +7,7 @@ use std::{io, ptr};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 

@@ -50,7 +50,7 @@ pub(crate) use output::{Blank, Piece};
 use packet::{Envelope, Spot};
 pub use plan::Fill;
 use plan::Payloads;
-pub(crate) use plan::{Settings, Supply};
+pub(crate) use plan::Settings;
 use reader::{Reader, Roster};
 pub use report::{LegReport, Outcomes, Report, SourceReport};
 use runs::RunTest;
@@ -63,9 +63,9 @@ use tracks::Tracks;
 use warning::Warning;
 
 use crate::Result;
-use crate::backend::{Arrival, Content, Defect, Received, SlotQueue};
 use crate::layout::SimpleKey;
 use crate::memory::{Region, Run, Slot};
+use crate::queue::{Arrival, Content, Defect, QueueGeometry, Received, SlotQueue};
 
 /// While a long backlog is worked off, a new packet is taken after every so many old ones, so that
 /// the device's ring does not overflow meanwhile.
@@ -93,7 +93,7 @@ pub(crate) enum Flow {
 #[derive(Debug)]
 pub(crate) struct Placer {
     settings: Settings,
-    supply: Supply,
+    supply: QueueGeometry,
     /// The memory that the device can write, if there is a device.
     region: Option<Arc<Region>>,
     survey: Option<Survey>,
@@ -132,7 +132,7 @@ pub(crate) struct Placer {
 impl Placer {
     pub(crate) fn new(
         settings: Settings,
-        supply: Supply,
+        supply: QueueGeometry,
         region: Option<Arc<Region>>,
     ) -> Result<Self> {
         let layout = &settings.layout;

@@ -7,7 +7,7 @@ use super::feed::Feed;
 use super::order::Order;
 use super::output::Output;
 use super::packet::{Envelope, Packet};
-use super::plan::{Fill, Payloads, Plan, Supply};
+use super::plan::{Fill, Payloads, Plan};
 use super::store::Store;
 use super::tracks::Tracks;
 use super::window::Window;
@@ -15,6 +15,7 @@ use super::{Flow, Placer, Refusal, start};
 use crate::Result;
 use crate::layout::Head;
 use crate::memory::{Region, Shape, Slots};
+use crate::queue::QueueGeometry;
 
 impl Placer {
     #[cold]
@@ -134,7 +135,7 @@ impl Placer {
     }
 
     /// The device's memory if packets can land in it, and otherwise memory of the right size.
-    fn find_memory(&self, plan: &mut Plan) -> Result<(Arc<Region>, Shape, Supply)> {
+    fn find_memory(&self, plan: &mut Plan) -> Result<(Arc<Region>, Shape, QueueGeometry)> {
         let settings = &self.settings;
         if let Some(region) = self.region.as_ref().filter(|_| plan.grid.sources == 1)
             && settings.layout.can_land()
@@ -145,7 +146,7 @@ impl Placer {
         // The kernel writes any memory, and a card only what was registered.
         let supply = match self.region.is_none() && plan.grid.sources == 1 {
             true => self.supply,
-            false => Supply::lent(self.supply.max_datagram),
+            false => QueueGeometry::lent(self.supply.max_datagram),
         };
         let shape = settings.fit(supply, plan)?;
         Ok((settings.backing.region(shape.size())?, shape, supply))

@@ -5,6 +5,7 @@ use super::keyer::{Keyer, Lessons};
 use super::start::Start;
 use crate::layout::{Keying, Layout};
 use crate::memory::{Backing, Shape};
+use crate::queue::QueueGeometry;
 use crate::{Error, Pattern, Result};
 
 const DEFAULT_WINDOW: u64 = 2048;
@@ -53,25 +54,6 @@ pub(crate) struct Settings {
     pub has_times: bool,
     /// Whether packets wait to be read, as a capture's do.
     pub can_wait: bool,
-}
-
-/// What the back end dictates.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Supply {
-    /// How many slots its device holds at a time; 0 if it only lends packets.
-    pub depth: usize,
-    pub prefix_len: usize,
-    pub max_datagram: usize,
-}
-
-impl Supply {
-    pub(crate) fn lent(max_datagram: usize) -> Self {
-        Self {
-            depth: 0,
-            prefix_len: 0,
-            max_datagram,
-        }
-    }
 }
 
 /// The payloads' size, and how they are joined.
@@ -178,7 +160,7 @@ impl Settings {
     /// The payloads, from the first ones.
     pub(super) fn learn_payloads(
         &self,
-        supply: Supply,
+        supply: QueueGeometry,
         start: &Start,
         has_ended: bool,
     ) -> Payloads {
@@ -226,7 +208,7 @@ impl Settings {
     }
 
     /// The bytes of block memory that serve one source, whatever its payloads turn out to be.
-    pub(crate) fn memory_for_any(&self, supply: Supply) -> Result<usize> {
+    pub(crate) fn memory_for_any(&self, supply: QueueGeometry) -> Result<usize> {
         let header_len = self.layout.least_header_len();
         let mut plan = Plan {
             payloads: Payloads {
@@ -242,7 +224,7 @@ impl Settings {
     }
 
     /// The memory to take. It narrows a default window that would need more than is allowed.
-    fn memory_for(&self, supply: Supply, plan: &mut Plan) -> Result<usize> {
+    fn memory_for(&self, supply: QueueGeometry, plan: &mut Plan) -> Result<usize> {
         let Grid { sources, parts, .. } = plan.grid;
         if plan.grid.width() > MAX_ROW_PACKETS {
             return Err(Error::invalid(format!(
@@ -288,14 +270,14 @@ impl Settings {
     }
 
     /// The shape for memory that has yet to be taken.
-    pub(super) fn fit(&self, supply: Supply, plan: &mut Plan) -> Result<Shape> {
+    pub(super) fn fit(&self, supply: QueueGeometry, plan: &mut Plan) -> Result<Shape> {
         let memory = self.memory_for(supply, plan)?;
         let shape = self.shape(supply, plan, memory);
         Ok(shape.expect("the memory is at least that of the smallest shape"))
     }
 
     /// The shape with the largest blocks that fits in `memory`.
-    pub(super) fn shape(&self, supply: Supply, plan: &Plan, memory: usize) -> Option<Shape> {
+    pub(super) fn shape(&self, supply: QueueGeometry, plan: &Plan, memory: usize) -> Option<Shape> {
         let mut shapes = self
             .shapes(supply, plan)
             .filter(|_| plan.grid.width() <= MAX_ROW_PACKETS);
@@ -306,7 +288,7 @@ impl Settings {
     }
 
     /// Candidates from large blocks to small, each with the fewest buffers that work.
-    fn shapes(&self, supply: Supply, plan: &Plan) -> impl Iterator<Item = Shape> {
+    fn shapes(&self, supply: QueueGeometry, plan: &Plan) -> impl Iterator<Item = Shape> {
         let (payloads, width) = (plan.payloads, plan.grid.width() as usize);
         let largest = (BLOCK_BYTES / payloads.slot_len).min(DEFAULT_MAX_BLOCK_PACKETS);
         let first = match self.block_packets {
@@ -333,7 +315,7 @@ impl Settings {
     }
 }
 
-fn longest(supply: Supply, header_len: usize) -> usize {
+fn longest(supply: QueueGeometry, header_len: usize) -> usize {
     supply.max_datagram.saturating_sub(header_len).max(1)
 }
 

@@ -8,8 +8,8 @@ use super::packet::{Envelope, Packet, Spot};
 use super::warning::Warning;
 use super::window::Verdict;
 use super::{Flow, Placer};
-use crate::backend::Received;
 use crate::layout::{Format, Role};
+use crate::queue::Received;
 
 /// RIST resends packets under the stream's SSRC with this bit set.
 const IS_RESENT: u64 = 1;
@@ -53,7 +53,7 @@ impl Placer {
     }
 
     #[cold]
-    pub(super) fn route_backlog(&mut self) -> crate::Result<()> {
+    pub(super) fn route_backlog(&mut self) -> crate::error::Result<()> {
         let Some(held) = self.hold.pop_backlog() else {
             return Ok(());
         };
@@ -62,7 +62,11 @@ impl Placer {
         routed
     }
 
-    pub(super) fn route(&mut self, datagram: &[u8], envelope: &Envelope) -> crate::Result<()> {
+    pub(super) fn route(
+        &mut self,
+        datagram: &[u8],
+        envelope: &Envelope,
+    ) -> crate::error::Result<()> {
         if self.survey.is_some() {
             return self.add_to_survey(datagram, envelope);
         }

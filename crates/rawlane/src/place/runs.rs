@@ -4,9 +4,9 @@ use super::Placer;
 use super::course::Course;
 use super::packet::Envelope;
 use crate::Result;
-use crate::backend::Source;
 use crate::layout::formats::spead::Sequel;
 use crate::layout::{Head, Layout, Role, SimpleKey};
+use crate::queue::Source;
 
 /// How to tell that a datagram is the next.
 #[derive(Debug, Clone, Copy)]

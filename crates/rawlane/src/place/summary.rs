@@ -1,9 +1,9 @@
 //! The placer's report: the ledger, and what the other parts have to add.
 
+use super::course::Course;
 use super::plan::Fill;
 use super::warning::Warning;
 use super::{Placer, Report};
-use crate::place::course::Course;
 
 impl Placer {
     pub(crate) fn report(&mut self) -> &mut Report {

@@ -85,7 +85,7 @@ impl Placer {
     }
 
     #[inline]
-    pub(super) fn judge(&mut self, flow: Flow) -> crate::Result<()> {
+    pub(super) fn judge(&mut self, flow: Flow) -> crate::error::Result<()> {
         if !self.hold.has_suspects() {
             Ok(())
         } else if self.order.course().is_some() {

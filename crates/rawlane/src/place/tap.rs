@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::backend::{Origin, Received};
+use crate::queue::{Origin, Received};
 use crate::wire::{UdpHeader, multicast_mac};
 
 const MADE_UP_TTL: u8 = 64;

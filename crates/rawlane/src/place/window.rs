@@ -19,11 +19,12 @@ use super::hold::CAPACITY;
 use super::ledger::{Ledger, Placed, Refusal};
 use super::output::Output;
 use super::packet::{Packet, Spot};
-use super::plan::{Fill, Payloads, Plan, Settings, Supply};
+use super::plan::{Fill, Payloads, Plan, Settings};
 use super::store::Store;
 use super::warning::Warning;
 use crate::layout::{Head, KeyReader, Role};
 use crate::memory::{Run, Shape, Slot};
+use crate::queue::QueueGeometry;
 
 /// The count since the last jump.
 #[derive(Debug, Clone, Copy)]
@@ -128,7 +129,7 @@ pub(super) struct Window {
 impl Window {
     pub(super) fn new(
         settings: &Settings,
-        supply: Supply,
+        supply: QueueGeometry,
         plan: &Plan,
         (store, output, shape): (Store, Output, Shape),
         counter: Counter,

@@ -13,6 +13,9 @@ pub(crate) use framing::{Framing, PlainUdp};
 pub(crate) use header::{UdpHeader, multicast_mac};
 pub(crate) use udp::Udp;
 
+/// The longest UDP payload: 16 bits of length, less the UDP header.
+pub(crate) const MAX_DATAGRAM: usize = 65_527;
+
 /// Why a frame yields no UDP datagram.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Flaw {

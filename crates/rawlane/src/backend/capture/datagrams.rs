@@ -7,9 +7,9 @@ use super::fragments::Reassembler;
 use super::input::Source;
 use super::link::{self, Link};
 use super::records::{Frame, Records};
-use crate::backend::Origin;
+use crate::error::{Error, Result};
+use crate::queue::Origin;
 use crate::wire::{Flaw, Udp};
-use crate::{Error, Result};
 
 /// A datagram whose payload [`Datagrams::payload`] holds until the next one is asked for.
 #[derive(Debug, Clone)]

@@ -25,7 +25,7 @@ use self::census::Census;
 use self::datagrams::{Datagram, Datagrams, Limits};
 pub use self::packet::CapturedPacket;
 pub(crate) use self::source::Replay;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 const DEFAULT_LIMITS: Limits = Limits {
     // Capture tools save at most 256 KiB of a packet.

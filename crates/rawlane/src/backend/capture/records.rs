@@ -9,7 +9,7 @@ use pcap_parser::{
 
 use super::input::{Input, Source};
 use super::section::{self, Section};
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// The bytes that tell a capture from any other file.
 pub(super) const SIGNATURE_LEN: usize = 12;

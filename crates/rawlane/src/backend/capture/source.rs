@@ -2,8 +2,8 @@
 
 use super::datagrams::Datagram;
 use super::{Backup, Capture};
-use crate::Result;
-use crate::backend::{Arrival, Content, Defect, Received, Source};
+use crate::error::Result;
+use crate::queue::{Arrival, Content, Defect, Received, Source};
 
 pub(crate) struct Replay {
     /// One or two.
@@ -61,7 +61,7 @@ impl Replay {
             match input.capture.advance() {
                 Ok(next) => input.next = next,
                 // Damage to one leg is what the other is for. A wrong choice of stream is not.
-                Err(error) if working > 1 && error.kind() == crate::ErrorKind::Io => {
+                Err(error) if working > 1 && error.kind() == crate::error::ErrorKind::Io => {
                     input.failure = Some(format!("only the other leg goes on, as {error}"));
                     working -= 1;
                 }

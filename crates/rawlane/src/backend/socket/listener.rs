@@ -7,41 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use socket2::Socket;
 
-use super::{DEFAULT_BUFFER, UDP_GRO, filters};
+use super::{UDP_GRO, filters};
 use crate::backend::bpf::Counter;
-use crate::backend::drops::{Gauge, Metered};
-use crate::{Device, Endpoint, Error, Result, host};
-
-/// The kernel doubles the size, in an `int`.
-const MAX_BUFFER: usize = 1 << 30;
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct SocketOptions {
-    pub buffer: usize,
-    /// Whether the kernel may hand over a run of datagrams as one.
-    pub gro: bool,
-}
-
-impl Default for SocketOptions {
-    fn default() -> Self {
-        Self {
-            buffer: DEFAULT_BUFFER,
-            gro: true,
-        }
-    }
-}
-
-impl SocketOptions {
-    pub(crate) fn check(&self) -> Result<()> {
-        if (1..=MAX_BUFFER).contains(&self.buffer) {
-            return Ok(());
-        }
-        Err(Error::invalid(format!(
-            "a socket's buffer cannot have {} bytes; --socket-buffer is from 1 to 1GiB",
-            self.buffer
-        )))
-    }
-}
+use crate::device::Device;
+use crate::endpoint::Endpoint;
+use crate::error::{Error, Result};
+use crate::host;
+use crate::queue::{Gauge, MAX_BUFFER, Metered, SocketOptions};
 
 /// Who else may have the address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

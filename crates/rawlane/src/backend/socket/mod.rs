@@ -1,21 +1,18 @@
 //! Ordinary UDP sockets, which need no privilege and work on any interface.
 
 mod filters;
-mod inbox;
 mod listener;
-mod outlet;
+mod recv;
 mod scatter_source;
+mod send;
 
-pub(super) use inbox::Inbox;
-pub(crate) use listener::SocketOptions;
-pub(super) use listener::{Listener, Sharing};
-pub(super) use outlet::Outlet;
+pub(crate) use listener::{Listener, Sharing};
+pub(crate) use recv::Inbox;
 pub(crate) use scatter_source::ScatterSource;
+pub(crate) use send::Outlet;
 
-use crate::{Device, Error, Result};
-
-/// The receive buffer that is asked for: about 30 ms of a 10 Gb/s stream.
-pub(crate) const DEFAULT_BUFFER: usize = 32 << 20;
+use crate::device::Device;
+use crate::error::{Error, Result};
 
 // From linux/udp.h.
 const UDP_SEGMENT: (i32, i32) = (libc::SOL_UDP, 103);

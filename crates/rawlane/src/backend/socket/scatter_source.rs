@@ -9,13 +9,18 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Inbox, Listener, Sharing, SocketOptions, check_vlan};
-use crate::backend::kernel::LinkTrouble;
-use crate::backend::{Arrival, Content, Defect, Origin, Posted, Received, SlotQueue, Source};
-use crate::layout::MAX_DATAGRAM;
+use super::{Inbox, Listener, Sharing, check_vlan};
+use crate::device::Device;
+use crate::endpoint::Endpoint;
+use crate::error::Result;
+use crate::host;
+use crate::io::kernel::LinkTrouble;
 use crate::memory::{Lease, Table};
-use crate::place::Supply;
-use crate::{Backend, Device, Endpoint, Result, host};
+use crate::queue::{
+    Arrival, Backend, Content, Defect, Origin, Posted, QueueGeometry, Received, SlotQueue,
+    SocketOptions, Source,
+};
+use crate::wire::MAX_DATAGRAM;
 
 /// A socket has no headers to put in front of a slot, but the placer reads keys in whole words.
 const PREFIX_LEN: usize = 8;
@@ -45,7 +50,7 @@ pub(crate) struct ScatterSource {
 }
 
 impl ScatterSource {
-    pub(crate) const SUPPLY: Supply = Supply {
+    pub(crate) const SUPPLY: QueueGeometry = QueueGeometry {
         depth: DEPTH,
         prefix_len: PREFIX_LEN,
         max_datagram: MAX_DATAGRAM,

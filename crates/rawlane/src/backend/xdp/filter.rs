@@ -6,9 +6,9 @@ use std::os::fd::AsFd;
 use super::program::{self, Steering};
 use super::support::{refusal, taken};
 use crate::backend::bpf::{Kind, Link, Program, SocketMap};
-use crate::backend::verbs::Rule;
+use crate::error::{Error, Result};
 use crate::host::Interface;
-use crate::{Error, Result};
+use crate::queue::Rule;
 
 /// Of all a process's receivers on one interface.
 const MAX_LANES: usize = 512;

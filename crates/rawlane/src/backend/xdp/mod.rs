@@ -4,18 +4,18 @@
 //! [`Port`] for an interface, which all its receivers and senders there share.
 
 mod filter;
-mod outlet;
 mod port;
 mod program;
 mod reader;
 mod ring;
+mod rx_sockets;
 mod socket;
 mod support;
-mod tap;
+mod tx;
 
-pub(super) use outlet::Outlet;
-pub(super) use port::{Port, SINGLE_BUFFER_LEN};
-pub(super) use reader::Reader;
+pub(crate) use port::{Port, SINGLE_BUFFER_LEN};
+pub(crate) use reader::Reader;
+pub(crate) use rx_sockets::Tap;
 pub(crate) use support::XdpSupport;
 pub(crate) use support::check_sending;
-pub(super) use tap::Tap;
+pub(crate) use tx::Outlet;

@@ -12,13 +12,14 @@ use socket2::Socket;
 
 use super::XdpSupport;
 use super::filter::Filter;
-use super::outlet::Transmitter;
 use super::ring::{Descriptor, Ring, Role};
 use super::socket::{self, Memory};
 use super::support::{check_filters, check_sending, new_socket, refusal, taken};
+use super::tx::Transmitter;
+use crate::device::Device;
+use crate::error::{Error, Result};
 use crate::host::{self, Hardware, Interface};
 use crate::memory::{Region, locked_memory_limit};
-use crate::{Device, Error, Result};
 
 /// What the kernel keeps free at the start of a chunk.
 const HEADROOM: usize = 256;

@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use super::support::PASS;
 use crate::backend::bpf::Register::{self, R0, R1, R2, R3, R4, R5, R6, R7, R8, R9};
 use crate::backend::bpf::{Assembler, Label, Op, Test, Width};
-use crate::backend::verbs::Rule;
+use crate::queue::Rule;
 use crate::wire::ethernet;
 
 const DROP: i32 = 1;

@@ -8,10 +8,10 @@ use std::time::SystemTime;
 
 use super::ring::{Descriptor, Ring};
 use super::{Port, Tap};
-use crate::backend::card::{LaneOptions, MAX_BATCH};
-use crate::backend::verbs::Rule;
-use crate::memory::{Chunk, Extra, Filled, Record, Region, Summary, Table};
-use crate::{Device, Pattern, Result};
+use crate::device::Device;
+use crate::error::Result;
+use crate::memory::{Chunk, Extra, Filled, Pattern, Record, Region, Summary, Table};
+use crate::queue::{LaneOptions, MAX_BATCH, Rule};
 
 /// Few enough that jumbo frames are still in the cache when they are read.
 const COPIED_BATCH: usize = 16;

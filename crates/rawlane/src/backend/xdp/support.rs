@@ -5,8 +5,8 @@ use std::io;
 use socket2::{Domain, Socket, Type};
 
 use crate::backend::bpf::{Assembler, Kind, Program};
+use crate::error::{Error, Result};
 use crate::host::{self, Interface};
-use crate::{Error, Result};
 
 /// What a program returns to leave a frame to the kernel.
 pub(super) const PASS: i32 = 2;

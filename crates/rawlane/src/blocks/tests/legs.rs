@@ -151,8 +151,13 @@ fn a_backlog_on_both_legs_is_read_in_step() {
         waiting(|key| (3500..7000).contains(&key) && key % 100 == 0),
     ];
     let builder = Receiver::builder(Layout::rtp());
-    let placer = Placer::new(builder.settings.clone(), Supply::lent(MAX_DATAGRAM), None).unwrap();
-    let legs = crate::backend::Legs::new(legs, ["A", "B"].map(Into::into));
+    let placer = Placer::new(
+        builder.settings.clone(),
+        QueueGeometry::lent(MAX_DATAGRAM),
+        None,
+    )
+    .unwrap();
+    let legs = crate::io::Legs::new(legs, ["A", "B"].map(Into::into));
     let outcome = Outcome::of(builder.pump(legs, placer), false).unwrap();
     outcome.has_file(&file(0..9000, 16, |_| false)).is_quiet();
     assert_eq!(losses(&outcome), [(5001, 3999), (8965, 35)]);

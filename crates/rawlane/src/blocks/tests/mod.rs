@@ -18,10 +18,10 @@ use std::sync::Arc;
 
 use super::block::Block;
 use super::pump::Pumping;
-use crate::backend::model::{ModelQueue, PREFIX_LEN};
-use crate::backend::{Arrival, Content, Origin, Received, Source};
+use crate::io::test_queue::{ModelQueue, PREFIX_LEN};
 use crate::memory::Region;
-use crate::place::{Placer, Supply};
+use crate::place::Placer;
+use crate::queue::{Arrival, Content, Origin, QueueGeometry, Received, Source};
 use crate::{Field, Fill, Format, Layout, Receiver, ReceiverBuilder, Report, Result};
 
 const MAX_DATAGRAM: usize = 2000;
@@ -169,7 +169,11 @@ impl Outcome {
 fn by_copying(builder: ReceiverBuilder, packets: &[Sent]) -> Result<Outcome> {
     builder.settings.check()?;
     let is_limited = builder.settings.limit.is_some();
-    let placer = Placer::new(builder.settings.clone(), Supply::lent(MAX_DATAGRAM), None)?;
+    let placer = Placer::new(
+        builder.settings.clone(),
+        QueueGeometry::lent(MAX_DATAGRAM),
+        None,
+    )?;
     let script = Script {
         packets: packets.iter().cloned().collect(),
         lent: None,
@@ -182,7 +186,7 @@ fn by_copying(builder: ReceiverBuilder, packets: &[Sent]) -> Result<Outcome> {
 }
 
 fn by_landing(builder: ReceiverBuilder, packets: &[Sent]) -> Result<Outcome> {
-    let supply = Supply {
+    let supply = QueueGeometry {
         depth: 8,
         prefix_len: PREFIX_LEN,
         max_datagram: MAX_DATAGRAM,

@@ -5,7 +5,7 @@
 
 use super::Window;
 use crate::Result;
-use crate::backend::SlotQueue;
+use crate::queue::SlotQueue;
 
 /// Turns of the ring with a slip, net of clean ones, from which aiming does more harm than good.
 const GIVE_UP_AT: u8 = 3;

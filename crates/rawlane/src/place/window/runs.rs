@@ -1,11 +1,11 @@
 //! Packets that follow on from the highest, which are placed many at a time.
 
 use super::Window;
-use crate::backend::Source;
 use crate::memory::Run;
 use crate::place::counter::Step;
 use crate::place::ledger::{Ledger, Placed};
 use crate::place::packet::Spot;
+use crate::queue::Source;
 
 impl Window {
     /// Copies up to `most` of the source's datagrams to the positions after the highest, for as long

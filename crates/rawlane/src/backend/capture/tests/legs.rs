@@ -1,5 +1,5 @@
 use super::*;
-use crate::backend::{Arrival, Content, Origin, Source};
+use crate::queue::{Arrival, Content, Origin, Source};
 
 fn to(port: u16) -> SocketAddr {
     ([239, 1, 2, 3], port).into()

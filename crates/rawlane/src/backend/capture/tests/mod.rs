@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use self::files::*;
 use super::*;
-use crate::ErrorKind;
+use crate::error::ErrorKind;
 
 fn from_pipe(bytes: &[u8]) -> Capture {
     Capture::from_reader(Cursor::new(bytes.to_vec())).unwrap()

@@ -9,10 +9,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::*;
-use crate::backend::model::{ModelQueue, PREFIX_LEN};
 use crate::blocks::block::Block;
+use crate::io::test_queue::{ModelQueue, PREFIX_LEN};
 use crate::memory::Region;
-use crate::place::{Settings, Supply};
+use crate::place::Settings;
+use crate::queue::QueueGeometry;
 use crate::{Fill, Layout, Outcomes};
 
 const HEADER_LEN: usize = 8;
@@ -88,7 +89,7 @@ impl Rig {
             ..Settings::new(layout)
         };
         settings.check().unwrap();
-        let supply = Supply {
+        let supply = QueueGeometry {
             depth: setup.depth,
             prefix_len: PREFIX_LEN,
             max_datagram: 40,

@@ -1,0 +1,137 @@
+//! A completion queue, through either data path.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::mlx5::CompletionRing;
+use super::objects::{CompletionQueue, CompletionSpec, Events};
+use super::plain::Poller;
+use crate::error::Result;
+use crate::memory::Summary;
+use crate::queue::Completion;
+
+/// The cause of a reset after [`Completions::has_overrun`].
+pub(crate) const OVERRUN: &str = "its completion queue overran";
+
+/// The most completions in a [`Completions::skim`].
+const SKIM: usize = 64;
+
+enum Path {
+    Mlx5(CompletionRing),
+    Verbs(Poller),
+}
+
+pub(crate) struct Completions {
+    path: Path,
+    summaries: Box<[Summary; SKIM]>,
+    queue: Arc<CompletionQueue>,
+}
+
+impl Completions {
+    pub(crate) fn new(events: &Arc<Events>, spec: CompletionSpec) -> Result<Self> {
+        let queue = CompletionQueue::new(events, spec)?;
+        let path = match events.context.mlx5 {
+            Some(_) => {
+                let (memory, avx2) = (queue.memory()?, events.context.abilities.tunings.avx2);
+                // SAFETY: the queue is new, and is kept for as long as the ring.
+                Path::Mlx5(unsafe { CompletionRing::new(memory, avx2) })
+            }
+            None => Path::Verbs(Poller::new(&queue, spec.timestamps)),
+        };
+        Ok(Self {
+            path,
+            summaries: Box::new([Summary::new(0, false); SKIM]),
+            queue,
+        })
+    }
+
+    pub(crate) fn queue(&self) -> &Arc<CompletionQueue> {
+        &self.queue
+    }
+
+    /// The next completion, which stays.
+    #[inline(always)]
+    pub(crate) fn peek(&mut self) -> Option<Completion> {
+        match &mut self.path {
+            Path::Mlx5(ring) => ring.peek(),
+            Path::Verbs(poller) => poller.peek(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn pop(&mut self) -> Option<Completion> {
+        let mut popped = None;
+        self.scan(1, |completion| popped.replace(*completion).is_none());
+        popped
+    }
+
+    /// Consumes up to `most` completions, for as long as `accept` does, and tells how many. It may
+    /// stop early, but not before the first.
+    #[inline(always)]
+    pub(crate) fn scan(&mut self, most: usize, accept: impl FnMut(&Completion) -> bool) -> usize {
+        match &mut self.path {
+            Path::Mlx5(ring) => ring.scan(most, accept),
+            Path::Verbs(poller) => poller.scan(most, accept),
+        }
+    }
+
+    /// Shows `take` up to `most` of the successes at the front, and consumes as many as it says.
+    /// Like `scan` it may stop early, and it is faster.
+    #[inline(always)]
+    pub(crate) fn skim(&mut self, most: usize, take: impl FnOnce(&[Summary]) -> usize) -> usize {
+        let summaries = &mut self.summaries[..most.min(SKIM)];
+        match &mut self.path {
+            Path::Mlx5(ring) => ring.skim(summaries, take),
+            Path::Verbs(poller) => poller.skim(summaries, take),
+        }
+    }
+
+    /// Gives the card the consumed entries back. Call it before posting what will need them.
+    #[inline]
+    pub(crate) fn release(&mut self) {
+        if let Path::Mlx5(ring) = &mut self.path {
+            ring.release();
+        }
+    }
+
+    /// Removes the waiting completions that `doomed` picks, of a queue that has been reset or
+    /// destroyed. The others keep their order.
+    pub(crate) fn purge(&mut self, doomed: impl FnMut(&Completion) -> bool) {
+        match &mut self.path {
+            Path::Mlx5(ring) => ring.purge(doomed),
+            Path::Verbs(poller) => poller.purge(doomed),
+        }
+    }
+
+    /// Whether the card found the queue full. It and its queues are then dead for good. This is as
+    /// of the last events read.
+    #[inline]
+    pub(crate) fn has_overrun(&self) -> bool {
+        self.queue.state.has_overrun.load(Relaxed)
+    }
+
+    /// Asks for an event at the next completion. `false` if one is waiting already.
+    pub(crate) fn arm(&mut self) -> Result<bool> {
+        let state = &self.queue.state;
+        if !state.is_armed.swap(true, Relaxed) {
+            match &mut self.path {
+                Path::Mlx5(ring) => ring.arm(state.events.load(Relaxed)),
+                Path::Verbs(poller) => poller.arm()?,
+            }
+        }
+        // One that came just before the arming need not raise an event.
+        Ok(self.peek().is_none() && !self.has_overrun())
+    }
+
+    /// Sleeps until a completion may be ready, or the card has news. For an owner of one queue.
+    pub(crate) fn wait(&mut self, timeout: Duration) -> Result<()> {
+        self.queue.context().check_present()?;
+        if self.arm()? {
+            self.queue.events.wait(timeout);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,193 @@
+//! Commands to the card's firmware, for what verbs has no call for. No card has confirmed them.
+//!
+//! Layouts are those of `mlx5_ifc.h`, counted in big-endian 32-bit words.
+
+use std::io;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::interleaved_key::Repeat;
+use super::{Context, QueuePair, WorkQueue, created, device_error, succeeded};
+use crate::backend::verbs::sys;
+use crate::error::{Error, Result};
+
+const CREATE_MKEY: u32 = 0x200;
+const QUERY_RQ: u32 = 0x90b;
+const LOW_24_BITS: u32 = 0xff_ffff;
+
+/// Words of CREATE_MKEY.
+const ACCESS: usize = 4;
+const QUEUE_PAIR_AND_TAG: usize = 5;
+const DOMAIN: usize = 7;
+const LEN: usize = 10;
+const LIST_CAPACITY: usize = 17;
+const LIST_LEN: usize = 24;
+const LIST: usize = 68;
+const KEY_INDEX: usize = 2;
+
+const LOCAL_READ_AND_WRITE: u32 = 0xc00;
+const INDIRECT: u32 = 0x200;
+const ANY_QUEUE_PAIR: u32 = 0xffff_ff00;
+const REPEAT_BLOCK: u32 = 0x400;
+/// A list's length is a multiple of four entries of four words.
+const LIST_ALIGNMENT: usize = 16;
+
+/// Words of QUERY_RQ.
+const QUEUE_NUMBER: usize = 2;
+const USER_INDEX: usize = 9;
+const ANSWER_WORDS: usize = 68;
+
+/// The refusal for a feature whose firmware command failed.
+pub(super) fn refusal(context: &Context, feature: &str, instead: &str, cause: &io::Error) -> Error {
+    Error::unavailable(format!(
+        "{}'s card or kernel has no {feature} ({cause}), which takes a ConnectX-5 or later and \
+         DevX; {instead}",
+        context.name
+    ))
+}
+
+/// An interleaved key that one command made.
+pub(super) struct CommandKey {
+    pub key: u32,
+    handle: NonNull<sys::mlx5dv_devx_obj>,
+    destroy: unsafe extern "C" fn(*mut sys::mlx5dv_devx_obj) -> i32,
+    _context: Arc<Context>,
+}
+
+impl CommandKey {
+    pub(super) fn new(context: &Arc<Context>, repeat: &Repeat) -> Result<Self> {
+        let mlx5 = context.mlx5_for("interleaved keys")?;
+        // SAFETY: the kind, the object and the answer belong together.
+        let domain = unsafe {
+            context.inspect(
+                sys::MLX5DV_OBJ_PD,
+                context.domain,
+                sys::mlx5dv_pd::default(),
+            )
+        }?;
+        let command = create_key_command(domain.pdn, repeat);
+        let mut answer = [0u32; 4];
+        // SAFETY: the command and the answer are as long as is said.
+        let handle = created(unsafe {
+            (mlx5.mlx5dv_devx_obj_create)(
+                context.handle.as_ptr(),
+                command.as_ptr(),
+                size_of_val(&command[..]),
+                answer.as_mut_ptr(),
+                size_of_val(&answer),
+            )
+        });
+        Ok(Self {
+            // libmlx5 has made an indirect key by now, so the card does not lack them.
+            handle: handle.map_err(|cause| device_error("create a key by DevX", &cause))?,
+            key: u32::from_be(answer[KEY_INDEX]) << 8,
+            destroy: mlx5.mlx5dv_devx_obj_destroy,
+            _context: Arc::clone(context),
+        })
+    }
+}
+
+impl Drop for CommandKey {
+    fn drop(&mut self) {
+        // SAFETY: the object is ours, and no queue uses its key any more.
+        unsafe { (self.destroy)(self.handle.as_ptr()) };
+    }
+}
+
+pub(super) fn no_interleaved_keys(context: &Context, cause: &io::Error) -> Error {
+    refusal(context, "interleaved keys", "use --rq plain", cause)
+}
+
+/// The repeat block: a header, then an entry for each piece.
+fn list(repeat: &Repeat) -> Vec<u32> {
+    let mut words = vec![
+        repeat.cycle_len,
+        REPEAT_BLOCK,
+        repeat.cycles,
+        repeat.entries.len() as u32,
+    ];
+    for entry in &repeat.entries {
+        let stride_and_len = u32::from(entry.stride) << 16 | u32::from(entry.len);
+        words.extend([
+            stride_and_len,
+            repeat.key,
+            (entry.address >> 32) as u32,
+            entry.address as u32,
+        ]);
+    }
+    words.resize(words.len().next_multiple_of(LIST_ALIGNMENT), 0);
+    words
+}
+
+fn create_key_command(domain: u32, repeat: &Repeat) -> Vec<u32> {
+    let list = list(repeat);
+    let len = u64::from(repeat.cycle_len) * u64::from(repeat.cycles);
+    let mut words = vec![0; LIST];
+    words[0] = CREATE_MKEY << 16;
+    words[ACCESS] = LOCAL_READ_AND_WRITE | INDIRECT;
+    words[QUEUE_PAIR_AND_TAG] = ANY_QUEUE_PAIR;
+    words[DOMAIN] = domain;
+    (words[LEN], words[LEN + 1]) = ((len >> 32) as u32, len as u32);
+    (words[LIST_CAPACITY], words[LIST_LEN]) = (list.len() as u32 / 4, list.len() as u32 / 4);
+    words.into_iter().chain(list).map(u32::to_be).collect()
+}
+
+/// The index by which a queue's completions are told from others'. libmlx5 picks it, and keeps
+/// it to itself.
+fn user_index(
+    context: &Context,
+    queue_number: u32,
+    query: impl FnOnce(&[u32; 4], &mut [u32; ANSWER_WORDS]) -> i32,
+) -> Result<u32> {
+    let mut command = [(QUERY_RQ << 16).to_be(), 0, 0, 0];
+    command[QUEUE_NUMBER] = queue_number.to_be();
+    let mut answer = [0; ANSWER_WORDS];
+    succeeded(query(&command, &mut answer)).map_err(|cause| {
+        refusal(
+            context,
+            "query of a queue's user index",
+            "do not share completions",
+            &cause,
+        )
+    })?;
+    Ok(u32::from_be(answer[USER_INDEX]) & LOW_24_BITS)
+}
+
+impl QueuePair {
+    pub(crate) fn user_index(&self) -> Result<u32> {
+        let query = self.context.mlx5_for("user index")?.mlx5dv_devx_qp_query;
+        let number = self.inspect(sys::MLX5DV_QP_MASK_RAW_QP_HANDLES)?.rqn;
+        user_index(&self.context, number, |command, answer| {
+            let (command_len, answer_len) = (size_of_val(command), size_of_val(answer));
+            // SAFETY: the command and the answer are as long as is said.
+            unsafe {
+                query(
+                    self.handle.as_ptr(),
+                    command.as_ptr(),
+                    command_len,
+                    answer.as_mut_ptr(),
+                    answer_len,
+                )
+            }
+        })
+    }
+}
+
+impl WorkQueue {
+    pub(crate) fn user_index(&self) -> Result<u32> {
+        let query = self.context().mlx5_for("user index")?.mlx5dv_devx_wq_query;
+        user_index(self.context(), self.number(), |command, answer| {
+            let (command_len, answer_len) = (size_of_val(command), size_of_val(answer));
+            // SAFETY: the command and the answer are as long as is said.
+            unsafe {
+                query(
+                    self.handle.as_ptr(),
+                    command.as_ptr(),
+                    command_len,
+                    answer.as_mut_ptr(),
+                    answer_len,
+                )
+            }
+        })
+    }
+}

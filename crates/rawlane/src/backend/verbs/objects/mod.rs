@@ -1,0 +1,112 @@
+//! The control path: libibverbs and libmlx5, loaded at run time.
+//!
+//! Each object holds an `Arc` of what it needs, so teardown runs from the flow rule through the
+//! queue to the memory and the context. What cannot be destroyed is leaked, with all that the card
+//! might still use.
+
+#![allow(unsafe_code)]
+
+mod completion_queue;
+mod context;
+mod devx;
+mod events;
+mod flow;
+mod interleaved_key;
+mod key_queue;
+mod library;
+mod queue_pair;
+mod registration;
+mod tunings;
+mod work_queue;
+
+pub(crate) use completion_queue::{CompletionQueue, CompletionSpec, Compression};
+pub(crate) use context::{Cards, Context};
+pub(crate) use events::Events;
+pub(crate) use flow::Flow;
+pub(crate) use interleaved_key::InterleavedKey;
+pub(crate) use library::{has_libibverbs, load_libraries};
+pub(crate) use queue_pair::{QueueMemory, QueuePair};
+pub(crate) use registration::Registration;
+pub(crate) use tunings::Tunings;
+pub(crate) use work_queue::{Strides, WorkQueue};
+
+use std::any::Any;
+use std::ffi::c_int;
+use std::io;
+use std::ptr::NonNull;
+use std::sync::{Mutex, PoisonError};
+
+use crate::error::Error;
+use crate::memory::locked_memory_limit;
+
+/// What a queue's descriptors point to, kept until the card is known to be done with it.
+#[derive(Default)]
+struct Kept(Mutex<Option<Box<dyn Any + Send>>>);
+
+impl Kept {
+    fn replace(&self, memory: impl Any + Send) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(Box::new(memory));
+    }
+
+    fn leak(&mut self) {
+        std::mem::forget(std::mem::take(self));
+    }
+}
+
+/// The result of a call that returns null and sets `errno`.
+fn created<T>(object: *mut T) -> io::Result<NonNull<T>> {
+    NonNull::new(object).ok_or_else(io::Error::last_os_error)
+}
+
+/// The result of a call that returns an error number.
+pub(crate) fn succeeded(status: c_int) -> io::Result<()> {
+    match status {
+        0 => Ok(()),
+        1.. => Err(io::Error::from_raw_os_error(status)),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+pub(crate) fn device_error(action: &str, cause: &io::Error) -> Error {
+    Error::device(format!(
+        "the card refused to {action}: {cause}; `dmesg` may say why"
+    ))
+}
+
+/// The error of a call that pins memory. The kernel says ENOMEM past the limit, or EPERM if it is 0.
+fn pinning_error(action: &str, cause: &io::Error) -> Error {
+    let past_limit = matches!(cause.raw_os_error(), Some(libc::ENOMEM | libc::EPERM));
+    match locked_memory_limit() {
+        Some(limit) if past_limit => Error::unavailable(format!(
+            "too little locked memory to {action}: the limit is {} KiB; raise it with `ulimit -l \
+             unlimited` (for good: memlock in /etc/security/limits.conf, or LimitMEMLOCK=infinity \
+             in a systemd unit), or let a receiver take less with --memory and --ring",
+            limit >> 10
+        )),
+        _ => device_error(action, cause),
+    }
+}
+
+/// The error of a call that needs CAP_NET_RAW and may pin memory.
+fn privilege_error(action: &str, cause: &io::Error) -> Error {
+    if cause.raw_os_error() != Some(libc::EPERM) {
+        return pinning_error(action, cause);
+    }
+    Error::unavailable(format!(
+        "CAP_NET_RAW is needed to {action}; grant it with `sudo setcap cap_net_raw+ep {}`, or run \
+         as root",
+        crate::host::this_program()
+    ))
+}
+
+/// The error of making a raw queue. Plain verbs has no query that tells beforehand if there are any.
+fn raw_queue_error(action: &str, cause: &io::Error) -> Error {
+    match cause.raw_os_error() {
+        Some(libc::EINVAL | libc::EOPNOTSUPP) => Error::unavailable(format!(
+            "the card refused to {action}: {cause}; check that the port is in Ethernet mode and \
+             that the card has raw packet queues, which a ConnectX with only version 0 completions \
+             (CQEs) lacks until its firmware is updated"
+        )),
+        _ => privilege_error(action, cause),
+    }
+}

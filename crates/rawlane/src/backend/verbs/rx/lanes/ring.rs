@@ -1,0 +1,269 @@
+//! One lane's ring of chunks. A chunk is many plain descriptors, or one striding descriptor.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use super::completion_to_frame::{Taker, is_filler, unpack};
+use super::geometry::Geometry;
+use crate::backend::verbs::completions::Completions;
+use crate::backend::verbs::objects::{InterleavedKey, Registration};
+use crate::backend::verbs::rx::receive_queue::{Column, ReceiveQueue};
+use crate::error::Result;
+use crate::memory::{Chunk, Extra, Filled, Pattern, Record, Region, Spares, Table};
+use crate::queue::{Completion, MAX_BATCH, Status};
+
+/// What a completion that is no frame comes to.
+pub(super) enum Oddity {
+    Filler,
+    TooLong,
+    /// The queue has to be reset.
+    Stopped,
+}
+
+pub(super) struct ChunkRing {
+    pub queue: ReceiveQueue,
+    memory: Arc<Registration>,
+    table: Arc<Table>,
+    /// Where the card puts whole frames, slot for slot, if it cannot deal them out itself.
+    landing: Option<Arc<Table>>,
+    columns: Vec<Column>,
+    /// What the descriptors point to, in the ring's order.
+    chunks: Vec<Chunk>,
+    spares: Spares,
+    /// The chunk being filled, and how many of its slots are used.
+    front: usize,
+    used: usize,
+    geometry: Geometry,
+}
+
+impl ChunkRing {
+    /// A full ring. `key` is configured for it, and must be kept while it runs.
+    pub(super) fn new(
+        completions: &mut Completions,
+        geometry: &Geometry,
+        tag: u32,
+        key: Option<&mut InterleavedKey>,
+    ) -> Result<Self> {
+        let queue = ReceiveQueue::new(completions, geometry.queue, tag)?;
+        let table = new_table(geometry.slots(), &geometry.pattern, geometry.rest_len)?;
+        let landing = (geometry.is_copied)
+            .then(|| {
+                new_table(
+                    table.slots(),
+                    &Pattern::default(),
+                    table.slot_len() as usize,
+                )
+            })
+            .transpose()?;
+        let written = landing.as_ref().unwrap_or(&table);
+        let context = completions.queue().context();
+        let memory = Arc::new(Registration::new(context, written.region(), true)?);
+        let mut columns = match key {
+            Some(key) => Column::interleaving(written, key.configure(written, &memory)?),
+            None => Column::scattering(written, memory.lkey),
+        };
+        if let Some(strides) = geometry.queue.strides {
+            columns[0].first.len *= strides.per_descriptor;
+        }
+        queue.keep(Arc::clone(&memory));
+        let mut spares = Spares::new(&table, geometry.chunk_slots);
+        let mut ring = Self {
+            queue,
+            memory,
+            columns,
+            table,
+            landing,
+            chunks: std::iter::from_fn(|| spares.take())
+                .take(geometry.posted_chunks)
+                .collect(),
+            spares,
+            front: 0,
+            used: 0,
+            geometry: geometry.clone(),
+        };
+        ring.fill(completions)?;
+        Ok(ring)
+    }
+
+    pub(super) fn is_one_of_many(&self) -> bool {
+        self.geometry.queue.is_one_of_many
+    }
+
+    /// Puts a new, full queue in the place of one that has been reset.
+    pub(super) fn renew_queue(&mut self, completions: &mut Completions, tag: u32) -> Result<()> {
+        self.queue = ReceiveQueue::new(completions, self.geometry.queue, tag)?;
+        self.queue.keep(Arc::clone(&self.memory));
+        self.fill(completions)
+    }
+
+    /// Posts every chunk to a queue that is ready and empty.
+    pub(super) fn fill(&mut self, completions: &mut Completions) -> Result<()> {
+        self.spares.replace_if_held(&mut self.chunks[self.front]);
+        (self.front, self.used) = (0, 0);
+        for chunk in 0..self.chunks.len() {
+            // SAFETY: the queue is empty, and the user holds no frame of these chunks.
+            unsafe { self.post(chunk, true) };
+        }
+        self.queue.commit(completions)
+    }
+
+    /// # Safety
+    /// The chunk's descriptors are next and have completed, and the user holds no frame of it.
+    #[inline]
+    unsafe fn post(&mut self, chunk: usize, is_new: bool) {
+        let descriptors = self
+            .geometry
+            .queue
+            .strides
+            .map_or(self.geometry.chunk_slots, |_| 1);
+        // SAFETY: the caller vouches for the descriptors, and the queue keeps the memory.
+        unsafe {
+            if is_new {
+                let first_slot = self.chunks[chunk].first_slot();
+                self.queue.aim(descriptors, &self.columns, first_slot);
+                self.queue.end(descriptors, self.columns.len());
+            }
+            self.queue.advance(descriptors);
+        }
+    }
+
+    /// Posts the front chunk again if it is used up. The frames lent from it end here.
+    #[inline]
+    fn refill(&mut self, completions: &mut Completions) -> Result<()> {
+        if self.used < self.geometry.chunk_slots {
+            return Ok(());
+        }
+        let is_new = self.spares.replace_if_held(&mut self.chunks[self.front]);
+        // SAFETY: every slot has completed, and a chunk that is held has just been replaced.
+        unsafe { self.post(self.front, is_new) };
+        (self.front, self.used) = ((self.front + 1) & (self.chunks.len() - 1), 0);
+        self.queue.commit(completions)
+    }
+
+    /// Takes the next frames. Where completions are shared, ours are those that name `queue`.
+    /// Returns the next completion if it is ours and no frame; that one is consumed too.
+    #[inline]
+    pub(super) fn poll(
+        &mut self,
+        completions: &mut Completions,
+        queue: Option<u32>,
+        batch: &mut Batch,
+    ) -> Result<Option<(Oddity, Completion)>> {
+        batch.records.clear();
+        self.refill(completions)?;
+        let first_slot = self.chunks[self.front].first_slot();
+        let mut taker = Taker {
+            records: &mut batch.records,
+            slot: (first_slot + self.used) as u32,
+            end: (first_slot + self.geometry.chunk_slots) as u32,
+            max_len: self.geometry.max_frame_len,
+            stride_bits: (self.geometry.queue.strides).map(|strides| strides.len.trailing_zeros()),
+        };
+        let has_time = self.geometry.completions.timestamps;
+        let is_usual = !has_time && queue.is_none();
+        if !(is_usual
+            && completions.skim(
+                taker.room(),
+                #[inline(always)]
+                |frames| taker.take_all(frames),
+            ) > 0)
+        {
+            let is_ours = |done: &Completion| queue.is_none_or(|queue| done.queue == queue);
+            // First, so that what the scan leaves is known not to be a frame that came meanwhile.
+            let Some(first) = completions.peek().filter(is_ours) else {
+                return Ok(None);
+            };
+            if taker.scan(completions, has_time, is_ours) == 0 {
+                completions.pop();
+                return Ok(Some((self.pass_over(&first), first)));
+            }
+        }
+        self.used = taker.slot as usize - first_slot;
+        batch.may_share = self.spares.has_one();
+        if self.geometry.pattern.piece_count() > 0 {
+            self.deal_out(&batch.records);
+            self.clear_short_rows(&batch.records);
+        }
+        Ok(None)
+    }
+
+    #[cold]
+    fn pass_over(&mut self, done: &Completion) -> Oddity {
+        let (len, strides) = unpack(done.byte_count);
+        let (oddity, slots) = match (done.status, self.geometry.queue.strides) {
+            (Status::Done | Status::TooLong, None) => (Oddity::TooLong, 1),
+            (Status::Done, Some(_)) if is_filler(done) => (Oddity::Filler, strides),
+            (Status::Done, Some(_)) if len > self.geometry.max_frame_len => {
+                (Oddity::TooLong, strides)
+            }
+            // How many strides an error uses up is not known, so it ends a striding ring too.
+            _ => return Oddity::Stopped,
+        };
+        self.used += slots as usize;
+        if self.used > self.geometry.chunk_slots {
+            Oddity::Stopped
+        } else {
+            oddity
+        }
+    }
+
+    fn deal_out(&self, records: &[Record]) {
+        let Some(landing) = &self.landing else {
+            return;
+        };
+        for record in records {
+            let (slot, mut left) = (record.slot as usize, record.len());
+            let mut from = landing.extra().at(slot);
+            for piece in self.table.pieces(slot, 0) {
+                let len = piece.len().min(left);
+                // SAFETY: the card has completed the landing slot, which is as long as the pieces
+                // together. They have not been lent yet.
+                unsafe { piece.cast::<u8>().copy_from_nonoverlapping(from, len) };
+                (from, left) = (from.wrapping_add(len), left - len);
+            }
+        }
+    }
+
+    /// A short frame fills a prefix of its rows, and leaves an earlier frame's bytes behind it.
+    fn clear_short_rows(&self, records: &[Record]) {
+        let pattern_len = self.geometry.pattern.len();
+        for record in records.iter().filter(|record| record.len() < pattern_len) {
+            for piece in self.table.pieces(record.slot as usize, record.len()) {
+                // SAFETY: the card has completed the slot, and it has not been lent yet.
+                unsafe { &mut *piece }.fill(0);
+            }
+        }
+    }
+
+    /// # Safety
+    /// `batch` is from this ring's last poll, and it has not been filled since.
+    #[inline]
+    pub(super) unsafe fn lend<'a>(&'a self, batch: &'a Batch) -> Filled<'a> {
+        // SAFETY: `poll` took the frames of consecutive completions and checked that they lie in
+        // the front chunk, which is posted again only through `&mut self`.
+        unsafe { Filled::new(&self.chunks[self.front], &batch.records, batch.may_share) }
+    }
+}
+
+fn new_table(slots: usize, pattern: &Pattern, rest_len: usize) -> Result<Arc<Table>> {
+    let rest = Extra::Rest { len: rest_len };
+    let (once, per_slot) = Table::size(pattern, rest);
+    let region = Arc::new(Region::new(once + per_slot * slots)?);
+    Ok(Arc::new(Table::new(region, slots, pattern, rest)))
+}
+
+/// The frames of one poll.
+pub(super) struct Batch {
+    pub records: Vec<Record>,
+    may_share: bool,
+}
+
+impl Batch {
+    pub(super) fn new() -> Self {
+        Self {
+            records: Vec::with_capacity(MAX_BATCH),
+            may_share: false,
+        }
+    }
+}

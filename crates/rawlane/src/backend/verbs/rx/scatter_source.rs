@@ -1,0 +1,516 @@
+//! One UDP stream, scattered by the card straight into the placer's slots.
+//!
+//! Every descriptor has a scratch slot that holds any frame. An aimed descriptor scatters to a
+//! leased slot, and then to the scratch slot at the same offset. So a longer frame still arrives
+//! whole, and a wrong split is put right by copying the leased slot's pieces in front.
+
+#![allow(unsafe_code)]
+
+use std::slice;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::lent_source::Troubles;
+use super::receive_queue::{Column, QueueSpec, ReceiveQueue};
+use super::subscription::Subscription;
+use crate::backend::verbs::card::Card;
+use crate::backend::verbs::completions::Completions;
+use crate::backend::verbs::objects::{CompletionSpec, Events, InterleavedKey, Registration};
+use crate::error::{Error, Result};
+use crate::memory::{CACHE_LINE, Lease, Region, Summary, Table, count_leading};
+use crate::queue::{
+    Arrival, Completion, Content, Defect, KeySetup, Posted, Sge, Sieve, SlotQueue, Source, Status,
+    ring_depth,
+};
+use crate::wire::PlainUdp;
+
+/// Shorter frames are padded on the wire.
+const MIN_FRAME_LEN: u32 = 60;
+
+/// How leases are posted.
+struct Target {
+    table: Arc<Table>,
+    columns: Vec<Column>,
+    slot_len: u32,
+    expected: PlainUdp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum State {
+    Running,
+    /// The queue has been replaced, and its descriptors are given back unused.
+    Recovering,
+    Stopping,
+    /// Stopping, with a queue that completes no more. Its descriptors are given back unused.
+    Abandoning,
+}
+
+pub(crate) struct ScatterSource {
+    subscription: Option<Subscription>,
+    queue: ReceiveQueue,
+    spec: QueueSpec,
+    completions: Completions,
+    key: Option<InterleavedKey>,
+    target: Option<Target>,
+    posted: Posted,
+    /// How many of the last descriptors were aimed. After a whole lap, their spill entries stand.
+    aimed_in_a_row: usize,
+    /// Which of the ring's descriptors point at their scratch slots alone.
+    is_scratch: Box<[bool]>,
+    scratch: Arc<Registration>,
+    scratch_len: u32,
+    blocks: Option<Arc<Registration>>,
+    sieve: Sieve,
+    state: State,
+    troubles: Troubles,
+    device: Card,
+}
+
+impl ScatterSource {
+    /// A queue for payloads of so many `pieces`. It takes no packets until it is started.
+    pub(crate) fn open(
+        device: Card,
+        sieve: Sieve,
+        ring: usize,
+        pieces: usize,
+        interleaved: Option<KeySetup>,
+    ) -> Result<Self> {
+        let (context, depth) = (&device.context, ring_depth(ring)?);
+        let interleaved = interleaved.filter(|_| context.mlx5.is_some());
+        // The header, the pieces and the spill. With too many for the card, all goes to scratch.
+        let entries = match (interleaved, pieces + 2) {
+            (Some(_), _) => 2,
+            (None, entries) if entries <= context.abilities.max_entries => entries,
+            (None, _) => 1,
+        };
+        let spec = QueueSpec {
+            depth: depth as u32,
+            entries: entries as u32,
+            strides: None,
+            is_one_of_many: false,
+        };
+        let completions = Completions::new(
+            &Events::new(context)?,
+            CompletionSpec::compressed(spec.depth),
+        )?;
+        let queue = ReceiveQueue::new(&completions, spec, 0)?;
+        // At least one byte more than any frame, so that the spill entry is never empty.
+        let scratch_len = (device.max_frame_len() + 1).next_multiple_of(CACHE_LINE);
+        let scratch = Arc::new(Region::new(depth * scratch_len)?);
+        Ok(Self {
+            subscription: None,
+            queue,
+            spec,
+            completions,
+            key: interleaved
+                .map(|setup| InterleavedKey::new(context, setup))
+                .transpose()?,
+            target: None,
+            posted: Posted::new(depth),
+            aimed_in_a_row: 0,
+            is_scratch: vec![false; depth].into(),
+            scratch: Arc::new(Registration::new(context, &scratch, true)?),
+            scratch_len: scratch_len as u32,
+            blocks: None,
+            sieve,
+            state: State::Running,
+            troubles: Troubles::new(&device, &sieve),
+            device,
+        })
+    }
+
+    pub(crate) fn depth(&self) -> usize {
+        self.spec.depth as usize
+    }
+
+    /// Lets the card write the region that the placer's slots are in.
+    pub(crate) fn register(&mut self, blocks: &Arc<Region>) -> Result<()> {
+        self.blocks = Some(Arc::new(Registration::new(
+            &self.device.context,
+            blocks,
+            true,
+        )?));
+        self.keep_memory();
+        Ok(())
+    }
+
+    fn keep_memory(&self) {
+        self.queue
+            .keep((Arc::clone(&self.scratch), self.blocks.clone()));
+    }
+
+    /// Starts taking packets, once the memory is registered and the ring is full.
+    pub(crate) fn start(&mut self) -> Result<()> {
+        self.subscription = Some(Subscription::new(
+            &self.device,
+            self.sieve.rule,
+            &[&self.queue],
+        )?);
+        Ok(())
+    }
+
+    /// The scratch slots from the next descriptor's on, from byte `offset` on.
+    #[inline]
+    fn scratch_column(&self, offset: u32) -> Column {
+        let start = self.scratch.region.at(offset as usize, 1);
+        let column = Column {
+            first: Sge::new(start, self.scratch_len - offset, self.scratch.lkey),
+            step: self.scratch_len.into(),
+        };
+        column.at_slot(self.queue.next_index())
+    }
+
+    /// Consumes the next completions that are sound datagrams and fill their slots exactly.
+    #[inline(never)]
+    fn scan_landed(&mut self, most: usize) -> usize {
+        let (Some(lease), Some(target)) = (self.posted.front(), &self.target) else {
+            return 0;
+        };
+        let (headers, expected) = (target.table.extra(), target.expected);
+        let (mut header, stride) = (headers.at(lease.first_slot()), headers.stride as usize);
+        let fitting = Summary::new(target.slot_len.max(MIN_FRAME_LEN), true);
+        self.completions.skim(
+            most.min(lease.len()),
+            #[inline(always)]
+            move |frames| {
+                let has_landed = |&&frame: &&Summary| {
+                    // SAFETY: the card has completed this slot, which is in the lease.
+                    let row = unsafe { slice::from_raw_parts(header, stride) };
+                    header = header.wrapping_add(stride);
+                    expected.matches(row) && frame == fitting
+                };
+                frames.iter().take_while(has_landed).count()
+            },
+        )
+    }
+
+    /// As `scan_landed`, with the checksums verified here. Verbs vouches for no IPv6, and some
+    /// cards for nothing.
+    #[inline(never)]
+    fn scan_unchecked(&mut self, most: usize) -> usize {
+        let (Some(lease), Some(target)) = (self.posted.front(), &self.target) else {
+            return 0;
+        };
+        let (table, framing) = (&target.table, self.sieve.framing);
+        let mut next_slot = lease.first_slot();
+        self.completions.scan(most.min(lease.len()), |done| {
+            let slot = next_slot;
+            next_slot += 1;
+            if done.status != Status::Done || done.byte_count != target.slot_len.max(MIN_FRAME_LEN)
+            {
+                return false;
+            }
+            // SAFETY: the card has completed this slot, which is in the lease.
+            let pieces = |skip| table.pieces(slot, skip).map(|piece| unsafe { &*piece });
+            pieces(0).next().is_some_and(|headers| {
+                target.expected.matches(headers)
+                    && framing.checksums_are_valid(headers, pieces(framing.len()))
+            })
+        })
+    }
+
+    /// Where in the ring the oldest descriptor is.
+    #[inline]
+    fn oldest_index(&self) -> usize {
+        self.queue.next_index().wrapping_sub(self.posted.len()) & (self.depth() - 1)
+    }
+
+    /// One completion of any kind.
+    #[inline]
+    fn take_other(&mut self, done: Completion) -> Result<Arrival<'_>> {
+        let index = self.oldest_index();
+        let content = match done.status {
+            Status::Done => None,
+            Status::TooLong => Some(Content::Defect(Defect::LongerThanMtu)),
+            _ if self.state == State::Stopping => Some(Content::Nothing),
+            _ => {
+                self.recover(&done.cause())?;
+                Some(Content::Nothing)
+            }
+        };
+        let spent = self.posted.complete(1);
+        if let Some(content) = content {
+            return Ok(Arrival::Other(content, spent));
+        }
+        self.troubles.note_packet();
+        let len = done.byte_count.min(self.scratch_len) as usize;
+        let start = self
+            .scratch
+            .region
+            .at(index * self.scratch_len as usize, len);
+        // SAFETY: the descriptor has completed, and its scratch slot is posted again only through
+        // `&mut self`.
+        let frame = unsafe { slice::from_raw_parts_mut(start, len) };
+        if let (Some(lease), Some(target)) = (&spent, &self.target) {
+            let mut front = &mut frame[..];
+            for piece in target.table.pieces(lease.first_slot(), 0) {
+                let (part, rest) = front.split_at_mut(piece.len().min(front.len()));
+                // SAFETY: the descriptor has completed, and the lease is still ours.
+                part.copy_from_slice(unsafe { &(&*piece)[..part.len()] });
+                front = rest;
+            }
+        }
+        let content = self.sieve.content(frame, done.is_sound_udp);
+        Ok(Arrival::Other(content, spent))
+    }
+
+    /// Replaces a queue that the card has stopped, and its completion queue, which may be dead.
+    #[cold]
+    fn recover(&mut self, cause: &str) -> Result<()> {
+        self.device.context.ensure_present()?;
+        self.troubles.note_reset(Error::reset("receive", cause))?;
+        // Only now is the card done with the leases.
+        self.queue.reset()?;
+        let spec = CompletionSpec::compressed(self.spec.depth);
+        let completions = Completions::new(&self.completions.queue().events, spec)?;
+        self.queue = ReceiveQueue::new(&completions, self.spec, 0)?;
+        self.completions = completions;
+        self.keep_memory();
+        if let Some(subscription) = &mut self.subscription {
+            subscription.move_to(&self.queue)?;
+        }
+        self.is_scratch.fill(false);
+        (self.state, self.aimed_in_a_row) = (State::Recovering, 0);
+        Ok(())
+    }
+
+    /// Why no completion is waiting, if there is more to it than silence.
+    fn look_for_trouble(&mut self) -> Result<()> {
+        self.completions.queue().events.glance();
+        self.device.context.check_present()?;
+        if self.completions.has_overrun() {
+            if self.state == State::Running {
+                return self.recover(crate::backend::verbs::completions::OVERRUN);
+            }
+            self.queue.reset()?;
+            self.state = State::Abandoning;
+        }
+        Ok(())
+    }
+
+    /// Writes the next descriptors, without wrapping.
+    #[inline(always)]
+    fn for_each_stretch(&mut self, count: usize, mut write: impl FnMut(&mut Self, usize, usize)) {
+        assert!(count <= self.room());
+        let mut done = 0;
+        while done < count {
+            let now = (count - done).min(self.depth() - self.queue.next_index());
+            write(self, done, now);
+            // SAFETY: there is room. Scratch slots go with their descriptors, and a lease is kept
+            // until its descriptors have completed or the queue has been reset.
+            unsafe { self.queue.advance(now) };
+            done += now;
+        }
+    }
+}
+
+impl Source for ScatterSource {
+    const IS_LIVE: bool = true;
+
+    fn name(&self) -> &'static str {
+        self.device.backend().name()
+    }
+
+    #[inline]
+    fn next(&mut self, most: usize) -> Result<Option<Arrival<'_>>> {
+        if matches!(self.state, State::Recovering | State::Abandoning) {
+            if self.posted.len() > 0 {
+                return Ok(Some(Arrival::Other(
+                    Content::Nothing,
+                    self.posted.complete(1),
+                )));
+            }
+            if self.state == State::Recovering {
+                self.state = State::Running;
+            }
+        }
+        if self.posted.len() == 0 {
+            return Ok(None);
+        }
+        // Before the scan, so that what it leaves is known not to be a packet that came meanwhile.
+        let Some(first) = self.completions.peek() else {
+            self.look_for_trouble()?;
+            // Silence would end the caller's turn, and leave a new queue without descriptors.
+            let is_void = matches!(self.state, State::Recovering | State::Abandoning);
+            return Ok(is_void.then(|| Arrival::Other(Content::Nothing, self.posted.complete(1))));
+        };
+        if self.posted.front().is_some()
+            && let landed @ 1.. = match first.is_sound_udp {
+                true => self.scan_landed(most),
+                false => self.scan_unchecked(most),
+            }
+        {
+            self.troubles.note_packet();
+            return Ok(self.posted.complete(landed).map(Arrival::Landed));
+        }
+        self.completions
+            .pop()
+            .map(|done| self.take_other(done))
+            .transpose()
+    }
+
+    #[inline]
+    fn can_lend(&self) -> bool {
+        self.posted.front().is_none() && self.state == State::Running
+    }
+
+    #[inline(always)]
+    fn lend_while(
+        &mut self,
+        len: usize,
+        most: usize,
+        mut take: impl FnMut(&[u8]) -> bool,
+    ) -> usize {
+        if len > self.sieve.max_datagram {
+            return 0;
+        }
+        let (framing, stride) = (self.sieve.framing, self.scratch_len as usize);
+        let (expected, start) = (PlainUdp::new(framing, len), framing.len());
+        assert!(start + len <= stride);
+        let fitting = Summary::new(MIN_FRAME_LEN.max((start + len) as u32), true);
+        let first = self.oldest_index();
+        let most = most.min(self.posted.len()).min(self.depth() - first);
+        let most = count_leading(&self.is_scratch[first..][..most], true);
+        let mut next = self.scratch.region.at(first * stride, most * stride);
+        let taken = self.completions.skim(
+            most,
+            #[inline(always)]
+            move |frames| {
+                let mut taken = 0;
+                for &summary in frames {
+                    // SAFETY: the descriptor has completed, and its scratch slot is posted again only
+                    // through `&mut self`.
+                    let (headers, payload) = unsafe {
+                        (
+                            slice::from_raw_parts(next, start),
+                            slice::from_raw_parts(next.add(start), len),
+                        )
+                    };
+                    if !(expected.matches(headers) && summary == fitting && take(payload)) {
+                        break;
+                    }
+                    (next, taken) = (next.wrapping_add(stride), taken + 1);
+                }
+                taken
+            },
+        );
+        if taken > 0 {
+            self.troubles.note_packet();
+            self.posted.complete(taken);
+        }
+        taken
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        self.subscription = None;
+        if self.state == State::Recovering {
+            self.state = State::Abandoning;
+            return Ok(());
+        }
+        self.state = State::Stopping;
+        let context = &self.device.context;
+        (self.queue.flush()).or_else(|error| context.ensure_present().and(Err(error)))
+    }
+
+    fn has_ended(&self) -> bool {
+        matches!(self.state, State::Stopping | State::Abandoning) && self.posted.len() == 0
+    }
+
+    fn wait(&mut self, timeout: Duration) -> Result<()> {
+        match self.state {
+            State::Recovering | State::Abandoning => Ok(()),
+            State::Running | State::Stopping => self.completions.wait(timeout),
+        }
+    }
+
+    #[inline]
+    fn slot_queue(&mut self) -> Option<&mut dyn SlotQueue> {
+        (self.state == State::Running).then_some(self)
+    }
+
+    fn host_drops(&self) -> Option<u64> {
+        self.device.host_drops()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.troubles.warnings(&self.device)
+    }
+}
+
+impl SlotQueue for ScatterSource {
+    fn prepare(&mut self, table: &Arc<Table>) -> Result<bool> {
+        let blocks = self
+            .blocks
+            .as_ref()
+            .filter(|blocks| Arc::ptr_eq(&blocks.region, table.region()));
+        let blocks = blocks.expect("slots in the registered region");
+        let columns = match &mut self.key {
+            Some(key) => Column::interleaving(table, key.configure(table, blocks)?),
+            None => Column::scattering(table, blocks.lkey),
+        };
+        let slot_len = table.slot_len();
+        let fits = columns.len() < self.spec.entries as usize && slot_len < self.scratch_len;
+        let framing = self.sieve.framing;
+        self.target = fits.then(|| Target {
+            table: Arc::clone(table),
+            columns,
+            slot_len,
+            expected: PlainUdp::new(framing, slot_len as usize - framing.len()),
+        });
+        Ok(fits)
+    }
+
+    #[inline]
+    fn room(&self) -> usize {
+        self.depth() - self.posted.len()
+    }
+
+    fn post(&mut self, lease: Lease) {
+        self.for_each_stretch(lease.len(), |this, done, count| {
+            let target = this
+                .target
+                .as_ref()
+                .filter(|target| lease.is_of(&target.table));
+            let target = target.expect("a lease of the prepared table");
+            // SAFETY: there is room for these descriptors.
+            unsafe {
+                (this.queue).aim(count, &target.columns, lease.first_slot() + done);
+                if this.aimed_in_a_row < this.depth() {
+                    let (spill, entry) =
+                        (this.scratch_column(target.slot_len), target.columns.len());
+                    this.queue.set(count, entry, spill);
+                    this.queue.end(count, entry + 1);
+                    this.aimed_in_a_row += count;
+                    this.is_scratch[this.queue.next_index()..][..count].fill(false);
+                }
+            }
+        });
+        self.posted.push(lease);
+    }
+
+    fn post_scratch(&mut self, count: usize) {
+        if count == 0 {
+            return;
+        }
+        self.aimed_in_a_row = 0;
+        self.for_each_stretch(count, |this, _, count| {
+            let is_scratch = &mut this.is_scratch[this.queue.next_index()..][..count];
+            if count_leading(is_scratch, true) < count {
+                is_scratch.fill(true);
+                // SAFETY: there is room for these descriptors.
+                unsafe {
+                    this.queue.set(count, 0, this.scratch_column(0));
+                    this.queue.end(count, 1);
+                }
+            }
+        });
+        self.posted.push_scratch(count);
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        if self.room() > 0 {
+            self.post_scratch(self.room());
+        }
+        self.queue.commit(&mut self.completions)
+    }
+}

@@ -1,0 +1,13 @@
+//! Queues on any interface, through the kernel: UDP sockets, AF_XDP, or both.
+//!
+//! A lane of datagrams on XDP has a UDP socket too. That holds its port and its group, and takes
+//! what the filter cannot: fragments, and what comes from this host or another interface.
+
+mod lanes;
+mod polling;
+mod send_queue;
+mod source;
+
+pub(crate) use lanes::Lanes;
+pub(crate) use send_queue::SendQueue;
+pub(crate) use source::{LentSource, LinkTrouble};

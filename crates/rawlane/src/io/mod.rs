@@ -1,0 +1,13 @@
+//! What is written once over the traits of `queue`, and the choice of a back end.
+
+pub(crate) mod auto;
+mod iter_source;
+pub(crate) mod kernel;
+pub(crate) mod lanes;
+mod legs;
+pub(crate) mod send;
+#[cfg(test)]
+pub(crate) mod test_queue;
+
+pub(crate) use iter_source::Supplied;
+pub(crate) use legs::Legs;

@@ -1,0 +1,227 @@
+//! A device's send memory, found by address.
+//!
+//! The table is never edited: a change replaces it. Each version keeps its registrations alive, so
+//! a sender that holds the version in which it looked needs no count for each packet.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arc_swap::ArcSwap;
+
+use crate::backend::verbs::objects::Registration;
+use crate::device::Device;
+use crate::error::Result;
+use crate::memory::Region;
+
+/// Memory that a device's senders may read. The kernel needs no key, but the same rules hold there,
+/// so that what works on a socket also works on a card.
+pub(super) struct Readable {
+    pub region: Arc<Region>,
+    pub lkey: u32,
+    _registration: Option<Registration>,
+}
+
+impl Readable {
+    pub(super) fn new(device: &Device, region: &Arc<Region>) -> Result<Self> {
+        let register = |card: crate::backend::verbs::card::Card| {
+            Registration::new(&card.context, region, false)
+        };
+        let registration = device.card().map(register).transpose()?;
+        Ok(Self {
+            region: Arc::clone(region),
+            lkey: registration.as_ref().map_or(0, |card| card.lkey),
+            _registration: registration,
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Span {
+    pub start: usize,
+    pub end: usize,
+    pub lkey: u32,
+}
+
+impl Span {
+    fn of(region: &Region, lkey: u32) -> Self {
+        let start = region.at(0, 0).addr();
+        let end = start + region.len();
+        Self { start, end, lkey }
+    }
+
+    #[inline]
+    fn holds(&self, start: usize, end: usize) -> bool {
+        self.start <= start && end <= self.end
+    }
+}
+
+#[derive(Default)]
+struct Table {
+    /// Once for each listing.
+    members: Vec<Arc<Readable>>,
+    /// None is inside another, so they rise by both start and end.
+    spans: Vec<Span>,
+}
+
+impl Table {
+    fn new(mut members: Vec<Arc<Readable>>) -> Self {
+        let span = |member: &Arc<Readable>| Span::of(&member.region, member.lkey);
+        members.sort_by_key(|member| (span(member).start, Reverse(span(member).end)));
+        let mut spans: Vec<_> = members.iter().map(span).collect();
+        spans.dedup_by(|later, earlier| later.end <= earlier.end);
+        Self { members, spans }
+    }
+
+    #[inline]
+    fn find(&self, start: usize, end: usize) -> Option<Span> {
+        let before = self.spans.partition_point(|span| span.start <= start);
+        let nearest = self.spans[..before].last()?;
+        nearest.holds(start, end).then_some(*nearest)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Registry {
+    table: ArcSwap<Table>,
+    /// Counts the changes, as it is cheaper to read than the table.
+    version: AtomicU64,
+    changing: Mutex<()>,
+}
+
+impl Registry {
+    /// Lets the card read `region`. Bytes that are registered already are not registered again.
+    pub(crate) fn add(self: &Arc<Self>, device: &Device, region: &Arc<Region>) -> Result<Listing> {
+        let wanted = Span::of(region, 0);
+        let registration = self.change(|members| {
+            let known = (members.iter())
+                .find(|member| Span::of(&member.region, 0).holds(wanted.start, wanted.end));
+            let registration = match known {
+                Some(known) => Arc::clone(known),
+                None => Arc::new(Readable::new(device, region)?),
+            };
+            members.push(Arc::clone(&registration));
+            Ok(registration)
+        })?;
+        Ok(Listing {
+            registration,
+            registry: Arc::clone(self),
+        })
+    }
+
+    fn change<T>(&self, edit: impl FnOnce(&mut Vec<Arc<Readable>>) -> T) -> T {
+        let lock = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut members = self.table.load().members.clone();
+        let result = edit(&mut members);
+        let _old = self.table.swap(Arc::new(Table::new(members)));
+        self.version.fetch_add(1, Release);
+        // Before the old table, whose owners' destructors may come back here.
+        drop(lock);
+        result
+    }
+}
+
+/// Keeps a region in the table.
+pub(crate) struct Listing {
+    registration: Arc<Readable>,
+    registry: Arc<Registry>,
+}
+
+impl Listing {
+    pub(crate) fn lkey(&self) -> u32 {
+        self.registration.lkey
+    }
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        self.registry.change(|members| {
+            let ours = (members.iter()).position(|member| Arc::ptr_eq(member, &self.registration));
+            ours.map(|index| members.remove(index))
+        });
+    }
+}
+
+/// One sender's view of the registry. It keeps what its packets in flight were found in.
+pub(super) struct Finder {
+    registry: Arc<Registry>,
+    table: Option<Arc<Table>>,
+    /// The registry's, just before `table` was taken.
+    version: u64,
+    last_hit: Span,
+    /// The number of the packet after the last that `table` served, if it served any.
+    used_until: Option<u64>,
+    /// Earlier tables, each with that number.
+    retired: VecDeque<(u64, Arc<Table>)>,
+}
+
+impl Finder {
+    /// For up to `depth` packets in flight.
+    pub(super) fn new(registry: &Arc<Registry>, depth: usize) -> Self {
+        Self {
+            registry: Arc::clone(registry),
+            table: None,
+            version: 0,
+            last_hit: Span::default(),
+            used_until: None,
+            retired: VecDeque::with_capacity(depth),
+        }
+    }
+
+    /// Catches up with the registry. Call it before each burst.
+    #[inline]
+    pub(super) fn refresh(&mut self) {
+        let version = self.registry.version.load(Acquire);
+        if self.table.is_none() || version != self.version {
+            self.take_latest(version);
+        }
+    }
+
+    #[inline(never)]
+    fn take_latest(&mut self, version: u64) {
+        self.version = version;
+        let latest = self.registry.table.load();
+        if !(self.table.as_ref()).is_some_and(|table| Arc::ptr_eq(table, &latest)) {
+            self.last_hit = Span::default();
+            let old = self.table.replace(Arc::clone(&latest));
+            self.retired.extend(self.used_until.take().zip(old));
+        }
+    }
+
+    /// The key of one registration that holds all of `bytes`, which are not empty.
+    #[inline]
+    pub(super) fn key_of(&mut self, bytes: &[u8]) -> Option<u32> {
+        let start = bytes.as_ptr().addr();
+        Some(self.span_of(start, start + bytes.len())?.lkey)
+    }
+
+    /// One registration that holds the addresses from `start` until `end`, which is later.
+    #[inline]
+    pub(super) fn span_of(&mut self, start: usize, end: usize) -> Option<Span> {
+        if !self.last_hit.holds(start, end) {
+            self.last_hit = self.table.as_ref()?.find(start, end)?;
+        }
+        Some(self.last_hit)
+    }
+
+    /// Keeps the keys that were found valid for the packets before number `until`.
+    #[inline]
+    pub(super) fn hold(&mut self, until: u64) {
+        self.used_until = Some(until);
+    }
+
+    /// The card is done with the packets before number `settled`.
+    #[inline]
+    pub(super) fn release(&mut self, settled: u64) {
+        while self.retired.front().is_some_and(|old| old.0 <= settled) {
+            self.retired.pop_front();
+        }
+        // An idle sender must not keep memory pinned that its user has dropped.
+        if self.used_until.is_none_or(|until| until <= settled) {
+            (self.last_hit, self.used_until) = (Span::default(), None);
+            self.table = None;
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Where a sender's datagrams go, and the headers that take them there.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use socket2::Socket;
+
+use super::SendQueue;
+use crate::backend::socket;
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::host::{self, Route};
+use crate::queue::Backend;
+use crate::wire::{Framing, UdpHeader};
+
+/// With IPv6 and a tag.
+pub(crate) const MAX_UDP_HEADERS_LEN: usize = Framing {
+    ipv6: true,
+    tagged: true,
+}
+.len();
+
+/// The choices that go into a datagram's headers.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct UdpOptions {
+    pub ttl: Option<u8>,
+    pub vlan: Option<u16>,
+    pub software_checksums: bool,
+}
+
+impl UdpOptions {
+    pub(crate) fn offloads_checksums(&self, device: &Device) -> bool {
+        device.backend() == Backend::Socket
+            || device.computes_checksums() && !self.software_checksums
+    }
+
+    pub(crate) fn check(&self, device: &Device) -> Result<()> {
+        match device.backend() {
+            Backend::Socket => socket::check_vlan(device, self.vlan),
+            _ => device.vlan(self.vlan).map(drop),
+        }
+    }
+
+    /// The headers of datagrams to `destination`. Those for a socket never have a tag.
+    pub(crate) fn framing(&self, device: &Device, destination: SocketAddr) -> Result<Framing> {
+        Ok(Framing {
+            ipv6: destination.is_ipv6(),
+            tagged: self.tag(device)?.is_some(),
+        })
+    }
+
+    fn tag(&self, device: &Device) -> Result<Option<u16>> {
+        self.check(device)?;
+        Ok((device.vlan(self.vlan)?).filter(|_| device.backend() != Backend::Socket))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct UdpSink {
+    pub header: UdpHeader,
+    pub framing: Framing,
+    /// The headers of an empty datagram.
+    template: [u8; MAX_UDP_HEADERS_LEN],
+    /// Holds the source port, unless the queue is a socket.
+    port: Option<Arc<Socket>>,
+}
+
+impl UdpSink {
+    /// Finds the next hop's Ethernet address. It shares the source port of any of `earlier` that has
+    /// the same source address.
+    pub(crate) fn new(
+        device: &Device,
+        queue: &SendQueue,
+        route: &Route,
+        destination: SocketAddr,
+        options: UdpOptions,
+        earlier: &[Self],
+    ) -> Result<Self> {
+        if destination.port() == 0 {
+            return Err(Error::invalid(format!(
+                "cannot send to port 0 of {}; name the receiver's port",
+                destination.ip()
+            )));
+        }
+        if route.is_local && device.backend() == Backend::Xdp {
+            return Err(Error::unavailable(format!(
+                "{} is this host, which does not get the frames that it sends through XDP; use \
+                 --backend socket",
+                destination.ip()
+            )));
+        }
+        let known = (earlier.iter()).find(|sink| sink.header.source.ip() == route.source);
+        let (port, source) = match (queue.source_port(destination.is_ipv6()), known) {
+            (Some(port), _) => (None, SocketAddr::new(route.source, port?)),
+            (None, Some(sink)) => (sink.port.clone(), sink.header.source),
+            (None, None) => {
+                let (port, source) = host::reserve_source_port(route)?;
+                (Some(port.into()), source)
+            }
+        };
+        let header = UdpHeader {
+            vlan: options.tag(device)?,
+            source_mac: device.mac(),
+            // A socket has no use for it, but would lose its packets in silence without one.
+            destination_mac: match port.is_some() || route.interface.has_neighbours {
+                true => route.destination_mac()?,
+                false => [0; 6],
+            },
+            source,
+            destination,
+            // As with a socket.
+            ttl: (options.ttl).unwrap_or(if destination.ip().is_multicast() {
+                1
+            } else {
+                64
+            }),
+        };
+        let mut template = [0; MAX_UDP_HEADERS_LEN];
+        header.write(&mut template, 0);
+        Ok(Self {
+            framing: header.framing(),
+            header,
+            template,
+            port,
+        })
+    }
+
+    /// Writes the headers of a payload that fits the MTU, without checksums. It may use all of
+    /// `slot`'s first [`MAX_UDP_HEADERS_LEN`] bytes.
+    #[inline]
+    pub(crate) fn write(&self, slot: &mut [u8], payload_len: usize) {
+        slot[..MAX_UDP_HEADERS_LEN].copy_from_slice(&self.template);
+        self.framing.set_payload_len(slot, payload_len as u16);
+    }
+}

@@ -1,0 +1,32 @@
+//! The types and traits that the back ends share. Nothing here knows of a particular back end.
+
+mod completion;
+mod drops;
+mod lane;
+mod loss;
+mod options;
+mod posted_slots;
+mod rule;
+mod send_path;
+mod sge;
+mod source;
+mod udp_check;
+
+pub(crate) use completion::{Completion, Status};
+pub(crate) use drops::{Drops, Gauge, Metered};
+pub(crate) use lane::check_spread;
+pub use lane::{Counts, Lane};
+pub(crate) use loss::Loss;
+pub use loss::SendFailure;
+pub use options::{Backend, KeySetup, Queue};
+pub(crate) use options::{
+    DEFAULT_BUFFER, LaneOptions, Level, MAX_BATCH, MAX_BUFFER, SocketOptions, ring_depth,
+};
+pub(crate) use posted_slots::Posted;
+pub(crate) use rule::Rule;
+pub(crate) use send_path::{Run, SendPath, SendSpec};
+pub(crate) use sge::Sge;
+pub(crate) use source::{
+    Arrival, Content, Defect, Origin, QueueGeometry, Received, SlotQueue, Source,
+};
+pub(crate) use udp_check::Sieve;
