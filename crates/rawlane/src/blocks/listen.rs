@@ -6,12 +6,12 @@ use crate::backend::socket;
 use crate::backend::verbs::card::Card;
 use crate::backend::verbs::rx::{LentSource, ScatterSource};
 use crate::io::auto::{Choice, Demand, Job, choose};
-use crate::io::{Legs, kernel};
+use crate::io::{Adapter, Legs, kernel};
 use crate::layout::MAX_DATAGRAM;
 use crate::place::Placer;
-use crate::queue::{LaneOptions, QueueGeometry, Rule, Sieve, Source};
+use crate::queue::{LaneOptions, Link, QueueGeometry, Rule, Sieve, Source};
 use crate::wire::Framing;
-use crate::{Backend, Device, Endpoint, Error, Pattern, Queue, Result, host};
+use crate::{Backend, Endpoint, Error, Pattern, Queue, Result, host};
 
 const DEFAULT_RING: usize = 2048;
 
@@ -84,7 +84,7 @@ impl ReceiverBuilder {
 
     fn open(&self, legs: &[Leg], backend: Backend) -> Result<((Started, Placer, String), Backend)> {
         let open = |&(endpoint, named): &Leg| {
-            let device = Device::receiving(endpoint.address().ip(), named, backend)?;
+            let device = Adapter::receiving(endpoint.address().ip(), named, backend)?;
             let sieve = Sieve::new(&device, Rule::udp(endpoint, self.vlan))?;
             device.check_fits(sieve.framing, self.settings.layout.least_datagram_len())?;
             Ok((device, sieve))
@@ -101,8 +101,12 @@ impl ReceiverBuilder {
             {
                 let placer =
                     Placer::new(self.settings.clone(), socket::ScatterSource::SUPPLY, None)?;
-                let source =
-                    socket::ScatterSource::open(device.clone(), legs[0].0, self.vlan, self.socket)?;
+                let source = socket::ScatterSource::open(
+                    Link::clone(&device),
+                    legs[0].0,
+                    self.vlan,
+                    self.socket,
+                )?;
                 (started(source), placer)
             }
             None => self.copy_from_kernel(legs, opened, names)?,
@@ -150,7 +154,7 @@ impl ReceiverBuilder {
 
     fn copy_from_cards(
         &self,
-        opened: Vec<(Device, Sieve)>,
+        opened: Vec<(Adapter, Sieve)>,
         names: Vec<String>,
     ) -> Result<(Started, Placer)> {
         let longest = opened.iter().map(|(_, sieve)| sieve.max_datagram).max();
@@ -167,7 +171,7 @@ impl ReceiverBuilder {
     fn copy_from_kernel(
         &self,
         legs: &[Leg],
-        opened: Vec<(Device, Sieve)>,
+        opened: Vec<(Adapter, Sieve)>,
         names: Vec<String>,
     ) -> Result<(Started, Placer)> {
         // The kernel reassembles fragments, so the MTU is no limit.

@@ -12,10 +12,11 @@ use super::SenderBuilder;
 use super::courtesy::Courtesy;
 use super::faults::Dice;
 use super::pace::Pacer;
+use crate::io::Adapter;
 use crate::io::send::SendStream;
 use crate::layout::KeyWriter;
 use crate::wire::Framing;
-use crate::{Buffer, Device, Error, ErrorKind, Result};
+use crate::{Buffer, Error, ErrorKind, Result};
 
 /// With the rings, four buffers of 1 MiB fit in the usual 8 MiB of locked memory.
 pub(super) const BUFFERS: usize = 4;
@@ -116,7 +117,7 @@ pub struct Sender {
 
 /// What the builder has worked out.
 pub(super) struct Plan {
-    pub device: Device,
+    pub device: Adapter,
     pub framing: Framing,
     pub header_len: usize,
     pub payload_len: usize,

@@ -9,10 +9,11 @@ use super::faults::Dice;
 use super::pace::Pacer;
 use super::sender::{BUFFERS, Plan};
 use crate::host::SocketGauge;
+use crate::io::Adapter;
 use crate::io::auto::{Choice, Demand, Job, choose};
 use crate::io::send::{STREAM_DEPTH, SendStream, StreamSpec, UdpOptions};
 use crate::layout::{KeyWriter, MAX_DATAGRAM};
-use crate::{Backend, Device, Endpoint, Error, Faults, Layout, Rate, Result, Sender, host};
+use crate::{Backend, Endpoint, Error, Faults, Layout, Rate, Result, Sender, host};
 
 const DEFAULT_PAYLOAD_LEN: usize = 1024;
 const BUFFER_BYTES: usize = 1 << 20;
@@ -140,7 +141,7 @@ impl SenderBuilder {
             needs_card: self.card_pacing || self.udp.vlan.is_some(),
         };
         let Choice { opened, reason } = choose(demand, |backend| {
-            let device = Device::on(backend, || match backend {
+            let device = Adapter::on(backend, || match backend {
                 Backend::Socket => find_route()?.socket_interface(),
                 _ => Ok(find_route()?.interface),
             })?;

@@ -191,7 +191,7 @@ impl AsFd for Receiver {
 impl fmt::Debug for Receiver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Receiver")
-            .field("device", self.lanes.device())
+            .field("interface", &self.lanes.device().interface())
             .field("counts", &self.counts())
             .finish_non_exhaustive()
     }

@@ -85,7 +85,7 @@ impl<P: Pieces> Sender<P> {
     pub fn resolve(&mut self, address: SocketAddr) -> Result<Destination> {
         let route = host::route(address.ip(), Some(self.device.interface()))?;
         let sink = UdpSink::new(
-            &self.device,
+            &self.device.0,
             self.outbox.queue(),
             &route,
             address,
@@ -96,7 +96,7 @@ impl<P: Pieces> Sender<P> {
             self.sources.push(sink.clone());
         }
         Ok(Destination {
-            max_payload_len: self.device.max_datagram(address.is_ipv6()),
+            max_payload_len: self.device.0.max_datagram(address.is_ipv6()),
             way: way_of(&self.device),
             sink,
         })
@@ -198,7 +198,10 @@ impl<P: Pieces> Sender<P> {
 }
 
 fn way_of(device: &Device) -> (u32, bool) {
-    (device.interface.index, device.backend() == Backend::Socket)
+    (
+        device.0.interface.index,
+        device.backend() == Backend::Socket,
+    )
 }
 
 #[cold]
@@ -289,11 +292,11 @@ impl<P: Pieces> SenderBuilder<P> {
 
     /// Makes the queue. An option that the card lacks is refused.
     pub fn build(mut self) -> Result<Sender<P>> {
-        self.options.check(&self.device)?;
+        self.options.check(&self.device.0)?;
         self.spec.ttl = self.options.ttl;
-        self.spec.checksums = self.options.offloads_checksums(&self.device);
+        self.spec.checksums = self.options.offloads_checksums(&self.device.0);
         Ok(Sender {
-            outbox: Outbox::new(&self.device, self.spec, MAX_UDP_HEADERS_LEN)?,
+            outbox: Outbox::new(&self.device.0, self.spec, MAX_UDP_HEADERS_LEN)?,
             device: self.device,
             options: self.options,
             sources: Vec::new(),

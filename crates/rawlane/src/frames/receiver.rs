@@ -107,7 +107,7 @@ impl AsFd for Receiver {
 impl fmt::Debug for Receiver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Receiver")
-            .field("device", self.0.device())
+            .field("interface", &self.0.device().interface())
             .field("counts", &self.counts())
             .finish_non_exhaustive()
     }
@@ -186,7 +186,7 @@ impl ReceiverBuilder {
 
     /// A receiver with no lanes yet.
     pub fn build(self) -> Result<Receiver> {
-        Lanes::new(self.device, self.options, self.level).map(Receiver)
+        Lanes::new(self.device.0, self.options, self.level).map(Receiver)
     }
 
     /// Up to 64 receivers, one for each thread, over which the card spreads a UDP filter's packets
@@ -194,8 +194,8 @@ impl ReceiverBuilder {
     ///
     /// The share of a receiver that has been dropped is discarded, and not counted.
     pub fn spread(self, filter: Filter, receivers: usize) -> Result<Vec<Receiver>> {
-        let rule = filter.0.on(&self.device)?;
-        let all = Lanes::spread(&self.device, (&self.options, self.level), rule, receivers)?;
+        let rule = filter.0.on(&self.device.0)?;
+        let all = Lanes::spread(&self.device.0, (&self.options, self.level), rule, receivers)?;
         Ok(all.into_iter().map(Receiver).collect())
     }
 }

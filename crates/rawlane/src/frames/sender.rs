@@ -244,13 +244,13 @@ impl<P: Pieces> SenderBuilder<P> {
 
     /// Makes the queue. An option that the card lacks is refused.
     pub fn build(self) -> Result<Sender<P>> {
-        if self.spec.checksums && !self.device.computes_checksums() {
+        if self.spec.checksums && !self.device.0.computes_checksums() {
             return Err(Error::unavailable(format!(
                 "{} has no card that computes checksums for us; write them into the frames, or send datagrams",
                 self.device.interface()
             )));
         }
-        let outbox = Outbox::new(&self.device, self.spec, 0)?;
+        let outbox = Outbox::new(&self.device.0, self.spec, 0)?;
         Ok(Sender {
             usual: outbox.min_frame_len()..=self.device.mtu().min(u16::MAX.into()) + HEADER_LEN,
             outbox,

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use super::kernel;
 use crate::backend::verbs::rx;
-use crate::device::Device;
 use crate::error::Result;
+use crate::io::Adapter;
 use crate::memory::{Filled, Pattern};
-use crate::queue::{Counts, Lane, LaneOptions, Level, Rule};
+use crate::queue::{Counts, Lane, LaneOptions, Level, Link, Rule};
 
 /// How long a wait polls a card before it sleeps.
 const SPIN: Duration = Duration::from_micros(50);
@@ -34,7 +34,7 @@ macro_rules! on_lanes {
 }
 
 impl Lanes {
-    pub(crate) fn new(device: Device, options: LaneOptions, level: Level) -> Result<Self> {
+    pub(crate) fn new(device: Adapter, options: LaneOptions, level: Level) -> Result<Self> {
         match device.card() {
             Some(card) => rx::Lanes::new(card, options).map(Self::Card),
             None => kernel::Lanes::new(device, options, level).map(Self::Kernel),
@@ -43,7 +43,7 @@ impl Lanes {
 
     /// `count` receivers with one lane each, which share the rule's packets by sender.
     pub(crate) fn spread(
-        device: &Device,
+        device: &Adapter,
         (options, level): (&LaneOptions, Level),
         rule: Rule,
         count: usize,
@@ -60,7 +60,7 @@ impl Lanes {
         })
     }
 
-    pub(crate) fn device(&self) -> &Device {
+    pub(crate) fn device(&self) -> &Link {
         on_lanes!(self, lanes => lanes.device())
     }
 

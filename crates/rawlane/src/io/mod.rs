@@ -1,5 +1,6 @@
 //! What is written once over the traits of `queue`, and the choice of a back end.
 
+mod adapter;
 pub(crate) mod auto;
 mod iter_source;
 pub(crate) mod kernel;
@@ -9,5 +10,6 @@ pub(crate) mod send;
 #[cfg(test)]
 pub(crate) mod test_queue;
 
+pub(crate) use adapter::Adapter;
 pub(crate) use iter_source::Supplied;
 pub(crate) use legs::Legs;

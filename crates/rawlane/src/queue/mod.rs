@@ -3,6 +3,7 @@
 mod completion;
 mod drops;
 mod lane;
+mod link;
 mod loss;
 mod options;
 mod posted_slots;
@@ -16,6 +17,7 @@ pub(crate) use completion::{Completion, Status};
 pub(crate) use drops::{Drops, Gauge, Metered};
 pub(crate) use lane::check_spread;
 pub use lane::{Counts, Lane};
+pub(crate) use link::{Link, LinkTrouble};
 pub(crate) use loss::Loss;
 pub use loss::SendFailure;
 pub use options::{Backend, KeySetup, Queue};

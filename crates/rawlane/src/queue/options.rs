@@ -1,6 +1,6 @@
 //! What can be asked of a back end and of its receive queues.
 
-use crate::device::Device;
+use super::Link;
 use crate::error::{Error, Result};
 use crate::memory::Pattern;
 
@@ -156,16 +156,16 @@ impl Default for LaneOptions {
 
 impl LaneOptions {
     /// The longest frame to make room for.
-    pub(crate) fn frame_len_on(&self, device: &Device) -> Result<usize> {
+    pub(crate) fn frame_len_on(&self, link: &Link) -> Result<usize> {
         let pattern = &self.pattern;
-        let longest = device.max_frame_len();
+        let longest = link.max_frame_len();
         let max_frame_len = self.max_frame_len.unwrap_or(longest);
         if !(MIN_FRAME_LEN.max(pattern.len())..=longest).contains(&max_frame_len) {
             return Err(Error::invalid(format!(
                 "frames cannot be of up to {max_frame_len} bytes: they are padded to {MIN_FRAME_LEN}, \
                  the pattern takes {}, and {} carries {longest}",
                 pattern.len(),
-                device.interface()
+                link.interface()
             )));
         }
         Ok(max_frame_len)

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use crate::device::Device;
+use super::Link;
 use crate::endpoint::Endpoint;
 use crate::error::Result;
 use crate::{host, wire};
@@ -59,18 +59,18 @@ impl Rule {
     }
 
     /// Adds what follows from the interface and the UDP address.
-    pub(crate) fn on(self, device: &Device) -> Result<Self> {
-        if let Some(udp) = self.udp.filter(|_| !device.interface.is_any()) {
+    pub(crate) fn on(self, link: &Link) -> Result<Self> {
+        if let Some(udp) = self.udp.filter(|_| !link.interface.is_any()) {
             // The rule could never match a broadcast, or another host's address.
-            host::receiving_interface(udp.address().ip(), Some(device.interface()))?;
+            host::receiving_interface(udp.address().ip(), Some(link.interface()))?;
         }
         let implied_mac = self.udp.map(|udp| match udp.address().ip() {
             group if group.is_multicast() => wire::multicast_mac(group),
-            _ => device.mac(),
+            _ => link.mac(),
         });
         Ok(Self {
             destination_mac: self.destination_mac.or(implied_mac),
-            vlan: device.vlan(self.vlan)?,
+            vlan: link.vlan(self.vlan)?,
             ..self
         })
     }

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Content, Defect, Origin, Received, Rule};
-use crate::device::Device;
+use super::{Content, Defect, Link, Origin, Received, Rule};
 use crate::memory::Filled;
 use crate::wire::{self, Flaw, Framing, PlainUdp};
 
@@ -18,8 +17,8 @@ pub(crate) struct Sieve {
 }
 
 impl Sieve {
-    pub(crate) fn new(device: &Device, rule: Rule) -> crate::error::Result<Self> {
-        let rule = rule.on(device)?;
+    pub(crate) fn new(link: &Link, rule: Rule) -> crate::error::Result<Self> {
+        let rule = rule.on(link)?;
         let framing = Framing {
             ipv6: rule.is_ipv6(),
             tagged: rule.vlan.is_some(),
@@ -27,7 +26,7 @@ impl Sieve {
         Ok(Self {
             rule,
             framing,
-            max_datagram: framing.max_datagram(device.mtu()),
+            max_datagram: framing.max_datagram(link.mtu()),
             takes_unfinished: false,
         })
     }

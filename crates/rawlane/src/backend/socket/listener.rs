@@ -9,11 +9,10 @@ use socket2::Socket;
 
 use super::{UDP_GRO, filters};
 use crate::backend::bpf::Counter;
-use crate::device::Device;
 use crate::endpoint::Endpoint;
 use crate::error::{Error, Result};
 use crate::host;
-use crate::queue::{Gauge, MAX_BUFFER, Metered, SocketOptions};
+use crate::queue::{Gauge, Link, MAX_BUFFER, Metered, SocketOptions};
 
 /// Who else may have the address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,18 +69,18 @@ pub(crate) struct Listener {
 
 impl Listener {
     pub(crate) fn open(
-        device: &Device,
+        link: &Link,
         endpoint: Endpoint,
         (options, timestamps): (SocketOptions, bool),
         sharing: Sharing,
     ) -> Result<Self> {
-        let (address, interface) = (endpoint.address(), &device.interface);
+        let (address, interface) = (endpoint.address(), &link.interface);
         let failed = |cause| Error::io(format_args!("set up a socket for {endpoint}"), cause);
         let is_group = address.ip().is_multicast();
         let socket = host::udp_socket(address)?;
         let asked = options.buffer.min(MAX_BUFFER - 1);
         let granted = set_buffer(&socket, asked).map_err(failed)?;
-        share(&socket, device, endpoint, sharing).map_err(failed)?;
+        share(&socket, link, endpoint, sharing).map_err(failed)?;
         if timestamps {
             host::set_option(&socket, (libc::SOL_SOCKET, libc::SO_TIMESTAMPNS), 1)
                 .map_err(failed)?;
@@ -105,18 +104,18 @@ impl Listener {
             merged_dropped: AtomicU64::new(0),
         };
         Ok(Self {
-            account: device.drops.meter(account),
+            account: link.drops.meter(account),
             short_buffer: (granted < asked && sharing != Sharing::BehindFilter)
                 .then_some((options.buffer, granted)),
         })
     }
 
     /// Whether one could be opened.
-    pub(crate) fn check_free(device: &Device, endpoint: Endpoint, sharing: Sharing) -> Result<()> {
+    pub(crate) fn check_free(link: &Link, endpoint: Endpoint, sharing: Sharing) -> Result<()> {
         let socket = host::udp_socket(endpoint.address())?;
-        share(&socket, device, endpoint, sharing)
+        share(&socket, link, endpoint, sharing)
             .map_err(|cause| Error::io(format_args!("set up a socket for {endpoint}"), cause))?;
-        host::bind(&socket, endpoint.address(), &device.interface)
+        host::bind(&socket, endpoint.address(), &link.interface)
     }
 
     #[inline]
@@ -172,10 +171,10 @@ fn set_buffer(socket: &Socket, len: usize) -> io::Result<usize> {
 }
 
 /// Settles whose datagrams the socket gets, and who else may have its address.
-fn share(socket: &Socket, device: &Device, endpoint: Endpoint, sharing: Sharing) -> io::Result<()> {
+fn share(socket: &Socket, link: &Link, endpoint: Endpoint, sharing: Sharing) -> io::Result<()> {
     let address = endpoint.address();
     if address.ip().is_multicast() || address.ip().is_unspecified() {
-        host::confine(socket, &device.interface)?;
+        host::confine(socket, &link.interface)?;
     }
     // Otherwise it would get whatever any socket of the host has joined. IPv6 needs Linux 4.20.
     let _ = match address.is_ipv6() {

@@ -10,15 +10,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Inbox, Listener, Sharing, check_vlan};
-use crate::device::Device;
 use crate::endpoint::Endpoint;
 use crate::error::Result;
 use crate::host;
-use crate::io::kernel::LinkTrouble;
 use crate::memory::{Lease, Table};
 use crate::queue::{
-    Arrival, Backend, Content, Defect, Origin, Posted, QueueGeometry, Received, SlotQueue,
-    SocketOptions, Source,
+    Arrival, Backend, Content, Defect, Link, LinkTrouble, Origin, Posted, QueueGeometry, Received,
+    SlotQueue, SocketOptions, Source,
 };
 use crate::wire::MAX_DATAGRAM;
 
@@ -46,7 +44,7 @@ pub(crate) struct ScatterSource {
     /// It is stopping, and the socket is empty.
     is_drained: bool,
     link: LinkTrouble,
-    device: Device,
+    device: Link,
 }
 
 impl ScatterSource {
@@ -58,7 +56,7 @@ impl ScatterSource {
 
     /// The socket's buffer takes packets from now on.
     pub(crate) fn open(
-        device: Device,
+        device: Link,
         endpoint: Endpoint,
         vlan: Option<u16>,
         options: SocketOptions,
@@ -209,7 +207,7 @@ impl Source for ScatterSource {
     }
 
     fn host_drops(&self) -> Option<u64> {
-        self.device.host_drops()
+        self.device.drops.total()
     }
 
     fn warnings(&self) -> Vec<String> {

@@ -12,10 +12,9 @@ use std::{io, mem};
 use socket2::{SockAddr, Socket};
 
 use super::UDP_SEGMENT;
-use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::host::{self, Interface};
-use crate::queue::Sge;
+use crate::queue::{Link, Sge};
 use crate::wire::Framing;
 
 /// To a call.
@@ -59,7 +58,7 @@ pub(crate) struct Outlet {
 unsafe impl Send for Outlet {}
 
 impl Outlet {
-    pub(crate) fn new(device: &Device, ttl: Option<u8>) -> Self {
+    pub(crate) fn new(device: &Link, ttl: Option<u8>) -> Self {
         let any: [SocketAddr; 2] = [
             (Ipv4Addr::UNSPECIFIED, 0).into(),
             (Ipv6Addr::UNSPECIFIED, 0).into(),

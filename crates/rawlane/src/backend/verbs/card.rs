@@ -4,20 +4,20 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::objects::Context;
-use crate::device::Device;
+use crate::queue::Link;
 
-/// A device that is known to be a verbs card.
+/// A link that is known to be a verbs card.
 #[derive(Clone)]
 pub(crate) struct Card {
     pub context: Arc<Context>,
-    pub device: Device,
+    pub link: Link,
 }
 
 impl Deref for Card {
-    type Target = Device;
+    type Target = Link;
 
     #[inline]
-    fn deref(&self) -> &Device {
-        &self.device
+    fn deref(&self) -> &Link {
+        &self.link
     }
 }

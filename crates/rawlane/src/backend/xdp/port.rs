@@ -16,10 +16,10 @@ use super::ring::{Descriptor, Ring, Role};
 use super::socket::{self, Memory};
 use super::support::{check_filters, check_sending, new_socket, refusal, taken};
 use super::tx::Transmitter;
-use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::host::{self, Hardware, Interface};
 use crate::memory::{Region, locked_memory_limit};
+use crate::queue::Link;
 
 /// What the kernel keeps free at the start of a chunk.
 const HEADROOM: usize = 256;
@@ -82,7 +82,7 @@ fn chunks_for(frame_len: usize, chunk_len: usize) -> usize {
 
 impl Port {
     /// For a receiver whose lanes hold `ring` frames, or as many as they can.
-    pub(crate) fn for_receiving(device: &Device, ring: Option<usize>) -> Result<Arc<Self>> {
+    pub(crate) fn for_receiving(device: &Link, ring: Option<usize>) -> Result<Arc<Self>> {
         let port = Self::shared(device, |port| {
             check_filters()?;
             if port.has_xdp_program {
@@ -99,11 +99,11 @@ impl Port {
     }
 
     /// Sending needs no filter, and so fewer privileges.
-    pub(super) fn for_sending(device: &Device) -> Result<Arc<Self>> {
+    pub(super) fn for_sending(device: &Link) -> Result<Arc<Self>> {
         Self::shared(device, |port| Self::open(port, None, false))
     }
 
-    fn shared(device: &Device, open: impl FnOnce(Interface) -> Result<Self>) -> Result<Arc<Self>> {
+    fn shared(device: &Link, open: impl FnOnce(Interface) -> Result<Self>) -> Result<Arc<Self>> {
         /// The network namespace and the index.
         type Key = (u64, u32);
         static PORTS: Mutex<Vec<(Key, Weak<Port>)>> = Mutex::new(Vec::new());

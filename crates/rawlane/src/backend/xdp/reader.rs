@@ -8,10 +8,9 @@ use std::time::SystemTime;
 
 use super::ring::{Descriptor, Ring};
 use super::{Port, Tap};
-use crate::device::Device;
 use crate::error::Result;
 use crate::memory::{Chunk, Extra, Filled, Pattern, Record, Region, Summary, Table};
-use crate::queue::{LaneOptions, MAX_BATCH, Rule};
+use crate::queue::{LaneOptions, Link, MAX_BATCH, Rule};
 
 /// Few enough that jumbo frames are still in the cache when they are read.
 const COPIED_BATCH: usize = 16;
@@ -35,7 +34,7 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    pub(crate) fn new(device: &Device, options: &LaneOptions) -> Result<Self> {
+    pub(crate) fn new(device: &Link, options: &LaneOptions) -> Result<Self> {
         let max_frame_len = options.frame_len_on(device)?;
         let ring = (!options.is_ring_unasked).then_some(options.ring);
         let port = Port::for_receiving(device, ring)?;
@@ -56,7 +55,7 @@ impl Reader {
     }
 
     /// `count` taps, which share the rule's frames by sender.
-    pub(crate) fn tap(&self, device: &Device, rule: Rule, count: usize) -> Result<Vec<Tap>> {
+    pub(crate) fn tap(&self, device: &Link, rule: Rule, count: usize) -> Result<Vec<Tap>> {
         let (entries, _) = self.port.ring_for(self.ring, device.max_frame_len());
         Tap::open(device, &self.port, rule, entries, count)
     }
@@ -65,7 +64,7 @@ impl Reader {
         &self.port
     }
 
-    pub(crate) fn warnings(&self, device: &Device) -> Vec<String> {
+    pub(crate) fn warnings(&self, device: &Link) -> Vec<String> {
         self.port.warnings(self.ring, device.max_frame_len())
     }
 

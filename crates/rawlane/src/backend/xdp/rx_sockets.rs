@@ -10,9 +10,8 @@ use super::program::Steering;
 use super::ring::{Descriptor, Ring, Role};
 use super::socket::{self, Memory};
 use super::support::{new_socket, refusal};
-use crate::device::Device;
 use crate::error::Result;
-use crate::queue::{Gauge, Metered, Rule};
+use crate::queue::{Gauge, Link, Metered, Rule};
 
 /// A rule in force.
 struct Route {
@@ -48,7 +47,7 @@ pub(crate) struct Tap {
 impl Tap {
     /// `count` taps with rings of `entries`, which share the rule's frames by sender.
     pub(super) fn open(
-        device: &Device,
+        device: &Link,
         port: &Arc<Port>,
         rule: Rule,
         entries: usize,
@@ -78,7 +77,7 @@ impl Tap {
         Ok(taps)
     }
 
-    fn bind(device: &Device, port: &Arc<Port>, entries: usize) -> io::Result<Self> {
+    fn bind(device: &Link, port: &Arc<Port>, entries: usize) -> io::Result<Self> {
         let (mut rings, mut sockets) = (Vec::new(), Vec::new());
         for (queue, pool) in port.pools.iter().enumerate() {
             let socket = new_socket()?;

@@ -11,9 +11,8 @@ use std::{io, ptr};
 use super::port::lock;
 use super::ring::{Descriptor, Ring};
 use super::{Port, socket};
-use crate::device::Device;
 use crate::error::Result;
-use crate::queue::Sge;
+use crate::queue::{Link, Sge};
 
 /// How long a frame is tried again while the driver drops it.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -166,7 +165,7 @@ pub(crate) struct Outlet {
 
 impl Outlet {
     /// For up to `depth` frames in flight.
-    pub(crate) fn new(device: &Device, depth: usize) -> Result<Self> {
+    pub(crate) fn new(device: &Link, depth: usize) -> Result<Self> {
         Ok(Self {
             port: Port::for_sending(device)?,
             unfinished: VecDeque::with_capacity(depth),

@@ -6,9 +6,9 @@ use socket2::Socket;
 
 use crate::backend::socket::{self, Inbox, Listener, Sharing};
 use crate::backend::xdp::{Reader, Tap};
-use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::host::{self, Poller};
+use crate::io::Adapter;
 use crate::memory::Pattern;
 use crate::queue::{Counts, Lane, LaneOptions, Level, Rule, check_spread, ring_depth};
 
@@ -45,11 +45,11 @@ pub(crate) struct Lanes {
     pub(super) longest_detour: Option<usize>,
     pub(super) counts: Counts,
     options: LaneOptions,
-    device: Device,
+    device: Adapter,
 }
 
 impl Lanes {
-    pub(crate) fn new(device: Device, options: LaneOptions, level: Level) -> Result<Self> {
+    pub(crate) fn new(device: Adapter, options: LaneOptions, level: Level) -> Result<Self> {
         ring_depth(options.ring)?;
         options.socket.check()?;
         let uses_xdp = device.uses_xdp(level)?;
@@ -71,7 +71,7 @@ impl Lanes {
 
     /// `count` receivers with one lane each, which share the rule's packets by sender.
     pub(crate) fn spread(
-        device: &Device,
+        device: &Adapter,
         (options, level): (&LaneOptions, Level),
         rule: Rule,
         count: usize,
@@ -250,7 +250,7 @@ impl Lanes {
         }
     }
 
-    pub(crate) fn device(&self) -> &Device {
+    pub(crate) fn device(&self) -> &Adapter {
         &self.device
     }
 

@@ -10,4 +10,4 @@ mod source;
 
 pub(crate) use lanes::Lanes;
 pub(crate) use send_queue::SendQueue;
-pub(crate) use source::{LentSource, LinkTrouble};
+pub(crate) use source::LentSource;

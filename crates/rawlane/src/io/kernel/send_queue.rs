@@ -9,9 +9,9 @@ use std::time::Duration;
 use std::{io, ptr, thread};
 
 use crate::backend::{socket, xdp};
-use crate::device::Device;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{LinkWatch, Poller};
+use crate::io::Adapter;
 use crate::queue::{Loss, SendFailure, SendSpec, Sge};
 
 /// XDP tells of no completion, and a socket of no end to a shortage of memory.
@@ -46,7 +46,7 @@ pub(crate) struct SendQueue {
 }
 
 impl SendQueue {
-    pub(crate) fn new(device: &Device, spec: SendSpec, uses_xdp: bool) -> Result<Self> {
+    pub(crate) fn new(device: &Adapter, spec: SendSpec, uses_xdp: bool) -> Result<Self> {
         if spec.rate_limit.is_some() {
             return Err(Error::unavailable(format!(
                 "only a ConnectX paces packets by itself, and {} is not used as one; let the CPU \

@@ -1,33 +1,16 @@
 //! One UDP stream from a socket or from XDP, for the placer to copy.
 
-use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use super::Lanes;
-use crate::device::Device;
 use crate::error::Result;
-use crate::host::LinkWatch;
+use crate::io::Adapter;
 use crate::queue::{
-    Arrival, Content, Defect, Lane, LaneOptions, Level, Origin, Received, Sieve, Source,
+    Arrival, Content, Defect, Lane, LaneOptions, Level, LinkTrouble, Origin, Received, Sieve,
+    Source,
 };
-
-/// Whether a stream's link has been down.
-pub(crate) struct LinkTrouble(RefCell<LinkWatch>, String);
-
-impl LinkTrouble {
-    pub(crate) fn new(device: &Device) -> Result<Self> {
-        let watch = LinkWatch::new(&device.interface)?;
-        Ok(Self(watch.into(), device.link_warning()))
-    }
-
-    pub(crate) fn warning(&self) -> Option<String> {
-        let mut link = self.0.borrow_mut();
-        link.read_news();
-        (link.falls() > 0 || !link.is_up()).then(|| self.1.clone())
-    }
-}
 
 pub(crate) struct LentSource {
     lanes: Lanes,
@@ -49,7 +32,7 @@ pub(crate) struct LentSource {
 impl LentSource {
     /// It takes no packets until it is started.
     pub(crate) fn open(
-        device: Device,
+        device: Adapter,
         mut sieve: Sieve,
         destination: SocketAddr,
         options: LaneOptions,

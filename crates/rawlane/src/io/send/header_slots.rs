@@ -6,8 +6,8 @@ use std::slice;
 use std::sync::Arc;
 
 use super::registry::Readable;
-use crate::device::Device;
 use crate::error::Result;
+use crate::io::Adapter;
 use crate::memory::{CACHE_LINE, Region};
 
 /// Packets take the slots in turn, by their numbers.
@@ -19,7 +19,7 @@ pub(super) struct HeaderSlots {
 }
 
 impl HeaderSlots {
-    pub(super) fn new(device: &Device, depth: usize, header_len: usize) -> Result<Self> {
+    pub(super) fn new(device: &Adapter, depth: usize, header_len: usize) -> Result<Self> {
         let (count, stride) = (
             depth.next_power_of_two(),
             header_len.next_multiple_of(CACHE_LINE),

@@ -17,8 +17,8 @@ use super::SendQueue;
 use super::header_slots::HeaderSlots;
 use super::registry::Finder;
 use crate::backend::verbs::tx::PACKETS_PER_COMPLETION;
-use crate::device::Device;
 use crate::error::{Error, Result};
+use crate::io::Adapter;
 use crate::memory::{Avx2, Fifo, Whole, Wholes};
 use crate::pieces::Pieces;
 use crate::queue::{Level, SendFailure, SendSpec, Sge};
@@ -68,7 +68,7 @@ pub(crate) struct Outbox<P> {
 
 impl<P> Outbox<P> {
     /// A `header_len` other than 0 gives each packet room for the headers of UDP, as one more piece.
-    pub(crate) fn new(device: &Device, mut spec: SendSpec, header_len: usize) -> Result<Self> {
+    pub(crate) fn new(device: &Adapter, mut spec: SendSpec, header_len: usize) -> Result<Self> {
         let has_headers = header_len > 0;
         spec.check(device, has_headers)?;
         spec.pieces += usize::from(has_headers);
@@ -391,7 +391,7 @@ impl SendSpec {
     const MAX_PIECES: usize = 16;
     const MAX_INLINE_LEN: usize = 448;
 
-    fn check(&self, device: &Device, has_headers: bool) -> Result<()> {
+    fn check(&self, device: &Adapter, has_headers: bool) -> Result<()> {
         let (requests, entries) = device.card().map_or((usize::MAX, usize::MAX), |card| {
             let abilities = &card.context.abilities;
             (abilities.max_requests, abilities.max_entries)

@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use crate::backend::verbs::tx;
-use crate::device::Device;
 use crate::error::Result;
+use crate::io::Adapter;
 use crate::io::kernel;
 use crate::memory::Whole;
 use crate::queue::{Level, Loss, Run, SendSpec, Sge};
@@ -33,7 +33,7 @@ macro_rules! on_queue {
 }
 
 impl SendQueue {
-    pub(super) fn new(device: &Device, spec: SendSpec, level: Level) -> Result<Self> {
+    pub(super) fn new(device: &Adapter, spec: SendSpec, level: Level) -> Result<Self> {
         if let Some(card) = device.card() {
             return tx::SendQueue::new(&card.context, spec).map(Self::Card);
         }

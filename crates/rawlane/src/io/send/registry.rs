@@ -12,8 +12,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arc_swap::ArcSwap;
 
 use crate::backend::verbs::objects::Registration;
-use crate::device::Device;
 use crate::error::Result;
+use crate::io::Adapter;
 use crate::memory::Region;
 
 /// Memory that a device's senders may read. The kernel needs no key, but the same rules hold there,
@@ -25,7 +25,7 @@ pub(super) struct Readable {
 }
 
 impl Readable {
-    pub(super) fn new(device: &Device, region: &Arc<Region>) -> Result<Self> {
+    pub(super) fn new(device: &Adapter, region: &Arc<Region>) -> Result<Self> {
         let register = |card: crate::backend::verbs::card::Card| {
             Registration::new(&card.context, region, false)
         };
@@ -93,7 +93,7 @@ pub(crate) struct Registry {
 
 impl Registry {
     /// Lets the card read `region`. Bytes that are registered already are not registered again.
-    pub(crate) fn add(self: &Arc<Self>, device: &Device, region: &Arc<Region>) -> Result<Listing> {
+    pub(crate) fn add(self: &Arc<Self>, device: &Adapter, region: &Arc<Region>) -> Result<Listing> {
         let wanted = Span::of(region, 0);
         let registration = self.change(|members| {
             let known = (members.iter())

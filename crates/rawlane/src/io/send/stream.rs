@@ -14,9 +14,9 @@ use std::time::Duration;
 
 use super::header_slots::HeaderSlots;
 use super::{SendQueue, UdpOptions, UdpSink};
-use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::host::Route;
+use crate::io::Adapter;
 use crate::memory::{Buffer, Pool, Region};
 use crate::queue::{Level, Run, SendSpec, Sge};
 
@@ -66,7 +66,7 @@ pub(crate) struct SendStream {
 
 impl SendStream {
     /// The header fits the MTU.
-    pub(crate) fn new(device: &Device, spec: StreamSpec<'_>) -> Result<Self> {
+    pub(crate) fn new(device: &Adapter, spec: StreamSpec<'_>) -> Result<Self> {
         let queue_spec = SendSpec {
             depth: STREAM_DEPTH,
             pieces: 2,

@@ -7,9 +7,9 @@ use socket2::Socket;
 
 use super::SendQueue;
 use crate::backend::socket;
-use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::host::{self, Route};
+use crate::io::Adapter;
 use crate::queue::Backend;
 use crate::wire::{Framing, UdpHeader};
 
@@ -29,12 +29,12 @@ pub(crate) struct UdpOptions {
 }
 
 impl UdpOptions {
-    pub(crate) fn offloads_checksums(&self, device: &Device) -> bool {
+    pub(crate) fn offloads_checksums(&self, device: &Adapter) -> bool {
         device.backend() == Backend::Socket
             || device.computes_checksums() && !self.software_checksums
     }
 
-    pub(crate) fn check(&self, device: &Device) -> Result<()> {
+    pub(crate) fn check(&self, device: &Adapter) -> Result<()> {
         match device.backend() {
             Backend::Socket => socket::check_vlan(device, self.vlan),
             _ => device.vlan(self.vlan).map(drop),
@@ -42,14 +42,14 @@ impl UdpOptions {
     }
 
     /// The headers of datagrams to `destination`. Those for a socket never have a tag.
-    pub(crate) fn framing(&self, device: &Device, destination: SocketAddr) -> Result<Framing> {
+    pub(crate) fn framing(&self, device: &Adapter, destination: SocketAddr) -> Result<Framing> {
         Ok(Framing {
             ipv6: destination.is_ipv6(),
             tagged: self.tag(device)?.is_some(),
         })
     }
 
-    fn tag(&self, device: &Device) -> Result<Option<u16>> {
+    fn tag(&self, device: &Adapter) -> Result<Option<u16>> {
         self.check(device)?;
         Ok((device.vlan(self.vlan)?).filter(|_| device.backend() != Backend::Socket))
     }
@@ -69,7 +69,7 @@ impl UdpSink {
     /// Finds the next hop's Ethernet address. It shares the source port of any of `earlier` that has
     /// the same source address.
     pub(crate) fn new(
-        device: &Device,
+        device: &Adapter,
         queue: &SendQueue,
         route: &Route,
         destination: SocketAddr,

@@ -122,7 +122,9 @@ impl Cards {
             drop_counter: card
                 .folder
                 .join(format!("ports/{port}/hw_counters/out_of_buffer")),
+            drops_at_start: None,
         };
+        context.drops_at_start = read_number(&context.drop_counter);
         context
             .set_up()
             .map_err(|cause| device_error("open", &cause))?;
@@ -198,6 +200,7 @@ pub(crate) struct Context {
     pub(super) numa_node: Option<u16>,
     pub(super) health: Health,
     drop_counter: PathBuf,
+    drops_at_start: Option<u64>,
 }
 
 // SAFETY: libibverbs's control calls are thread-safe.
@@ -262,9 +265,11 @@ impl Context {
             .then_some(caps.qp_rate_limit_min.max(1)..=caps.qp_rate_limit_max)
     }
 
-    /// Packets that found a receive queue empty, for all verbs programs on the port. It wraps.
-    pub(crate) fn drops(&self) -> Option<u32> {
-        read_number(&self.drop_counter).map(|count| count as u32)
+    /// Packets that found a receive queue empty, for all verbs programs on the port, since the
+    /// card was opened. It wraps at 2^32. This waits for the card's firmware.
+    pub(crate) fn drops(&self) -> Option<u64> {
+        let drops = read_number(&self.drop_counter)?.wrapping_sub(self.drops_at_start?);
+        Some((drops as u32).into())
     }
 
     /// A recent reading of the card's tick counter, and the time then.

@@ -179,7 +179,7 @@ impl Source for LentSource {
     }
 
     fn host_drops(&self) -> Option<u64> {
-        self.lanes.device().host_drops()
+        self.lanes.device().context.drops()
     }
 
     fn warnings(&self) -> Vec<String> {

@@ -429,7 +429,7 @@ impl Source for ScatterSource {
     }
 
     fn host_drops(&self) -> Option<u64> {
-        self.device.host_drops()
+        self.device.context.drops()
     }
 
     fn warnings(&self) -> Vec<String> {
