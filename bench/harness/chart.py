@@ -9,8 +9,8 @@ from .results import Result
 from .table import figure
 from .targets import TARGETS, is_met
 
-WIDTH, ROW, TOP, BOTTOM = 930, 24, 64, 34
-BARS_AT, BARS_WIDTH = 170, 360
+WIDTH, ROW, TOP, BOTTOM = 990, 24, 64, 34
+BARS_AT, BARS_WIDTH = 230, 360
 # Longer bars are cut off here. Their label still gives the ratio.
 LARGEST = 1.5
 # Its own background, since an image cannot know the page's.

@@ -100,8 +100,8 @@ def race(payload: int, receivers: list[Receiver]) -> dict[str, Figure]:
 
 
 def receiving(payload: int) -> list[Result]:
-    def rawlane(backend: str) -> Receiver:
-        return Receiver(backend, lambda at: ours("receive", at, payload, KEPT_BYTES, backend))
+    def rawlane(name: str, heap: int) -> Receiver:
+        return Receiver(name, lambda at: ours("receive", at, payload, KEPT_BYTES, name), heap)
 
     def rival(name: str, way: str) -> Receiver:
         return Receiver(name, lambda at: spead2("receive", at, payload, KEPT_BYTES, way), 64)
@@ -113,7 +113,7 @@ def receiving(payload: int) -> list[Result]:
         rival("spead2 built from source, plain stores", "cached"),
         rival("spead2 built from source, non-temporal stores", "streamed"),
     ]
-    figures = race(payload, [rawlane("socket"), *rivals, rawlane("xdp"), plain])
+    figures = race(payload, [rawlane("socket", 64), *rivals, rawlane("xdp", 1), plain])
     best = min((one.name for one in rivals), key=lambda name: figures[name].median)
     return [
         Result.timed(f"{backend}-rx-{payload}", "ns", figures[backend], figures[peer], peer)

@@ -3,67 +3,86 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from . import tools
-from .results import Figure, Result, take_turns
-from .simulated import COUNTED, Job, Simulator
+from .results import Result, interleaved
+from .simulated import Count, Job, Simulator
 
 PACKAGES = ("rawlane-bench-mlx5", "rawlane-cli")
 NEEDS_SPEAD2 = True
 TIMED_ROUNDS = 7
+LARGEST_RING = 32_768
 
 # The card's settings. Both sides of a case get the same, and use what it offers if they can.
 Nic = tuple[str, ...]
-UNCOMPRESSED = ("--without", "compression")
-COMPRESSED = ("--cqe-block", "32")
-NO_EMPW = ("--without", "compression,empw")
-CX4 = ("--nic", "cx4")
+# It offers to compress completions, as a real one does, but its bus is never busy enough.
+USUAL: Nic = ("--cqe-block", "1")
+# The others compress all in blocks of 32, or some in blocks of random lengths.
+CARDS: dict[str, Nic] = {"": USUAL, "-compressed": ("--cqe-block", "32"), "-mixed": ()}
+NO_EMPW = (*USUAL, "--without", "empw")
+CX4 = (*USUAL, "--nic", "cx4")
+
+# Those whose headers have one length, by their names in streams.rs.
+PRESETS = ("rtp", "st2110-20", "difi", "vita49", "vdif", "vtp", "codif", "sls", "chdr", "gvsp")
+LOSS_PERCENTS = (0.01, 0.1, 1, 10)
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
-    side: str
     ours: Job
     # By name. The one with the best figure is reported.
     peers: Mapping[str, Job] = field(default_factory=dict)
+    # The share of payloads that were copied is a result too.
+    shows_copies: bool = False
 
     @property
     def jobs(self) -> list[Job]:
         return [self.ours, *self.peers.values()]
 
+    def results(self, counts: Mapping[Job, Count]) -> Iterator[Result]:
+        """Beside those of its peers that were counted."""
+        ours = counts[self.ours]
+        peers = [(counts[job].instructions, n) for n, job in self.peers.items() if job in counts]
+        peer, name = min(peers) if peers else (None, None)
+        yield Result(self.name, "instructions", ours.instructions, peer, name)
+        if self.shows_copies:
+            yield Result(f"{self.name}-copied", "% copied", ours.percent_copied)
 
-def rawlane(level: str, nic: Nic, queue: str = "plain", loss_percent: float = 0) -> Job:
+
+def sending(level: str, nic: Nic = USUAL) -> Job:
+    return Job("rawlane", "send", ("send", level), nic)
+
+
+def receiving(level: str, *options: str, nic: Nic = USUAL, rings: int = 1) -> Job:
+    words = ("receive", level, *options)
+    if level != "blocks":
+        return Job("rawlane", "receive", words, nic)
+    # Past the learning and the first ring's worth, which is copied. Then whole turns of any ring.
+    return Job("rawlane", "receive", words, nic, 2 * LARGEST_RING, rings * LARGEST_RING)
+
+
+def lossy(percent: float, *options: str) -> Job:
     # Enough for a few losses.
-    counted = COUNTED * (2 if 0 < loss_percent < 0.1 else 1)
-    return Job("rawlane", (level, queue, str(loss_percent / 100)), nic, counted)
+    rings = 2 if percent < 0.1 else 1
+    return receiving("blocks", f"lose={round(100 / percent)}", *options, rings=rings)
 
 
 def dpdk(name: str, side: str, nic: Nic, burst_function: str) -> dict[str, Job]:
-    return {f"DPDK ({name})": Job("dpdk", (side, burst_function), ("--dpdk", *nic))}
-
-
-def spead2(nic: Nic, heap_packets: int) -> dict[str, Job]:
-    name = f"spead2 (verbs, heaps of {heap_packets})"
-    return {name: Job("spead2", (str(heap_packets),), nic)}
-
-
-def libmlx5(side: str, nic: Nic) -> dict[str, Job]:
-    names = {"receive": ("ibv_poll_cq", "ibv_start_poll"), "send": ("ibv_post_send", "ibv_wr_send")}
-    return {
-        f"libmlx5 ({name})": Job("libmlx5", (calls,), nic)
-        for name, calls in zip(names[side], ("classic", "extended"), strict=True)
-    }
+    return {f"DPDK ({name})": Job("dpdk", side, (side, burst_function), ("--dpdk", *nic))}
 
 
 def frames_rx(name: str, nic: Nic) -> Case:
-    return Case(name, "receive", rawlane("frames", nic), dpdk("vector", "receive", nic, "Vector"))
+    return Case(name, receiving("frames", nic=nic), dpdk("vector", "receive", nic, "Vector"))
 
 
-def blocks_rx(name: str, nic: Nic, heap_packets: int = 16) -> Case:
-    return Case(name, "receive", rawlane("blocks", nic), spead2(nic, heap_packets))
+def beside_spead2(name: str, stream: str, heap_packets: int, nic: Nic) -> Case:
+    peer = Job("spead2", "receive", (stream, str(heap_packets)), nic)
+    ours = receiving("blocks", f"stream={stream}", nic=nic)
+    return Case(name, ours, {f"spead2 (verbs, heaps of {heap_packets})": peer})
 
 
 def beside_dpdk_send(name: str, level: str, nic: Nic) -> Case:
@@ -71,69 +90,85 @@ def beside_dpdk_send(name: str, level: str, nic: Nic) -> Case:
         peer = dpdk("no eMPW, fast free", "send", nic, "No MPW")
     else:
         peer = dpdk("eMPW, fast free", "send", nic, "Enhanced MPW")
-    return Case(name, "send", rawlane(level, nic), peer)
+    return Case(name, sending(level, nic), peer)
 
 
-def beside_libmlx5(name: str, side: str, nic: Nic) -> Case:
-    return Case(name, side, rawlane("blocks", nic), libmlx5(side, nic))
+def beside_libmlx5(name: str, ours: Job) -> Case:
+    names = {"receive": ("ibv_poll_cq", "ibv_start_poll"), "send": ("ibv_post_send", "ibv_wr_send")}
+    peers = {
+        f"libmlx5 ({function})": Job("libmlx5", ours.side, (calls,), ours.nic)
+        for function, calls in zip(names[ours.side], ("classic", "extended"), strict=True)
+    }
+    return Case(name, ours, peers)
+
+
+def stream_cases() -> Iterator[Case]:
+    for card, nic in CARDS.items():
+        yield beside_spead2(f"blocks-rx-spead{card}", "spead", 16, nic)
+    yield beside_spead2("blocks-rx-spead-more-items", "spead-more-items", 16, USUAL)
+    yield beside_spead2("blocks-rx-spead-large-heaps", "spead-large-heaps", 1024, USUAL)
+    for card, nic in CARDS.items():
+        yield Case(f"blocks-rx{card}", receiving("blocks", nic=nic))
+    yield beside_libmlx5("blocks-rx-libmlx5", receiving("blocks"))
+    for stream in (*PRESETS, "vdif-8-threads", "moldudp64"):
+        yield Case(f"blocks-rx-{stream}", receiving("blocks", f"stream={stream}"))
+    yield Case("blocks-rx-timestamps", receiving("blocks", "timestamps"))
+    yield Case("blocks-rx-spead-timestamps", receiving("blocks", "stream=spead", "timestamps"))
+    for percent in LOSS_PERCENTS:
+        peer = {"plain copying (our striding queue)": lossy(percent, "queue=striding")}
+        yield Case(f"blocks-rx-loss-{percent}%", lossy(percent), peer, shows_copies=True)
+    yield Case("blocks-rx-spead-loss-0.1%", lossy(0.1, "stream=spead"), shows_copies=True)
 
 
 def counted_cases() -> Iterator[Case]:
-    yield frames_rx("frames-rx", UNCOMPRESSED)
-    yield frames_rx("frames-rx-compressed", COMPRESSED)
-    yield blocks_rx("blocks-rx", UNCOMPRESSED)
-    yield blocks_rx("blocks-rx-compressed", COMPRESSED)
-    yield blocks_rx("blocks-rx-large-heaps", UNCOMPRESSED, heap_packets=1024)
-    yield beside_dpdk_send("frames-tx", "frames", UNCOMPRESSED)
+    yield from stream_cases()
+    for card, nic in CARDS.items():
+        yield frames_rx(f"frames-rx{card}", nic)
+    yield Case("datagrams-rx", receiving("datagrams"))
+    yield Case("datagrams-rx-compressed", receiving("datagrams", nic=CARDS["-compressed"]))
+    for level in ("blocks", "frames", "datagrams"):
+        for queue in ("interleaved", "striding", "verbs"):
+            yield Case(f"{level}-rx-{queue}", receiving(level, f"queue={queue}"))
+    yield beside_dpdk_send("frames-tx", "frames", USUAL)
     yield beside_dpdk_send("frames-tx-no-empw", "frames", NO_EMPW)
     yield beside_dpdk_send("blocks-tx", "blocks", NO_EMPW)
-    yield beside_libmlx5("blocks-rx-libmlx5", "receive", UNCOMPRESSED)
-    yield beside_libmlx5("blocks-tx-libmlx5", "send", UNCOMPRESSED)
-    yield beside_libmlx5("blocks-tx-cx4-libmlx5", "send", CX4)
-    for percent in (0.01, 0.1, 1):
-        aimed, copied = (rawlane("blocks", UNCOMPRESSED, q, percent) for q in ("plain", "striding"))
-        peer = {"plain copying (our striding queue)": copied}
-        yield Case(f"blocks-rx-loss-{percent}%", "receive", aimed, peer)
-    for level in ("blocks", "frames", "datagrams"):
-        for queue in ("plain", "interleaved", "striding", "verbs"):
-            yield Case(f"{level}-rx-{queue}", "receive", rawlane(level, UNCOMPRESSED, queue))
-    yield Case("datagrams-tx", "send", rawlane("datagrams", UNCOMPRESSED))
+    yield beside_libmlx5("blocks-tx-libmlx5", sending("blocks"))
+    yield beside_libmlx5("blocks-tx-cx4-libmlx5", sending("blocks", CX4))
+    yield Case("datagrams-tx", sending("datagrams"))
 
 
 def timed_cases() -> Iterator[Case]:
-    yield frames_rx("frames-rx-time", UNCOMPRESSED)
-    yield frames_rx("frames-rx-time-compressed", COMPRESSED)
-    yield beside_dpdk_send("frames-tx-time", "frames", UNCOMPRESSED)
-    yield beside_libmlx5("blocks-rx-time-libmlx5", "receive", UNCOMPRESSED)
-    yield beside_libmlx5("blocks-tx-time-libmlx5", "send", UNCOMPRESSED)
+    for card, nic in CARDS.items():
+        yield frames_rx(f"frames-rx-time{card}", nic)
+    yield beside_dpdk_send("frames-tx-time", "frames", USUAL)
+    yield beside_libmlx5("blocks-rx-time-libmlx5", receiving("blocks"))
+    yield beside_libmlx5("blocks-tx-time-libmlx5", sending("blocks"))
 
 
-def count(simulator: Simulator) -> Iterator[Result]:
+def count(simulator: Simulator, with_peers: bool) -> list[Result]:
     cases = list(counted_cases())
-    counts = simulator.count_all(job for case in cases for job in case.jobs)
-    for case in cases:
-        peers = [(counts[job][case.side], name) for name, job in case.peers.items()]
-        peer, name = min(peers) if peers else (None, None)
-        yield Result(case.name, "instructions", counts[case.ours][case.side], peer, name)
+    counts = simulator.count_all(j for c in cases for j in (c.jobs if with_peers else [c.ours]))
+    return [result for case in cases for result in case.results(counts)]
+
+
+def count_named(simulator: Simulator, names: Sequence[str], profiles: Path) -> Iterator[Result]:
+    """Our side alone, one case after another. Each leaves its profile in the folder."""
+    cases = {case.name: case for case in counted_cases()}
+    for name in names:
+        ours = cases[name].ours
+        shown = Case(name, ours, shows_copies=name.startswith("blocks-rx"))
+        yield from shown.results({ours: simulator.count(ours, profiles / name.replace("%", ""))})
 
 
 def time(simulator: Simulator) -> Iterator[Result]:
     cases = list(timed_cases())
     runs = {job: functools.partial(simulator.nanoseconds, job) for c in cases for job in c.jobs}
-    samples = take_turns(runs, TIMED_ROUNDS)
+    figures = interleaved(runs, TIMED_ROUNDS)
     for case in cases:
-        figures = {job: Figure.of([ns[case.side] for ns in samples[job]]) for job in case.jobs}
         _, name = min((figures[job].median, name) for name, job in case.peers.items())
         yield Result.timed(case.name, "ns", figures[case.ours], figures[case.peers[name]], name)
 
 
-def count_ours(simulator: Simulator) -> dict[str, float]:
-    """Our instructions a packet in each case. It needs no peer."""
-    cases = list(counted_cases())
-    counts = simulator.count_all(case.ours for case in cases)
-    return {case.name: counts[case.ours][case.side] for case in cases}
-
-
 def run() -> list[Result]:
     simulator = Simulator(tools.program("rawlane"))
-    return [*count(simulator), *time(simulator)]
+    return [*count(simulator, with_peers=True), *time(simulator)]

@@ -24,12 +24,10 @@ SOURCES = (1, 16, 256)
 
 
 @contextmanager
-def packet_file(payload: int, heap_packets: int) -> Iterator[Path]:
+def packet_file(payload: int, heap_packets: int, verb: str = "write") -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=tools.target_directory()) as folder:
         path = Path(folder) / "packets"
-        tools.output_of(
-            in_c("traffic", "write", payload, heap_packets, path, PASS_BYTES // payload)
-        )
+        tools.output_of(in_c("traffic", verb, payload, heap_packets, path, PASS_BYTES // payload))
         yield path
 
 
@@ -57,34 +55,27 @@ def race(contenders: dict[str, Command], peers: dict[str, Command]) -> dict[str,
         return interleaved(passes, ROUNDS)
 
 
-def beside_peers(payload: int, keyed: Path, heaps: Path) -> list[Result]:
-    figures = race(
-        {
-            "key": ours("place", keyed, payload, "key", PASS_BYTES),
-            "spead": ours("place", heaps, payload, "spead", PASS_BYTES),
-        },
-        {
-            "spead2's chunk receiver": spead2("place", heaps, payload),
-            "memcpy alone": in_c("copy_limit", keyed, payload),
-        },
-    )
-
-    def beside_best(case: str, contender: str, peer: str) -> Result:
-        ways = [name for name in figures if name.startswith(f"{peer},")]
-        best = min(ways, key=lambda name: figures[name].median)
-        return Result.timed(case, "ns", figures[contender], figures[best], best)
-
-    return [
-        beside_best(f"place-{payload}", "key", "spead2's chunk receiver"),
-        beside_best(f"place-{payload}-memcpy", "key", "memcpy alone"),
-        beside_best(f"place-{payload}-spead", "spead", "spead2's chunk receiver"),
-    ]
+def beside_peers(payload: int, kind: str) -> Iterator[Result]:
+    """All get the same heaps. For a layout that is spelled out, they carry a plain key too."""
+    case = f"place-{payload}" if kind == "key" else f"place-{payload}-{kind}"
+    with packet_file(payload, HEAP_PACKETS, "number" if kind == "key" else "write") as heaps:
+        peers = {case: ("spead2's chunk receiver", spead2("place", heaps, payload))}
+        if kind == "key":
+            peers[f"{case}-memcpy"] = ("memcpy alone", in_c("copy_limit", heaps, payload))
+        contender = ours("place", heaps, payload, kind, PASS_BYTES)
+        figures = race({kind: contender}, dict(peers.values()))
+    for name, (peer, _) in peers.items():
+        ways = [way for way in figures if way.startswith(f"{peer},")]
+        best = min(ways, key=lambda way: figures[way].median)
+        yield Result.timed(name, "ns", figures[kind], figures[best], best)
 
 
 def many_sources(payload: int, keyed: Path) -> list[Result]:
-    case = f"place-{payload}-sources"
+    case, peer = f"place-{payload}-sources", f"rawlane, place-{payload}"
     contenders = {f"{case}-{n}": ours("place", keyed, payload, n, PASS_BYTES) for n in SOURCES}
-    return [Result.timed(name, "ns", figure) for name, figure in race(contenders, {}).items()]
+    with packet_file(payload, HEAP_PACKETS, "number") as heaps:
+        figures = race(contenders | {peer: ours("place", heaps, payload, "key", PASS_BYTES)}, {})
+    return [Result.timed(name, "ns", figures[name], figures[peer], peer) for name in contenders]
 
 
 def longest_pause(payload: int, keyed: Path) -> Result:
@@ -111,11 +102,8 @@ def tenfold(payload: int, keyed: Path) -> list[Result]:
 
 
 def run() -> list[Result]:
-    results, others = [], []
-    for payload in (64, 1024, 8192):
-        with packet_file(payload, 1) as keyed, packet_file(payload, HEAP_PACKETS) as heaps:
-            results += beside_peers(payload, keyed, heaps)
-            if payload == 1024:
-                others += many_sources(payload, keyed)
-                others += [longest_pause(payload, keyed), *tenfold(payload, keyed)]
-    return results + others
+    kinds = [(payload, kind) for payload in (64, 1024, 8192) for kind in ("key", "spead")]
+    results = [result for payload, kind in kinds for result in beside_peers(payload, kind)]
+    with packet_file(1024, 1) as keyed:
+        results += [*many_sources(1024, keyed), longest_pause(1024, keyed), *tenfold(1024, keyed)]
+    return results

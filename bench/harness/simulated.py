@@ -6,13 +6,14 @@ import functools
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from . import callgrind, tools
 
+# Several turns of the peers' rings, and of ours for frames, datagrams and sending.
 WARM_UP = 8_192
 COUNTED = 16_384
 TIMED = 524_288
@@ -24,17 +25,30 @@ class Job:
     """One run of a program, which both sends and receives."""
 
     program: str
+    # The one that is measured: "send" or "receive".
+    side: str
     options: tuple[str, ...]
     # Options of `rawlane sim`.
     nic: tuple[str, ...]
+    warm_up: int = WARM_UP
     counted: int = COUNTED
+
+
+@dataclass(frozen=True)
+class Count:
+    """What a packet of the counted stretch took."""
+
+    instructions: float
+    percent_copied: float
 
 
 @functools.cache
 def command_of(program: str) -> tools.Command:
     """Builds a peer when it is first needed."""
+    tools.install_packages("valgrind")
     if program == "rawlane":
-        return [tools.program("rawlane-bench-mlx5")]
+        counting = tools.compile_c("bench/mlx5/counting.c", "-shared", "-fPIC")
+        return [tools.program("rawlane-bench-mlx5"), counting]
     tools.install_packages("libibverbs-dev")
     verbs = ["-O3", "-libverbs", "-ldl"]
     if program == "libmlx5":
@@ -45,7 +59,8 @@ def command_of(program: str) -> tools.Command:
         dpdk += ["-DALLOW_EXPERIMENTAL_API", "-D_GNU_SOURCE="]
         return [tools.compile_c("bench/mlx5/dpdk.c", *verbs, *dpdk)]
     far_end = tools.compile_c("bench/mlx5/spead2_far_end.c", "-shared", "-fPIC", *verbs)
-    return [tools.spead2_python(), "bench/mlx5/spead2_chunks.py", far_end]
+    encoder = tools.program("rawlane-bench-mlx5")
+    return [tools.spead2_python(), "bench/mlx5/spead2_chunks.py", far_end, encoder]
 
 
 @dataclass(frozen=True)
@@ -55,39 +70,36 @@ class Simulator:
 
     def run(self, job: Job, packets: int, wrapper: tools.Command = ()) -> dict[str, int]:
         sim: tools.Command = [self.rawlane, "sim", "--strict", *job.nic, "--", "env", *ENVIRONMENT]
-        work = [*command_of(job.program), str(WARM_UP), str(packets), *job.options]
+        work = [*command_of(job.program), str(job.warm_up), str(packets), *job.options]
         report: dict[str, int] = json.loads(tools.output_of([*sim, *wrapper, *work]))
-        if not report["verified"] == report["sent"] == WARM_UP + packets - report["dropped"]:
+        if not report["verified"] == report["sent"] == job.warm_up + packets - report["dropped"]:
             tools.fail(f"{job} did not do the work: {report}")
         return report
 
-    def nanoseconds(self, job: Job) -> dict[str, float]:
-        """A packet, for each side."""
-        report = self.run(job, TIMED)
-        return {side: report[f"{side}_ns"] / TIMED for side in ("send", "receive")}
+    def nanoseconds(self, job: Job) -> float:
+        return self.run(job, TIMED)[f"{job.side}_ns"] / TIMED
 
-    def instructions(self, job: Job) -> dict[str, float]:
-        """A packet, for each side that the job measures."""
+    def count(self, job: Job, kept_profile: Path | None = None) -> Count:
         with tempfile.TemporaryDirectory() as folder:
-            profile = Path(folder) / "profile"
-            counts: Mapping[str, int]
+            profile = kept_profile or Path(folder) / "profile"
             if job.program == "spead2":
-                options = ["--instr-atstart=no", "--separate-threads=yes"]
-                self.run(job, job.counted, callgrind.command(profile, *options))
-                counts = {"receive": callgrind.other_threads(profile)}
+                options, total = ["--separate-threads=yes"], callgrind.other_threads
             else:
-                options = ["--collect-atstart=no", "--toggle-collect=*measured_*"]
-                self.run(job, job.counted, callgrind.command(profile, *options))
-                counts = callgrind.measured_calls(profile)
-        if not counts or min(counts.values()) < job.counted:
+                options = ["--collect-atstart=no", f"--toggle-collect=*measured_{job.side}*"]
+                total = callgrind.total
+            if job.program in ("rawlane", "spead2"):
+                # They turn it on after the warm-up.
+                options.append("--instr-atstart=no")
+            report = self.run(job, job.counted, callgrind.command(profile, *options))
+            instructions = total(profile)
+        if instructions < job.counted:
             tools.fail(f"callgrind did not find the measured work of {job}")
-        return {side: count / job.counted for side, count in counts.items()}
+        return Count(instructions / job.counted, 100 * report.get("copied", 0) / job.counted)
 
-    def count_all(self, jobs: Iterable[Job]) -> dict[Job, dict[str, float]]:
+    def count_all(self, jobs: Iterable[Job]) -> dict[Job, Count]:
         """Each job once, on all cores."""
-        tools.install_packages("valgrind")
         distinct = list(dict.fromkeys(jobs))
         for job in distinct:
             command_of(job.program)
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            return dict(zip(distinct, pool.map(self.instructions, distinct), strict=True))
+            return dict(zip(distinct, pool.map(self.count, distinct), strict=True))

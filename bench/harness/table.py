@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .results import Result
-from .targets import TARGETS, is_met
+from .targets import LIMITS, TARGETS, is_met
 
-HEADINGS = ("case", "unit", "ours", "range", "peer", "range", "ratio", "target", "", "peer is")
-ALIGNMENTS = "<<>>>>>><<"
+HEADINGS = "case,unit,ours,limit,range,peer,range,ratio,target,,peer is".split(",")
+ALIGNMENTS = "<<>>>>>>><<"
 
 
 def figure(value: float | None) -> str:
@@ -26,11 +26,12 @@ def cells(result: Result) -> tuple[str, ...]:
         result.case,
         result.unit,
         figure(result.ours),
+        optional(LIMITS.get(result.case), "g"),
         optional(result.ours_spread, ".0%"),
         figure(result.peer),
         optional(result.peer_spread, ".0%"),
-        optional(result.ratio, ".2f"),
-        optional(TARGETS.get(result.case), ".2f"),
+        optional(result.ratio, ".3f"),
+        optional(TARGETS.get(result.case), "g"),
         {None: "", True: "met", False: "missed"}[is_met(result)],
         result.peer_name or "",
     )

@@ -1,21 +1,26 @@
-"""The most that our figure may be, as a share of the peer's."""
+"""The most that our figures may be."""
 
 from __future__ import annotations
 
+from .mlx5 import LOSS_PERCENTS, PRESETS
 from .results import Result
 
+# As a share of the peer's.
 TARGETS = {
+    "blocks-rx-spead": 0.125,
+    "blocks-rx-spead-compressed": 0.125,
     "frames-rx": 0.33,
-    "frames-rx-time": 0.7,
-    "blocks-rx": 0.10,
+    "frames-rx-compressed": 0.35,
+    "frames-rx-time": 0.6,
     "frames-tx": 0.4,
     "blocks-tx": 0.5,
-    "blocks-rx-loss-0.01%": 1.2,
-    "blocks-rx-loss-0.1%": 1.2,
-    "blocks-rx-loss-1%": 1.2,
+    **{f"blocks-rx-loss-{percent}%": 1.2 for percent in LOSS_PERCENTS},
     "place-64": 0.33,
     "place-1024": 0.55,
     "place-8192": 0.77,
+    "place-64-spead": 0.35,
+    "place-1024-spead": 0.5,
+    "place-1024-sources-16": 1.5,
     "socket-rx-64": 1.0,
     "socket-rx-1024": 0.87,
     "socket-rx-8192": 1.05,
@@ -28,10 +33,26 @@ TARGETS = {
     "tenfold-memory": 1.01,
 }
 
+# In the case's own unit.
+LIMITS = {
+    "blocks-rx": 80,
+    "blocks-rx-spead": 105,
+    "blocks-rx-spead-compressed": 105,
+    "blocks-rx-spead-more-items": 120,
+    **{f"blocks-rx-{preset}": 110 for preset in PRESETS},
+    "blocks-rx-vdif-8-threads": 350,
+    "blocks-rx-moldudp64": 350,
+    "blocks-rx-loss-0.1%": 130,
+    "blocks-rx-loss-0.1%-copied": 5,
+    "blocks-rx-spead-loss-0.1%": 160,
+    "blocks-rx-spead-loss-0.1%-copied": 10,
+    "datagrams-rx": 60,
+    "datagrams-tx": 80,
+}
+
 
 def is_met(result: Result) -> bool | None:
-    """None for a case that has no target."""
-    target = TARGETS.get(result.case)
-    if target is None:
-        return None
-    return result.ratio is not None and result.ratio <= target
+    """None for a case with neither a limit nor a target, or whose peer did not run."""
+    bounds = [(result.ratio, TARGETS.get(result.case)), (result.ours, LIMITS.get(result.case))]
+    held = [value <= most for value, most in bounds if value is not None and most is not None]
+    return all(held) if held else None

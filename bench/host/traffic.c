@@ -1,6 +1,7 @@
 /* Makes the stream.
  *
  * traffic write PAYLOAD HEAP_PACKETS FILE COUNT   the packets, back to back
+ * traffic number PAYLOAD HEAP_PACKETS FILE COUNT  the same, with a plain key in the header's reserved bytes
  * traffic send PAYLOAD HEAP_PACKETS ADDRESS       as many more as each line of input asks for
  */
 #include "stream.h"
@@ -14,13 +15,15 @@ enum { BURST = 64, LONGEST_MESSAGE = 65507 };
 
 static uint8_t packets[BURST * (HEADER + LONGEST_PAYLOAD)];
 
-static void write_stream(size_t payload, uint64_t heap_packets, const char *path, uint64_t count)
+static void write_stream(size_t payload, uint64_t heap_packets, const char *path, uint64_t count, int has_keys)
 {
 	FILE *file = fopen(path, "wb");
 	require(file != NULL, path);
 	setvbuf(file, NULL, _IOFBF, 1 << 20);
 	for (uint64_t number = 0; number < count; number++) {
 		make_packet(packets, number, payload, heap_packets);
+		if (has_keys)
+			memcpy(packets + 4, &(uint16_t){ htobe16(number) }, 2);
 		require(fwrite_unlocked(packets, HEADER + payload, 1, file) == 1, path);
 	}
 	require(fclose(file) == 0, path);
@@ -63,8 +66,8 @@ int main(int count, char **arguments)
 {
 	require(count >= 5 && atol(arguments[3]) > 0, "the arguments at the top of traffic.c");
 	const size_t payload = payload_length(arguments[2]);
-	if (strcmp(arguments[1], "write") == 0 && count == 6)
-		write_stream(payload, atol(arguments[3]), arguments[4], atol(arguments[5]));
+	if (count == 6)
+		write_stream(payload, atol(arguments[3]), arguments[4], atol(arguments[5]), !strcmp(arguments[1], "number"));
 	else
 		send_stream(payload, atol(arguments[3]), address_of(arguments[4]));
 }

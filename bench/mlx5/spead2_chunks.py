@@ -1,6 +1,6 @@
-"""The same payloads through spead2's verbs reader into chunks, with libmlx5 at the far end.
+"""rawlane's very packets through spead2's verbs reader into chunks, with libmlx5 at the far end.
 
-Usage: spead2_chunks.py FAR_END_LIBRARY WARM_UP_PACKETS MEASURED_PACKETS HEAP_PACKETS
+Usage: spead2_chunks.py FAR_END_LIBRARY ENCODER WARM_UP_PACKETS MEASURED_PACKETS STREAM HEAP_PACKETS
 
 The main thread sends and checks. Only spead2's own threads are measured.
 """
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -30,7 +31,7 @@ PLACE_SIGNATURE = b"void (void *, size_t)"
 def load_far_end(path: str) -> ctypes.CDLL:
     library, number = ctypes.CDLL(path), ctypes.c_uint64
     library.open_far_end.argtypes = [number, number]
-    library.send_step_from.argtypes = [number]
+    library.send_step_from.argtypes = [number, ctypes.c_char_p, number]
     library.verify.argtypes = [ctypes.c_void_p, number, number]
     return library
 
@@ -83,20 +84,23 @@ def verify_chunks(stream: Any, far_end: ctypes.CDLL) -> Iterator[int]:
 
 
 def main() -> None:
-    far_end = load_far_end(sys.argv[1])
-    warm_up, measured, heap_packets = map(int, sys.argv[2:])
+    _, library, encoder, *numbers, name, heap = sys.argv
+    (warm_up, measured), heap_packets = map(int, numbers), int(heap)
     total = warm_up + measured
+    # A chunk is delivered when a later one needs its place, so two more follow uncounted.
+    packets = total + 2 * CHUNK_PACKETS
+    frames = subprocess.check_output([encoder, "print", name, str(packets)])
+    far_end = load_far_end(library)
     far_end.open_far_end(heap_packets, CHUNK_PACKETS // heap_packets)
     stream = listen(far_end, CHUNK_PACKETS // heap_packets)
     sent = verified = 0
     await_packets(stream, 0)
-    # A chunk is delivered when a later one needs its place, so two more follow uncounted.
-    for first_key in range(0, total + 2 * CHUNK_PACKETS, PER_STEP):
+    for first_key in range(0, packets, PER_STEP):
         if first_key == warm_up:
             far_end.start_counting()
         elif first_key == total:
             far_end.stop_counting()
-        sent = min(far_end.send_step_from(first_key), total)
+        sent = min(far_end.send_step_from(first_key, frames, len(frames) // packets), total)
         await_packets(stream, first_key + PER_STEP)
         verified += sum(verify_chunks(stream, far_end))
     stream.stop()

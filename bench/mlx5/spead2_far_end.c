@@ -1,12 +1,10 @@
-/* The compiled half of spead2_chunks.py: its traffic, and the callback that places each heap. */
-enum { POINTERS = 4 };
-#define STREAM_HEADER (8 + 8 * POINTERS)
+/* The compiled half of spead2_chunks.py: its sender, and the callback that places each heap. */
+/* The longest, with seven items. */
+#define STREAM_HEADER 64
 #include "station.h"
 #include "../spead2_placement.h"
 
 #include <valgrind/callgrind.h>
-
-enum { HEAP_COUNTER = 1, HEAP_LENGTH, HEAP_OFFSET, PAYLOAD_LENGTH };
 
 static uint64_t heap_packets, chunk_heaps;
 
@@ -25,19 +23,13 @@ void open_far_end(uint64_t packets_in_heap, uint64_t heaps_in_chunk)
 	open_sender(0);
 }
 
-static uint64_t immediate(uint64_t id, uint64_t value) { return __builtin_bswap64(1ull << 63 | id << 48 | value); }
-
-/* Gives the number of packets sent so far. */
-uint64_t send_step_from(uint64_t first_key)
+/* Sends a step's worth of the frames, which lie back to back. Gives the number sent so far. */
+uint64_t send_step_from(uint64_t first_key, const uint8_t *frames, uint64_t frame_len)
 {
+	REQUIRE(frame_len <= FRAME);
 	for (uint64_t key = first_key; key < first_key + PER_STEP; key++) {
-		/* SPEAD-64-48. */
-		const uint64_t header[1 + POINTERS] = {
-			__builtin_bswap64(0x5304020600000000 | POINTERS),
-			immediate(HEAP_COUNTER, key / heap_packets), immediate(HEAP_LENGTH, heap_packets * PAYLOAD),
-			immediate(HEAP_OFFSET, key % heap_packets * PAYLOAD), immediate(PAYLOAD_LENGTH, PAYLOAD) };
-		write_frame(slot(&tx, key), key);
-		memcpy(slot(&tx, key) + NETWORK_HEADERS, header, sizeof header);
+		memcpy(slot(&tx, key), frames + key * frame_len, frame_len);
+		tx.pieces[key % RING].length = frame_len;
 	}
 	send_step();
 	step();

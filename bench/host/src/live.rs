@@ -4,7 +4,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::{Result, bail, ensure};
-use rawlane::{Backend, Endpoint, Sender};
+use rawlane::{Backend, Endpoint, Format, Layout, Sender};
 use serde_json::json;
 
 use crate::kept::Kept;
@@ -17,13 +17,14 @@ pub fn endpoint(address: &str) -> Result<Endpoint> {
 }
 
 pub fn receive(address: &str, payload_len: usize, kept_bytes: usize, backend: &str) -> Result<()> {
-    let backend = match backend {
-        "socket" => Backend::Socket,
-        "xdp" => Backend::Xdp,
+    // Each gets the packets of its peer: spead2's heaps, or heaps of one as a plain key.
+    let (backend, layout) = match backend {
+        "socket" => (Backend::Socket, Layout::preset(Format::Spead)),
+        "xdp" => (Backend::Xdp, plain_layout(payload_len)?),
         _ => bail!("there is no back end {backend:?}"),
     };
     let mut kept = Kept::new(kept_bytes);
-    let builder = kept.builder(plain_layout(payload_len)?).backend(backend);
+    let builder = kept.builder(layout).backend(backend);
     let mut receiver = builder.listen(endpoint(address)?)?;
     let input = thread::spawn(|| io::stdin().lines().count());
     println!("{}", json!({}));

@@ -16,7 +16,7 @@ use crate::{HEADER_LEN, counter, serve, usage};
 
 /// Each of several sources sends so many packets at a time.
 const BURST: usize = 4;
-/// In packets a source. The default would take most of a pass for 256 of them.
+/// In packets a source, for 256 of them. The default would take most of a pass.
 const SOURCES_WINDOW: usize = 64;
 
 /// A power of two of them, so that the key's low bits wrap when they are read again.
@@ -70,7 +70,10 @@ impl Packets {
 pub fn place(mut packets: Packets, kind: &str, kept_bytes: usize) -> Result<()> {
     let (count, mut kept) = (packets.count, Kept::new(kept_bytes));
     let builder = match kind {
-        "key" => kept.builder(packets.layout(1)?),
+        "key" => {
+            let key = format!("4:u16be&{}", (count - 1) & 0xffff).parse()?;
+            kept.builder(Layout::new(HEADER_LEN, key)?.payload_len(packets.payload_len))
+        }
         "spead" => kept.builder(Layout::preset(Format::Spead)),
         sources => {
             let sources: u64 = sources.parse()?;
@@ -79,7 +82,10 @@ pub fn place(mut packets: Packets, kind: &str, kept_bytes: usize) -> Result<()> 
             let id = counter(if sources > 1 { sources - 1 } else { count })?;
             let layout = packets.layout(sources)?.source(id);
             let layout = layout.sources((0..sources).collect());
-            kept.builder(layout).window(SOURCES_WINDOW)
+            match sources {
+                ..256 => kept.builder(layout),
+                _ => kept.builder(layout).window(SOURCES_WINDOW),
+            }
         }
     };
     let mut receiver = builder.read_datagrams(packets.datagrams().cycle())?;

@@ -1,4 +1,4 @@
-//! The software NIC's manual step, and what it makes possible.
+//! The software NIC's manual step and what it makes possible, and callgrind's switch.
 
 #![allow(unsafe_code)]
 
@@ -10,6 +10,13 @@ pub fn manual_step() -> Result<extern "C" fn()> {
     // SAFETY: the software NIC exports it with this signature, and is never unloaded.
     let step = unsafe { Library::this().get("rawlane_sim_step") };
     Ok(*step.context("this runs under `rawlane sim`; use bench/run")?)
+}
+
+/// Calls the function of `counting.c`, which was built into this library.
+pub fn start_counting(library: &str) -> Result<()> {
+    // SAFETY: the library has no initialisers, and defines the function with this signature.
+    unsafe { Library::new(library)?.get::<extern "C" fn()>("start_counting")?() };
+    Ok(())
 }
 
 /// Where a received packet is, so that its bytes can be checked after the measurement.

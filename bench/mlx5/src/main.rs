@@ -1,23 +1,31 @@
 //! Sends a stream and receives it again through the public API, with the software NIC stepped by
 //! hand in between. `libmlx5.c` does the same through libmlx5, and `bench/run` measures both.
 //!
-//! Usage: `rawlane-bench-mlx5 WARM_UP_PACKETS MEASURED_PACKETS LEVEL QUEUE LOSS`
+//! ```text
+//! rawlane-bench-mlx5 COUNTING_LIBRARY WARM_UP_PACKETS MEASURED_PACKETS send|receive LEVEL [OPTION...]
+//! rawlane-bench-mlx5 print STREAM PACKETS
+//! ```
+//!
+//! The options are `stream=NAME`, `queue=KIND`, `lose=ONE_IN` and `timestamps`.
 
 mod ffi;
 mod receivers;
 mod senders;
+mod streams;
+mod traffic;
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use rawlane::Layout;
+use rawlane::{Backend, Queue};
+
+use crate::streams::Stream;
+use crate::traffic::{Loss, Traffic};
 
 /// The card's own address. Multicast would also go to the second station, which a step cannot hurry.
 const STREAM: &str = "udp://192.0.2.1:47000";
 const NETWORK_HEADERS: usize = 42;
-const KEY_LEN: usize = 8;
-const PAYLOAD_LEN: usize = 1024;
 const PACKETS_PER_STEP: usize = 256;
 
 type Work<'a> = &'a mut dyn FnMut() -> Result<()>;
@@ -56,34 +64,86 @@ impl Meter {
     }
 }
 
-fn byte_of(key: u64) -> u8 {
-    (key % 251) as u8
+/// Where a case departs from a plain key, no loss and rawlane's defaults.
+struct Options {
+    stream: Stream,
+    loss: Loss,
+    backend: Backend,
+    queue: Option<Queue>,
+    timestamps: bool,
+}
+
+impl Options {
+    fn parse(words: &[&str]) -> Result<Self> {
+        let mut options = Self {
+            stream: Stream::named("plain")?,
+            loss: Loss(None),
+            backend: Backend::Mlx5,
+            queue: None,
+            timestamps: false,
+        };
+        for word in words {
+            match word.split_once('=').unwrap_or((word, "")) {
+                ("stream", name) => options.stream = Stream::named(name)?,
+                ("lose", one_in) => options.loss = Loss(Some(one_in.parse()?)),
+                ("queue", "striding") => options.queue = Some(Queue::Striding),
+                ("queue", "interleaved") => options.queue = Some(Queue::Interleaved),
+                ("queue", "verbs") => options.backend = Backend::Verbs,
+                ("timestamps", "") => options.timestamps = true,
+                _ => bail!("there is no option {word:?}"),
+            }
+        }
+        Ok(options)
+    }
 }
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [warm_up, measured, level, queue, loss] = &arguments[..] else {
-        bail!("usage: rawlane-bench-mlx5 WARM_UP_PACKETS MEASURED_PACKETS LEVEL QUEUE LOSS");
-    };
-    let (warm_up, measured): (u64, u64) = (warm_up.parse()?, measured.parse()?);
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["print", stream, packets] => traffic::print(Stream::named(stream)?, packets.parse()?),
+        [counting, warm_up, measured, side, level, ref options @ ..] => {
+            let packets = (warm_up.parse()?, measured.parse()?);
+            run(counting, packets, side, level, &Options::parse(options)?)
+        }
+        _ => bail!("the arguments are at the top of bench/mlx5/src/main.rs"),
+    }
+}
+
+fn run(
+    counting: &str,
+    (warm_up, measured): (u64, u64),
+    side: &str,
+    level: &str,
+    options: &Options,
+) -> Result<()> {
     let step = ffi::manual_step()?;
-    let layout = Layout::new(KEY_LEN, "0:u64be".parse()?)?.payload_len(PAYLOAD_LEN);
-    let mut receiver = receivers::open(level, queue, layout.clone())?;
-    let mut sender = senders::open(level, layout, loss.parse()?)?;
+    let mut receiver = receivers::open(level, options)?;
+    let mut sender = match side {
+        "send" => senders::open(level, options.stream)?,
+        "receive" => Box::new(Traffic::new(options.stream, options.loss)?),
+        _ => bail!("there is no side {side:?}"),
+    };
 
     let (mut sending, mut receiving) = (Meter::new(measured_send), Meter::new(measured_receive));
-    for first_key in (0..warm_up + measured).step_by(PACKETS_PER_STEP) {
-        let is_warm = first_key >= warm_up;
-        sender.send(first_key, &mut |work| sending.run(is_warm, work))?;
+    let mut copied_while_warming = 0;
+    for first in (0..warm_up + measured).step_by(PACKETS_PER_STEP) {
+        if first == warm_up {
+            copied_while_warming = receiver.copied();
+            ffi::start_counting(counting)?;
+        }
+        let is_warm = first >= warm_up;
+        sender.send(first, &mut |work| sending.run(is_warm, work))?;
         step();
         receiver.receive(&mut |work| receiving.run(is_warm, work))?;
     }
+    let copied = receiver.copied() - copied_while_warming;
     let (sent, dropped) = sender.finish()?;
     let verified = receiver.finish(step)?;
     let result = serde_json::json!({
         "sent": sent,
         "dropped": dropped,
         "verified": verified,
+        "copied": copied,
         "send_ns": sending.spent.as_nanos() as u64,
         "receive_ns": receiving.spent.as_nanos() as u64,
     });

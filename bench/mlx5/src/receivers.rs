@@ -4,61 +4,67 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use rawlane::frames::{self, Filter};
-use rawlane::{Backend, Block, Device, KeySetup, Layout, Queue, Receiver, datagrams};
+use rawlane::{Block, Device, KeySetup, Queue, Receiver, datagrams};
 
 use crate::ffi::Seen;
-use crate::{KEY_LEN, Measure, NETWORK_HEADERS, PAYLOAD_LEN, STREAM, byte_of};
-
-const RING: usize = 1024;
+use crate::streams::{KEY_LEN, PAYLOAD_LEN, Stream, byte_of};
+use crate::traffic::Loss;
+use crate::{Measure, NETWORK_HEADERS, Options, PACKETS_PER_STEP, STREAM};
 
 pub trait Receiving {
     /// Receives all that is waiting.
     fn receive(&mut self, measure: Measure<'_>) -> Result<()>;
 
+    /// How many payloads have been copied so far.
+    fn copied(&mut self) -> u64 {
+        0
+    }
+
     /// How many payloads have come, all of them right.
     fn finish(&mut self, step: extern "C" fn()) -> Result<u64>;
 }
 
-pub fn open(level: &str, queue: &str, layout: Layout) -> Result<Box<dyn Receiving>> {
-    let (backend, queue) = match queue {
-        "plain" => (Backend::Mlx5, Queue::Plain),
-        "striding" => (Backend::Mlx5, Queue::Striding),
-        "interleaved" => (Backend::Mlx5, Queue::Interleaved),
-        "verbs" => (Backend::Verbs, Queue::Plain),
-        _ => bail!("there is no queue {queue:?}"),
+/// Gives a builder of any level the case's kind of queue, if it has one.
+macro_rules! with_queue {
+    ($builder:expr, $queue:expr) => {
+        match $queue {
+            None => $builder,
+            // A UMR request would wait for a step that cannot come. Receiving is the same either way.
+            Some(Queue::Interleaved) => $builder.queue(Queue::Interleaved).key_setup(KeySetup::Devx),
+            Some(queue) => $builder.queue(queue),
+        }
     };
-    // A UMR request would wait for a step that cannot come. Receiving is the same either way.
-    let key_setup = KeySetup::Devx;
+}
+
+pub fn open(level: &str, options: &Options) -> Result<Box<dyn Receiving>> {
+    let device = || Device::open("sim0", options.backend);
     Ok(match level {
         "blocks" => Box::new(Blocks {
-            receiver: Receiver::builder(layout)
-                .backend(backend)
-                .queue(queue)
-                .key_setup(key_setup)
-                .ring(RING)
+            receiver: with_queue!(Receiver::builder(options.stream.layout()?), options.queue)
+                .backend(options.backend)
+                .timestamps(options.timestamps)
                 // Under valgrind the timer would fire at random, and the count would not repeat.
                 .flush_after(Duration::MAX)
                 .listen(STREAM.parse()?)?,
-            blocks: Vec::with_capacity(64),
-            verified: 0,
+            blocks: Vec::with_capacity(4096),
+            check: BlockCheck {
+                stream: options.stream,
+                loss: options.loss,
+                has_timestamps: options.timestamps,
+                first_key: None,
+                slots: 0,
+                verified: 0,
+            },
         }),
         "frames" => {
-            let builder = frames::Receiver::builder(&Device::open("sim0", backend)?);
-            let mut receiver = builder
-                .queue(queue)
-                .key_setup(key_setup)
-                .ring(RING)
-                .build()?;
+            let mut receiver =
+                with_queue!(frames::Receiver::builder(&device()?), options.queue).build()?;
             receiver.join(Filter::udp(STREAM.parse()?))?;
             Box::new(Lending::new(receiver))
         }
         "datagrams" => {
-            let builder = datagrams::Receiver::builder(&Device::open("sim0", backend)?);
-            let mut receiver = builder
-                .queue(queue)
-                .key_setup(key_setup)
-                .ring(RING)
-                .build()?;
+            let mut receiver =
+                with_queue!(datagrams::Receiver::builder(&device()?), options.queue).build()?;
             receiver.join(STREAM.parse()?)?;
             Box::new(Lending::new(receiver))
         }
@@ -66,29 +72,56 @@ pub fn open(level: &str, queue: &str, layout: Layout) -> Result<Box<dyn Receivin
     })
 }
 
-/// Checks a payload, and counts it.
-fn verify(payload: &[u8], key: u64, verified: &mut u64) -> Result<()> {
-    ensure!(payload == [byte_of(key); PAYLOAD_LEN], "key {key} is wrong");
-    *verified += 1;
-    Ok(())
+/// The nth slot of all blocks must hold the nth data packet's payload, or be empty if that was lost.
+struct BlockCheck {
+    stream: Stream,
+    loss: Loss,
+    has_timestamps: bool,
+    first_key: Option<u64>,
+    slots: u64,
+    verified: u64,
+}
+
+impl BlockCheck {
+    /// With `is_last`, it may end with the slots of a frame's packets that were never sent.
+    fn check(&mut self, block: &Block, is_last: bool) -> Result<()> {
+        let rows = self.slots / block.sources() as u64;
+        let key = *self.first_key.get_or_insert(block.first_key()) + rows * self.stream.key_step;
+        ensure!(
+            block.first_key() == key,
+            "a block starts at key {}, not {key}",
+            block.first_key()
+        );
+        let mut expected = Vec::new();
+        for (slot, packet) in (0..block.len()).zip(self.slots..) {
+            let Some(payload) = block.packet(slot) else {
+                ensure!(
+                    is_last || self.loss.takes(packet),
+                    "packet {packet} is missing"
+                );
+                continue;
+            };
+            self.stream.write_payload(packet, &mut expected);
+            ensure!(
+                payload == expected && !self.loss.takes(packet),
+                "packet {packet} is wrong"
+            );
+            let has_time = block.timestamps().is_some_and(|times| times[slot] > 0);
+            ensure!(
+                has_time == self.has_timestamps,
+                "packet {packet} has a wrong time"
+            );
+            self.verified += 1;
+        }
+        self.slots += block.len() as u64;
+        Ok(())
+    }
 }
 
 struct Blocks {
     receiver: Receiver,
     blocks: Vec<Block>,
-    verified: u64,
-}
-
-impl Blocks {
-    fn verify(&mut self) -> Result<()> {
-        for block in &self.blocks {
-            let payloads = (0..block.len()).map(|slot| block.packet(slot));
-            for (payload, key) in payloads.zip(block.first_key()..) {
-                payload.map_or(Ok(()), |payload| verify(payload, key, &mut self.verified))?;
-            }
-        }
-        Ok(())
-    }
+    check: BlockCheck,
 }
 
 impl Receiving for Blocks {
@@ -100,7 +133,13 @@ impl Receiving for Blocks {
             }
             Ok(())
         })?;
-        self.verify()
+        self.blocks
+            .iter()
+            .try_for_each(|block| self.check.check(block, false))
+    }
+
+    fn copied(&mut self) -> u64 {
+        self.receiver.report().copied
     }
 
     fn finish(&mut self, step: extern "C" fn()) -> Result<u64> {
@@ -108,9 +147,15 @@ impl Receiving for Blocks {
         step();
         self.blocks.clear();
         while let Some(block) = self.receiver.recv()? {
-            self.blocks.push(block);
+            self.check.check(&block, true)?;
         }
-        self.verify().map(|()| self.verified)
+        let (report, check) = (self.receiver.report(), &self.check);
+        let counted = (report.outcomes.placed, report.lost);
+        ensure!(
+            counted == (check.verified, check.slots - check.verified),
+            "{report:?} is wrong"
+        );
+        Ok(check.verified)
     }
 }
 
@@ -125,7 +170,7 @@ impl<R> Lending<R> {
     fn new(receiver: R) -> Self {
         Self {
             receiver,
-            seen: vec![Seen::new(&[]); RING],
+            seen: vec![Seen::new(&[]); PACKETS_PER_STEP],
             verified: 0,
         }
     }
@@ -158,11 +203,9 @@ macro_rules! lending_level {
                     #[allow(unsafe_code)]
                     let datagram = unsafe { packet.bytes(len) };
                     let (key, payload) = datagram[$skipped..].split_at(KEY_LEN);
-                    verify(
-                        payload,
-                        u64::from_be_bytes(key.try_into()?),
-                        &mut self.verified,
-                    )?;
+                    let key = u64::from_be_bytes(key.try_into()?);
+                    ensure!(key == self.verified && payload == [byte_of(key); PAYLOAD_LEN]);
+                    self.verified += 1;
                 }
                 Ok(())
             }

@@ -1,9 +1,11 @@
 //! A sender at each level of the API. Only its calls are measured; making the bytes is not.
 
 use anyhow::{Context, Result, bail, ensure};
-use rawlane::{Backend, Buffer, Device, Endpoint, Faults, Layout, Sender, datagrams, frames};
+use rawlane::{Backend, Buffer, Device, Endpoint, Sender, datagrams, frames};
 
-use crate::{KEY_LEN, Measure, NETWORK_HEADERS, PACKETS_PER_STEP, PAYLOAD_LEN, STREAM, byte_of};
+use crate::streams::{KEY_LEN, PAYLOAD_LEN, Stream, byte_of};
+use crate::traffic::network_headers;
+use crate::{Measure, PACKETS_PER_STEP, STREAM};
 
 const BURST: usize = 32;
 
@@ -15,13 +17,12 @@ pub trait Sending {
     fn finish(&mut self) -> Result<(u64, u64)>;
 }
 
-pub fn open(level: &str, layout: Layout, loss: f64) -> Result<Box<dyn Sending>> {
-    let stream: Endpoint = STREAM.parse()?;
+pub fn open(level: &str, stream: Stream) -> Result<Box<dyn Sending>> {
+    let endpoint: Endpoint = STREAM.parse()?;
     if level == "blocks" {
+        let layout = stream.layout()?.payload_len(PAYLOAD_LEN);
         let builder = Sender::builder().backend(Backend::Mlx5).layout(layout);
-        return Ok(Box::new(
-            builder.faults(Faults::new(1).drop(loss)).connect(stream)?,
-        ));
+        return Ok(Box::new(builder.connect(endpoint)?));
     }
     let device = Device::open("sim0", Backend::Mlx5)?;
     match level {
@@ -29,35 +30,17 @@ pub fn open(level: &str, layout: Layout, loss: f64) -> Result<Box<dyn Sending>> 
             let sender = frames::Sender::builder(&device).fill_checksums().build()?;
             Ok(Box::new(Bursts::new(
                 &device,
-                &network_headers(&device),
+                &network_headers(KEY_LEN + PAYLOAD_LEN),
                 sender,
             )?))
         }
         "datagrams" => {
             let mut sender = datagrams::Sender::builder(&device).build()?;
-            let destination = sender.resolve(stream.address())?;
+            let destination = sender.resolve(endpoint.address())?;
             Ok(Box::new(Bursts::new(&device, &[], (sender, destination))?))
         }
         _ => bail!("there is no level {level:?}"),
     }
-}
-
-/// From the card's own address to [`STREAM`], with the checksums left to the card.
-fn network_headers(device: &Device) -> Vec<u8> {
-    let udp_len = (8 + KEY_LEN + PAYLOAD_LEN) as u16;
-    let ip_len = udp_len + 20;
-    let ip = [0, 0, 0x40, 0, 1, 17, 0, 0, 192, 0, 2, 1, 192, 0, 2, 1];
-    let headers = [
-        &device.mac().repeat(2)[..],
-        &[0x08, 0, 0x45, 0],
-        &ip_len.to_be_bytes(),
-        &ip,
-        &47000_u16.to_be_bytes().repeat(2),
-        &udp_len.to_be_bytes(),
-        &[0, 0],
-    ];
-    assert_eq!(headers.concat().len(), NETWORK_HEADERS);
-    headers.concat()
 }
 
 impl Sending for Sender {

@@ -198,5 +198,23 @@ static void capabilities(void)
 	MUST(!!create_wq(&rx, WQES, 13, 16) == has_strides && !create_wq(&rx, WQES, 14, 9) && !create_wq(&rx, WQES, 6, 2));
 }
 
+/* Past the wrap of a CQ's 24-bit index. */
+static void index_wrap(void)
+{
+	struct nic tx = open_sender(), rx = open_receiver();
+	const struct ibv_sge frame = { (uintptr_t)build(tx.memory, 64, 0), 64, tx.mr->lkey };
+	struct ibv_wc done[DEPTH];
+	for (uint64_t sent = 0; sent < (1 << 24) + 1024; sent += DEPTH) {
+		for (uint64_t n = sent; n < sent + DEPTH; n++) {
+			post_receive(&rx, n);
+			post_send_of(&tx, n, frame);
+		}
+		settle();
+		MUST(ibv_poll_cq(tx.cq, DEPTH, done) == DEPTH && ibv_poll_cq(rx.cq, DEPTH, done) == DEPTH);
+		for (int i = 0; i < DEPTH; i++)
+			MUST(done[i].status == IBV_WC_SUCCESS && done[i].wr_id == sent + i);
+	}
+}
+
 MAIN(CASE(strides), CASE(filler_then_nothing), CASE(longer_than_a_descriptor), CASE(bad_descriptors), CASE(spreading),
-     CASE(refusals), CASE(capabilities))
+     CASE(refusals), CASE(capabilities), CASE(index_wrap))

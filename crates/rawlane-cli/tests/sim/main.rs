@@ -6,7 +6,6 @@ mod launcher;
 mod queues;
 mod random_faults;
 mod reporting;
-mod speed;
 mod timing;
 mod traffic;
 mod witnesses;
@@ -55,7 +54,6 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
         "queues",
         "unsupported",
         "keys",
-        "speed",
         "tagged",
         "timing",
     ] {

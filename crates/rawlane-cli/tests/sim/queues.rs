@@ -76,3 +76,8 @@ fn a_feature_that_is_taken_away_is_not_advertised() {
     }
     assert_eq!(features(&format!("--without {}", all.join(","))), "");
 }
+
+#[test]
+fn completions_go_on_past_the_wrap_of_their_24_bit_index() {
+    passes("", "RAWLANE_SIM_MANUAL=1 queues index_wrap");
+}
