@@ -1,8 +1,9 @@
 //! The whole gap list, streamed to a file by a thread of its own.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, SyncSender, TryRecvError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -10,34 +11,70 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rawlane::Gap;
 
-use crate::files::{Reserved, Role, Roles};
-use crate::output::{join, spawn};
+use crate::files::{self, Reserved, Role, Roles, SideFile};
+use crate::threads::{join, spawn};
 
+const HEADING: &[u8] = b"first_key,length,source,start_time,end_time\n";
 /// So many gaps are in the report.
 const IN_REPORT: usize = 1 << 18;
 /// Gaps on their way to the thread. Only with this many does receiving wait for it.
 const QUEUE_LEN: usize = 65_536;
+/// The most gaps in one write.
+const BATCH: usize = 1024;
 /// The thread looks this often. Waking it for each gap would cost the receiver a system call.
 const POLL: Duration = Duration::from_millis(10);
 
+pub fn is_gap_list(mut file: impl Read) -> bool {
+    let mut start = [0; HEADING.len()];
+    file.read_exact(&mut start).is_ok() && start == HEADING
+}
+
 /// Where the gaps go.
-pub enum GapFile {
-    Named(PathBuf, Reserved),
-    /// Made only once the report's own list is full. The name is the start of the file's.
-    Overflow(PathBuf),
+#[derive(Clone)]
+pub struct GapFile {
+    file: SideFile,
+    /// Without `--gaps`, a list is made beside this file once the report's own is full.
+    beside: Option<PathBuf>,
+    /// Lists that were made so for the files that this recording replaces.
+    older: Vec<SideFile>,
+    is_claimed: Arc<AtomicBool>,
 }
 
 impl GapFile {
     /// `others` are the files that an overflow would lie beside, the best first.
     pub fn open(path: Option<&Path>, others: [Option<&Path>; 2], roles: &Roles) -> Result<Self> {
-        if let Some(path) = path {
-            return Ok(Self::Named(path.into(), roles.reserve(path, Role::Gaps)?));
+        let mut others = (others.into_iter().flatten()).filter(|path| !files::is_stream(path));
+        let file = roles.side_file(path, Role::Gaps)?;
+        let replaced =
+            (others.clone()).filter(|other| other.metadata().is_ok_and(|it| it.len() > 0));
+        let older = replaced
+            .flat_map(|other| names_beside(other).take_while(|path| path.exists()))
+            .filter(|path| path.is_file() && Role::Gaps.recognises(path))
+            .filter_map(|path| roles.side_file(Some(&path), Role::Gaps).ok())
+            .collect();
+        let beside = others.next().unwrap_or("rawlane".as_ref());
+        Ok(Self {
+            file,
+            beside: path.is_none().then(|| beside.into()),
+            older,
+            is_claimed: Arc::default(),
+        })
+    }
+
+    /// The recording begins, so earlier lists give way.
+    pub fn claim(&self) -> Result<()> {
+        let clear = |file: &mut Reserved| file.clear().with_context(|| failure(file.path()));
+        for older in &self.older {
+            older.close_after(clear).transpose()?;
         }
-        let beside = others
-            .into_iter()
-            .flatten()
-            .find(|path| !crate::files::is_stream(path));
-        Ok(Self::Overflow(beside.unwrap_or("rawlane".as_ref()).into()))
+        self.file.with(clear).transpose()?;
+        self.is_claimed.store(true, Relaxed);
+        Ok(())
+    }
+
+    /// Waits for a write that has begun, and allows no other.
+    pub fn close(&self) {
+        self.file.close_after(|_| ());
     }
 }
 
@@ -55,16 +92,19 @@ impl GapWriter {
             let mut list = List {
                 file,
                 held: Vec::new(),
-                opened: None,
+                begun: None,
             };
             loop {
                 match gaps.try_recv() {
                     Ok(Some(gap)) => {
                         watch(&gap);
-                        list.add(gap);
+                        list.held.push(gap);
+                        if list.held.len() >= BATCH {
+                            list.write();
+                        }
                     }
                     Err(TryRecvError::Empty) => {
-                        list.write(Write::flush);
+                        list.write();
                         thread::park_timeout(POLL);
                     }
                     Ok(None) | Err(TryRecvError::Disconnected) => return list,
@@ -81,21 +121,17 @@ impl GapWriter {
         move |gap| _ = queue.send(Some(gap))
     }
 
-    /// The file, if there is one. A stream that `is_complete` gives a named one even with no gaps.
-    pub fn finish(self, is_complete: bool) -> (Option<PathBuf>, Result<()>) {
+    /// The file, if there is one.
+    pub fn finish(self) -> (Option<PathBuf>, Result<()>) {
         let _ = self.queue.send(None);
         self.thread.thread().unpark();
         let mut list = join(self.thread);
-        if is_complete && matches!(list.file, GapFile::Named(..)) {
-            list.open();
-        }
-        list.write(Write::flush);
-        let Some((path, file)) = list.opened else {
+        list.write();
+        list.file.close();
+        let Some((path, written)) = list.begun else {
             return (None, Ok(()));
         };
-        let written = file
-            .map(drop)
-            .with_context(|| format!("cannot write the gap list {path:?}"));
+        let written = written.with_context(|| failure(&path));
         (Some(path), written)
     }
 }
@@ -104,68 +140,70 @@ struct List {
     file: GapFile,
     held: Vec<Gap>,
     /// After a failure the recording goes on, and fails at its end.
-    opened: Option<(PathBuf, io::Result<BufWriter<File>>)>,
+    begun: Option<(PathBuf, io::Result<()>)>,
 }
 
 impl List {
-    fn add(&mut self, gap: Gap) {
-        self.held.push(gap);
-        let fits = matches!(self.file, GapFile::Overflow(_)) && self.held.len() <= IN_REPORT;
-        if self.opened.is_some() || !fits {
-            self.open();
-            let mut held = std::mem::take(&mut self.held);
-            self.write(|file| held.iter().try_for_each(|gap| write_line(file, gap)));
-            held.clear();
-            self.held = held;
+    /// Writes the gaps that it holds, if there is or should now be a file.
+    fn write(&mut self) {
+        if self.begun.is_none() && self.file.is_claimed.load(Relaxed) {
+            self.begun = self.begin();
         }
-    }
-
-    fn open(&mut self) {
-        if self.opened.is_some() {
+        let Some((_, state)) = &mut self.begun else {
             return;
-        }
-        let (path, file) = match &mut self.file {
-            GapFile::Named(path, file) => (path.clone(), file.claim().and_then(File::try_clone)),
-            GapFile::Overflow(beside) => create_beside(beside),
         };
-        self.opened = Some((path, file.map(BufWriter::new)));
-        self.write(|file| writeln!(file, "first_key,length,source,start_time,end_time"));
+        for batch in self.held.chunks(BATCH) {
+            if state.is_ok() {
+                let lines: Vec<u8> = batch.iter().flat_map(line).collect();
+                let written = self.file.file.with(|file| file.append_lines(&lines));
+                *state = written.unwrap_or(Ok(()));
+            }
+        }
+        self.held.clear();
     }
 
-    fn write(&mut self, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) {
-        if let Some((_, state)) = &mut self.opened
-            && let Ok(Err(error)) = state.as_mut().map(write)
-        {
-            *state = Err(error);
+    fn begin(&mut self) -> Option<(PathBuf, io::Result<()>)> {
+        match &self.file.beside {
+            Some(_) if self.held.len() <= IN_REPORT => return None,
+            Some(other) => match create_beside(other) {
+                (_, Ok(file)) => self.file.file.set(file),
+                (path, Err(cause)) => return Some((path, Err(cause))),
+            },
+            None => {}
         }
+        (self.file.file).with(|file| (file.path().into(), file.append_lines(HEADING)))
     }
+}
+
+fn failure(path: &Path) -> String {
+    format!("cannot write the gap list {path:?}")
+}
+
+fn names_beside(other: &Path) -> impl Iterator<Item = PathBuf> {
+    (1_u64..).map(|attempt| match attempt {
+        1 => other.with_extension("gaps.csv"),
+        _ => other.with_extension(format!("gaps-{attempt}.csv")),
+    })
 }
 
 /// Nobody asked for this file, so it replaces none.
-fn create_beside(other: &Path) -> (PathBuf, io::Result<File>) {
-    let mut path = other.with_extension("gaps.csv");
-    for attempt in 2.. {
-        match File::create_new(&path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            file => return (path, file),
-        }
-        path = other.with_extension(format!("gaps-{attempt}.csv"));
-    }
-    (path, Err(io::ErrorKind::AlreadyExists.into()))
+fn create_beside(other: &Path) -> (PathBuf, io::Result<Reserved>) {
+    let create = |path: PathBuf| match Reserved::create_new(&path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => None,
+        file => Some((path, file)),
+    };
+    (names_beside(other).find_map(create)).expect("the names never end")
 }
 
-fn write_line(file: &mut impl Write, gap: &Gap) -> io::Result<()> {
-    write!(file, "{},{},{}", gap.key, gap.len, gap.source)?;
+fn line(gap: &Gap) -> Vec<u8> {
+    const SECOND: u64 = 1_000_000_000;
+    let mut line = format!("{},{},{}", gap.key, gap.len, gap.source).into_bytes();
     for time in [gap.start_time, gap.end_time] {
-        match time {
-            0 => write!(file, ",")?,
-            _ => write!(
-                file,
-                ",{}.{:09}",
-                time / 1_000_000_000,
-                time % 1_000_000_000
-            )?,
+        line.push(b',');
+        if time > 0 {
+            let _ = write!(line, "{}.{:09}", time / SECOND, time % SECOND);
         }
     }
-    writeln!(file)
+    line.push(b'\n');
+    line
 }

@@ -21,6 +21,7 @@ mod signals;
 mod sim;
 mod status;
 mod text;
+mod threads;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

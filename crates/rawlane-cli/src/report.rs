@@ -1,43 +1,130 @@
-//! `--report`: one JSON object, written whether the command succeeds or fails.
+//! `--report`: one JSON object, which is valid from the start of the work, however that ends.
 
-use std::path::{Path, PathBuf};
+use std::io::{BufReader, Read};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use rawlane_options::report_json;
-use serde::Serialize;
+use anyhow::{Context, Result, anyhow};
+use rawlane::SendReport;
+use rawlane_options::{ReceiveReport, report_json};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 
-use crate::files::{Reserved, Role, Roles};
+use crate::files::{Reserved, SideFile};
+use crate::signals::Stop;
+use crate::threads::{lock, spawn};
 
 /// Disk space that is kept for the report, as the output may take all the rest.
 const ROOM: u64 = 64 << 10;
+const RENEW_EVERY: Duration = Duration::from_secs(1);
+const UNFINISHED: &str = "the command is still running, or was killed";
 
-/// Where the report goes, if one was asked for.
-pub struct ReportFile(Option<(PathBuf, Reserved)>);
+pub trait Figures: Serialize + Clone + Default + Send + 'static {
+    /// Leaves out what can be long.
+    fn shorten(&mut self) {}
+}
 
-impl ReportFile {
-    /// Makes sure, before any work is done, that the report can be written and harms no other file.
-    pub fn open(path: Option<&Path>, roles: &Roles) -> Result<Self> {
-        let Some(path) = path else {
-            return Ok(Self(None));
-        };
-        let file = roles.reserve(path, Role::Report)?;
-        file.set_aside(ROOM);
-        Ok(Self(Some((path.into(), file))))
+impl Figures for SendReport {}
+
+impl Figures for ReceiveReport {
+    fn shorten(&mut self) {
+        self.ledger = self.ledger.without_lists();
+    }
+}
+
+/// Whether this is a report of `recv` or of `send`.
+pub fn is_report(file: impl Read) -> bool {
+    #[derive(Deserialize)]
+    #[expect(dead_code, reason = "only their presence matters")]
+    struct Fields {
+        backend: String,
+        payload_bytes: u64,
+        warnings: Vec<String>,
+        error: IgnoredAny,
+    }
+    serde_json::from_reader::<_, Fields>(BufReader::new(file)).is_ok()
+}
+
+/// The latest figures, and where they go if a report was asked for.
+#[derive(Clone)]
+pub struct ReportFile<F> {
+    file: SideFile,
+    /// Apart from the file, so that whoever updates them never waits for the disk.
+    figures: Arc<Mutex<F>>,
+}
+
+impl<F: Figures> ReportFile<F> {
+    /// Once it is [claimed](Self::claim), a thread keeps the file current.
+    pub fn start(file: SideFile, stop: &Stop) -> Result<Self> {
+        let figures = Arc::default();
+        let report = Self { file, figures };
+        let (renewed, aborted) = (report.clone(), report.clone());
+        stop.before_abort(move || {
+            let outcome = Err(anyhow!("the command was ended by a second signal"));
+            drop(aborted.finish(outcome, false));
+        });
+        if report.file.with(|file| file.is_stream()) == Some(false) {
+            spawn("report", move || {
+                // A failure that lasts is reported at the end.
+                let renew = |file: &mut Reserved| file.is_claimed() && renewed.renew(file).is_ok();
+                while renewed.file.with(renew).is_some() {
+                    thread::sleep(RENEW_EVERY);
+                }
+            })?;
+        }
+        Ok(report)
     }
 
-    /// Writes the report, and passes the command's `outcome` on.
-    pub fn finish(self, figures: &impl Serialize, outcome: Result<()>) -> Result<()> {
-        let Some((path, file)) = self.0 else {
-            return outcome;
+    pub fn update<T>(&self, change: impl FnOnce(&mut F) -> T) -> T {
+        change(&mut lock(&self.figures))
+    }
+
+    /// The work begins, so an earlier report gives way to one that says that it is unfinished.
+    pub fn claim(&self) -> Result<()> {
+        let claim = |file: &mut Reserved| match file.is_stream() {
+            true => Ok(()),
+            false => self.renew(file),
         };
-        let error = outcome.as_ref().err().map(|error| format!("{error:#}"));
-        let json = report_json(figures, error.as_deref()) + "\n";
-        let written = (file.replace(json.as_bytes()))
-            .with_context(|| format!("cannot write the report {path:?}"));
-        if let (Err(_), Err(error)) = (&outcome, &written) {
-            // The disk that is full for the output is often full for the report too.
-            say!("error: {error:#}; here it is:\n{}", json.trim_end());
-        }
+        self.file.with(claim).unwrap_or(Ok(()))
+    }
+
+    fn renew(&self, file: &mut Reserved) -> Result<()> {
+        let mut figures = self.update(|figures| figures.clone());
+        figures.shorten();
+        write(file, &figures, Some(UNFINISHED))?;
+        file.set_aside(ROOM);
+        Ok(())
+    }
+
+    /// Writes the report, and passes the command's `outcome` on. Where the work never began, it
+    /// is written only if it replaces nothing, and if it would be taken for no older output's.
+    pub fn finish(&self, outcome: Result<()>, may_stand_alone: bool) -> Result<()> {
+        let finish = |file: &mut Reserved| {
+            let is_harmless = may_stand_alone && !file.would_replace();
+            if !(file.is_claimed() || file.is_stream() || is_harmless) {
+                return Ok(());
+            }
+            let mut figures = self.update(|figures| figures.clone());
+            let error = outcome.as_ref().err().map(|error| format!("{error:#}"));
+            write(file, &figures, error.as_deref()).inspect_err(|failure| {
+                let whole = report_json(&figures, error.as_deref());
+                if !file.is_stream() {
+                    figures.shorten();
+                    let both = error.iter().cloned().chain([format!("{failure:#}")]);
+                    let both = both.collect::<Vec<_>>().join("; ");
+                    drop(write(file, &figures, Some(&both)));
+                }
+                say!("{failure:#}; here it is:\n{whole}");
+            })
+        };
+        let written = self.file.close_after(finish).unwrap_or(Ok(()));
         outcome.and(written)
     }
+}
+
+fn write(file: &mut Reserved, figures: &impl Serialize, error: Option<&str>) -> Result<()> {
+    let json = report_json(figures, error) + "\n";
+    let written = file.replace(json.as_bytes());
+    written.with_context(|| format!("cannot write the report {:?}", file.path()))
 }

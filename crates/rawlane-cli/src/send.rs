@@ -39,6 +39,10 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
 
+    /// Let the report replace an existing file, whatever it holds
+    #[arg(long)]
+    force: bool,
+
     #[command(flatten)]
     send: SendArgs,
 }
@@ -59,15 +63,14 @@ fn for_sending(option: clap::Arg) -> clap::Arg {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let stop = Stop::on_signals()?;
-    let roles = Roles::default().with(Some(&args.input), Role::Input);
-    let report = ReportFile::open(args.report.as_deref(), &roles)?;
-    let mut figures = SendReport::default();
-    let outcome = transmit(args, &stop, &mut figures);
-    report.finish(&figures, outcome)?;
+    let roles = Roles::new(args.force).with(Some(&args.input), Role::Input);
+    let report = roles.side_file(args.report.as_deref(), Role::Report)?;
+    let report = ReportFile::start(report, &stop)?;
+    report.finish(transmit(args, &stop, &report), true)?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn transmit(args: &Args, stop: &Stop, figures: &mut SendReport) -> Result<()> {
+fn transmit(args: &Args, stop: &Stop, report: &ReportFile<SendReport>) -> Result<()> {
     let endpoint: Endpoint = args.destination.parse()?;
     let (mut payloads, layout) = Payloads::open(args, stop)?;
     let mut sender = (args.send.builder())
@@ -78,9 +81,13 @@ fn transmit(args: &Args, stop: &Stop, figures: &mut SendReport) -> Result<()> {
 
     let mut progress = Progress::new();
     progress.warn(&sender.report().warnings);
-    let sent = pump(&mut payloads, &mut sender, stop, &mut progress);
+    let note = |figures: &SendReport| report.update(|latest| latest.clone_from(figures));
+    note(sender.report());
+    report.claim()?;
+    let sent = pump(&mut payloads, &mut sender, stop, &mut progress, note);
     let flushed = survive_reset(sender.flush());
-    *figures = sender.report().clone();
+    let figures = sender.report();
+    note(figures);
 
     progress.warn(&figures.warnings);
     if let Payloads::Replay(replay) = &payloads {
@@ -115,6 +122,7 @@ fn pump(
     sender: &mut Sender,
     stop: &Stop,
     progress: &mut Progress,
+    note: impl Fn(&SendReport),
 ) -> Result<()> {
     let mut has_more = true;
     while has_more && !stop.is_requested() {
@@ -124,6 +132,7 @@ fn pump(
         };
         if progress.is_due() {
             progress.show(sender.report().sent, sender.report().payload_bytes, "");
+            note(sender.report());
         }
     }
     Ok(())

@@ -9,6 +9,8 @@ use anyhow::Context;
 use rawlane_options::values;
 use rawlane_sim::{Feature, Nic, RandomFault, Simulator};
 
+use crate::files::{Role, Roles};
+
 /// Run a command with a software ConnectX, in a private network
 ///
 /// The command and its children see the verbs device mlx5_0 and its interface sim0 (192.0.2.1/24,
@@ -63,6 +65,10 @@ struct Setup {
     /// Write every frame on the wire to a capture
     #[arg(long, value_name = "FILE.pcap")]
     tap: Option<PathBuf>,
+
+    /// Let --tap replace a file that is no earlier capture of its own
+    #[arg(long, requires = "tap")]
+    force: bool,
 
     /// Decode every descriptor and completion on standard error
     #[arg(long)]
@@ -246,6 +252,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Err(rawlane_sim::exec_at_peer(command).into());
     }
 
+    let roles = Roles::new(args.setup.force);
+    let _locked = roles.side_file(args.setup.tap.as_deref(), Role::Tap)?;
     let simulator = args
         .chances
         .apply(args.shortages.apply(args.setup.simulator()));

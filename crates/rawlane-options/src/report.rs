@@ -4,7 +4,7 @@ use rawlane::Report;
 use serde::Serialize;
 
 /// A receiver's ledger, and what became of the output. Without one, those figures are 0.
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct ReceiveReport {
     #[serde(flatten)]
     pub ledger: Report,

@@ -33,4 +33,4 @@ mod wire;
 pub use config::{Feature, Nic};
 pub use dice::RandomFault;
 #[cfg(not(preload))]
-pub use launch::{Error, Simulator, exec_at_peer, raise_fault};
+pub use launch::{Error, Simulator, exec_at_peer, is_tap, raise_fault};

@@ -1,8 +1,10 @@
 //! The file, or series of files, that a recording is appended to.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
@@ -10,6 +12,7 @@ use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use super::series::Series;
 use crate::files::{self, Reserved, Role, Roles};
 use crate::status::usage;
+use crate::threads::lock;
 
 /// Direct I/O takes whole pages, of the file and of memory.
 pub const PAGE: usize = 4096;
@@ -24,14 +27,39 @@ pub struct Output {
     /// Of the present file.
     name: String,
     file: Reserved,
+    /// Keeps the series' first file locked. A command that looked only for the present one could
+    /// miss it at the moment of a rotation.
+    first: Option<Reserved>,
     series: Option<Series>,
-    /// Files of an older series, to be removed.
-    stale: Vec<PathBuf>,
+    /// The numbers of older files that bear the series' names.
+    older: BTreeSet<u64>,
+    /// Runs before anything older is discarded.
+    before_claim: Option<Box<dyn FnOnce() -> Result<()> + Send>>,
     is_regular: bool,
     may_be_direct: bool,
     /// The length of the present file.
     len: u64,
-    pub written: Written,
+    written: Written,
+    pub watch: Arc<Watch>,
+}
+
+/// What other threads see of the output.
+#[derive(Default)]
+pub struct Watch {
+    written: Mutex<Written>,
+    /// Held while a regular file is written.
+    writing: Mutex<()>,
+}
+
+impl Watch {
+    pub fn written(&self) -> Written {
+        *lock(&self.written)
+    }
+
+    /// Waits for a write that has begun, and allows no other.
+    pub fn halt(&self) {
+        std::mem::forget(lock(&self.writing));
+    }
 }
 
 /// What has reached the output.
@@ -43,7 +71,6 @@ pub struct Written {
 }
 
 pub struct Options {
-    pub force: bool,
     pub rotates: bool,
     pub direct: bool,
 }
@@ -59,28 +86,33 @@ impl Output {
         let series = options.rotates.then(|| Series::new(path));
         let path = series.as_ref().map_or(path.into(), |series| series.path(0));
         let name = files::output_name(&path);
-        let stale = series.as_ref().map_or(Ok(Vec::new()), Series::existing);
-        let mut stale = stale.with_context(|| format!("cannot create {name}"))?;
-        stale.retain(|older| *older != path);
-        for older in &stale {
-            roles.check(older, Role::Output)?;
+        let older = (series.as_ref()).map_or(Ok(BTreeSet::new()), Series::existing);
+        let mut older = older.with_context(|| format!("cannot create {name}"))?;
+        older.remove(&0);
+        let others = || (series.iter()).flat_map(|all| older.iter().map(|&index| all.path(index)));
+        for other in others().filter(|other| other.is_file()) {
+            roles.check(&other, Role::Output)?;
+            files::check_unlocked(&other).map_err(|cause| Role::Output.refusal(&other, cause))?;
         }
         let file = roles.reserve(&path, Role::Output)?;
-        let replaced = file.would_replace().then_some(&path).or(stale.first());
-        if let Some(older) = replaced.filter(|_| !options.force) {
+        if let Some(other) = others().next().filter(|_| !roles.is_forced()) {
             return Err(usage(format!(
-                "{older:?} exists; add --force to replace it"
+                "{other:?} exists; give -o another name, or add --force to replace it should the \
+                 recording come to its number"
             )));
         }
         Ok(Self {
             name,
             file,
+            first: None,
             series,
-            stale,
+            older,
+            before_claim: None,
             is_regular: !is_stream,
             may_be_direct: options.direct && !is_stream,
             len: 0,
             written: Written::default(),
+            watch: Arc::default(),
         })
     }
 
@@ -89,20 +121,67 @@ impl Output {
         !self.is_regular
     }
 
+    pub fn before_claim(&mut self, hook: impl FnOnce() -> Result<()> + Send + 'static) {
+        self.before_claim = Some(Box::new(hook));
+    }
+
     /// Discards older files now. For large ones that takes longer than a live stream can wait.
     pub fn claim(&mut self) -> Result<()> {
-        for older in self.stale.drain(..) {
-            fs::remove_file(&older).with_context(|| format!("cannot remove {older:?}"))?;
+        if self.written.files > 0 {
+            return Ok(());
+        }
+        self.before_claim.take().map_or(Ok(()), |hook| hook())?;
+        // Only what follows an older first file can be taken for the rest of its series.
+        if self.file.would_replace() {
+            self.remove_older_from(1)?;
         }
         (self.file.claim()).with_context(|| format!("cannot replace {}", self.name))?;
-        self.written.files = self.written.files.max(1);
+        self.written.files = 1;
+        self.publish();
         Ok(())
+    }
+
+    /// Removes older files, as long as their numbers follow each other.
+    fn remove_older_from(&mut self, first: u64) -> Result<()> {
+        let Some(series) = &self.series else {
+            return Ok(());
+        };
+        for index in (first..).take_while(|index| self.older.remove(index)) {
+            let path = series.path(index);
+            match files::check_unlocked(&path).and_then(|()| fs::remove_file(&path)) {
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+                removed => removed.with_context(|| format!("cannot remove {path:?}"))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Names the older files that were left alone, as a wildcard would take them for ours.
+    pub fn warning(&self) -> Option<String> {
+        let first = self.series.as_ref()?.path(*self.older.first()?);
+        let more = match self.older.len() - 1 {
+            0 => "is".into(),
+            more => format!("and {more} more with such names are"),
+        };
+        (self.written.files > 0).then(|| format!("{first:?} {more} not part of this recording"))
+    }
+
+    fn publish(&self) {
+        *lock(&self.watch.written) = self.written;
     }
 
     /// Appends `bytes`. Their whole pages go past the page cache, if they lie in memory as they
     /// will in the file. After a failure, `whole` says how many of those written are of any use.
     pub fn append(&mut self, bytes: &[u8], whole: fn(&[u8]) -> usize) -> Result<()> {
         self.claim()?;
+        let watch = Arc::clone(&self.watch);
+        let _writing = self.is_regular.then(|| lock(&watch.writing));
+        let appended = self.write_whole(bytes, whole);
+        self.publish();
+        appended
+    }
+
+    fn write_whole(&mut self, bytes: &[u8], whole: fn(&[u8]) -> usize) -> Result<()> {
         let before = self.len;
         let Err(cause) = self.write_in_parts(bytes) else {
             return Ok(());
@@ -150,7 +229,10 @@ impl Output {
         };
         let path = series.path(self.written.files);
         self.name = files::output_name(&path);
-        self.file = Reserved::create_new(&path).map_err(|cause| self.failure(&cause))?;
+        self.remove_older_from(self.written.files)?;
+        let next = Reserved::create_new(&path).map_err(|cause| self.failure(&cause))?;
+        let ended = std::mem::replace(&mut self.file, next);
+        self.first.get_or_insert(ended);
         self.len = 0;
         self.written.files += 1;
         Ok(())
@@ -198,4 +280,13 @@ fn set_direct(file: &File, is_direct: bool) -> io::Result<()> {
     let mut flags = fcntl_getfl(file)?;
     flags.set(OFlags::DIRECT, is_direct);
     Ok(fcntl_setfl(file, flags)?)
+}
+
+/// Whether there is a file at the output's name, or at one of its series'.
+pub fn exists(path: &Path, rotates: bool) -> bool {
+    match rotates {
+        _ if files::is_stream(path) => false,
+        true => (Series::new(path).existing()).is_ok_and(|older| !older.is_empty()),
+        false => path.exists(),
+    }
 }

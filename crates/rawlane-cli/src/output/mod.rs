@@ -10,21 +10,22 @@ mod series;
 mod spool;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rawlane::{Block, ReceiverBuilder, Tapped};
 
-pub use self::file::Written;
 use self::file::{Options, Output};
+pub use self::file::{Watch, Written, exists};
 use self::frames::Frames;
 use self::payloads::Payloads;
 pub use self::series::Rotation;
 use self::spool::Drain;
 use crate::files::Roles;
 use crate::pcapng;
+use crate::threads::{join, lock, spawn};
 
 /// A wait for the output that is worth explaining.
 const SLOW: Duration = Duration::from_secs(2);
@@ -37,7 +38,6 @@ pub fn is_pcapng(path: &Path) -> bool {
 }
 
 pub struct Settings {
-    pub force: bool,
     pub direct: bool,
     pub rotation: Rotation,
     pub is_live: bool,
@@ -50,7 +50,7 @@ struct SharedFrames(Arc<Mutex<Option<Frames>>>);
 
 impl SharedFrames {
     fn with<T>(&self, action: impl FnOnce(&mut Option<Frames>) -> T) -> T {
-        action(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        action(&mut lock(&self.0))
     }
 }
 
@@ -66,22 +66,13 @@ pub struct Prepared {
 impl Prepared {
     pub fn open(path: &Path, settings: &Settings, roles: &Roles) -> Result<Self> {
         let &Settings {
-            force,
             direct,
             rotation,
             is_live,
             memory,
         } = settings;
         let rotates = rotation.is_on();
-        let output = Output::open(
-            path,
-            &Options {
-                force,
-                rotates,
-                direct,
-            },
-            roles,
-        )?;
+        let output = Output::open(path, &Options { rotates, direct }, roles)?;
         let (spool, drain) = spool::spool(match is_live && is_pcapng(path) {
             true => memory.unwrap_or(FRAME_MEMORY),
             false => spool::USUAL_MEMORY.min(memory.unwrap_or(usize::MAX)),
@@ -126,8 +117,17 @@ impl Prepared {
         })
     }
 
-    /// Starts the threads. `watch` sees every block, off the receiving thread.
-    pub fn start(self, mut watch: impl FnMut(&Block) + Send + 'static) -> Result<Writer> {
+    pub fn watch(&self) -> Arc<Watch> {
+        Arc::clone(&self.output.watch)
+    }
+
+    /// Starts the threads. `watch` sees every block, off the receiving thread. `before_claim` runs
+    /// before the output is first touched: now for a live stream, and else with the first bytes.
+    pub fn start(
+        self,
+        mut watch: impl FnMut(&Block) + Send + 'static,
+        before_claim: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Result<Writer> {
         let Self {
             mut output,
             drain,
@@ -135,19 +135,19 @@ impl Prepared {
             frames,
             is_live,
         } = self;
-        if is_live {
-            output.claim()?;
-        }
+        output.before_claim(before_claim);
         let whole = if frames.is_some() {
             pcapng::whole_len
         } else {
             <[u8]>::len
         };
         let (running, has_ended) = mpsc::channel();
+        let (hand_over, handed) = mpsc::channel();
         let disk = spawn("disk", move || {
             let _running = running;
+            let mut output = handed.recv().ok()?;
             let result = drain.run(&mut output, whole);
-            (output, result)
+            Some((output, result))
         })?;
         // The queue needs no bound: the receiver has only so many blocks.
         let (blocks, queue) = mpsc::channel();
@@ -156,6 +156,11 @@ impl Prepared {
             Some(payloads) => drop(payloads.run(&queue, watch)),
             None => queue.iter().for_each(|block| watch(&block)),
         })?;
+        // Only now can the start no longer fail.
+        if is_live {
+            output.claim()?;
+        }
+        let _ = hand_over.send(output);
         let writer = Writer {
             blocks,
             frames,
@@ -177,7 +182,7 @@ pub struct Writer {
     /// Disconnects when the disk's thread ends.
     has_ended: mpsc::Receiver<()>,
     copier: JoinHandle<()>,
-    disk: JoinHandle<(Output, Result<()>)>,
+    disk: JoinHandle<Option<(Output, Result<()>)>>,
 }
 
 impl Writer {
@@ -196,8 +201,8 @@ impl Writer {
     }
 
     /// Waits until everything is written, or writing has failed. A stream that `is_complete` gives
-    /// its file even with nothing in it.
-    pub fn finish(self, is_complete: bool) -> (Written, Result<()>) {
+    /// its file even with nothing in it. The text is a warning.
+    pub fn finish(self, is_complete: bool) -> (Option<String>, Result<()>) {
         if let Some(mut frames) = self.frames.and_then(|frames| frames.with(Option::take)) {
             frames.waits = true;
             if is_complete && frames.spool.file_len() == 0 {
@@ -210,11 +215,11 @@ impl Writer {
             say!("waiting for the output to take the rest; two signals would give that up");
         }
         join(self.copier);
-        let (mut output, mut result) = join(self.disk);
+        let (mut output, mut result) = join(self.disk).expect("it was handed the output");
         if is_complete && result.is_ok() {
             result = output.claim();
         }
-        (output.written, result)
+        (output.warning(), result)
     }
 
     fn with_frames(&self, action: impl FnOnce(&mut Frames)) {
@@ -222,18 +227,4 @@ impl Writer {
             frames.with(|frames| frames.as_mut().map(action));
         }
     }
-}
-
-pub fn spawn<T: Send + 'static>(
-    name: &str,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<JoinHandle<T>> {
-    let thread = thread::Builder::new().name(name.into()).spawn(work);
-    thread.context("cannot start a thread")
-}
-
-pub fn join<T>(thread: JoinHandle<T>) -> T {
-    thread
-        .join()
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

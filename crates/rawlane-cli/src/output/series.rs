@@ -1,5 +1,6 @@
 //! Rotation: when a recording goes on in a new file, and what the files are called.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -81,24 +82,25 @@ impl Series {
         self.directory.join(name)
     }
 
-    /// The files that bear its names already.
-    pub fn existing(&self) -> io::Result<Vec<PathBuf>> {
-        let mut paths = Vec::new();
+    /// The numbers of the files that bear its names already.
+    pub fn existing(&self) -> io::Result<BTreeSet<u64>> {
+        let mut indexes = BTreeSet::new();
         for entry in fs::read_dir(Path::new(".").join(&self.directory))? {
-            paths.extend(
-                self.index(&entry?.file_name())
-                    .map(|index| self.path(index)),
-            );
+            indexes.extend(self.index(&entry?.file_name()));
         }
-        paths.sort();
-        Ok(paths)
+        // A longer number is ours only if the count has come that far.
+        for long in indexes.split_off(&10_u64.pow(DIGITS as u32)) {
+            if indexes.contains(&(long - 1)) {
+                indexes.insert(long);
+            }
+        }
+        Ok(indexes)
     }
 
     fn index(&self, name: &OsStr) -> Option<u64> {
         let rest = name.as_bytes().strip_prefix(self.prefix.as_bytes())?;
         let digits = str::from_utf8(rest.strip_suffix(self.suffix.as_bytes())?).ok()?;
-        // A name such as rec-20240131.bin is somebody's date, not a file of ours.
-        let index = digits.parse().ok().filter(|_| digits.len() == DIGITS)?;
+        let index = digits.parse().ok()?;
         (self.path(index).file_name() == Some(name)).then_some(index)
     }
 }
@@ -113,12 +115,7 @@ mod tests {
         assert_eq!(series.path(12), Path::new("a/rec.v1-000012.bin"));
         assert_eq!(Series::new("rec".as_ref()).path(0), Path::new("rec-000000"));
         assert_eq!(series.index("rec.v1-000012.bin".as_ref()), Some(12));
-        for other in [
-            "rec.v1-12.bin",
-            "rec.v1-+00012.bin",
-            "rec.v1-20240131.bin",
-            "rec.v1.bin",
-        ] {
+        for other in ["rec.v1-12.bin", "rec.v1-+00012.bin", "rec.v1.bin"] {
             assert_eq!(series.index(other.as_ref()), None, "{other}");
         }
     }

@@ -4,29 +4,32 @@ mod chart;
 mod svg;
 mod timeline;
 
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use rawlane::{Block, Gap, Report};
 
+pub use self::svg::is_plot;
 use self::timeline::Timeline;
-use crate::files::{Reserved, Role, Roles};
+use crate::files::{Reserved, Role, Roles, SideFile};
+use crate::threads::lock;
+
+/// Disk space that is kept for the plot, as the output may take all the rest.
+const ROOM: u64 = 64 << 10;
 
 /// It does nothing unless a plot was asked for.
+#[derive(Clone)]
 pub struct Plot {
-    file: Option<(PathBuf, Reserved)>,
+    file: SideFile,
     /// Shared by the threads that write blocks and gaps, not by the one that receives.
     timeline: Option<Arc<Mutex<Timeline>>>,
 }
 
 impl Plot {
     pub fn open(path: Option<&Path>, roles: &Roles) -> Result<Self> {
-        let file = path
-            .map(|path| roles.reserve(path, Role::Plot))
-            .transpose()?;
         Ok(Self {
-            file: path.map(Into::into).zip(file),
+            file: roles.side_file(path, Role::Plot)?,
             timeline: path.map(|_| Arc::default()),
         })
     }
@@ -55,16 +58,34 @@ impl Plot {
         }
     }
 
-    pub fn finish(self, title: &str, report: &Report) -> Result<()> {
-        let Some(((path, file), timeline)) = self.file.zip(self.timeline) else {
+    /// The recording begins, so an earlier plot gives way.
+    pub fn claim(&self) -> Result<()> {
+        let clear = |file: &mut Reserved| {
+            file.clear().with_context(|| failure(file))?;
+            file.set_aside(ROOM);
+            Ok(())
+        };
+        self.file.with(clear).unwrap_or(Ok(()))
+    }
+
+    /// Leaves no file unless the plot has been drawn.
+    pub fn close(&self) {
+        self.file.close_after(|_| ());
+    }
+
+    pub fn draw(&self, title: &str, report: &Report) -> Result<()> {
+        let Some(timeline) = &self.timeline else {
             return Ok(());
         };
-        let picture = chart::draw(title, report, &mut lock(&timeline));
-        (file.replace(picture.as_bytes()))
-            .with_context(|| format!("cannot write the plot {path:?}"))
+        let picture = chart::draw(title, report, &mut lock(timeline));
+        let write = |file: &mut Reserved| {
+            let written = file.replace(picture.as_bytes());
+            written.with_context(|| failure(file))
+        };
+        self.file.close_after(write).unwrap_or(Ok(()))
     }
 }
 
-fn lock(timeline: &Mutex<Timeline>) -> MutexGuard<'_, Timeline> {
-    timeline.lock().unwrap_or_else(PoisonError::into_inner)
+fn failure(file: &Reserved) -> String {
+    format!("cannot write the plot {:?}", file.path())
 }

@@ -1,11 +1,20 @@
 //! The few SVG elements that a chart needs. All text goes through [`Svg::text`].
 
+use std::io::Read;
+
 use crate::text::printable;
 
 const STYLE: &str = "text{font:12px sans-serif;fill:#444}\
     .title{font-size:17px;font-weight:bold;fill:#111}.heading{font-weight:bold;fill:#111}\
     .end{text-anchor:end}.middle{text-anchor:middle}.small{font-size:11px}.loss{fill:#c62828}\
     rect{shape-rendering:crispEdges}";
+
+/// Whether this is a picture of ours.
+pub fn is_plot(file: impl Read) -> bool {
+    let mut start = Vec::new();
+    let _ = file.take(1024).read_to_end(&mut start);
+    start.starts_with(b"<svg ") && String::from_utf8_lossy(&start).contains(STYLE)
+}
 
 #[derive(Default)]
 pub struct Svg(String);

@@ -6,6 +6,8 @@ use std::time::Duration;
 use clap::builder::ArgPredicate;
 use rawlane_options::{ReceiveArgs, values};
 
+use crate::output::Rotation;
+
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   rawlane recv udp://239.1.2.3:5000 --format rtp --duration 10s -o video.ts
@@ -29,7 +31,7 @@ pub struct Args {
     #[arg(default_value_if("share", ArgPredicate::IsPresent, "/dev/null"))]
     pub(super) output: PathBuf,
 
-    /// Replace the output if it exists
+    /// Replace existing files, whatever they hold
     #[arg(long)]
     pub(super) force: bool,
 
@@ -71,4 +73,10 @@ pub(super) struct FileArgs {
     /// Write through the page cache, even where the file system has direct I/O
     #[arg(long)]
     pub(super) no_direct_io: bool,
+}
+
+impl FileArgs {
+    pub(super) fn rotation(&self) -> Rotation {
+        Rotation::new(self.rotate_size, self.rotate_time)
+    }
 }

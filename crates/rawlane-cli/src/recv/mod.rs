@@ -6,6 +6,7 @@ mod open;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
 use indicatif::HumanCount;
@@ -16,7 +17,7 @@ pub use self::args::Args;
 pub use self::open::builder_for;
 use crate::files::{Role, Roles};
 use crate::gaps::{GapFile, GapWriter};
-use crate::output::{Prepared, Rotation, Settings, Writer};
+use crate::output::{self, Prepared, Settings, Watch, Writer, Written};
 use crate::plot::Plot;
 use crate::report::ReportFile;
 use crate::signals::{PATIENCE, Stop};
@@ -26,19 +27,20 @@ use crate::{ledger, status};
 pub fn run(args: &Args) -> Result<ExitCode> {
     let stop = Stop::on_signals()?;
     let backup = args.receive.backup();
-    let roles = Roles::default()
+    let roles = Roles::new(args.force)
         .with(as_file(&args.source), Role::Input)
         .with(backup.and_then(as_file), Role::Input)
         .with(Some(&args.output), Role::Output)
         .with(args.report.as_deref(), Role::Report)
         .with(args.plot.as_deref(), Role::Plot)
         .with(args.gaps.as_deref(), Role::Gaps);
-    let report = ReportFile::open(args.report.as_deref(), &roles)?;
-    let mut figures = ReceiveReport::default();
-    let outcome = record(args, &roles, &stop, &mut figures);
-    report.finish(&figures, outcome)?;
+    let report = roles.side_file(args.report.as_deref(), Role::Report)?;
+    let report = ReportFile::start(report, &stop)?;
+    let outcome = record(args, &roles, &stop, &report);
+    let has_output = output::exists(&args.output, args.files.rotation().is_on());
+    report.finish(outcome, !has_output)?;
 
-    let lost = figures.ledger.lost;
+    let lost = report.update(|figures| figures.ledger.lost);
     if let Some(max_loss) = args.max_loss.filter(|&max_loss| lost > max_loss) {
         say!("the loss of {lost} is above --max-loss {max_loss}");
         return Ok(status::TOO_MUCH_LOSS.into());
@@ -46,14 +48,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn record(args: &Args, roles: &Roles, stop: &Stop, figures: &mut ReceiveReport) -> Result<()> {
+type Report = ReportFile<ReceiveReport>;
+
+fn record(args: &Args, roles: &Roles, stop: &Stop, report: &Report) -> Result<()> {
     let endpoint = args.endpoint()?;
     let builder = args.builder()?;
     let is_live = endpoint.is_some();
     let settings = Settings {
-        force: args.force,
         direct: !args.files.no_direct_io,
-        rotation: Rotation::new(args.files.rotate_size, args.files.rotate_time),
+        rotation: args.files.rotation(),
         is_live,
         memory: args.receive.memory(),
     };
@@ -63,18 +66,29 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, figures: &mut ReceiveReport) 
     let output = Prepared::open(&args.output, &settings, roles)?;
     let plot = Plot::open(args.plot.as_deref(), roles)?;
     let beside = [args.report.as_deref(), Some(&args.output)];
-    let gaps = GapFile::open(args.gaps.as_deref(), beside, roles)?;
-    let gaps = GapWriter::start(gaps, plot.watch_gaps())?;
+    let gap_file = GapFile::open(args.gaps.as_deref(), beside, roles)?;
+    let companions = Arc::new(Companions {
+        report: report.clone(),
+        plot,
+        gap_file,
+        output: output.watch(),
+    });
+    let aborted = Arc::downgrade(&companions);
+    stop.before_abort(move || aborted.upgrade().iter().for_each(|files| files.abort()));
+    let Companions { plot, gap_file, .. } = &*companions;
+    let gaps = GapWriter::start(gap_file.clone(), plot.watch_gaps())?;
 
     let builder = output.attach(builder).on_gap(gaps.sink());
-    let started = args.open(builder, stop).and_then(|receiver| {
-        let start = || output.start(plot.watch_blocks());
+    let started = args.open(builder, stop).and_then(|mut receiver| {
+        companions.note(receiver.report().clone());
+        let claimed = Arc::clone(&companions);
+        let start = || output.start(plot.watch_blocks(), move || claimed.claim());
         let writer = cores::pin_after(args.receive.cores(&receiver)?, start)?;
         Ok((receiver, writer))
     });
     let (mut receiver, writer) = match started {
         Ok(started) => started,
-        Err(error) => return gaps.finish(false).1.and(Err(error)),
+        Err(error) => return gaps.finish().1.and(Err(error)),
     };
     if let Some(endpoint) = endpoint {
         args.announce(&mut receiver, endpoint);
@@ -83,13 +97,18 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, figures: &mut ReceiveReport) 
     }
 
     let mut progress = Progress::new();
-    let received = pump(&mut receiver, &writer, stop, &mut progress, is_live);
-    figures.ledger = receiver.report().clone();
-    let (written, finished) = writer.finish(received.is_ok());
-    let (gaps_file, listed) = gaps.finish(received.is_ok());
-    (figures.written_bytes, figures.direct_bytes) = (written.bytes, written.direct_bytes);
-    figures.files = written.files;
-    name_gaps_file(figures, gaps_file, args);
+    let received = pump(&mut receiver, &writer, stop, &mut progress, &companions);
+    // To the receiver, a stop of a pipe looks like its end.
+    let is_cut_short = !is_live && stop.is_requested();
+    // The output may take long over the rest, and a second signal may not wait for it.
+    companions.note(receiver.report().clone());
+    let (warning, finished) = writer.finish(received.is_ok());
+    let (gaps_file, listed) = gaps.finish();
+    let mut figures = ReceiveReport::from(receiver.report().clone());
+    note_written(&mut figures, companions.output.written());
+    figures.ledger.complete &= finished.is_ok() && !is_cut_short;
+    figures.ledger.warnings.extend(warning);
+    name_gaps_file(&mut figures, gaps_file, args);
     if args.is_unkeyed() {
         let warning = "without --format or --seq, loss on the way to this host cannot be seen";
         figures.ledger.warnings.push(warning.into());
@@ -101,15 +120,55 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, figures: &mut ReceiveReport) 
 
     progress.warn(&figures.ledger.warnings);
     drop(progress);
-    let mut drawn = Ok(());
     if received.is_ok() || figures.ledger.received > 0 {
         say!("{}", ledger::received(&figures.ledger));
         if let Some(line) = ledger::frames(&figures.ledger, args.receive.layout.learns_frames()) {
             say!("{line}");
         }
-        drawn = plot.finish(&args.source.to_string_lossy(), &figures.ledger);
     }
+    let drawn = match figures.files {
+        0 => Ok(()),
+        _ => plot.draw(&args.source.to_string_lossy(), &figures.ledger),
+    };
+    report.update(|latest| *latest = figures);
     received.and(finished).and(listed).and(drawn)
+}
+
+/// The files that describe the output. Earlier ones give way just before an earlier output does.
+struct Companions {
+    report: Report,
+    plot: Plot,
+    gap_file: GapFile,
+    output: Arc<Watch>,
+}
+
+impl Companions {
+    fn claim(&self) -> Result<()> {
+        self.report.claim()?;
+        self.plot.claim()?;
+        self.gap_file.claim()
+    }
+
+    fn note(&self, ledger: rawlane::Report) {
+        self.report.update(|figures| {
+            figures.ledger = ledger;
+            figures.ledger.complete = false;
+            note_written(figures, self.output.written());
+        });
+    }
+
+    /// The process is about to end, and must not do so in the middle of a write.
+    fn abort(&self) {
+        self.output.halt();
+        (self.report).update(|figures| note_written(figures, self.output.written()));
+        self.gap_file.close();
+        self.plot.close();
+    }
+}
+
+fn note_written(figures: &mut ReceiveReport, written: Written) {
+    (figures.written_bytes, figures.direct_bytes) = (written.bytes, written.direct_bytes);
+    figures.files = written.files;
 }
 
 fn name_gaps_file(figures: &mut ReceiveReport, path: Option<PathBuf>, args: &Args) {
@@ -126,8 +185,9 @@ fn pump(
     writer: &Writer,
     stop: &Stop,
     progress: &mut Progress,
-    is_live: bool,
+    companions: &Companions,
 ) -> Result<()> {
+    let is_live = receiver.interface().is_some();
     while !receiver.is_finished() {
         if stop.is_requested() || writer.has_failed() {
             receiver.stop();
@@ -139,6 +199,7 @@ fn pump(
             let report = receiver.report();
             let lost = format!(", {} lost", HumanCount(report.lost));
             progress.show(report.received, report.payload_bytes, &lost);
+            companions.note(report.without_lists());
             // A capture's warnings wait for its end, when their counts are complete.
             if is_live {
                 progress.warn(&report.warnings);

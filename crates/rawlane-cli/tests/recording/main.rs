@@ -9,6 +9,7 @@ mod frames;
 mod legs;
 mod limits;
 mod plots;
+mod replacing;
 mod tools;
 
 use common::*;

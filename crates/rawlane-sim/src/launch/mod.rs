@@ -21,6 +21,7 @@ use std::sync::{Arc, Mutex};
 use std::{env, io, panic, thread};
 
 pub use error::Error;
+pub use tap::is_tap;
 
 use crate::brake::Brake;
 use crate::config::{Config, DROP_COUNTER_PATH, Feature, Nic, WIRE_PATH};

@@ -1,7 +1,7 @@
 //! Writes what crosses the wire to a pcap file.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
@@ -11,8 +11,23 @@ use super::error::{Doing, Error};
 const MAGIC_MICROSECONDS: u32 = 0xa1b2_c3d4;
 /// 2.4, as two little-endian 16-bit numbers.
 const VERSION: u32 = 2 | 4 << 16;
-const SNAP_LEN: u32 = 65535;
+/// Above any frame, and no other program's, so that it tells our captures from those of a network.
+const SNAP_LEN: u32 = 65_600;
 const LINKTYPE_ETHERNET: u32 = 1;
+const HEADER: [u32; 6] = [
+    MAGIC_MICROSECONDS,
+    VERSION,
+    0,
+    0,
+    SNAP_LEN,
+    LINKTYPE_ETHERNET,
+];
+
+/// Whether this is a capture that a simulation wrote.
+pub fn is_tap(mut file: impl Read) -> bool {
+    let mut start = [[0; 4]; HEADER.len()];
+    file.read_exact(start.as_flattened_mut()).is_ok() && start.map(u32::from_le_bytes) == HEADER
+}
 
 pub struct Tap {
     path: PathBuf,
@@ -32,15 +47,7 @@ impl Tap {
             path: path.into(),
             file: Mutex::new(BufWriter::with_capacity(1 << 18, file)),
         };
-        let header = [
-            MAGIC_MICROSECONDS,
-            VERSION,
-            0,
-            0,
-            SNAP_LEN,
-            LINKTYPE_ETHERNET,
-        ];
-        tap.with(|file| write_words(file, &header))?;
+        tap.with(|file| write_words(file, &HEADER))?;
         Ok(tap)
     }
 

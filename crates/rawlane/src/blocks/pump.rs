@@ -63,6 +63,8 @@ pub(super) struct Pump<S> {
     when_full: WhenFull,
     /// Given to the caller after the last block.
     failure: Option<Error>,
+    /// It has failed, or was stopped with part of a capture unread.
+    is_cut_short: bool,
     /// The start of the present phase.
     since: Instant,
     has_new_packets: bool,
@@ -86,6 +88,7 @@ impl<S: Source> Pump<S> {
             phase: Phase::Running,
             when_full: WhenFull::Wait,
             failure: None,
+            is_cut_short: false,
             since: Instant::now(),
             has_new_packets: false,
             last_packet: None,
@@ -235,6 +238,7 @@ impl<S: Source> Pump<S> {
     #[cold]
     fn fail(&mut self, error: Error) {
         self.failure.get_or_insert(error);
+        self.is_cut_short = true;
         self.enter(match self.phase {
             Phase::Running | Phase::Draining => Phase::Flushing,
             Phase::Flushing | Phase::Finished => Phase::Finished,
@@ -297,10 +301,11 @@ impl<S: Source> Pumping for Pump<S> {
 
     fn stop(&mut self) {
         if self.phase == Phase::Running {
+            self.is_cut_short = !S::IS_LIVE && !self.source.has_ended();
             let stopped = self.source.stop();
             self.enter(Phase::Draining);
             if let Err(error) = stopped {
-                self.failure = Some(error);
+                (self.failure, self.is_cut_short) = (Some(error), true);
             }
         }
     }
@@ -310,7 +315,9 @@ impl<S: Source> Pumping for Pump<S> {
     }
 
     fn report(&mut self) -> &mut Report {
+        let is_complete = self.is_finished() && !self.is_cut_short;
         let report = self.placer.report();
+        report.complete = is_complete;
         self.source.name().clone_into(&mut report.backend);
         report.host_drops = self.final_drops.unwrap_or_else(|| self.source.host_drops());
         report.warnings.extend(self.source.warnings());

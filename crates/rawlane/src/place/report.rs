@@ -45,13 +45,16 @@ pub struct Report {
     /// consumer finished with, as none was attached or it went away.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unconsumed: Option<u64>,
+    /// Whether the stream has ended with no failure, and a capture was not stopped before its end.
+    pub complete: bool,
     /// Trouble that the counts alone do not explain, each kind once.
     pub warnings: Vec<String>,
 }
 
 impl Report {
     /// A copy without the parts that can be long.
-    pub(crate) fn without_lists(&self) -> Self {
+    #[doc(hidden)]
+    pub fn without_lists(&self) -> Self {
         Self {
             backend: self.backend.clone(),
             gaps: Vec::new(),

@@ -1,0 +1,192 @@
+//! Files named on the command line, where `-` stands for a standard stream.
+
+mod reserved;
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+pub use rawlane_options::is_dash;
+
+pub use self::reserved::{Reserved, check_unlocked};
+use crate::status::usage;
+use crate::threads::lock;
+use crate::{gaps, plot, report};
+
+/// Whether this is a pipe or a device, rather than a regular file or a name for a new one.
+pub fn is_stream(path: &Path) -> bool {
+    let descriptors = ["/dev/fd", "/proc/self/fd", "/dev/stdout", "/dev/stderr"];
+    is_dash(path)
+        || descriptors.iter().any(|start| path.starts_with(start))
+        || path.exists() && !path.is_file()
+}
+
+/// A standard stream as a file, without the buffer that `std` puts in front of it.
+pub fn unbuffered(stream: impl AsFd) -> io::Result<File> {
+    Ok(stream.as_fd().try_clone_to_owned()?.into())
+}
+
+/// What messages call a file that is written.
+pub fn output_name(path: &Path) -> String {
+    if is_dash(path) {
+        "standard output".into()
+    } else {
+        format!("{path:?}")
+    }
+}
+
+/// Tells a regular file from all others, by whatever name or link it is reached.
+fn identity(path: &Path, role: Role) -> Option<(u64, u64)> {
+    let metadata = match role {
+        _ if !is_dash(path) => fs::metadata(path),
+        Role::Input => unbuffered(io::stdin()).ok()?.metadata(),
+        _ => unbuffered(io::stdout()).ok()?.metadata(),
+    };
+    let metadata = metadata.ok().filter(Metadata::is_file)?;
+    Some((metadata.dev(), metadata.ino()))
+}
+
+/// What a command does with a file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Input,
+    Output,
+    Report,
+    Plot,
+    Gaps,
+    Tap,
+}
+
+impl Role {
+    /// Its name, and the option that gives it.
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Input => ("input", "the input"),
+            Self::Output => ("output", "-o"),
+            Self::Report => ("report", "--report"),
+            Self::Plot => ("plot", "--plot"),
+            Self::Gaps => ("gap list", "--gaps"),
+            Self::Tap => ("capture", "--tap"),
+        }
+    }
+
+    /// Whether the file is an earlier one of this role, which is replaced without `--force`.
+    pub fn recognises(self, path: &Path) -> bool {
+        File::open(path).is_ok_and(|file| match self {
+            Self::Report => report::is_report(file),
+            Self::Plot => plot::is_plot(file),
+            Self::Gaps => gaps::is_gap_list(file),
+            Self::Tap => rawlane_sim::is_tap(file),
+            Self::Input | Self::Output => false,
+        })
+    }
+
+    /// Why a file cannot be had for this role.
+    pub fn refusal(self, path: &Path, cause: io::Error) -> anyhow::Error {
+        let (name, option) = self.words();
+        match cause.kind() {
+            io::ErrorKind::ResourceBusy => usage(format!(
+                "{path:?} is being written by another command; wait for its end, or give {option} \
+                 another file"
+            )),
+            _ => anyhow::Error::new(cause).context(format!("cannot create the {name} {path:?}")),
+        }
+    }
+}
+
+/// All the files of one command, so that none is written over another.
+pub struct Roles {
+    files: Vec<(PathBuf, Role)>,
+    force: bool,
+}
+
+impl Roles {
+    /// With `force`, a file is replaced whatever it holds.
+    pub fn new(force: bool) -> Self {
+        let files = Vec::new();
+        Self { files, force }
+    }
+
+    pub fn with(mut self, path: Option<&Path>, role: Role) -> Self {
+        self.files.extend(path.map(|path| (path.into(), role)));
+        self
+    }
+
+    /// Makes sure, before any work is done, that a file can be written and that no harm is done.
+    pub fn reserve(&self, path: &Path, role: Role) -> Result<Reserved> {
+        // An input that cannot be written is still better refused as the input.
+        self.check(path, role)?;
+        let file = Reserved::open(path).map_err(|cause| role.refusal(path, cause))?;
+        // Now that it exists, another name for it can be recognised.
+        self.check(path, role)?;
+        if file.would_replace() && !role.recognises(path) {
+            self.check_forced(path, role)?;
+        }
+        Ok(file)
+    }
+
+    /// As [`reserve`](Self::reserve), for a file that may not have been asked for.
+    pub fn side_file(&self, path: Option<&Path>, role: Role) -> Result<SideFile> {
+        let file = path.map(|path| self.reserve(path, role)).transpose()?;
+        Ok(SideFile(Arc::new(Mutex::new(file))))
+    }
+
+    pub fn is_forced(&self) -> bool {
+        self.force
+    }
+
+    /// Refuses to replace a file without `--force`.
+    fn check_forced(&self, path: &Path, role: Role) -> Result<()> {
+        let (name, option) = role.words();
+        match role {
+            _ if self.force => Ok(()),
+            Role::Report | Role::Plot | Role::Gaps => Err(usage(format!(
+                "{path:?} exists and is no earlier {name}; give {option} another file, or add \
+                 --force to replace it"
+            ))),
+            _ => Err(usage(format!("{path:?} exists; add --force to replace it"))),
+        }
+    }
+
+    /// Refuses a file that has another role.
+    pub fn check(&self, path: &Path, role: Role) -> Result<()> {
+        let file = identity(path, role);
+        let clashes = |(other_path, other): &&(PathBuf, Role)| {
+            let share_a_stream = is_dash(path) && is_dash(other_path) && *other != Role::Input;
+            *other != role
+                && (share_a_stream || file.is_some() && file == identity(other_path, *other))
+        };
+        match self.files.iter().find(clashes) {
+            None => Ok(()),
+            Some((_, other)) => Err(usage(format!(
+                "{} is the {}; give {} another file",
+                output_name(path),
+                other.words().0,
+                role.words().1
+            ))),
+        }
+    }
+}
+
+/// A report, plot or gap list, which several threads may write. It does nothing while it has no file.
+#[derive(Clone)]
+pub struct SideFile(Arc<Mutex<Option<Reserved>>>);
+
+impl SideFile {
+    pub fn set(&self, file: Reserved) {
+        *lock(&self.0) = Some(file);
+    }
+
+    pub fn with<T>(&self, action: impl FnOnce(&mut Reserved) -> T) -> Option<T> {
+        lock(&self.0).as_mut().map(action)
+    }
+
+    pub fn close_after<T>(&self, action: impl FnOnce(&mut Reserved) -> T) -> Option<T> {
+        let mut slot = lock(&self.0);
+        slot.take().as_mut().map(action)
+    }
+}

@@ -1,0 +1,213 @@
+//! One file that a command is to write: locked from the start, and unchanged until it is claimed.
+
+use std::fs::{self, File, Metadata, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FallocateFlags, OFlags, fallocate, fcntl_getfl, fcntl_setfl};
+use rustix::io::Errno;
+
+use super::{is_dash, is_stream, unbuffered};
+
+/// If it was made for the purpose and is still empty and unclaimed when dropped, it is removed.
+pub struct Reserved {
+    path: PathBuf,
+    file: File,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Created,
+    Empty,
+    /// It has contents that are not this command's.
+    Older,
+    Claimed,
+    /// A pipe, a device or a descriptor that we were given. It is only ever appended to.
+    Stream,
+}
+
+impl Reserved {
+    /// The error is [`ResourceBusy`](io::ErrorKind::ResourceBusy) if another command has the file.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        if is_stream(path) {
+            return Self::stream(path);
+        }
+        match Self::create_new(path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            created => return created,
+        }
+        let file = locked(File::options().write(true).open(path)?, path)?;
+        let state = match file.metadata()?.len() {
+            0 => State::Empty,
+            _ => State::Older,
+        };
+        Ok(Self::new(path, file, state))
+    }
+
+    pub fn create_new(path: &Path) -> io::Result<Self> {
+        let file = locked(File::create_new(path)?, path)?;
+        Ok(Self::new(path, file, State::Created))
+    }
+
+    fn stream(path: &Path) -> io::Result<Self> {
+        if is_dash(path) {
+            return Ok(Self::new(path, unbuffered(io::stdout())?, State::Stream));
+        }
+        let file = File::options().write(true).open(path)?;
+        // /dev/stdout and its like open a redirected file anew, at its start.
+        if file.metadata()?.is_file() {
+            fcntl_setfl(&file, fcntl_getfl(&file)? | OFlags::APPEND)?;
+        }
+        Ok(Self::new(path, file, State::Stream))
+    }
+
+    fn new(path: &Path, file: File, state: State) -> Self {
+        let path = path.into();
+        Self { path, file, state }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn is_stream(&self) -> bool {
+        self.state == State::Stream
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        self.state == State::Claimed
+    }
+
+    /// Whether claiming the file would discard anything.
+    pub fn would_replace(&self) -> bool {
+        self.state == State::Older
+    }
+
+    /// The file, for good. The first call discards what it held.
+    pub fn claim(&mut self) -> io::Result<&File> {
+        if self.would_replace() {
+            self.file.set_len(0)?;
+        }
+        if !self.is_stream() {
+            self.state = State::Claimed;
+        }
+        Ok(&self.file)
+    }
+
+    /// Discards what the file held, and leaves none unless something is written to it.
+    pub fn clear(&mut self) -> io::Result<()> {
+        if self.would_replace() {
+            self.file.set_len(0)?;
+            self.state = State::Created;
+        }
+        Ok(())
+    }
+
+    /// Keeps disk space for [`replace`](Self::replace), where the file system can.
+    pub fn set_aside(&self, len: u64) {
+        if !self.is_stream() && !self.would_replace() {
+            let _ = fallocate(&self.file, FallocateFlags::KEEP_SIZE, 0, len);
+        }
+    }
+
+    /// Gives the file these contents in one step. Where that cannot be done, as on a full disk or
+    /// for a file that is a mount point, they are written in the space that the file has.
+    pub fn replace(&mut self, contents: &[u8]) -> io::Result<()> {
+        if self.is_stream() {
+            return self.file.write_all(contents);
+        }
+        (self.exchange(contents)).or_else(|_| self.overwrite(contents))?;
+        self.state = State::Claimed;
+        Ok(())
+    }
+
+    fn exchange(&mut self, contents: &[u8]) -> io::Result<()> {
+        // A symbolic link stays one.
+        let target = fs::canonicalize(&self.path)?;
+        let mut builder = tempfile::Builder::new();
+        let mut new = (builder.prefix(".rawlane-")).tempfile_in(target.with_file_name(""))?;
+        let older = self.file.metadata()?;
+        // Only root may give a file away, and only root needs to.
+        let _ = std::os::unix::fs::fchown(&new, Some(older.uid()), Some(older.gid()));
+        new.as_file().set_permissions(older.permissions())?;
+        new.write_all(contents)?;
+        new.as_file().sync_data()?;
+        lock(new.as_file())?;
+        self.file = new.persist(target)?;
+        Ok(())
+    }
+
+    fn overwrite(&mut self, contents: &[u8]) -> io::Result<()> {
+        let len = contents.len() as u64;
+        let room = fallocate(&self.file, FallocateFlags::KEEP_SIZE, 0, len);
+        if let Err(shortage @ (Errno::NOSPC | Errno::DQUOT)) = room {
+            return Err(shortage.into());
+        }
+        let written = self.file.write_all_at(contents, 0);
+        // Half a file is worse than none. Cutting one also gives up the space that was set aside.
+        if written.is_err() {
+            self.file.set_len(0)?;
+        } else if self.file.metadata()?.len() > len {
+            self.file.set_len(len)?;
+        }
+        written
+    }
+
+    /// After a failure the file still ends with a whole line.
+    pub fn append_lines(&mut self, lines: &[u8]) -> io::Result<()> {
+        let is_stream = self.is_stream();
+        let mut file = self.claim()?;
+        if is_stream {
+            return file.write_all(lines);
+        }
+        let before = file.metadata()?.len();
+        let Err(cause) = file.write_all(lines) else {
+            return Ok(());
+        };
+        let written = file.metadata()?.len().saturating_sub(before) as usize;
+        let last_end = lines.iter().take(written).rposition(|&byte| byte == b'\n');
+        file.set_len(before + last_end.map_or(0, |end| end as u64 + 1))?;
+        Err(cause)
+    }
+}
+
+impl Drop for Reserved {
+    fn drop(&mut self) {
+        let is_unused = |file: Metadata| file.len() == 0 && is_at(&file, &self.path);
+        if self.state == State::Created && self.file.metadata().is_ok_and(is_unused) {
+            // The failure that led here is the one to report.
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+fn is_at(file: &Metadata, path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|there| (there.dev(), there.ino()) == (file.dev(), file.ino()))
+}
+
+fn locked(file: File, path: &Path) -> io::Result<File> {
+    lock(&file)?;
+    // Whoever had the lock may have put a new file in this one's place meanwhile.
+    match is_at(&file.metadata()?, path) {
+        true => Ok(file),
+        false => Err(io::ErrorKind::ResourceBusy.into()),
+    }
+}
+
+fn lock(file: &File) -> io::Result<()> {
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(io::ErrorKind::ResourceBusy.into()),
+        // A file system without locks can still take a recording.
+        Ok(()) | Err(TryLockError::Error(_)) => Ok(()),
+    }
+}
+
+/// Fails as [`Reserved::open`] does if another command has the file, but needs no leave to write it.
+pub fn check_unlocked(path: &Path) -> io::Result<()> {
+    match File::open(path).map(|file| file.try_lock_shared()) {
+        Ok(Err(TryLockError::WouldBlock)) => Err(io::ErrorKind::ResourceBusy.into()),
+        _ => Ok(()),
+    }
+}
