@@ -7,7 +7,7 @@ use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::Context;
 use rawlane_options::values;
-use rawlane_sim::{Feature, Nic, RandomFault, Simulator};
+use rawlane_sim::{Feature, Nic, PortKind, RandomFault, Simulator};
 
 use crate::files::{Role, Roles};
 
@@ -49,6 +49,10 @@ struct Setup {
     /// The card to play
     #[arg(long, value_enum, default_value_t = Card::Cx5)]
     nic: Card,
+
+    /// What sim0 is to the card
+    #[arg(long, value_enum, value_name = "KIND", default_value_t = Port::Ethernet)]
+    port: Port,
 
     /// Make a packet that finds no buffer wait, rather than be dropped and counted
     #[arg(long)]
@@ -110,6 +114,10 @@ struct Shortages {
     #[arg(long)]
     no_devx: bool,
 
+    /// Refuse every flow rule
+    #[arg(long)]
+    no_steering: bool,
+
     /// With 0, the kernel refuses raw queue pairs
     #[arg(long, value_name = "0|1", default_value_t = 1, value_parser = clap::value_parser!(u8).range(..=1))]
     cqe_version: u8,
@@ -166,6 +174,18 @@ enum Card {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Port {
+    /// Its Ethernet port
+    Ethernet,
+    /// An IPoIB interface, on which raw queues carry nothing
+    Infiniband,
+    /// A representor in switchdev mode, whose traffic raw queues do not carry
+    Representor,
+    /// The uplink in switchdev mode, whose drop counter stays 0
+    Uplink,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum Missing {
     Checksums,
     Compression,
@@ -182,6 +202,12 @@ impl Setup {
                 Card::Cx4 => Nic::Cx4,
                 Card::Cx5 => Nic::Cx5,
                 Card::Cx7 => Nic::Cx7,
+            })
+            .port(match self.port {
+                Port::Ethernet => PortKind::Ethernet,
+                Port::Infiniband => PortKind::Infiniband,
+                Port::Representor => PortKind::Representor,
+                Port::Uplink => PortKind::Uplink,
             })
             .lossless(self.lossless)
             .dpdk(self.dpdk)
@@ -218,6 +244,7 @@ impl Shortages {
             .no_net_raw(self.no_net_raw)
             .no_roce(self.no_roce)
             .no_devx(self.no_devx)
+            .no_steering(self.no_steering)
             .only_cqe_version_0(self.cqe_version == 0)
     }
 }

@@ -291,7 +291,7 @@ fn the_software_nic_is_in_order_and_nothing_is_sent() {
     );
     assert_eq!(scratch.read("wire").len(), 24, "only the capture's header");
 
-    let run = scratch.run("sim --nic cx4 --no-roce -- rawlane doctor sim0");
+    let run = scratch.run("sim --without striding --no-roce -- rawlane doctor sim0");
     let table = String::from_utf8(run.exits(0).stdout).unwrap();
     for text in [
         "This host\n",

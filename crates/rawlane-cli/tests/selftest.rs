@@ -82,7 +82,8 @@ fn what_a_card_lacks_is_absent_and_no_failure() {
     let checks = "striding,key-by-umr,key-by-devx,shared-completions,timestamps,drop-counter,\
                   send-gather,rate-limit";
     for (options, absent) in [
-        ("--nic cx4", "striding key-by-umr key-by-devx rate-limit"),
+        ("--without striding", "striding"),
+        ("--nic cx4", "key-by-umr key-by-devx rate-limit"),
         ("--nic cx7 --lossless --memlock 16M", ""),
         ("--no-roce", "key-by-umr"),
         ("--no-devx", "key-by-umr key-by-devx shared-completions"),

@@ -51,7 +51,36 @@ impl Nic {
     }
 }
 
-/// Something that a card may lack. Of these, a ConnectX-4 has only checksums.
+/// What `sim0` is to its verbs device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PortKind {
+    /// Its Ethernet port.
+    #[default]
+    Ethernet,
+    /// An IPoIB interface. Raw queues can be made, and carry nothing.
+    Infiniband,
+    /// A virtual function's representor in switchdev mode. Raw queues are made on the uplink, so
+    /// they carry none of its traffic.
+    Representor,
+    /// The uplink in switchdev mode, whose `out_of_buffer` stays 0.
+    Uplink,
+}
+
+impl PortKind {
+    const ALL: [Self; 4] = [
+        Self::Ethernet,
+        Self::Infiniband,
+        Self::Representor,
+        Self::Uplink,
+    ];
+
+    pub(crate) fn has_raw_queues(self) -> bool {
+        matches!(self, Self::Ethernet | Self::Uplink)
+    }
+}
+
+/// Something that a card may lack. A ConnectX-4 has no eMPW, indirect keys or rate limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Feature {
@@ -73,6 +102,7 @@ pub enum Feature {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Config {
     pub nic: Nic,
+    pub port: PortKind,
     /// One bit for each [`Feature`] that is taken away.
     pub missing: u64,
     pub memlock: Option<u64>,
@@ -89,11 +119,12 @@ pub(crate) struct Config {
     pub no_net_raw: bool,
     pub no_roce: bool,
     pub no_devx: bool,
+    pub no_steering: bool,
     pub only_cqe_version_0: bool,
 }
 
 impl Config {
-    fn switches(&mut self) -> [&mut bool; 9] {
+    fn switches(&mut self) -> [&mut bool; 10] {
         [
             &mut self.lossless,
             &mut self.tap,
@@ -103,6 +134,7 @@ impl Config {
             &mut self.no_net_raw,
             &mut self.no_roce,
             &mut self.no_devx,
+            &mut self.no_steering,
             &mut self.only_cqe_version_0,
         ]
     }
@@ -112,6 +144,7 @@ impl Config {
         let memlock = self.memlock.unwrap_or(u64::MAX);
         let mut words = vec![
             self.nic as u64,
+            self.port as u64,
             self.missing,
             memlock,
             self.block_len,
@@ -126,6 +159,7 @@ impl Config {
         let mut next = || words.next().unwrap_or(0);
         let mut config = Self {
             nic: Nic::ALL[next() as usize % Nic::ALL.len()],
+            port: PortKind::ALL[next() as usize % PortKind::ALL.len()],
             missing: next(),
             memlock: Some(next()).filter(|&limit| limit != u64::MAX),
             block_len: next(),
@@ -140,8 +174,11 @@ impl Config {
     }
 
     pub fn has(&self, feature: Feature) -> bool {
-        self.missing & 1 << feature as u64 == 0
-            && (self.nic != Nic::Cx4 || feature == Feature::Checksums)
+        let is_recent = matches!(
+            feature,
+            Feature::Empw | Feature::IndirectKeys | Feature::RateLimits
+        );
+        self.missing & 1 << feature as u64 == 0 && !(self.nic == Nic::Cx4 && is_recent)
     }
 
     /// An entry of the GID table. Each address is there twice: for RoCE v1, and then for v2.
@@ -176,6 +213,7 @@ pub(crate) fn link_local([a, b, c, d, e, f]: [u8; 6]) -> Ipv6Addr {
 }
 
 pub(crate) const GID_TABLE_LEN: u8 = 8;
+pub(crate) const HOST_INTERFACE: &str = "sim0";
 pub(crate) const HOST_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 pub(crate) const PCI_VENDOR: u16 = 0x15b3;
 pub(crate) const NODE_GUID: u64 = 0x0200_00ff_fe00_0001;

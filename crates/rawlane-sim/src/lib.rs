@@ -30,7 +30,7 @@ mod sys;
 mod uverbs;
 mod wire;
 
-pub use config::{Feature, Nic};
+pub use config::{Feature, Nic, PortKind};
 pub use dice::RandomFault;
 #[cfg(not(preload))]
 pub use launch::{Error, Simulator, exec_at_peer, is_tap, raise_fault};

@@ -88,6 +88,13 @@ pub fn pad(frame: &mut Vec<u8>) {
     frame.resize(frame.len().max(MIN_FRAME), 0);
 }
 
+/// Takes a frame's tag out, if it has one.
+pub fn strip_vlan(frame: &mut Vec<u8>) -> Option<u16> {
+    let tag = Headers::parse(frame).vlan?;
+    frame.drain(MACS_LEN..MACS_LEN + VLAN_LEN);
+    Some(tag)
+}
+
 pub fn exceeds_mtu(frame: &[u8]) -> bool {
     frame.len() > MAX_FRAME
         || frame.len() > MAX_FRAME - VLAN_LEN && be16(frame, MACS_LEN) != ETHERTYPE_VLAN

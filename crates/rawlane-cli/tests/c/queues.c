@@ -193,9 +193,8 @@ static void capabilities(void)
 	MUST(!ibv_query_device_ex(rx.context, NULL, &device) && !mlx5dv_query_device(rx.context, &card));
 	MUST(device.rss_caps.supported_qpts == 1 << IBV_QPT_RAW_PACKET && device.rss_caps.rx_hash_fields_mask == 0xff);
 	MUST(device.rss_caps.rx_hash_function == IBV_RX_HASH_FUNC_TOEPLITZ);
-	const int has_strides = device.orig_attr.vendor_part_id != 0x1013;
-	MUST(card.striding_rq_caps.supported_qpts == has_strides << IBV_QPT_RAW_PACKET);
-	MUST(!!create_wq(&rx, WQES, 13, 16) == has_strides && !create_wq(&rx, WQES, 14, 9) && !create_wq(&rx, WQES, 6, 2));
+	MUST(card.striding_rq_caps.supported_qpts == 1 << IBV_QPT_RAW_PACKET);
+	MUST(create_wq(&rx, WQES, 13, 16) && !create_wq(&rx, WQES, 14, 9) && !create_wq(&rx, WQES, 6, 2));
 }
 
 /* Past the wrap of a CQ's 24-bit index. */

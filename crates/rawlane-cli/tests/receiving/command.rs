@@ -47,7 +47,7 @@ fn the_fix_that_a_refusal_names_works() {
         assert_refuses("--rq interleaved", "--key-setup devx");
         assert_receives("--rq interleaved --key-setup devx", "mlx5");
     });
-    in_sim("--lossless --nic cx4", || {
+    in_sim("--lossless --nic cx4 --without striding", || {
         assert_refuses("--rq striding", "use --rq plain");
         assert_refuses("--rq interleaved", "use --rq plain");
         assert_receives("--rq plain", "mlx5");

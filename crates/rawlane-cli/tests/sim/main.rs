@@ -3,6 +3,7 @@
 mod faults;
 mod keys;
 mod launcher;
+mod probes;
 mod queues;
 mod random_faults;
 mod reporting;
@@ -51,6 +52,7 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
         "seqsend",
         "raw-udp",
         "faults",
+        "probes",
         "queues",
         "unsupported",
         "keys",

@@ -64,7 +64,7 @@ fn a_feature_that_is_taken_away_is_not_advertised() {
         "striding",
     ];
     let features = |options: &str| passes(options, "unsupported features").stdout;
-    assert_eq!(features("--nic cx4"), "checksums\n");
+    assert_eq!(features("--nic cx4"), "checksums\ncompression\nstriding\n");
     for missing in all {
         let listed = features(&format!("--without {missing}"));
         assert!(

@@ -1,20 +1,22 @@
 //! What the NIC tells its user: unsupported requests, the trace, the summary and the exit status.
 
-use super::{case, passes, sim};
+use super::{passes, sim};
 
 #[test]
-fn every_unsupported_request_is_named() {
+fn every_unsupported_request_is_named_and_breaks_no_rule() {
     let names = [
         "CREATE_SRQ",
-        "MODIFY_CQ",
-        "flow counters",
         "ibv_reg_dmabuf_mr",
         "mlx5dv_devx_umem_reg",
         "DevX command 0x754",
         "by write()",
         "LISTEN",
     ];
-    case("", "unsupported requests", &names);
+    let notes = passes("--strict", "unsupported requests").remarks;
+    assert_eq!(notes.lines().count(), names.len(), "{notes}");
+    for (line, name) in notes.lines().zip(names) {
+        assert!(line.contains(name), "{notes}");
+    }
 }
 
 #[test]

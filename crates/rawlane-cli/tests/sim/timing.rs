@@ -22,11 +22,7 @@ fn a_rate_limit_paces_the_queue() {
 
 #[test]
 fn a_rate_limit_needs_the_card_the_range_and_rts() {
-    case(
-        "--nic cx4",
-        "timing bad_limits",
-        &["on this card", "0x2000000 too many"],
-    );
+    case("--nic cx4", "timing bad_limits", &["0x2000000 too many"]);
     case(
         "",
         "timing bad_limits",

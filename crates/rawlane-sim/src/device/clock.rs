@@ -47,15 +47,6 @@ fn ticks_at(nanoseconds: u64) -> u64 {
     ORIGIN + periods * TICKS_PER_PERIOD + rest * TICKS_PER_PERIOD / PERIOD_NS
 }
 
-/// The time for a completion: ticks, or else seconds above nanoseconds.
-pub fn timestamp(real_time: bool) -> u64 {
-    if real_time {
-        let (seconds, nanoseconds) = sys::real_time();
-        return seconds << u32::BITS | nanoseconds;
-    }
-    ticks_at(nanoseconds_now())
-}
-
 pub struct ClockPage {
     pub file: File,
     view: Mapping,
@@ -91,5 +82,33 @@ impl ClockPage {
         self.view.u64(page::NANOSECONDS).store(time, Relaxed);
         self.view.u64(page::TICKS).store(ticks_at(time), Relaxed);
         sequence.fetch_add(1, Release);
+    }
+}
+
+/// The page from which `ibv_query_rt_values_ex` reads the ticks. It moves with each step and each
+/// completion, so no completion that a program has seen is stamped later.
+pub struct TickPage {
+    pub file: File,
+    view: Mapping,
+}
+
+impl TickPage {
+    pub fn new() -> io::Result<Self> {
+        let file = sys::memory_file(sys::page_size())?;
+        let view = Mapping::of_whole(&file)?;
+        let page = Self { file, view };
+        page.timestamp(false);
+        Ok(page)
+    }
+
+    /// The time for a completion: ticks, or else seconds above nanoseconds.
+    pub fn timestamp(&self, real_time: bool) -> u64 {
+        let (seconds, nanoseconds) = sys::real_time();
+        let ticks = ticks_at(seconds * 1_000_000_000 + nanoseconds);
+        self.view.u64(0).store(ticks.to_be(), Relaxed);
+        match real_time {
+            true => seconds << u32::BITS | nanoseconds,
+            false => ticks,
+        }
     }
 }

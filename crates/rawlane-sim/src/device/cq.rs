@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::channel::Channel;
-use super::clock;
+use super::clock::TickPage;
 use super::compress::{self, MAX_BLOCK, MiniFormat};
 use super::cq_ring::{CqRing, INDEX_MASK};
 use super::cqe::Cqe;
@@ -40,6 +40,17 @@ pub struct CqRequest {
     pub compression: Option<MiniFormat>,
 }
 
+/// An event waits until so many completions are unseen, or the first has waited so long.
+#[derive(Clone, Copy, Default)]
+pub struct Moderation {
+    pub count: u32,
+    pub period: Duration,
+}
+
+impl Moderation {
+    pub const MAX_MICROSECONDS: u16 = 4095;
+}
+
 /// When a CQ that may compress does so.
 struct Compression {
     format: MiniFormat,
@@ -66,6 +77,7 @@ pub struct Cq {
     user_handle: u64,
     ignore_overrun: bool,
     real_time: bool,
+    ticks: Arc<TickPage>,
     ring: CqRing,
     _charges: (Charge, Arc<Charge>),
     channel: Option<Arc<Channel>>,
@@ -81,6 +93,9 @@ pub struct Cq {
     last_solicited: Option<u32>,
     overrun: bool,
 
+    pub moderation: Moderation,
+    /// Since when moderation has held an event back.
+    held_since: Option<Instant>,
     armed: Option<u32>,
     ever_armed: bool,
     events: u32,
@@ -104,6 +119,7 @@ impl Cq {
             user_handle: request.user_handle,
             ignore_overrun: request.ignore_overrun,
             real_time: request.real_time,
+            ticks: Arc::clone(&port.ticks),
             ring: CqRing::new(memory.ring, memory.record, request.entries),
             _charges: memory._charges,
             channel,
@@ -120,6 +136,8 @@ impl Cq {
             has_warned_of_holes: false,
             last_solicited: None,
             overrun: false,
+            moderation: Moderation::default(),
+            held_since: None,
             armed: None,
             ever_armed: false,
             events: 0,
@@ -140,7 +158,7 @@ impl Cq {
     pub fn push(&mut self, mut cqe: Cqe) {
         // An error's syndrome takes the timestamp's place.
         if !cqe.is_error() {
-            cqe.stamp(clock::timestamp(self.real_time));
+            cqe.stamp(self.ticks.timestamp(self.real_time));
         }
         self.pending.push_back(cqe);
         if self.compression.is_none() && self.delay == 0 {
@@ -307,7 +325,7 @@ impl Cq {
     }
 
     /// Sends the event if the CQ is armed and holds something that the program has not seen.
-    pub fn notify(&mut self) {
+    pub fn notify(&mut self, now: Instant) {
         let Some(request) = self.armed else { return };
         let past_index = |produced: u32| produced.wrapping_sub(request) & INDEX_MASK;
         let unseen = past_index(self.ring.produced);
@@ -315,9 +333,12 @@ impl Cq {
             0 => unseen != 0,
             _ => (self.last_solicited).is_some_and(|at| (1..=unseen).contains(&past_index(at))),
         };
+        self.held_since = due.then(|| self.held_since.unwrap_or(now));
+        let Moderation { count, period } = self.moderation;
+        let is_ripe = |since| unseen >= count || now.saturating_duration_since(since) >= period;
         let Some(channel) = &self.channel else { return };
-        if due && channel.post(&self.user_handle.to_ne_bytes()) {
-            self.armed = None;
+        if self.held_since.is_some_and(is_ripe) && channel.post(&self.user_handle.to_ne_bytes()) {
+            (self.armed, self.held_since) = (None, None);
             self.events = self.events.wrapping_add(1);
             self.event_was_read = false;
         }

@@ -13,6 +13,7 @@ const HASH: usize = 12;
 const HASH_TYPE: usize = 16;
 const HEADERS_OK: usize = 28;
 const HEADER_TYPES: usize = 29;
+const VLAN: usize = 30;
 const USER_INDEX: usize = 32;
 const BYTE_COUNT: usize = 44;
 const TIMESTAMP: usize = 48;
@@ -39,6 +40,7 @@ const L2_OK: u8 = 1;
 const L3_OK: u8 = 2;
 const L4_OK: u8 = 4;
 
+const TYPE_STRIPPED: u8 = 1;
 const TYPE_IP_OPTIONS: u8 = 1 << 1;
 const TYPE_IPV6: u8 = 1 << 2;
 const TYPE_IPV4: u8 = 2 << 2;
@@ -156,6 +158,12 @@ impl Cqe {
         self
     }
 
+    pub fn stripped_of(mut self, tag: u16) -> Self {
+        self.0[HEADER_TYPES] |= TYPE_STRIPPED;
+        self.set(VLAN, &tag.to_be_bytes());
+        self
+    }
+
     /// As a card without checksum offload gives it.
     pub fn unchecked(mut self) -> Self {
         self.0[HEADERS_OK] &= L2_OK;
@@ -171,10 +179,10 @@ impl Cqe {
     }
 
     /// What a title says for every packet of its block, apart from the time.
-    pub fn shared_fields(&self) -> (u8, u16, u32) {
+    pub fn shared_fields(&self) -> (u8, u32, u32) {
         (
             self.0[HASH_TYPE],
-            be16(&self.0, HEADERS_OK),
+            be32(&self.0, HEADERS_OK),
             be32(&self.0, QUEUE),
         )
     }

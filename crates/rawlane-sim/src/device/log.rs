@@ -51,6 +51,12 @@ impl Log {
         self.wire.count(tally, count);
     }
 
+    /// Says what the card lacks. That breaks no rule: asking is how a program finds out.
+    pub fn decline<T>(&self, errno: Errno, message: impl Display) -> Result<T, Errno> {
+        self.note(message);
+        Err(errno)
+    }
+
     /// Says why a command fails.
     pub fn refuse<T>(&self, errno: Errno, message: impl Display) -> Result<T, Errno> {
         self.say(message);

@@ -32,14 +32,14 @@ mod wqe;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
+use std::{fmt, io};
 
 pub use compress::{MAX_BLOCK as MAX_COMPRESSED, MiniFormat};
-pub use context::Context;
-pub use cq::CqRequest;
+pub use context::{Context, Counting};
+pub use cq::{CqRequest, Moderation};
 pub use indirect::{CONTEXT_LEN as KEY_CONTEXT_LEN, Indirect};
 pub use keys::TAG_BITS as KEY_TAG_BITS;
 pub use log::Log;
@@ -71,7 +71,8 @@ const BATCH: usize = 64;
 pub struct Port {
     pub wire: Arc<Wire>,
     pub log: Log,
-    dma: Dma,
+    pub ticks: Arc<clock::TickPage>,
+    pub dma: Dma,
     switch: Switch,
     keys: Keys,
     memlock: Memlock,
@@ -118,8 +119,9 @@ pub struct Device {
 
 impl Device {
     /// The log goes to `capture`, or else to standard error.
-    pub fn new(wire: Arc<Wire>, dma: Dma, capture: Option<Sender<String>>) -> Self {
+    pub fn new(wire: Arc<Wire>, dma: Dma, capture: Option<Sender<String>>) -> io::Result<Self> {
         let port = Port {
+            ticks: Arc::new(clock::TickPage::new()?),
             switch: Switch::new(Arc::clone(&wire)),
             memlock: Memlock::new(wire.config.memlock),
             keys: Keys::default(),
@@ -132,12 +134,12 @@ impl Device {
             wire,
             dma,
         };
-        Self {
+        Ok(Self {
             link_changes: port.wire.link_changes(),
             is_removed: false,
             contexts: BTreeMap::new(),
             port,
-        }
+        })
     }
 
     pub fn open(&mut self, fd: i32) -> Result<(), Errno> {
@@ -205,6 +207,7 @@ impl Device {
             // A program may ring doorbells until it hears of this, and they reach nothing.
             return false;
         }
+        self.port.ticks.timestamp(false);
         let mut worked = false;
         for context in self.contexts.values_mut() {
             worked |= context.step(&mut self.port, now);
@@ -250,8 +253,8 @@ impl Device {
         self.settle();
     }
 
-    pub fn has_queues(&self) -> bool {
-        self.contexts.values().any(Context::has_queues)
+    pub fn is_open(&self) -> bool {
+        !self.contexts.is_empty()
     }
 
     /// The inboxes in which a new frame means new work.

@@ -55,6 +55,9 @@ pub struct QpRequest {
     pub receive_wqe_shift: u32,
     pub signal_all: bool,
     pub pads: bool,
+    pub strips_vlan: bool,
+    /// The doorbell register of its thread domain.
+    pub shared_register: Option<usize>,
     pub loopback: Loopback,
     /// A hash QP has no queue of its own. It spreads frames over the WQs of this table.
     pub spread: Option<(u32, Hasher)>,

@@ -11,6 +11,7 @@ use super::luck::Luck;
 use super::scatter::{STRIDING_HEADER_LEN, Strides, scatter};
 use super::{BATCH, Overdue, Pinned, Port, trace};
 use crate::config::Feature;
+use crate::packet;
 use crate::wire::{Label, Tally};
 
 /// In the QP's doorbell record: how many descriptors were posted.
@@ -37,6 +38,7 @@ pub struct Shape {
     pub strides: Option<Strides>,
     /// Writes go on to the end of a cache line.
     pub pads: bool,
+    pub strips_vlan: bool,
 }
 
 /// What a queue says once at most, since a right program may meet it too.
@@ -136,6 +138,10 @@ impl ReceiveQueue {
 
     fn record(&self) -> u16 {
         u32::from_be(self.memory.record.u32(RECEIVE_COUNT).load(Acquire)) as u16
+    }
+
+    pub fn strip_vlan(&mut self, is_on: bool) {
+        self.shape.strips_vlan = is_on;
     }
 
     pub fn reset(&mut self) {
@@ -344,7 +350,8 @@ impl ReceiveQueue {
         self.consumed != start
     }
 
-    fn deliver(&mut self, port: &Port, label: Label, cq: &mut Cq) {
+    fn deliver(&mut self, port: &mut Port, label: Label, cq: &mut Cq) {
+        let tag = (self.shape.strips_vlan).then(|| packet::strip_vlan(&mut port.frame));
         let (index, frame, pads) = (self.consumed, &port.frame, self.shape.pads);
         let bytes = self.bytes_of(index);
         let wqe = &self.prefetched[bytes.clone()];
@@ -386,6 +393,9 @@ impl ReceiveQueue {
                     self.log.count(Tally::ReceivedInStrides, 1);
                 }
                 let mut cqe = Cqe::received(self.identity, index, frame, label);
+                if let Some(tag) = tag.flatten() {
+                    cqe = cqe.stripped_of(tag);
+                }
                 if !port.wire.config.has(Feature::Checksums) {
                     cqe = cqe.unchecked();
                 }

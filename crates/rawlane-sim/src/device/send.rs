@@ -13,7 +13,7 @@ use super::pace::Pacer;
 use super::qp::QpRequest;
 use super::reuse::InFlight;
 use super::trace;
-use super::uar::Uar;
+use super::uar::{self, Uar};
 use super::wqe::{self, BLOCK_LEN, Control};
 use super::{BATCH, Fault, Overdue, Pinned, Port};
 use crate::config::MTU;
@@ -155,8 +155,10 @@ impl SendQueue {
     }
 
     pub fn notice_doorbell(&mut self, uar: &Uar, now: Instant) {
-        for doorbell in uar.take_send(self.register).into_iter().flatten() {
-            self.ring(Control::decode(&doorbell));
+        if self.register < uar::REGISTERS {
+            for doorbell in uar.take_send(self.register).into_iter().flatten() {
+                self.ring(Control::decode(&doorbell));
+            }
         }
         let unrung = self.state == SendState::Ready && self.posted() != self.rung;
         if self.unrung.check(unrung, now) {
@@ -166,6 +168,17 @@ impl SendQueue {
                     "it is in the doorbell record, but no doorbell followed at bf.reg (not sent)"
                 ),
             );
+        }
+    }
+
+    /// Acts as if the doorbell of the first descriptor that has not had one had rung.
+    pub fn ring_if_posted(&mut self) {
+        if self.state != SendState::NotReady && self.posted() != self.rung {
+            self.ring(Control {
+                index: self.rung,
+                queue: self.identity.number,
+                ..Control::decode(&[0; 8])
+            });
         }
     }
 

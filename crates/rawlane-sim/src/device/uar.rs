@@ -8,6 +8,10 @@ use crate::memory::Mapping;
 use crate::sys;
 
 pub const PAGES: usize = 64;
+/// After those come the pages of thread domains, whose queues share a register.
+pub const SHARED_PAGES: usize = 64;
+/// libmlx5 uses two of each page's registers.
+pub const SHARED_REGISTERS: usize = SHARED_PAGES * 2;
 const REGISTERS_PER_PAGE: usize = 4;
 pub const REGISTERS: usize = PAGES * REGISTERS_PER_PAGE;
 /// Two halves, which libmlx5 uses in turn.
@@ -15,6 +19,11 @@ pub const REGISTER_LEN: usize = 512;
 const FIRST_REGISTER: usize = 0x800;
 /// In the first page, and shared by all of the context's CQs.
 pub(super) const CQ_DOORBELL: usize = 0x20;
+
+/// The register that a thread domain has under this index.
+pub fn shared_register(index: usize) -> Option<usize> {
+    (index < SHARED_REGISTERS).then_some(REGISTERS + index / 2 * REGISTERS_PER_PAGE + index % 2)
+}
 
 pub struct Uar {
     pub file: File,
@@ -26,7 +35,7 @@ pub struct Uar {
 impl Uar {
     pub fn new() -> io::Result<Self> {
         let page_size = sys::page_size();
-        let file = sys::memory_file(PAGES * page_size)?;
+        let file = sys::memory_file((PAGES + SHARED_PAGES) * page_size)?;
         let view = Mapping::of_whole(&file)?;
         Ok(Self {
             file,

@@ -53,6 +53,7 @@ pub struct WqRequest {
     pub wqe_shift: u32,
     pub strides: Option<Strides>,
     pub pads: bool,
+    pub strips_vlan: bool,
 }
 
 pub struct Wq {

@@ -24,7 +24,7 @@ pub use error::Error;
 pub use tap::is_tap;
 
 use crate::brake::Brake;
-use crate::config::{Config, DROP_COUNTER_PATH, Feature, Nic, WIRE_PATH};
+use crate::config::{Config, DROP_COUNTER_PATH, Feature, Nic, PortKind, WIRE_PATH};
 use crate::device::MAX_COMPRESSED;
 use crate::dice::RandomFault;
 use crate::fault::{self, Named};
@@ -57,6 +57,12 @@ impl Simulator {
     /// The card to play.
     pub fn nic(mut self, nic: Nic) -> Self {
         self.config.nic = nic;
+        self
+    }
+
+    /// What `sim0` is to its verbs device.
+    pub fn port(mut self, kind: PortKind) -> Self {
+        self.config.port = kind;
         self
     }
 
@@ -150,6 +156,12 @@ impl Simulator {
     /// A fault: no context can be opened with DevX.
     pub fn no_devx(mut self, refuse: bool) -> Self {
         self.config.no_devx = refuse;
+        self
+    }
+
+    /// A fault: every flow is refused, as on a function that has no steering.
+    pub fn no_steering(mut self, refuse: bool) -> Self {
+        self.config.no_steering = refuse;
         self
     }
 

@@ -14,9 +14,8 @@ use super::error::{Doing, Error};
 use super::netlink::Netlink;
 use super::os;
 use super::packet_socket::PacketSocket;
-use crate::config::{HOST_ADDRESS, HOST_MAC, PEER_MAC, link_local};
+use crate::config::{HOST_ADDRESS, HOST_INTERFACE, HOST_MAC, PEER_MAC, link_local};
 
-pub const HOST_INTERFACE: &str = "sim0";
 /// Not `sim0`, which programs would take for the card's interface.
 const PEER_INTERFACE: &str = "peer0";
 const PEER_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);

@@ -10,11 +10,11 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::network::HOST_INTERFACE;
 use super::os;
 use crate::brake;
 use crate::config::{
-    Config, DROP_COUNTER_PATH, GID_TABLE_LEN, NODE_GUID, Nic, PCI_VENDOR, WIRE_PATH,
+    Config, DROP_COUNTER_PATH, GID_TABLE_LEN, HOST_INTERFACE, NODE_GUID, Nic, PCI_VENDOR, PortKind,
+    WIRE_PATH,
 };
 
 const CLASSES: &str = "/sys/class";
@@ -27,6 +27,7 @@ const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librawlane_sim.
 pub fn install(config: &Config, peer_namespace: &File) -> io::Result<()> {
     cover_classes()?;
     describe_card(config.nic)?;
+    describe_port(config.port)?;
     describe_gids(config)?;
     describe_link(true)?;
     write(LIBRARY_PATH, LIBRARY)?;
@@ -39,7 +40,10 @@ pub fn install(config: &Config, peer_namespace: &File) -> io::Result<()> {
     }
     let counters = Path::new(CLASSES).join(PORT).join("hw_counters");
     fs::create_dir(&counters)?;
-    fs::hard_link(DROP_COUNTER_PATH, counters.join("out_of_buffer"))?;
+    match config.port {
+        PortKind::Uplink | PortKind::Representor => write(counters.join("out_of_buffer"), "0\n")?,
+        _ => fs::hard_link(DROP_COUNTER_PATH, counters.join("out_of_buffer"))?,
+    }
     // Some containers allow no new sysfs. `/sys/class/net` then shows the outside's interfaces.
     let _ = show_own_interfaces();
     Ok(())
@@ -111,12 +115,34 @@ fn describe_card(nic: Nic) -> io::Result<()> {
         ("device/vendor", &format!("{vendor:#06x}")),
         ("device/device", &format!("{device:#06x}")),
         ("device/numa_node", "-1"),
-        (&format!("device/net/{HOST_INTERFACE}/dev_port"), "0"),
-        ("ports/1/link_layer", "Ethernet"),
     ] {
         write(format!("infiniband/mlx5_0/{name}"), format!("{value}\n"))?;
     }
     Ok(())
+}
+
+fn describe_port(kind: PortKind) -> io::Result<()> {
+    // Each interface of the card, with the name of its port on the card's switch.
+    let (link_layer, interfaces): (_, &[_]) = match kind {
+        PortKind::Ethernet => ("Ethernet", &[(HOST_INTERFACE, Some("p0"))]),
+        PortKind::Infiniband => ("InfiniBand", &[(HOST_INTERFACE, None)]),
+        PortKind::Representor => (
+            "Ethernet",
+            &[(HOST_INTERFACE, Some("pf0vf0")), ("uplink0", Some("p0"))],
+        ),
+        PortKind::Uplink => (
+            "Ethernet",
+            &[(HOST_INTERFACE, Some("p0")), ("rep0", Some("pf0vf0"))],
+        ),
+    };
+    for (name, on_switch) in interfaces {
+        let folder = format!("infiniband/mlx5_0/device/net/{name}");
+        write(format!("{folder}/dev_port"), "0\n")?;
+        if let Some(port) = on_switch {
+            write(format!("{folder}/phys_port_name"), format!("{port}\n"))?;
+        }
+    }
+    write(format!("{PORT}/link_layer"), format!("{link_layer}\n"))
 }
 
 fn describe_gids(config: &Config) -> io::Result<()> {

@@ -203,7 +203,7 @@ unsafe extern "C" fn write(fd: c_int, bytes: *const u8, len: usize) -> isize {
             runtime.with(|device| {
                 device
                     .log()
-                    .say(format_args!("{what} is not supported (EOPNOTSUPP)"))
+                    .note(format_args!("{what} is not supported (EOPNOTSUPP)"))
             });
             EOPNOTSUPP
         }
@@ -215,21 +215,32 @@ unsafe extern "C" fn write(fd: c_int, bytes: *const u8, len: usize) -> isize {
 fn device_page(runtime: &Runtime, fd: c_int, offset: i64) -> Result<(c_int, i64), Errno> {
     /// The commands for a regular, a write-combining and an uncached doorbell page.
     const DOORBELL_COMMANDS: [i64; 3] = [0, 2, 3];
+    const CORE_CLOCK: (i64, i64) = (5, 0);
+    /// The command for a thread domain's doorbell page.
+    const SHARED_DOORBELLS: i64 = 6;
     const CLOCK_INFO_V1: (i64, i64) = (7, 0);
     let page_size = sys::page_size() as i64;
     let (command, index) = ((offset / page_size) >> 8, (offset / page_size) & 0xff);
     if (command, index) == CLOCK_INFO_V1 {
         return runtime.with(|device| Ok((device.context(fd)?.0.clock.file.as_raw_fd(), 0)));
     }
-    if !DOORBELL_COMMANDS.contains(&command) || index >= uar::PAGES as i64 {
+    if (command, index) == CORE_CLOCK {
+        return runtime.with(|device| Ok((device.context(fd)?.1.ticks.file.as_raw_fd(), 0)));
+    }
+    let (first, count) = match command {
+        SHARED_DOORBELLS => (uar::PAGES, uar::SHARED_PAGES),
+        _ if DOORBELL_COMMANDS.contains(&command) => (0, uar::PAGES),
+        _ => (0, 0),
+    };
+    if index >= count as i64 {
         let message =
             format_args!("mmap of page {index} by command {command} is not supported (EINVAL)");
-        return runtime.with(|device| device.log().refuse(EINVAL, message));
+        return runtime.with(|device| device.log().decline(EINVAL, message));
     }
     runtime.with(|device| {
         Ok((
             device.context(fd)?.0.uar.file.as_raw_fd(),
-            index * page_size,
+            (first as i64 + index) * page_size,
         ))
     })
 }

@@ -1,6 +1,6 @@
 //! Unpacks `RDMA_VERBS_IOCTL` (`<rdma/rdma_user_ioctl_cmds.h>`).
 //!
-//! Apart from DevX, only the method that wraps a classic command is answered. libibverbs falls back
+//! Apart from DevX and flow counters, only the method that wraps a classic command is answered. libibverbs falls back
 //! to it for the others that have a classic form.
 #![allow(unsafe_code)]
 
@@ -23,6 +23,12 @@ const WRITE_CMD: u16 = 2;
 const DRIVER_IN: u16 = 0x1000;
 const DRIVER_OUT: u16 = 0x1001;
 const VALID_OUTPUT: u16 = 2;
+
+const OBJECT_COUNTERS: u16 = 15;
+const COUNTERS_CREATE: u16 = 0;
+const COUNTERS_DESTROY: u16 = 1;
+const COUNTERS_HANDLE: u16 = 0;
+const COUNTERS_VALUES: u16 = 1;
 
 // From `<rdma/mlx5_user_ioctl_cmds.h>`. The three methods number their attributes alike.
 const OBJECT_DEVX: u16 = 0x1001;
@@ -76,6 +82,11 @@ impl Attributes<'_> {
         }
     }
 
+    fn handle(&mut self, id: u16) -> Result<&mut u64, Errno> {
+        let attribute = self.0.iter_mut().find(|attribute| attribute.id == id);
+        Ok(&mut attribute.ok_or(EINVAL)?.data)
+    }
+
     fn room(&self, id: u16) -> usize {
         self.find(id).map_or(0, |attribute| attribute.len.into())
     }
@@ -109,6 +120,7 @@ pub unsafe fn execute(device: &mut Device, fd: i32, header: *mut Header) -> Resu
         (OBJECT_DEVX, METHOD_CREATE | METHOD_DESTROY | METHOD_QUERY) => {
             devx(context, port, method, attributes)
         }
+        (OBJECT_COUNTERS, _) => counters(context, port, method, attributes),
         _ => {
             // Of all the inputs, only a general DevX command's is needed, and known to be a buffer.
             let is_general = (object, method) == (OBJECT_DEVX_GENERAL, METHOD_GENERAL);
@@ -119,7 +131,7 @@ pub unsafe fn execute(device: &mut Device, fd: i32, header: *mut Header) -> Resu
             };
             if let Some(name) = methods::name(object, method, &command) {
                 port.log
-                    .say(format_args!("{name} is not supported (EPROTONOSUPPORT)"));
+                    .note(format_args!("{name} is not supported (EPROTONOSUPPORT)"));
             }
             Err(EPROTONOSUPPORT)
         }
@@ -151,6 +163,27 @@ fn classic(
     Ok(())
 }
 
+fn counters(
+    context: &mut Context,
+    port: &Port,
+    method: u16,
+    mut attributes: Attributes,
+) -> Result<(), Errno> {
+    let handle = attributes.handle(COUNTERS_HANDLE)?;
+    match method {
+        COUNTERS_CREATE => *handle = context.create_counters(port).into(),
+        COUNTERS_DESTROY => context.destroy_counters(port, *handle as u32)?,
+        _ => {
+            let handle = *handle as u32;
+            let room = attributes.room(COUNTERS_VALUES) / size_of::<u64>();
+            let values = context.read_counters(port, handle, room)?;
+            let bytes = values.into_iter().flat_map(u64::to_ne_bytes);
+            attributes.output(COUNTERS_VALUES, bytes.collect());
+        }
+    }
+    Ok(())
+}
+
 fn devx(
     context: &mut Context,
     port: &mut Port,
@@ -165,11 +198,7 @@ fn devx(
         input: &input,
         output: &mut output,
     };
-    let handle = attributes
-        .0
-        .iter_mut()
-        .find(|attribute| attribute.id == DEVX_HANDLE);
-    let handle = &mut handle.ok_or(EINVAL)?.data;
+    let handle = attributes.handle(DEVX_HANDLE)?;
     let result = match method {
         METHOD_CREATE => command
             .create(context, port)

@@ -18,7 +18,6 @@ pub fn name(object: u16, method: u16, devx_command: &[u8]) -> Option<String> {
         (9, 0x1000..) => "mlx5dv_create_flow",
         (13, _) => "a flow action",
         (7, 0) | (14, _) => "device memory",
-        (15, _) => "a set of flow counters",
         (0x1000, _) => "a DevX query or subscription",
         (0x1001, _) => "changing or watching a DevX object",
         (0x1002, _) => "mlx5dv_devx_umem_reg",

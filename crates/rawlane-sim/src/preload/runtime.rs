@@ -14,7 +14,7 @@ use crate::wire::Wire;
 // A frame from the wire wakes it at once.
 const SHORTEST_NAP: Duration = Duration::from_micros(10);
 const LONGEST_NAP: Duration = Duration::from_millis(1);
-const NAP_WITHOUT_QUEUES: Duration = Duration::from_millis(100);
+const NAP_WHILE_CLOSED: Duration = Duration::from_millis(100);
 
 pub struct Runtime {
     device: Mutex<Device>,
@@ -28,7 +28,7 @@ impl Runtime {
     pub fn start(dma: Dma) -> io::Result<&'static Self> {
         let wire = Arc::new(Wire::join_simulation()?);
         let runtime: &Self = Box::leak(Box::new(Self {
-            device: Mutex::new(Device::new(Arc::clone(&wire), dma, None)),
+            device: Mutex::new(Device::new(Arc::clone(&wire), dma, None)?),
             waiting: AtomicUsize::new(0),
             wire,
             pid: process::id(),
@@ -65,9 +65,9 @@ impl Runtime {
                 last_work = now;
                 continue;
             }
-            let nap = match device.has_queues() {
+            let nap = match device.is_open() {
                 true => ((now - last_work) / 4).clamp(SHORTEST_NAP, LONGEST_NAP),
-                false => NAP_WITHOUT_QUEUES,
+                false => NAP_WHILE_CLOSED,
             };
             inboxes.clear();
             inboxes.extend(device.open_inboxes());

@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use super::fields::Reader;
 use super::{Call, PORT};
-use crate::device::{Context, Port};
+use crate::device::{Context, Counting, Port};
 use crate::packet::{ETHERTYPE_IPV4, ETHERTYPE_IPV6, TCP, UDP};
 use crate::sys::{EINVAL, ENOMEM, EOPNOTSUPP, Errno};
 use crate::wire::rule::{Flow, Pattern, field};
 
 const TYPE_NORMAL: u32 = 0;
+const TYPE_MULTICAST_DEFAULT: u32 = 2;
+const TYPE_SNIFFER: u32 = 3;
 const DONT_TRAP: u32 = 1 << 1;
 
 const SPEC_HEADER_LEN: usize = 8;
@@ -19,6 +21,7 @@ const SPEC_IPV6: u32 = 0x31;
 const SPEC_TCP: u32 = 0x40;
 const SPEC_UDP: u32 = 0x41;
 const SPEC_TAG: u32 = 0x1000;
+const SPEC_COUNT: u32 = 0x1003;
 const MAX_TAG: u32 = 0xff_ffff;
 
 type Refusal = (Errno, String);
@@ -27,11 +30,37 @@ pub fn create(context: &mut Context, port: &mut Port, call: &mut Call) -> Result
     let (_comp_mask, qp) = (call.core.u32(), call.core.u32());
     // The specs are as long as they are, so the library sends them after the fixed part.
     let attributes = [call.core.0, call.driver.0].concat();
-    let flow = decode(Reader(&attributes))
-        .or_else(|(errno, rule)| port.log.refuse(errno, format_args!("QP {qp:#x}: {rule}")))?;
-    let handle = context.create_flow(port, qp, flow)?;
+    let mut attributes = Reader(&attributes);
+    let (flow, counters) = decode(&mut attributes).or_else(|(errno, rule)| match errno {
+        EOPNOTSUPP => port.log.decline(errno, format_args!("QP {qp:#x}: {rule}")),
+        _ => port.log.refuse(errno, format_args!("QP {qp:#x}: {rule}")),
+    })?;
+    let counting = counters.map(|handle| read_counting(port, handle, attributes));
+    let handle = context.create_flow(port, qp, flow, counting.transpose()?)?;
     call.core_out.u32(0).u32(handle); // comp_mask, flow_handle
     Ok(())
+}
+
+/// Reads `mlx5_ib_create_flow`, which follows the specs.
+fn read_counting(port: &Port, handle: u32, mut driver: Reader) -> Result<Counting, Errno> {
+    const POINT_LEN: usize = 8;
+    const MAX_POINTS: u32 = 1 << 13;
+
+    let (address, count) = (driver.skip(8).u64(), driver.u32());
+    if count > MAX_POINTS {
+        return Err(EINVAL);
+    }
+    let mut bytes = vec![0; count as usize * POINT_LEN];
+    if count > 0 {
+        (port.dma.pin(address, bytes.len() as u64, false)?).read(0, &mut bytes);
+    }
+    let mut fields = Reader(&bytes);
+    let points = (0..count).map(|_| match (fields.u32(), fields.u32()) {
+        (kind @ 0..=1, index) => Ok((kind as usize, index as usize)),
+        _ => Err(EINVAL),
+    });
+    let points = points.collect::<Result<_, _>>()?;
+    Ok(Counting { handle, points })
 }
 
 fn invalid<T>(rule: &str) -> Result<T, Refusal> {
@@ -42,11 +71,12 @@ fn unsupported<T>(what: std::fmt::Arguments) -> Result<T, Refusal> {
     Err((EOPNOTSUPP, format!("{what} is not supported (EOPNOTSUPP)")))
 }
 
-fn decode(mut attributes: Reader) -> Result<Flow, Refusal> {
+/// Gives the handle of the flow's counters too.
+fn decode(attributes: &mut Reader) -> Result<(Flow, Option<u32>), Refusal> {
     let (kind, _size, priority) = (attributes.u32(), attributes.u16(), attributes.u16());
     let [spec_count, _, _, port] = attributes.bytes();
     let flags = attributes.u32();
-    if kind != TYPE_NORMAL || flags & !DONT_TRAP != 0 {
+    if kind > TYPE_SNIFFER || flags & !DONT_TRAP != 0 {
         return unsupported(format_args!("a flow of type {kind} with flags {flags:#x}"));
     }
     if port != PORT {
@@ -58,8 +88,25 @@ fn decode(mut attributes: Reader) -> Result<Flow, Refusal> {
             format!("flow priority {priority} is above 15 (ENOMEM)"),
         ));
     }
+    if kind != TYPE_NORMAL {
+        // The kernel ignores the specs of these.
+        let (pattern, level) = match kind {
+            TYPE_SNIFFER => (Pattern::ANY, Flow::SNIFFER),
+            _ if flags & DONT_TRAP != 0 => return invalid("a default flow cannot have DONT_TRAP"),
+            TYPE_MULTICAST_DEFAULT => (Pattern::multicast(), Flow::LEFTOVERS),
+            _ => (Pattern::ANY, Flow::LEFTOVERS),
+        };
+        return Ok((
+            Flow {
+                pattern,
+                level,
+                tag: 0,
+            },
+            None,
+        ));
+    }
 
-    let (mut pattern, mut tag, mut multicast) = (Pattern::ANY, 0, false);
+    let (mut pattern, mut tag, mut multicast, mut counters) = (Pattern::ANY, 0, false, None);
     for index in 0..spec_count {
         let (kind, len, _) = (attributes.u32(), attributes.u16(), attributes.u16());
         let body_len = usize::from(len).checked_sub(SPEC_HEADER_LEN);
@@ -67,6 +114,10 @@ fn decode(mut attributes: Reader) -> Result<Flow, Refusal> {
             return invalid("a flow spec has the wrong size");
         };
         attributes.skip(body.len());
+        if kind == SPEC_COUNT {
+            counters = Some(Reader(body).u32());
+            continue;
+        }
         if kind == SPEC_TAG {
             tag = Reader(body).u32();
             if tag > MAX_TAG {
@@ -81,11 +132,14 @@ fn decode(mut attributes: Reader) -> Result<Flow, Refusal> {
         narrow(&mut pattern, kind, value, mask)?;
     }
     let level = Flow::level(priority, flags & DONT_TRAP == 0, multicast);
-    Ok(Flow {
-        pattern,
-        level,
-        tag,
-    })
+    Ok((
+        Flow {
+            pattern,
+            level,
+            tag,
+        },
+        counters,
+    ))
 }
 
 /// The kernel asks this of the first spec only.

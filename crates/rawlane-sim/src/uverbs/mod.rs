@@ -44,6 +44,7 @@ const EX_MODIFY_WQ: u32 = EXTENDED | 53;
 const EX_DESTROY_WQ: u32 = EXTENDED | 54;
 const EX_CREATE_TABLE: u32 = EXTENDED | 55;
 const EX_DESTROY_TABLE: u32 = EXTENDED | 56;
+const EX_MODIFY_CQ: u32 = EXTENDED | 57;
 
 /// Classic commands that have a response start with its address.
 const RESPONSE_ADDRESS_LEN: usize = 8;
@@ -97,6 +98,7 @@ pub fn execute(context: &mut Context, port: &mut Port, call: &mut Call) -> Resul
         DEREG_MR => context.deregister(port, call.core.u32())?,
         CREATE_COMP_CHANNEL => _ = call.core_out.u32(context.create_channel()? as u32),
         CREATE_CQ | EX_CREATE_CQ => objects::create_cq(context, port, call)?,
+        EX_MODIFY_CQ => objects::modify_cq(context, port, call)?,
         DESTROY_CQ => {
             let [completion_events, async_events] = context.destroy_cq(port, call.core.u32())?;
             call.core_out.u32(completion_events).u32(async_events);
@@ -139,7 +141,7 @@ pub fn execute(context: &mut Context, port: &mut Port, call: &mut Call) -> Resul
 
 fn unsupported<T>(port: &Port, what: impl std::fmt::Display) -> Result<T, Errno> {
     let message = format_args!("{what} is not supported (EOPNOTSUPP)");
-    port.log.refuse(EOPNOTSUPP, message)
+    port.log.decline(EOPNOTSUPP, message)
 }
 
 fn name_of(command: u32) -> &'static str {
@@ -150,7 +152,6 @@ fn name_of(command: u32) -> &'static str {
         19 => ", RESIZE_CQ,",
         32 | 39 => ", CREATE_SRQ,",
         37 => ", OPEN_XRCD,",
-        57 => ", MODIFY_CQ,",
         _ => "",
     }
 }

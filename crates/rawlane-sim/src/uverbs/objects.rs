@@ -1,8 +1,10 @@
 //! The commands that make regions and CQs.
 
+use std::time::Duration;
+
 use super::{Call, unsupported};
 use crate::config::Feature;
-use crate::device::{Context, CqRequest, MiniFormat, Port};
+use crate::device::{Context, CqRequest, MiniFormat, Moderation, Port};
 use crate::sys::{EINVAL, Errno};
 
 pub fn register(context: &mut Context, port: &mut Port, call: &mut Call) -> Result<(), Errno> {
@@ -79,4 +81,21 @@ pub fn create_cq(context: &mut Context, port: &Port, call: &mut Call) -> Result<
     call.end_extended_response();
     call.driver_out.u32(number);
     Ok(())
+}
+
+pub fn modify_cq(context: &mut Context, port: &Port, call: &mut Call) -> Result<(), Errno> {
+    const MODERATE: u32 = 1;
+
+    let (number, mask) = (call.core.u32(), call.core.u32());
+    let (count, microseconds) = (call.core.u16(), call.core.u16());
+    if mask != MODERATE || microseconds > Moderation::MAX_MICROSECONDS {
+        let rule = "only moderation can change, within cq_mod_caps (EINVAL)";
+        let message = format_args!("CQ {number:#x}: {rule}");
+        return port.log.refuse(EINVAL, message);
+    }
+    let moderation = Moderation {
+        count: count.into(),
+        period: Duration::from_micros(microseconds.into()),
+    };
+    context.moderate_cq(number, moderation)
 }

@@ -1,7 +1,7 @@
 //! The commands that make and describe queue pairs.
 
 use super::{Call, PORT, unsupported};
-use crate::device::{Context, Port, QpRequest};
+use crate::device::{Context, Port, QpRequest, uar};
 use crate::sys::{EINVAL, Errno};
 use crate::wire::hash::{self, Hasher, fields};
 use crate::wire::rule::Loopback;
@@ -11,9 +11,12 @@ pub const DESTINATIONS_LEN: usize = 64;
 const RC: u8 = 2;
 pub const RAW_PACKET: u8 = 8;
 pub const TOEPLITZ: u8 = 1;
+/// An mlx5 flag: the QP is in a thread domain.
+const NAMES_REGISTER: u32 = 1 << 3;
 
 pub fn create_qp(context: &mut Context, port: &Port, call: &mut Call) -> Result<(), Errno> {
     const HAS_TABLE: u32 = 1;
+    const STRIP_VLAN: u32 = 1 << 9;
     const END_PADDING: u32 = 1 << 11;
     /// libmlx5 always asks for scatter-to-CQE, and the kernel ignores that on raw QPs.
     const SCATTER_TO_CQE: u32 = 1 << 1 | 1 << 8;
@@ -40,20 +43,21 @@ pub fn create_qp(context: &mut Context, port: &Port, call: &mut Call) -> Result<
         pd,
         signal_all: signal_all != 0,
         pads: create_flags & END_PADDING != 0,
+        strips_vlan: create_flags & STRIP_VLAN != 0,
         ..QpRequest::default()
     };
     let flags = if comp_mask & HAS_TABLE == 0 {
         (request.send_cq, request.receive_cq) = (send_cq, receive_cq);
-        read_rings(call, &mut request)
-    } else if capacities != [0; 20] {
-        return unsupported(port, "a hash QP with queues of its own");
+        read_rings(call, &mut request)?
+    } else if capacities != [0; 20] || request.strips_vlan {
+        return unsupported(port, "a hash QP with queues or VLAN stripping of its own");
     } else {
         request.spread = Some((table, read_hasher(port, call)?));
         let _comp_mask = call.driver.u32();
         call.driver.u32()
     };
-    if create_flags & !END_PADDING != 0
-        || flags & !(SCATTER_TO_CQE | LOOPBACK_UNICAST | LOOPBACK_MULTICAST) != 0
+    if create_flags & !(END_PADDING | STRIP_VLAN) != 0
+        || flags & !(SCATTER_TO_CQE | NAMES_REGISTER | LOOPBACK_UNICAST | LOOPBACK_MULTICAST) != 0
     {
         let what =
             format_args!("a QP with create flags {create_flags:#x} and mlx5 flags {flags:#x}");
@@ -84,18 +88,21 @@ pub fn create_qp(context: &mut Context, port: &Port, call: &mut Call) -> Result<
 }
 
 /// Reads `mlx5_ib_create_qp`, and returns its flags.
-fn read_rings(call: &mut Call, request: &mut QpRequest) -> u32 {
+fn read_rings(call: &mut Call, request: &mut QpRequest) -> Result<u32, Errno> {
     let driver = &mut call.driver;
     (request.receive_ring, request.record) = (driver.u64(), driver.u64());
     (request.send_blocks, request.receive_wqes) = (driver.u32(), driver.u32());
     request.receive_wqe_shift = driver.u32();
-    let [flags, user_index, _register] = [(); 3].map(|()| driver.u32());
+    let [flags, user_index, register] = [(); 3].map(|()| driver.u32());
+    if flags & NAMES_REGISTER != 0 {
+        request.shared_register = Some(uar::shared_register(register as usize).ok_or(EINVAL)?);
+    }
     (request.user_index, request.send_ring) = (user_index, driver.u64());
     if request.is_rc {
         let receive_len = u64::from(request.receive_wqes).wrapping_shl(request.receive_wqe_shift);
         request.send_ring = request.receive_ring.wrapping_add(receive_len);
     }
-    flags
+    Ok(flags)
 }
 
 /// Reads the start of `mlx5_ib_create_qp_rss`.

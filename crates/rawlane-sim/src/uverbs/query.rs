@@ -3,10 +3,10 @@
 use super::fields::Writer;
 use super::qp::{RAW_PACKET, TOEPLITZ};
 use super::{Call, PORT};
-use crate::config::{Config, Feature, GID_TABLE_LEN, NODE_GUID};
+use crate::config::{Config, Feature, GID_TABLE_LEN, NODE_GUID, PortKind};
 use crate::device::{
-    Context, MAX_COMPRESSED, MAX_CQES, MAX_RECEIVE_WQE_LEN, MAX_WQES, MiniFormat, Port, RATES,
-    Strides, clock, uar,
+    Context, MAX_COMPRESSED, MAX_CQES, MAX_RECEIVE_WQE_LEN, MAX_WQES, MiniFormat, Moderation, Port,
+    RATES, Strides, clock, uar,
 };
 use crate::sys::{self, EINVAL, EOPNOTSUPP, Errno};
 use crate::wire::hash::{MAX_TABLE_LEN, fields};
@@ -21,10 +21,12 @@ const CAP_SYS_IMAGE_GUID: u32 = 1 << 11;
 const CAP_RAW_IP_CSUM: u32 = 1 << 26;
 const CAP_MANAGED_FLOW_STEERING: u32 = 1 << 29;
 const CAP_END_PADDING: u64 = 1 << 36;
+const RAW_PACKET_CAP_STRIP_VLAN: u32 = 1;
 const RAW_PACKET_CAP_IP_CSUM: u32 = 1 << 2;
 
 pub fn get_context(context: &mut Context, port: &Port, call: &mut Call) -> Result<(), Errno> {
     const WANTS_DEVX: u32 = 1;
+    const HAS_CORE_CLOCK: u32 = 1;
     const HAS_REAL_TIME: u32 = 1 << 4;
     const CLOCK_INFO_V1: u8 = 1;
     const INLINE_NONE: u8 = 1;
@@ -54,11 +56,7 @@ pub fn get_context(context: &mut Context, port: &Port, call: &mut Call) -> Resul
         .u32(MAX_WQES) // max_srq_recv_wr; so that an attempt reaches us, and is told why not
         .u16(1) // num_ports
         .u16(0) // flow_action_flags
-        .u32(if nic.has_real_time_clock() {
-            HAS_REAL_TIME
-        } else {
-            0
-        }) // comp_mask
+        .u32(HAS_CORE_CLOCK | (u32::from(nic.has_real_time_clock()) * HAS_REAL_TIME)) // comp_mask
         .u32(call.driver_room as u32) // response_length
         .u8((!port.wire.config.only_cqe_version_0).into()) // cqe_version
         .u8(QUERY_DEVICE_HAS_DRIVER_DATA) // cmds_supp_uhw
@@ -66,7 +64,8 @@ pub fn get_context(context: &mut Context, port: &Port, call: &mut Call) -> Resul
         .u8(CLOCK_INFO_V1) // clock_info_versions
         .u64(0) // hca_core_clock_offset
         .u32(sys::page_size().ilog2()) // log_uar_size
-        .u32(1); // num_uars_per_page
+        .u32(1) // num_uars_per_page
+        .u32(uar::SHARED_REGISTERS as u32); // num_dyn_bfregs
     Ok(())
 }
 
@@ -112,11 +111,13 @@ pub fn device(port: &Port, call: &mut Call) {
             .u32(MAX_TABLE_LEN as u32)
             .zeros(4)
             .u32(MAX_WQES) // max_wq_type_rq
-            .u32(if_it_has(
-                config,
-                Feature::Checksums,
-                RAW_PACKET_CAP_IP_CSUM,
-            ));
+            .u32(
+                RAW_PACKET_CAP_STRIP_VLAN
+                    | if_it_has(config, Feature::Checksums, RAW_PACKET_CAP_IP_CSUM),
+            )
+            .zeros(24) // tm_caps
+            .u16(u16::MAX) // cq_moderation_caps
+            .u16(Moderation::MAX_MICROSECONDS);
         call.driver_out.u32(0).u32(call.driver_room as u32); // comp_mask, response_length
         driver_capabilities(config, &mut call.driver_out);
     }
@@ -172,6 +173,7 @@ pub fn port(port: &Port, call: &mut Call) -> Result<(), Errno> {
     const SPEED_25_GBPS: u8 = 32;
     const DISABLED: u8 = 3;
     const LINK_UP: u8 = 5;
+    const INFINIBAND: u8 = 1;
     const ETHERNET: u8 = 2;
 
     if call.core.u8() != PORT {
@@ -192,6 +194,9 @@ pub fn port(port: &Port, call: &mut Call) -> Result<(), Errno> {
         .u8(WIDTH_4X)
         .u8(SPEED_25_GBPS)
         .u8(if is_up { LINK_UP } else { DISABLED })
-        .u8(ETHERNET);
+        .u8(match port.wire.config.port {
+            PortKind::Infiniband => INFINIBAND,
+            _ => ETHERNET,
+        });
     Ok(())
 }

@@ -6,6 +6,8 @@ use crate::device::{Context, Port, Strides, WqRequest, WqState};
 use crate::sys::{EINVAL, Errno};
 use crate::wire::hash::MAX_TABLE_LEN;
 
+const STRIP_VLAN: u32 = 1;
+
 pub fn create(context: &mut Context, port: &Port, call: &mut Call) -> Result<(), Errno> {
     const STRIDING: u32 = 1;
     const END_PADDING: u32 = 1 << 3;
@@ -15,7 +17,7 @@ pub fn create(context: &mut Context, port: &Port, call: &mut Call) -> Result<(),
     let (ring, record) = (call.driver.u64(), call.driver.u64());
     let [wqes, wqe_shift, user_index, driver_flags, mask] = [(); 5].map(|()| call.driver.u32());
     let [log_len, log_count, two_byte_shift] = [(); 3].map(|()| call.driver.u32());
-    if flags & !END_PADDING != 0 || driver_flags != 0 || mask & !STRIDING != 0 {
+    if flags & !(END_PADDING | STRIP_VLAN) != 0 || driver_flags != 0 || mask & !STRIDING != 0 {
         return unsupported(
             port,
             format_args!("a WQ with flags {flags:#x} and mlx5 flags {driver_flags:#x}"),
@@ -36,6 +38,7 @@ pub fn create(context: &mut Context, port: &Port, call: &mut Call) -> Result<(),
         wqe_shift,
         strides,
         pads: flags & END_PADDING != 0,
+        strips_vlan: flags & STRIP_VLAN != 0,
     };
     let number = context.create_wq(port, request)?;
     call.begin_extended_response();
@@ -50,13 +53,21 @@ pub fn create(context: &mut Context, port: &Port, call: &mut Call) -> Result<(),
 pub fn modify(context: &mut Context, port: &mut Port, call: &mut Call) -> Result<(), Errno> {
     const STATE: u32 = 1;
     const CURRENT_STATE: u32 = 1 << 1;
+    const FLAGS: u32 = 1 << 2;
 
-    let [mask, number, state] = [(); 3].map(|()| call.core.u32());
-    if mask & !CURRENT_STATE != STATE {
+    let [mask, number, state, _current, flags, changed] = [(); 6].map(|()| call.core.u32());
+    let changed = if mask & FLAGS == 0 { 0 } else { changed };
+    if mask & !(STATE | CURRENT_STATE | FLAGS) != 0 || changed & !STRIP_VLAN != 0 {
         return unsupported(
             port,
-            format_args!("WQ {number:#x}: changing anything but its state"),
+            format_args!("WQ {number:#x}: changing anything but its state and VLAN stripping"),
         );
+    }
+    if changed != 0 {
+        context.strip_vlan(port, number, flags & STRIP_VLAN != 0)?;
+    }
+    if mask & STATE == 0 {
+        return Ok(());
     }
     context.modify_wq(port, number, WqState::from_number(state).ok_or(EINVAL)?)
 }

@@ -7,6 +7,7 @@
 //! Each process is a *member*, and holds a lock on one byte of the file. When that lock can be
 //! taken, the member is dead, and whoever notices frees what it had.
 
+mod groups;
 pub mod hash;
 mod impair;
 mod inbox;

@@ -92,6 +92,12 @@ impl Pattern {
         consistent
     }
 
+    pub fn multicast() -> Self {
+        let mut pattern = Self::ANY;
+        (pattern.value[0], pattern.mask[0]) = (1, 1);
+        pattern
+    }
+
     pub(super) fn matches(&self, key: &Key) -> bool {
         let difference = |at: usize| (key[at] & self.mask[at]) ^ self.value[at];
         (0..KEY_LEN).fold(0, |any, at| any | difference(at)) == 0
@@ -109,6 +115,10 @@ pub struct Flow {
 
 impl Flow {
     pub const PRIORITIES: u16 = 16;
+    /// The level of default flows, which get what neither another flow nor the kernel takes.
+    pub const LEFTOVERS: u8 = 101;
+    /// The level of sniffers, which get a copy of all that the port sends and receives.
+    pub const SNIFFER: u8 = 102;
 
     /// As in the kernel, each priority has a table for rules that let the frame go on, then one for
     /// rules that keep it. Multicast rules that keep it come last, whatever their priority.
@@ -143,6 +153,8 @@ pub struct Rule {
     pub hasher: Option<Hasher>,
     /// Whether the queue takes its own context's frames.
     pub loopback: Loopback,
+    /// Its slot, if it counts its frames there. Adding a rule fills the number in.
+    pub counted_in: Option<usize>,
 }
 
 impl Rule {

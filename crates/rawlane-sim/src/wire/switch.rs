@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::groups::Groups;
 use super::inbox::Push;
-use super::rule::{Rule, key_of};
+use super::rule::{Flow, Rule, key_of};
 use super::{Address, Label, Wire};
 use crate::config::{HOST_MAC, PEER_MAC};
 use crate::packet::is_multicast;
@@ -56,6 +57,7 @@ pub struct Switch {
     wire: Arc<Wire>,
     rules: Vec<Rule>,
     generation: u64,
+    groups: Groups,
     stalls: Vec<Stall>,
     to_wake: Vec<u32>,
     drops: u64,
@@ -67,6 +69,7 @@ impl Switch {
             wire,
             rules: Vec::new(),
             generation: 0,
+            groups: Groups::default(),
             stalls: Vec::new(),
             to_wake: Vec::new(),
             drops: 0,
@@ -80,7 +83,11 @@ impl Switch {
         if !self.wire.carries_frames() {
             return 0;
         }
-        let trapped = self.apply_rules(frame, origin, route);
+        let has_raw_queues = self.wire.config.port.has_raw_queues();
+        if !has_raw_queues && matches!(origin, Origin::Context(_)) {
+            return 0;
+        }
+        let trapped = has_raw_queues && self.apply_rules(frame, origin, route);
         let reaches = |mac: &[u8]| is_multicast(frame) || frame.starts_with(mac);
         let mut work = 0;
         if !trapped && reaches(&HOST_MAC) && !matches!(origin, Origin::Host) {
@@ -113,31 +120,45 @@ impl Switch {
         }
         let key = key_of(frame);
         let sees = |rule: &Rule| match origin {
+            Origin::Injected(contexts) => contexts.contains(&rule.context),
+            _ if rule.flow.level == Flow::SNIFFER => true,
             Origin::Context(sender) if sender == rule.context => match is_multicast(frame) {
                 true => rule.loopback.multicast,
                 false => rule.loopback.unicast,
             },
-            Origin::Injected(contexts) => contexts.contains(&rule.context),
             _ => true,
         };
+        let mut is_trapped = false;
         for table in self.rules.chunk_by(|a, b| a.flow.level == b.flow.level) {
+            let level = table[0].flow.level;
+            let is_skipped = match level {
+                Flow::SNIFFER => false,
+                Flow::LEFTOVERS => is_trapped || !self.groups.is_left_over(frame),
+                _ => is_trapped,
+            };
+            if is_skipped {
+                continue;
+            }
             let mut hits = table
                 .iter()
                 .filter(|rule| sees(rule) && rule.flow.pattern.matches(&key));
             let Some(first) = hits.next() else { continue };
+            // The kernel makes one rule for multicast of both kinds of default flow.
+            let twins =
+                hits.filter(|rule| level == Flow::LEFTOVERS || rule.flow.merges_with(&first.flow));
             let start = route.0.len();
-            route.0.push(first.hop(frame));
-            for twin in hits.filter(|rule| rule.flow.merges_with(&first.flow)) {
-                let hop = twin.hop(frame);
+            for rule in [first].into_iter().chain(twins) {
+                let hop = rule.hop(frame);
                 if route.0[start..].iter().all(|earlier| earlier.0 != hop.0) {
                     route.0.push(hop);
                 }
+                if let Some(slot) = rule.counted_in {
+                    self.wire.count_in_rule(slot, frame.len());
+                }
             }
-            if first.flow.traps() {
-                return true;
-            }
+            is_trapped |= first.flow.traps();
         }
-        false
+        is_trapped
     }
 
     /// Copies the frame to each inbox on the route that has room. Returns whether none is left.

@@ -21,6 +21,9 @@ const TAG: usize = 20;
 const LEVEL: usize = 24;
 const LOOPBACK_UNICAST: usize = 28;
 const LOOPBACK_MULTICAST: usize = 32;
+const IS_COUNTED: usize = 36;
+/// Packets, and then bytes.
+const COUNTS: [usize; 2] = [40, 48];
 const VALUE: usize = 64;
 const MASK: usize = VALUE + KEY_LEN;
 const HASH_KEY: usize = MASK + KEY_LEN;
@@ -80,6 +83,7 @@ impl Wire {
             (LEVEL, rule.flow.level.into()),
             (LOOPBACK_UNICAST, rule.loopback.unicast.into()),
             (LOOPBACK_MULTICAST, rule.loopback.multicast.into()),
+            (IS_COUNTED, rule.counted_in.is_some().into()),
         ] {
             self.rule_word(slot, field).store(value, Relaxed);
         }
@@ -94,8 +98,22 @@ impl Wire {
         let Pattern { value, mask } = &rule.flow.pattern;
         self.memory.write(offset(slot, VALUE), value);
         self.memory.write(offset(slot, MASK), mask);
+        for field in COUNTS {
+            self.memory.u64(offset(slot, field)).store(0, Relaxed);
+        }
         self.publish_id(slot, rule.id);
         Some(slot)
+    }
+
+    pub(super) fn count_in_rule(&self, slot: usize, frame_len: usize) {
+        for (field, amount) in COUNTS.into_iter().zip([1, frame_len as u64]) {
+            (self.memory.u64(offset(slot, field))).fetch_add(amount, Relaxed);
+        }
+    }
+
+    /// The packets and the bytes that a counting rule has matched.
+    pub fn rule_counts(&self, slot: usize) -> [u64; 2] {
+        COUNTS.map(|field| self.memory.u64(offset(slot, field)).load(Relaxed))
     }
 
     pub fn remove_rule(&self, slot: usize) {
@@ -151,6 +169,7 @@ impl Wire {
                 unicast: word(LOOPBACK_UNICAST) != 0,
                 multicast: word(LOOPBACK_MULTICAST) != 0,
             },
+            counted_in: (word(IS_COUNTED) != 0).then_some(slot),
         };
         // If the slot changed hands meanwhile, what was read is a mixture.
         fence(Acquire);

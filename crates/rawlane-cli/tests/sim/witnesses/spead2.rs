@@ -8,7 +8,7 @@ const HEAPS: u64 = 3000;
 const READERS: [(&str, u64); 3] = [
     ("--nic cx5", HEAPS),
     ("--without striding", 0),
-    ("--nic cx4", 0),
+    ("--nic cx4", HEAPS),
 ];
 
 /// `spead MODE` runs `spead_stream.py`.

@@ -1,16 +1,17 @@
 //! A context's flows, and the inboxes of the queues that they feed.
 
-use super::Context;
+use super::{Context, Counting};
 use crate::device::Port;
 use crate::device::cq::Cq;
 use crate::device::receive::ReceiveQueue;
-use crate::sys::{EEXIST, EINVAL, ENOMEM, Errno};
+use crate::sys::{EEXIST, EINVAL, ENOMEM, EOPNOTSUPP, Errno};
 use crate::wire::Address;
 use crate::wire::rule::{Flow, Rule};
 
 pub struct InstalledFlow {
     pub qp: u32,
     pub slot: usize,
+    pub counters: Option<u32>,
     /// The QP itself, or the WQs of its table.
     queues: Vec<u32>,
 }
@@ -60,7 +61,18 @@ impl Context {
         }
     }
 
-    pub fn create_flow(&mut self, port: &mut Port, number: u32, flow: Flow) -> Result<u32, Errno> {
+    pub fn create_flow(
+        &mut self,
+        port: &mut Port,
+        number: u32,
+        flow: Flow,
+        counting: Option<Counting>,
+    ) -> Result<u32, Errno> {
+        if port.wire.config.no_steering {
+            let message = "this function has no flow steering (EOPNOTSUPP)";
+            return port.log.decline(EOPNOTSUPP, message);
+        }
+        let counters = (counting.map(|counting| self.bind_counters(counting))).transpose()?;
         let qp = self.qp(number)?;
         let request = qp.request;
         let log = port.log.clone();
@@ -92,6 +104,7 @@ impl Context {
             inboxes,
             hasher: request.spread.map(|(_, hasher)| hasher),
             loopback: request.loopback,
+            counted_in: counters.map(|_| 0),
         };
         let Some(slot) = port.wire.add_rule(&rule) else {
             self.close_unfed_inboxes(port, &queues);
@@ -102,6 +115,7 @@ impl Context {
             InstalledFlow {
                 qp: number,
                 slot,
+                counters,
                 queues,
             },
         );
@@ -110,6 +124,9 @@ impl Context {
 
     pub fn destroy_flow(&mut self, port: &mut Port, id: u32) -> Result<(), Errno> {
         let flow = self.flows.remove(&id).ok_or(EINVAL)?;
+        if let Some(handle) = flow.counters {
+            self.retire_counts(handle, port.wire.rule_counts(flow.slot));
+        }
         port.wire.remove_rule(flow.slot);
         self.close_unfed_inboxes(port, &flow.queues);
         Ok(())

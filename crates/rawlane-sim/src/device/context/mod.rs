@@ -1,5 +1,6 @@
 //! One open of the device, and the life of the objects that are made in it.
 
+mod counters;
 mod devx;
 mod flows;
 mod qps;
@@ -13,7 +14,7 @@ use std::time::Instant;
 
 use super::channel::Channel;
 use super::clock::ClockPage;
-use super::cq::{self, Cq, CqRequest};
+use super::cq::{self, Cq, CqRequest, Moderation};
 use super::cqe::Identity;
 use super::events::{Event, Reporter};
 use super::keys::{Key, Region, Target};
@@ -24,6 +25,8 @@ use super::uar::Uar;
 use super::wq::Wq;
 use super::{MAX_CQES, Pinned, Port};
 use crate::sys::{self, EBADF, EBUSY, EINVAL, ENOMEM, Errno};
+use counters::Counters;
+pub use counters::Counting;
 use flows::InstalledFlow;
 
 const RECORD_LEN: u64 = 8;
@@ -45,6 +48,7 @@ pub struct Context {
     /// Indirection tables, each a list of WQs.
     tables: BTreeMap<u32, Vec<u32>>,
     flows: BTreeMap<u32, InstalledFlow>,
+    counters: BTreeMap<u32, Counters>,
     /// Doorbell records share pages, and the kernel charges each page once.
     record_pages: BTreeMap<u64, Weak<Charge>>,
 }
@@ -65,6 +69,7 @@ impl Context {
             wqs: BTreeMap::new(),
             tables: BTreeMap::new(),
             flows: BTreeMap::new(),
+            counters: BTreeMap::new(),
             record_pages: BTreeMap::new(),
         })
     }
@@ -125,10 +130,6 @@ impl Context {
         oldest.is_some()
     }
 
-    pub(super) fn has_queues(&self) -> bool {
-        !self.qps.is_empty() || !self.wqs.is_empty()
-    }
-
     pub(super) fn receive_queues(&self) -> impl Iterator<Item = &ReceiveQueue> {
         (self.qps.values().flat_map(|qp| &qp.receive)).chain(self.wqs.values().map(|wq| &wq.queue))
     }
@@ -136,6 +137,7 @@ impl Context {
     /// Does a batch of each queue's work. Returns whether there was any.
     pub(super) fn step(&mut self, port: &mut Port, now: Instant) -> bool {
         self.clock.refresh(now);
+        self.notice_shared_doorbells();
         let mut worked = false;
         for qp in self.qps.values_mut() {
             if let (Some(queue), Some(cq)) = (&mut qp.send, self.cqs.get_mut(&qp.request.send_cq)) {
@@ -178,7 +180,7 @@ impl Context {
         let doorbell = doorbell.filter(|&bytes| self.cqs.contains_key(&cq::number_in(bytes)));
         for cq in self.cqs.values_mut() {
             cq.notice_arm(doorbell, now);
-            cq.notify();
+            cq.notify(now);
         }
     }
 
@@ -287,6 +289,11 @@ impl Context {
         let cq = Cq::new(number, request, memory, channel, async_events, port);
         self.cqs.insert(number, cq);
         Ok(number)
+    }
+
+    pub fn moderate_cq(&mut self, number: u32, moderation: Moderation) -> Result<(), Errno> {
+        self.cqs.get_mut(&number).ok_or(EINVAL)?.moderation = moderation;
+        Ok(())
     }
 
     /// Returns how many completion and async events the program has read.

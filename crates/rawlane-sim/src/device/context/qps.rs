@@ -76,11 +76,13 @@ impl Context {
     ) -> Result<SendQueue, Errno> {
         // With a register of its own, a missing doorbell cannot hide behind another queue's.
         let is_free = |&register: &usize| self.qps.values().all(|qp| qp.register() != register);
-        let Some(register) = (1..uar::REGISTERS).find(is_free) else {
+        let own_register = || (1..uar::REGISTERS).find(is_free);
+        let Some(register) = request.shared_register.or_else(own_register) else {
             let most = uar::REGISTERS - 1;
             let message = format_args!("a context has at most {most} send queues (ENOMEM)");
             return port.log.refuse(ENOMEM, message);
         };
+        self.notice_shared_doorbells();
         self.uar.take_send(register);
         let len = u64::from(request.send_blocks) * BLOCK_LEN as u64;
         let memory = self.pin(port, request.send_ring, len, request.record)?;
@@ -105,8 +107,19 @@ impl Context {
             wqe_len,
             strides: None,
             pads: request.pads,
+            strips_vlan: request.strips_vlan,
         };
         Ok(ReceiveQueue::new(identity, request.pd, shape, memory, port))
+    }
+
+    /// One queue's doorbell overwrites another's in a register that they share, so each stands for all.
+    pub(super) fn notice_shared_doorbells(&mut self) {
+        let registers = self.qps.values().flat_map(|qp| qp.request.shared_register);
+        let has_rung = |&register: &usize| self.uar.take_send(register) != [None; 2];
+        for register in registers.filter(has_rung).collect::<Vec<_>>() {
+            let queues = self.qps.values_mut().flat_map(|qp| &mut qp.send);
+            (queues.filter(|queue| queue.register == register)).for_each(SendQueue::ring_if_posted);
+        }
     }
 
     pub fn qp(&self, number: u32) -> Result<&Qp, Errno> {
@@ -116,6 +129,7 @@ impl Context {
     pub fn modify_qp(&mut self, port: &mut Port, number: u32, next: QpState) -> Result<(), Errno> {
         // What came before the command must meet the state before it.
         self.drain(port, number);
+        self.notice_shared_doorbells();
         let qp = self.qps.get_mut(&number).ok_or(EINVAL)?;
         if let Some(queue) = &mut qp.send {
             queue.notice_doorbell(&self.uar, Instant::now());

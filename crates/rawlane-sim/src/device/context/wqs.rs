@@ -15,7 +15,7 @@ fn check_strides(port: &Port, strides: Strides) -> Result<(), Errno> {
     if !port.wire.config.has(Feature::Striding) {
         return port
             .log
-            .refuse(EOPNOTSUPP, "this card has no striding ring (EOPNOTSUPP)");
+            .decline(EOPNOTSUPP, "this card has no striding ring (EOPNOTSUPP)");
     }
     let fewest = port.wire.config.nic.min_log_strides();
     let Strides { log_len, log_count } = strides;
@@ -62,6 +62,7 @@ impl Context {
             wqe_len,
             strides,
             pads: request.pads,
+            strips_vlan: request.strips_vlan,
         };
         let wq = Wq {
             request,
@@ -88,6 +89,13 @@ impl Context {
         if restarts {
             self.note_old_completions(port, "WQ", queue, cq);
         }
+        Ok(())
+    }
+
+    pub fn strip_vlan(&mut self, port: &mut Port, number: u32, is_on: bool) -> Result<(), Errno> {
+        self.drain(port, number);
+        let wq = self.wqs.get_mut(&number).ok_or(EINVAL)?;
+        wq.queue.strip_vlan(is_on);
         Ok(())
     }
 

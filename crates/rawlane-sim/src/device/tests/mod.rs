@@ -123,7 +123,7 @@ impl Rig {
 
     fn on(wire: Wire, folder: Arc<tempfile::TempDir>) -> Self {
         let (capture, lines) = channel();
-        let device = Device::new(Arc::new(wire), leak_for_test(1).2, Some(capture));
+        let device = Device::new(Arc::new(wire), leak_for_test(1).2, Some(capture)).unwrap();
         Self {
             device,
             lines,

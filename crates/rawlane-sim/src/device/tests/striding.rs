@@ -19,6 +19,7 @@ fn striding(rig: &mut Rig) -> (End, u32) {
             log_len: 6,
             log_count: 9,
         }),
+        strips_vlan: false,
         pads: false,
     };
     let wq = context.create_wq(port, request).unwrap();

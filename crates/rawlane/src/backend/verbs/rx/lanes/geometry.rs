@@ -119,7 +119,7 @@ fn strides(device: &Card, max_frame_len: usize, has_pattern: bool) -> Result<Str
     });
     let limits = limits.ok_or_else(|| {
         Error::unavailable(format!(
-            "{}'s card has no striding receive queue, which takes a ConnectX-5 or later; use --rq plain",
+            "{}'s card has no striding receive queue; use --rq plain",
             context.name
         ))
     })?;
