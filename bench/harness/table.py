@@ -7,7 +7,19 @@ from collections.abc import Sequence
 from .results import Result
 from .targets import LIMITS, TARGETS, is_met
 
-HEADINGS = "case,unit,ours,limit,range,peer,range,ratio,target,,peer is".split(",")
+HEADINGS = [
+    "case",
+    "unit",
+    "ours",
+    "limit",
+    "range",
+    "peer",
+    "range",
+    "ratio",
+    "target",
+    "",
+    "peer is",
+]
 ALIGNMENTS = "<<>>>>>>><<"
 
 
