@@ -77,12 +77,6 @@ impl From<rawlane::Error> for Failure {
     }
 }
 
-impl From<rawlane_options::Error> for Failure {
-    fn from(error: rawlane_options::Error) -> Self {
-        Self::new(error.kind(), error)
-    }
-}
-
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
 }

@@ -79,7 +79,7 @@ pub fn run(launcher: Option<&[OsString]>, arguments: impl Iterator<Item = OsStri
         Command::Man(args) => manual::man(&args, Cli::command()),
     };
     result.unwrap_or_else(|error| {
-        say!("error: {error:#}");
+        say!("error: {}", text::described(&error));
         status::of_failure(&error)
     })
 }

@@ -106,7 +106,7 @@ impl<F: Figures> ReportFile<F> {
                 return Ok(());
             }
             let mut figures = self.update(|figures| figures.clone());
-            let error = outcome.as_ref().err().map(|error| format!("{error:#}"));
+            let error = outcome.as_ref().err().map(crate::text::described);
             write(file, &figures, error.as_deref()).inspect_err(|failure| {
                 let whole = report_json(&figures, error.as_deref());
                 if !file.is_stream() {

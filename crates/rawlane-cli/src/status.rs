@@ -26,7 +26,6 @@ pub fn usage(message: impl Into<String>) -> anyhow::Error {
 
 pub fn of_failure(error: &anyhow::Error) -> ExitCode {
     let kind = error.downcast_ref().map(rawlane::Error::kind);
-    let kind = kind.or(error.downcast_ref().map(rawlane_options::Error::kind));
     if error.is::<Usage>() || kind == Some(ErrorKind::InvalidInput) {
         WRONG_USAGE.into()
     } else {

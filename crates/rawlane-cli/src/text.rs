@@ -19,6 +19,16 @@ pub fn printable(text: &str) -> String {
     text.chars().map(spell).collect()
 }
 
+/// An error and its causes. The library's messages already include theirs.
+pub fn described(error: &anyhow::Error) -> String {
+    let ours = error.chain().position(|link| link.is::<rawlane::Error>());
+    let links = error.chain().take(ours.map_or(usize::MAX, |at| at + 1));
+    links
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
+}
+
 /// One word of a shell's command line, in plain characters.
 pub fn quoted(word: &OsStr) -> String {
     let is_bare = |byte: &u8| byte.is_ascii_alphanumeric() || b"+,-./:@_".contains(byte);

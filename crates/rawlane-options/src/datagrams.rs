@@ -1,10 +1,10 @@
 //! The options of the datagram level, which the command does not have. They are named like its own.
 
-use rawlane::{Device, Pieces, datagrams};
+use rawlane::{Device, Error, Pieces, Result, datagrams};
 
 use crate::network::SocketArgs;
 use crate::receive::QueueName;
-use crate::{Error, Keywords, NetworkArgs, Optional, Result, values};
+use crate::{Keywords, NetworkArgs, Optional, values};
 
 #[derive(clap::Args)]
 pub struct DatagramReceiveArgs {
@@ -35,7 +35,7 @@ impl<P> Optional for datagrams::SenderBuilder<P> {}
 
 fn device(interface: &str, network: &NetworkArgs) -> Result<Device> {
     match network.interface {
-        Some(_) => Err(Error::usage(
+        Some(_) => Err(Error::invalid(
             "the interface is an argument here; leave out --interface",
         )),
         None => Ok(Device::open(interface, network.backend())?),

@@ -10,9 +10,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rawlane::Capture;
-
-use crate::{Error, Result};
+use rawlane::{Capture, Error, Result};
 
 const CHUNK_LEN: usize = 256 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -58,7 +56,9 @@ impl Input {
         let mut file = file.map_err(failed)?;
         let metadata = file.metadata().map_err(failed)?;
         if metadata.is_dir() {
-            return Err(Error::usage(format!("{name} is a directory; name a file")));
+            return Err(Error::invalid(format!(
+                "{name} is a directory; name a file"
+            )));
         }
         let is_regular = metadata.is_file() && matches!(file.stream_position(), Ok(0));
         Ok(Self {

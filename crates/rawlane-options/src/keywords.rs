@@ -5,7 +5,9 @@ use std::ffi::{OsStr, OsString};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, Command};
 
-use crate::{Error, ReceiveArgs, Result, SendArgs};
+use rawlane::{Error, Result};
+
+use crate::{ReceiveArgs, SendArgs};
 
 pub trait Keywords: clap::Args {
     /// The flags' names, as in `payload_len`.
@@ -33,7 +35,7 @@ pub trait Keywords: clap::Args {
             ),
             None => format!("there are {}", known.join(", ")),
         };
-        Err(Error::usage(format!("{name:?} is no option; {advice}")))
+        Err(Error::invalid(format!("{name:?} is no option; {advice}")))
     }
 
     /// A name is spelled `payload_len`, `payload-len` or `--payload-len`, and may come again where
@@ -77,7 +79,7 @@ fn word(command: &Command, flag: &str, value: &OsStr) -> Result<Option<OsString>
     match value.to_ascii_lowercase().to_str() {
         Some("true" | "1" | "") => Ok(Some(word)),
         Some("false" | "0") => Ok(None),
-        _ => Err(Error::usage(format!(
+        _ => Err(Error::invalid(format!(
             "--{flag} is true or false, not {value:?}"
         ))),
     }
@@ -86,7 +88,7 @@ fn word(command: &Command, flag: &str, value: &OsStr) -> Result<Option<OsString>
 fn without_usage(refusal: clap::Error) -> Error {
     let text = refusal.to_string();
     let message = text.split("\n\nUsage:").next().unwrap_or_default();
-    Error::usage(message.trim_start_matches("error: ").trim_end())
+    Error::invalid(message.trim_start_matches("error: ").trim_end())
 }
 
 #[cfg(test)]

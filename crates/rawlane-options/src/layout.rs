@@ -3,10 +3,10 @@
 use std::net::{IpAddr, SocketAddr};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use rawlane::{Field, Format, Layout, SourceField, SourceList};
+use rawlane::{Error, Field, Format, Layout, Result, SourceField, SourceList};
 
 use crate::values::Parsed;
-use crate::{Error, Optional, Result, values};
+use crate::{Optional, values};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Layout")]
@@ -206,7 +206,7 @@ impl LayoutArgs {
             .count()
             > 1
         {
-            return Err(Error::usage(
+            return Err(Error::invalid(
                 "a packet cannot match two senders; to take both, give --source sender and --sources",
             ));
         }
@@ -237,7 +237,7 @@ impl LayoutArgs {
 }
 
 fn missing_key() -> Error {
-    Error::usage(
+    Error::invalid(
         "say where each packet's key is, with --format or --seq; `rawlane inspect` finds it. For example:
   --format rtp                     an RTP stream
   --header-len 8 --seq 0:u64be     what `rawlane send` sends by default

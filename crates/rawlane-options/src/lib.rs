@@ -13,7 +13,7 @@
 //! let mut receiver = args.open(builder, "udp://239.1.2.3:5004".as_ref(), &StopFlag::default())?;
 //! while receiver.recv()?.is_some() {}
 //! println!("{}", report_json(&ReceiveReport::from(receiver.report().clone()), None));
-//! # Ok::<(), rawlane_options::Error>(())
+//! # Ok::<(), rawlane::Error>(())
 //! ```
 
 #![allow(missing_docs, reason = "a comment on an option is its help text")]
@@ -21,7 +21,6 @@
 pub mod values;
 
 mod datagrams;
-mod error;
 mod input;
 mod keywords;
 mod layout;
@@ -34,7 +33,6 @@ mod send;
 mod source;
 
 pub use datagrams::{DatagramReceiveArgs, DatagramSendArgs};
-pub use error::{Error, Result};
 pub use input::{Input, Limits, StopFlag, is_dash};
 pub use keywords::Keywords;
 pub use layout::LayoutArgs;

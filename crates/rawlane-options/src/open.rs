@@ -2,12 +2,10 @@
 
 use std::path::Path;
 
-use rawlane::{Capture, Cores, Endpoint, Fill, Layout, Receiver, ReceiverBuilder};
+use rawlane::{Capture, Cores, Endpoint, Error, Fill, Layout, Receiver, ReceiverBuilder, Result};
 
 use crate::receive::CoreChoice;
-use crate::{
-    Error, Limits, Optional, ReceiveArgs, Result, StopFlag, as_file, attached_name, is_dash, values,
-};
+use crate::{Limits, Optional, ReceiveArgs, StopFlag, as_file, attached_name, is_dash, values};
 
 impl ReceiveArgs {
     /// A builder for the layout that the options give. [`open`](Self::open) starts it.
@@ -43,14 +41,14 @@ impl ReceiveArgs {
             return Ok(None);
         }
         if attached_name(source, false)?.is_some() {
-            return Err(Error::usage(
+            return Err(Error::invalid(
                 "shared blocks are for programs that use the library; to record them too, give -o \
                  to the `rawlane recv` that shares them",
             ));
         }
         let endpoint = source.to_string_lossy().parse()?;
         if self.dst.is_some() || self.backup.backup_dst.is_some() {
-            return Err(Error::usage(
+            return Err(Error::invalid(
                 "--dst chooses a stream of a capture; leave it out for udp://",
             ));
         }
@@ -63,7 +61,7 @@ impl ReceiveArgs {
             (None, _) => Ok(None),
             (Some(CoreChoice::These(cores)), _) => Ok(Some(cores.clone())),
             (Some(CoreChoice::NearTheCard), Some(interface)) => Ok(Some(Cores::near(interface)?)),
-            (Some(CoreChoice::NearTheCard), None) => Err(Error::usage(
+            (Some(CoreChoice::NearTheCard), None) => Err(Error::invalid(
                 "--cores near needs a live stream on one interface; list the cores instead",
             )),
         }
@@ -124,7 +122,7 @@ impl ReceiveArgs {
             return Ok(None);
         };
         if as_file(backup).is_some() {
-            return Err(Error::usage(
+            return Err(Error::invalid(
                 "a live stream's backup is live too; write --backup udp://ADDR:PORT",
             ));
         }
@@ -135,7 +133,7 @@ impl ReceiveArgs {
         if backup == main
             && (other_interface.is_none() || *other_interface == self.network.interface)
         {
-            return Err(Error::usage(
+            return Err(Error::invalid(
                 "--backup is the stream itself; give the other leg's address, or its --backup-interface",
             ));
         }
@@ -149,7 +147,7 @@ impl ReceiveArgs {
         };
         let backup = self.backup();
         if is_dash(source) && backup.is_some_and(is_dash) {
-            return Err(Error::usage(
+            return Err(Error::invalid(
                 "only one leg can be standard input; name a file for the other",
             ));
         }
@@ -163,10 +161,10 @@ impl ReceiveArgs {
             }
             Some(address) => {
                 let backup = values::destination(&address.to_string_lossy()).map_err(|fix| {
-                    Error::usage(format!("--backup {address:?} is no file or stream; {fix}"))
+                    Error::invalid(format!("--backup {address:?} is no file or stream; {fix}"))
                 })?;
                 if Some(backup) == self.dst {
-                    return Err(Error::usage(
+                    return Err(Error::invalid(
                         "--backup is the stream itself; give the other leg's address",
                     ));
                 }

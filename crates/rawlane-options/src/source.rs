@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use rawlane::Capture;
+use rawlane::{Capture, Error, Result};
 
-use crate::{Error, Input, Limits, Optional, Result, StopFlag, values};
+use crate::{Input, Limits, Optional, StopFlag, values};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits on captures")]
@@ -42,7 +42,7 @@ impl CaptureArgs {
 /// The name in `shm://NAME`, for [`Receiver::attach`](rawlane::Receiver::attach).
 pub fn attached_name(source: &Path, has_options: bool) -> Result<Option<&str>> {
     match source.to_str().and_then(|text| text.strip_prefix("shm://")) {
-        Some(_) if has_options => Err(Error::usage(
+        Some(_) if has_options => Err(Error::invalid(
             "shared blocks take no options; give those to the receiver that shares them",
         )),
         name => Ok(name),

@@ -4,11 +4,10 @@ use std::ffi::OsString;
 
 use pyo3::exceptions::{PyConnectionResetError, PyOSError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use rawlane::ErrorKind;
-use rawlane_options::{Error, Keywords};
+use rawlane::{Error, ErrorKind};
+use rawlane_options::Keywords;
 
-pub fn exception(error: impl Into<Error>) -> PyErr {
-    let error = error.into();
+pub fn exception(error: Error) -> PyErr {
     let message = with_keyword_hint(error.to_string());
     match (error.kind(), error.errno()) {
         (ErrorKind::InvalidInput, _) => PyValueError::new_err(message),

@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use rawlane::{Block, Receiver, Report};
-use rawlane_options::{Error, StopFlag};
+use rawlane::{Block, Error, Receiver, Report};
+use rawlane_options::StopFlag;
 
 /// The longest that the thread keeps a request waiting.
 const TICK: Duration = Duration::from_millis(20);

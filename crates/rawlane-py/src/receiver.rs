@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use pyo3::exceptions::{PyBufferError, PyTimeoutError};
 use pyo3::prelude::*;
-use rawlane_options::{ReceiveArgs, ReceiveReport, Result, attached_name, report_json};
+use rawlane::Result;
+use rawlane_options::{ReceiveArgs, ReceiveReport, attached_name, report_json};
 
 use crate::block::Block;
 use crate::errors::{exception, parse};

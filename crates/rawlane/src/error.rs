@@ -1,18 +1,30 @@
 //! The library's one error type.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 
 /// The result of a rawlane call.
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// A failure. Its message names the cause and, where there is one, the fix.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{message}")]
-pub struct Error {
+///
+/// Where a system call failed, the message includes the system's own, which is also the
+/// [`source`](std::error::Error::source).
+#[derive(Debug, Clone)]
+pub struct Error(Arc<Details>);
+
+#[derive(Debug)]
+struct Details {
     kind: ErrorKind,
     message: String,
+    source: Option<io::Error>,
 }
+
+// Nothing in it changes once it is made.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}
 
 /// What sort of failure an [`Error`] is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,10 +48,16 @@ pub enum ErrorKind {
 impl Error {
     /// What sort of failure this is.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.kind
     }
 
-    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+    /// The system's error number, where a system call or a card's command failed.
+    pub fn errno(&self) -> Option<i32> {
+        self.0.source.as_ref()?.raw_os_error()
+    }
+
+    /// An error of the kind [`InvalidInput`](ErrorKind::InvalidInput).
+    pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
@@ -70,15 +88,70 @@ impl Error {
         Self::new(ErrorKind::LinkDown, message)
     }
 
-    /// `action` completes the sentence "cannot …".
-    pub(crate) fn io(action: impl Display, cause: io::Error) -> Self {
-        Self::new(ErrorKind::Io, format!("cannot {action}: {cause}"))
+    /// An error of the kind [`Io`](ErrorKind::Io). `action` completes the sentence "cannot …".
+    pub fn io(action: impl Display, cause: io::Error) -> Self {
+        Self::caused(ErrorKind::Io, format!("cannot {action}: {cause}"), cause)
+    }
+
+    pub(crate) fn caused(kind: ErrorKind, message: String, cause: io::Error) -> Self {
+        let source = Some(cause);
+        Self(Arc::new(Details {
+            kind,
+            message,
+            source,
+        }))
+    }
+
+    /// The same error, with the system's number if `cause` has one.
+    pub(crate) fn with_errno_of(self, cause: &io::Error) -> Self {
+        match cause.raw_os_error().map(io::Error::from_raw_os_error) {
+            Some(cause) => Self::caused(self.kind(), self.to_string(), cause),
+            None => self,
+        }
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self {
+        let (message, source) = (message.into(), None);
+        Self(Arc::new(Details {
             kind,
-            message: message.into(),
+            message,
+            source,
+        }))
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_ref().map(|cause| cause as _)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+
+    use super::*;
+
+    #[test]
+    fn a_failed_system_call_leaves_its_number_and_is_the_source() {
+        let missing = || io::Error::from_raw_os_error(libc::ENOENT);
+        let card = Error::device("it refused").with_errno_of(&missing());
+        assert_eq!(
+            (card.kind(), &*card.to_string()),
+            (ErrorKind::Device, "it refused")
+        );
+        for error in [Error::io("open it", missing()).clone(), card] {
+            let source = error.source().unwrap().downcast_ref::<io::Error>();
+            assert_eq!(source.unwrap().kind(), io::ErrorKind::NotFound);
+            assert_eq!(error.errno(), Some(libc::ENOENT));
         }
+        let wrong = Error::invalid("it is wrong");
+        assert!(wrong.errno().is_none() && wrong.source().is_none());
     }
 }

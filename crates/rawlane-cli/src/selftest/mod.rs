@@ -152,7 +152,9 @@ fn try_out(check: &Check, port: &Arc<Port>, backend: Backend) -> Result<Outcome>
     Ok(
         match told.recv_timeout(port.patience * PATIENCES_IN_A_HANG) {
             Ok(Ok(note)) => Outcome::new(Verdict::Pass, note),
-            Ok(Err(error)) => Outcome::new(check.verdict_on(&error), format!("{error:#}")),
+            Ok(Err(error)) => {
+                Outcome::new(check.verdict_on(&error), crate::text::described(&error))
+            }
             Err(RecvTimeoutError::Disconnected) => {
                 Outcome::new(Verdict::Fail, "rawlane panicked".into())
             }

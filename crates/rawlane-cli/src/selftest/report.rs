@@ -98,7 +98,7 @@ impl Report {
 
     pub fn finish(&mut self, time: Duration, error: Option<&anyhow::Error>) {
         self.seconds = seconds(time);
-        self.error = error.map(|error| format!("{error:#}"));
+        self.error = error.map(crate::text::described);
         self.passed = error.is_none() && self.count(Verdict::Fail) == 0;
     }
 

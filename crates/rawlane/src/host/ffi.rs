@@ -1,13 +1,12 @@
-//! The calls that socket2 lacks.
+//! The calls that socket2 and rustix lack.
 
 #![allow(unsafe_code)]
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::time::Duration;
+use std::os::fd::{AsFd, AsRawFd};
 
-use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, Socket, Type};
+use socket2::{Domain, SockAddr, SockAddrStorage, Socket, Type};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// `struct group_source_req` (RFC 3678), from types that safe code can fill.
@@ -51,25 +50,6 @@ pub(super) fn join_source_group(
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
-}
-
-/// Sleeps until one of the descriptors can be read, a signal comes, or the time is up.
-pub(crate) fn wait_until_readable<const N: usize>(
-    descriptors: [Option<BorrowedFd<'_>>; N],
-    timeout: Duration,
-) {
-    let mut watched = descriptors.map(|descriptor| libc::pollfd {
-        // The kernel passes over a negative one.
-        fd: descriptor.map_or(-1, |descriptor| descriptor.as_raw_fd()),
-        events: libc::POLLIN,
-        revents: 0,
-    });
-    let timeout = libc::timespec {
-        tv_sec: timeout.as_secs().min(3600) as _,
-        tv_nsec: timeout.subsec_nanos().into(),
-    };
-    // SAFETY: the arguments are `N` valid `pollfd`s, a valid time and no signal mask.
-    unsafe { libc::ppoll(watched.as_mut_ptr(), N as _, &timeout, std::ptr::null()) };
 }
 
 /// Asks a driver for one of ethtool's values: up to eight numbers.
@@ -116,24 +96,6 @@ pub(crate) fn option<T: FromBytes>(socket: impl AsFd, (level, name): (i32, i32))
     // SAFETY: the kernel writes at most `len` bytes, and any bytes make a `T`.
     match unsafe { libc::getsockopt(fd, level, name, (&raw mut value).cast(), &mut len) } {
         0 => Ok(value),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
-/// A socket that does not block, and gets a message for every change of an interface.
-pub(super) fn subscribe_to_links() -> io::Result<Socket> {
-    let (domain, protocol) = (
-        Domain::from(libc::AF_NETLINK),
-        Protocol::from(libc::NETLINK_ROUTE),
-    );
-    let socket = Socket::new(domain, Type::DGRAM.nonblocking(), Some(protocol))?;
-    // SAFETY: it is numbers, for which zero is a value.
-    let mut address: libc::sockaddr_nl = unsafe { std::mem::zeroed() };
-    (address.nl_family, address.nl_groups) = (libc::AF_NETLINK as _, libc::RTMGRP_LINK as _);
-    let len = size_of_val(&address) as libc::socklen_t;
-    // SAFETY: the kernel only reads the address, whose size it is told.
-    match unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), len) } {
-        0 => Ok(socket),
         _ => Err(io::Error::last_os_error()),
     }
 }

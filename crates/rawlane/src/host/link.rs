@@ -5,9 +5,10 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use netlink_packet_route::link::{LinkFlags, LinkHeader};
-use socket2::Socket;
+use rustix::net::netlink::SocketAddrNetlink;
+use socket2::{Domain, Protocol, Socket, Type};
 
-use super::{Interface, ffi};
+use super::Interface;
 use crate::error::{Error, Result};
 
 const GLANCE: Duration = Duration::from_millis(1);
@@ -23,7 +24,7 @@ pub(crate) struct LinkWatch {
 
 impl LinkWatch {
     pub(crate) fn new(interface: &Interface) -> Result<Self> {
-        let socket = ffi::subscribe_to_links();
+        let socket = subscribe();
         Ok(Self {
             socket: socket.map_err(|cause| Error::io("watch the network interfaces", cause))?,
             interface: interface.clone(),
@@ -76,6 +77,20 @@ impl LinkWatch {
             self.is_up = is_up;
         }
     }
+}
+
+/// A socket that does not block, and gets a message for every change of an interface.
+fn subscribe() -> io::Result<Socket> {
+    let (domain, protocol) = (
+        Domain::from(libc::AF_NETLINK),
+        Protocol::from(libc::NETLINK_ROUTE),
+    );
+    let socket = Socket::new(domain, Type::DGRAM.nonblocking(), Some(protocol))?;
+    rustix::net::bind(
+        &socket,
+        &SocketAddrNetlink::new(0, libc::RTMGRP_LINK as u32),
+    )?;
+    Ok(socket)
 }
 
 impl AsFd for LinkWatch {

@@ -22,12 +22,12 @@ mod vlan;
 
 pub use cores::Cores;
 pub(crate) use driver::{has_gro, receive_queues, xdp_features};
-pub(crate) use ffi::{option, set_option, wait_until_readable};
+pub(crate) use ffi::{option, set_option};
 pub(crate) use fragments::FragmentWatch;
 pub(crate) use hardware::{Hardware, entries, name_of, read};
 pub(crate) use interface::{Interface, Interfaces, interface, is_link_local, loopback};
 pub(crate) use link::LinkWatch;
-pub(crate) use poller::Poller;
+pub(crate) use poller::{Poller, wait_until_readable};
 pub(crate) use port::{
     bind, confine, has_datagram, hold_port, join, reserve_source_port, udp_socket,
 };

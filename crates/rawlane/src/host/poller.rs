@@ -1,87 +1,66 @@
 //! One descriptor that is readable when any of many needs attention.
 
-#![allow(unsafe_code)]
-
-use std::io;
-use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use super::wait_until_readable;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
 use crate::error::{Error, Result};
 
 const EVENTS: usize = 64;
 
 pub(crate) struct Poller {
     epoll: OwnedFd,
-    events: Box<[libc::epoll_event; EVENTS]>,
-    unread: Range<usize>,
+    /// The tokens that have not been taken, last first.
+    ready: Vec<usize>,
 }
 
 impl Poller {
     pub(crate) fn new() -> Result<Self> {
-        // SAFETY: it takes no address.
-        let fd = unsafe { libc::epoll_create1(libc::EPOLL_CLOEXEC) };
-        if fd < 0 {
-            return Err(failure());
-        }
         Ok(Self {
-            // SAFETY: the descriptor is new.
-            epoll: unsafe { OwnedFd::from_raw_fd(fd) },
-            events: Box::new([libc::epoll_event { events: 0, u64: 0 }; EVENTS]),
-            unread: 0..0,
+            epoll: epoll::create(CreateFlags::CLOEXEC).map_err(failure)?,
+            ready: Vec::with_capacity(EVENTS),
         })
-    }
-
-    fn change(&self, change: i32, watched: impl AsFd, events: i32, token: usize) -> Result<()> {
-        let mut event = libc::epoll_event {
-            events: events as u32,
-            u64: token as u64,
-        };
-        let (epoll, watched) = (self.epoll.as_raw_fd(), watched.as_fd().as_raw_fd());
-        // SAFETY: the kernel only reads the event.
-        match unsafe { libc::epoll_ctl(epoll, change, watched, &mut event) } {
-            0 => Ok(()),
-            _ => Err(failure()),
-        }
     }
 
     /// Ready for as long as it has something to read.
     pub(crate) fn watch_reading(&self, watched: impl AsFd, token: usize) -> Result<()> {
-        self.change(libc::EPOLL_CTL_ADD, watched, libc::EPOLLIN, token)
+        let token = EventData::new_u64(token as u64);
+        epoll::add(&self.epoll, watched, token, EventFlags::IN).map_err(failure)
     }
 
     /// Ready when it gets room to write, until that is [cleared](Self::clear).
     pub(crate) fn watch_room(&self, watched: impl AsFd) -> Result<()> {
-        self.change(
-            libc::EPOLL_CTL_ADD,
-            watched,
-            libc::EPOLLOUT | libc::EPOLLET,
-            0,
-        )
+        let flags = EventFlags::OUT | EventFlags::ET;
+        epoll::add(&self.epoll, watched, EventData::new_u64(0), flags).map_err(failure)
     }
 
     pub(crate) fn forget(&self, watched: impl AsFd) {
         // It fails only for one that is not watched.
-        let _ = self.change(libc::EPOLL_CTL_DEL, watched, 0, 0);
+        let _ = epoll::delete(&self.epoll, watched);
     }
 
     /// The token of one that was ready when the kernel was last asked. It asks again only if
     /// `may_ask` is set, and clears that.
     #[inline]
     pub(crate) fn next_ready(&mut self, may_ask: &mut bool) -> Option<usize> {
-        if self.unread.is_empty() && std::mem::take(may_ask) {
+        if self.ready.is_empty() && std::mem::take(may_ask) {
             self.clear();
         }
-        Some(self.events[self.unread.next()?].u64 as usize)
+        self.ready.pop()
     }
 
     /// Takes the kernel's list of those that are ready.
     pub(crate) fn clear(&mut self) {
-        let (epoll, events) = (self.epoll.as_raw_fd(), self.events.as_mut_ptr());
-        // SAFETY: there is room for so many events.
-        let count = unsafe { libc::epoll_wait(epoll, events, EVENTS as i32, 0) };
-        self.unread = 0..count.max(0) as usize;
+        self.ready.clear();
+        let (mut events, now) = ([MaybeUninit::uninit(); EVENTS], Timespec::default());
+        if let Ok((events, _)) = epoll::wait(&self.epoll, &mut events, Some(&now)) {
+            let tokens = events.iter().map(|event| { event.data }.u64() as usize);
+            self.ready.extend(tokens.rev());
+        }
     }
 
     /// Sleeps until one is ready, a signal comes, or the time is up.
@@ -90,8 +69,28 @@ impl Poller {
     }
 }
 
-fn failure() -> Error {
-    Error::io("watch sockets", io::Error::last_os_error())
+/// Sleeps until a descriptor can be read, a signal comes, or the time is up. Tells which can be.
+pub(crate) fn wait_until_readable<const N: usize>(
+    descriptors: [Option<BorrowedFd<'_>>; N],
+    timeout: Duration,
+) -> [bool; N] {
+    let timeout = Timespec {
+        tv_sec: timeout.as_secs().min(3600) as _,
+        tv_nsec: timeout.subsec_nanos().into(),
+    };
+    let Some(&any) = descriptors.iter().flatten().next() else {
+        let _ = poll(&mut [], Some(&timeout));
+        return [false; N];
+    };
+    // Watching one twice does no harm, and needs no list of another length.
+    let mut watched =
+        descriptors.map(|one| PollFd::from_borrowed_fd(one.unwrap_or(any), PollFlags::IN));
+    let _ = poll(&mut watched, Some(&timeout));
+    std::array::from_fn(|nth| descriptors[nth].is_some() && !watched[nth].revents().is_empty())
+}
+
+fn failure(cause: Errno) -> Error {
+    Error::io("watch descriptors", cause.into())
 }
 
 impl AsFd for Poller {

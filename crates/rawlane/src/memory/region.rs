@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use std::{io, ptr};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::process::{Resource, getrlimit};
 
 use crate::error::{Error, Result};
 
@@ -205,11 +206,5 @@ fn has_memory_policy() -> bool {
 
 /// How many bytes this process may lock, or `None` for any number.
 pub(crate) fn locked_memory_limit() -> Option<u64> {
-    let mut limit = libc::rlimit {
-        rlim_cur: libc::RLIM_INFINITY,
-        rlim_max: libc::RLIM_INFINITY,
-    };
-    // SAFETY: `limit` is a valid place for the answer.
-    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
-    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
+    getrlimit(Resource::Memlock).current
 }

@@ -1,7 +1,6 @@
 //! What a card tells us unasked: that completions are ready, and that something has gone wrong.
 
-use std::ffi::c_int;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -9,9 +8,13 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 use std::{io, mem};
 
-use super::{Context, created, device_error, succeeded};
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::fs::{OFlags, fcntl_setfl};
+
+use super::{Context, created, device_error};
 use crate::backend::verbs::sys;
 use crate::error::{Error, Result};
+use crate::host::{Poller, wait_until_readable};
 use crate::memory::Ticker;
 
 /// How often an owner that polls and never sleeps looks for trouble.
@@ -38,7 +41,12 @@ pub(crate) struct QueueState {
 impl Context {
     pub(super) fn start_watching(&self, is_link_up: bool) -> io::Result<()> {
         self.health.is_link_up.store(is_link_up, Relaxed);
-        set_nonblocking(self.calls().async_fd)
+        Ok(fcntl_setfl(self.async_fd(), OFlags::NONBLOCK)?)
+    }
+
+    fn async_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: it is open for as long as the context is.
+        unsafe { BorrowedFd::borrow_raw(self.calls().async_fd) }
     }
 
     /// Takes the card's pending events. This is a system call.
@@ -73,8 +81,8 @@ impl Context {
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner);
             for wake in sleepers.iter().filter_map(Weak::upgrade) {
-                // SAFETY: the descriptor is an open eventfd.
-                unsafe { libc::eventfd_write(wake.as_raw_fd(), 1) };
+                // It fails only when it is full, and so readable already.
+                let _ = rustix::io::write(wake, &1_u64.to_ne_bytes());
             }
         }
     }
@@ -118,7 +126,7 @@ pub(crate) struct Events {
     pub(super) channel: NonNull<sys::ibv_comp_channel>,
     wake: Arc<OwnedFd>,
     /// Readable when the channel, `wake` or the card's event queue is.
-    all: OwnedFd,
+    all: Poller,
     looks: Ticker,
     pub context: Arc<Context>,
 }
@@ -130,38 +138,22 @@ unsafe impl Sync for Events {}
 
 impl Events {
     pub(crate) fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
-        Self::create(context)
-            .map(Arc::new)
-            .map_err(|cause| device_error("create a completion channel", &cause))
-    }
-
-    fn create(context: &Arc<Context>) -> io::Result<Self> {
-        // SAFETY: the first two return new descriptors, and the context is open.
-        let events = unsafe {
-            Self {
-                wake: Arc::new(owned(libc::eventfd(
-                    0,
-                    libc::EFD_CLOEXEC | libc::EFD_NONBLOCK,
-                ))?),
-                all: owned(libc::epoll_create1(libc::EPOLL_CLOEXEC))?,
-                channel: created((context.verbs.ibv_create_comp_channel)(
-                    context.handle.as_ptr(),
-                ))?,
-                looks: Ticker::new(LOOK_EVERY),
-                context: Arc::clone(context),
-            }
+        let failure = |cause| device_error("create a completion channel", &cause);
+        let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        let create_channel = context.verbs.ibv_create_comp_channel;
+        let events = Self {
+            wake: Arc::new(wake.map_err(|cause| failure(cause.into()))?),
+            all: Poller::new()?,
+            // SAFETY: the context is open.
+            channel: created(unsafe { create_channel(context.handle.as_ptr()) })
+                .map_err(failure)?,
+            looks: Ticker::new(LOOK_EVERY),
+            context: Arc::clone(context),
         };
-        set_nonblocking(events.descriptors()[0])?;
+        fcntl_setfl(events.descriptors()[0], OFlags::NONBLOCK)
+            .map_err(|cause| failure(cause.into()))?;
         for descriptor in events.descriptors() {
-            let mut interest = libc::epoll_event {
-                events: libc::EPOLLIN as u32,
-                u64: 0,
-            };
-            let all = events.all.as_raw_fd();
-            // SAFETY: both descriptors are open.
-            succeeded(unsafe {
-                libc::epoll_ctl(all, libc::EPOLL_CTL_ADD, descriptor, &mut interest)
-            })?;
+            events.all.watch_reading(descriptor, 0)?;
         }
         let mut sleepers = context
             .health
@@ -170,34 +162,19 @@ impl Events {
             .unwrap_or_else(PoisonError::into_inner);
         sleepers.retain(|sleeper| sleeper.strong_count() > 0);
         sleepers.push(Arc::downgrade(&events.wake));
-        Ok(events)
+        Ok(Arc::new(events))
     }
 
-    fn descriptors(&self) -> [c_int; 3] {
-        // SAFETY: the channel is alive, and its descriptor does not change.
-        let channel = unsafe { (*self.channel.as_ptr()).fd };
-        [
-            channel,
-            self.context.calls().async_fd,
-            self.wake.as_raw_fd(),
-        ]
+    fn descriptors(&self) -> [BorrowedFd<'_>; 3] {
+        // SAFETY: the channel is alive, and its descriptor stays open for as long.
+        let channel = unsafe { BorrowedFd::borrow_raw((*self.channel.as_ptr()).fd) };
+        [channel, self.context.async_fd(), self.wake.as_fd()]
     }
 
     /// Sleeps until an event, a signal or the time-out, and takes the events. A queue whose event
     /// it took is no longer armed.
     pub(crate) fn wait(&self, timeout: Duration) {
-        let mut watched = self.descriptors().map(|fd| libc::pollfd {
-            fd,
-            events: libc::POLLIN,
-            revents: 0,
-        });
-        let timeout = libc::timespec {
-            tv_sec: timeout.as_secs().min(3600) as _,
-            tv_nsec: timeout.subsec_nanos().into(),
-        };
-        // SAFETY: the arguments are three valid `pollfd`s, a valid time and no signal mask.
-        unsafe { libc::ppoll(watched.as_mut_ptr(), 3, &timeout, ptr::null()) };
-        let [completions, card, wake] = watched.map(|watched| watched.revents != 0);
+        let [completions, card, wake] = wait_until_readable(self.descriptors().map(Some), timeout);
         if completions {
             self.read_completion_events();
         }
@@ -205,8 +182,8 @@ impl Events {
             self.context.read_events();
         }
         if card || wake {
-            // SAFETY: the descriptor is an open eventfd that does not block.
-            unsafe { libc::eventfd_read(self.wake.as_raw_fd(), &mut 0) };
+            // It fails only when it is clear already.
+            let _ = rustix::io::read(&self.wake, &mut [0; 8]);
         }
     }
 
@@ -247,17 +224,4 @@ impl Drop for Events {
             mem::forget(Arc::clone(&self.context));
         }
     }
-}
-
-/// # Safety
-/// `descriptor` is new, or negative.
-unsafe fn owned(descriptor: c_int) -> io::Result<OwnedFd> {
-    succeeded(descriptor.min(0))?;
-    // SAFETY: the caller vouches that nobody else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
-}
-
-fn set_nonblocking(descriptor: c_int) -> io::Result<()> {
-    // SAFETY: this changes only the descriptor's mode.
-    succeeded(unsafe { libc::fcntl(descriptor, libc::F_SETFL, libc::O_NONBLOCK) })
 }

@@ -41,11 +41,12 @@ use crate::memory::locked_memory_limit;
 
 /// What a queue's descriptors point to, kept until the card is known to be done with it.
 #[derive(Default)]
-struct Kept(Mutex<Option<Box<dyn Any + Send>>>);
+struct Kept(Mutex<Vec<Box<dyn Any + Send>>>);
 
 impl Kept {
-    fn replace(&self, memory: impl Any + Send) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(Box::new(memory));
+    fn add(&self, memory: impl Any + Send) {
+        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        kept.push(Box::new(memory));
     }
 
     fn leak(&mut self) {
@@ -71,6 +72,7 @@ pub(crate) fn device_error(action: &str, cause: &io::Error) -> Error {
     Error::device(format!(
         "the card refused to {action}: {cause}; `dmesg` may say why"
     ))
+    .with_errno_of(cause)
 }
 
 /// The error of a call that pins memory. The kernel says ENOMEM past the limit, or EPERM if it is 0.
@@ -82,7 +84,8 @@ fn pinning_error(action: &str, cause: &io::Error) -> Error {
              unlimited` (for good: memlock in /etc/security/limits.conf, or LimitMEMLOCK=infinity \
              in a systemd unit), or let a receiver take less with --memory and --ring",
             limit >> 10
-        )),
+        ))
+        .with_errno_of(cause),
         _ => device_error(action, cause),
     }
 }
@@ -97,6 +100,7 @@ fn privilege_error(action: &str, cause: &io::Error) -> Error {
          as root",
         crate::host::this_program()
     ))
+    .with_errno_of(cause)
 }
 
 /// The error of making a raw queue. Plain verbs has no query that tells beforehand if there are any.
@@ -108,5 +112,22 @@ fn raw_queue_error(action: &str, cause: &io::Error) -> Error {
              (CQEs) lacks until its firmware is updated"
         )),
         _ => privilege_error(action, cause),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::Kept;
+
+    #[test]
+    fn keeping_more_memory_lets_go_of_none_that_a_request_may_point_to() {
+        let (kept, first) = (Kept::default(), Arc::new(()));
+        kept.add(Arc::clone(&first));
+        kept.add(Arc::new(()));
+        assert_eq!(Arc::strong_count(&first), 2);
+        drop(kept);
+        assert_eq!(Arc::strong_count(&first), 1);
     }
 }

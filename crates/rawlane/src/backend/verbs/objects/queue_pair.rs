@@ -107,9 +107,9 @@ impl QueuePair {
     }
 
     /// Keeps `memory` until the queue pair is destroyed, or for ever if that fails. What was kept
-    /// before is dropped, so no descriptor may still point to it.
+    /// before stays too, as a request may still point to it.
     pub(crate) fn keep(&self, memory: impl Any + Send) {
-        self.kept.replace(memory);
+        self.kept.add(memory);
     }
 
     /// From RESET to ready. This overwrites the doorbell record, so post only afterwards.

@@ -97,7 +97,7 @@ impl WorkQueue {
 
     /// As [`QueuePair::keep`], like the next three.
     pub(crate) fn keep(&self, memory: impl Any + Send) {
-        self.kept.replace(memory);
+        self.kept.add(memory);
     }
 
     pub(crate) fn start(&self) -> Result<()> {
