@@ -106,6 +106,9 @@ typedef struct rawlane_report {
   const char *backend;
   // A line for each, or empty.
   const char *warnings;
+  // For "shm://NAME": the blocks that this consumer fell too far behind to get, and their packets.
+  uint64_t missed_blocks;
+  uint64_t missed_packets;
 } rawlane_report;
 
 // What a sender has done.

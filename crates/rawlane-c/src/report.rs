@@ -38,6 +38,9 @@ pub struct Report {
     pub backend: *const c_char,
     /// A line for each, or empty.
     pub warnings: *const c_char,
+    /// For "shm://NAME": the blocks that this consumer fell too far behind to get, and their packets.
+    pub missed_blocks: u64,
+    pub missed_packets: u64,
 }
 
 /// What a sender has done.
@@ -129,6 +132,8 @@ impl Kept<Report> {
             unconsumed: report.unconsumed.unwrap_or(0),
             backend,
             warnings,
+            missed_blocks: report.missed_blocks,
+            missed_packets: report.missed_packets,
         })
     }
 }

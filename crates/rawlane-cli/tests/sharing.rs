@@ -216,20 +216,16 @@ fn a_killed_consumer_gives_its_blocks_back() {
             });
         };
         (0..100).for_each(|_| send_a_block(&mut receiver));
-        assert!(
-            receiver.report().outcomes.overrun > 0,
-            "the hoarder has all the memory"
-        );
-        hoarder.wait_for_line("holding 20");
+        hoarder.wait_for_line("holding 5");
         hoarder.signal("KILL");
         hoarder.finish();
         wait_until("its death is noticed", || {
-            receiver.report().unconsumed >= Some(20 * 16)
+            drop(receiver.recv_timeout(Duration::ZERO).unwrap());
+            receiver.report().unconsumed == Some(100 * 16)
         });
 
         // Three times the memory goes through to the next consumer.
         let mut heir = Receiver::attach("beam").unwrap();
-        let overrun = receiver.report().outcomes.overrun;
         let mut consumed = 0;
         let mut consume = |block: Block| {
             let keys = (block.first_key()..).zip(0..block.len());
@@ -240,28 +236,118 @@ fn a_killed_consumer_gives_its_blocks_back() {
         };
         for _ in 0..200 {
             send_a_block(&mut receiver);
-            std::iter::from_fn(|| heir.recv_timeout(Duration::ZERO).unwrap())
-                .for_each(&mut consume);
+            consume(heir.recv().unwrap().unwrap());
         }
         receiver.stop();
         blocks(&mut receiver).for_each(drop);
         blocks(&mut heir).for_each(&mut consume);
         let report = receiver.report();
-        assert!(
-            consumed >= 200 * 16 && report.outcomes.overrun == overrun,
-            "{consumed} {report:?}"
-        );
-        assert_eq!(report.lost, overrun);
-        assert_eq!(
-            consumed + report.unconsumed.unwrap() + report.lost,
-            300 * 16
-        );
+        assert_eq!((consumed, report.lost), (200 * 16, 0));
+        assert_eq!(report.unconsumed, Some(100 * 16));
         assert!(
             report
                 .warnings
                 .iter()
                 .any(|warning| warning.contains("no consumer"))
         );
+    });
+}
+
+const LOOPBACK: &str = "127.0.0.1:5000";
+
+/// Records and shares as `beam`, with memory for about sixty blocks of 16 packets.
+fn record_and_share(scratch: &Scratch) -> Running {
+    let sizes = format!("--payload-len {LEN} --block-packets 16 --window 4 --memory 1MiB");
+    scratch.listen(&format!(
+        "udp://{LOOPBACK} {LAYOUT} {sizes} --backend socket --share beam"
+    ))
+}
+
+fn send_block(number: u64) {
+    let keys = number * 16..(number + 1) * 16;
+    send_all(LOOPBACK, keys.map(|key| datagram(key, LEN)));
+}
+
+#[track_caller]
+fn assert_sound(block: &Block) {
+    let keys = block.first_key()..block.first_key() + block.len() as u64;
+    assert!(block.payload() == payloads(keys, LEN), "{block:?}");
+}
+
+#[test]
+fn consumers_that_fall_behind_cost_nobody_else_a_packet() {
+    const BLOCKS: u64 = 600;
+    in_empty_network(|| {
+        let scratch = Scratch::new();
+        let recv = record_and_share(&scratch);
+        let mut quick = Receiver::attach("beam").unwrap();
+        // Each begins at another time, so that they hold different blocks.
+        let mut laggards: Vec<(Receiver, u64, Vec<Block>)> = Vec::new();
+        let mut looked_at = 0;
+        for number in 0..BLOCKS {
+            if number % 50 == 0 && laggards.len() < 5 {
+                laggards.push((Receiver::attach("beam").unwrap(), number, Vec::new()));
+            }
+            send_block(number);
+            let block = quick.recv().unwrap().unwrap();
+            assert_eq!((block.first_key(), block.len()), (number * 16, 16));
+            assert_sound(&block);
+
+            // The first keeps all that it gets, the second seldom looks, and the others never do.
+            let (hoarder, _, kept) = &mut laggards[0];
+            kept.extend(hoarder.recv_timeout(Duration::ZERO).unwrap());
+            if number % 100 == 99 {
+                assert_sound(&laggards[1].0.recv().unwrap().unwrap());
+                looked_at += 1;
+            }
+        }
+        recv.signal("TERM");
+        recv.finish().exits(0);
+        scratch.assert_holds("out", &payloads(0..BLOCKS * 16, LEN));
+        assert!(quick.recv().unwrap().is_none());
+        assert_eq!((quick.report().lost, quick.report().missed_blocks), (0, 0));
+
+        for (index, (mut laggard, first, mut kept)) in laggards.into_iter().enumerate() {
+            kept.extend(blocks(&mut laggard));
+            kept.iter().for_each(assert_sound);
+            let got = kept.len() as u64 + if index == 1 { looked_at } else { 0 };
+            let report = laggard.report();
+            assert!(report.missed_blocks > 300, "{report:?}");
+            assert_eq!(got + report.missed_blocks, BLOCKS - first);
+            assert_eq!(report.missed_packets, report.missed_blocks * 16);
+            assert!(
+                report
+                    .warnings
+                    .iter()
+                    .any(|warning| warning.contains("fell behind"))
+            );
+        }
+    });
+}
+
+#[test]
+fn a_consumers_report_is_current_though_it_takes_no_block() {
+    in_empty_network(|| {
+        let scratch = Scratch::new();
+        let _recv = record_and_share(&scratch);
+        let mut idle = Receiver::attach("beam").unwrap();
+        assert_eq!(idle.report().backend, "socket");
+        let mut quick = Receiver::attach("beam").unwrap();
+        for number in (0..100).filter(|&number| number != 3) {
+            send_block(number);
+            blocks(&mut quick).find(|block| block.first_key() == number * 16);
+        }
+        wait_until("the report has it all", || {
+            idle.report().received == 99 * 16
+        });
+        assert_eq!(idle.report().gaps, [(48, 16)]);
+        assert!(idle.report().missed_blocks > 0);
+
+        // What waits for it in the receiver has come too.
+        idle.stop();
+        let rest: Vec<_> = blocks(&mut idle).map(|block| block.first_key()).collect();
+        assert_eq!(rest.last(), Some(&(99 * 16)));
+        assert_eq!(rest.len() as u64 + idle.report().missed_blocks, 100);
     });
 }
 

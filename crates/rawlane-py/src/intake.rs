@@ -136,13 +136,13 @@ impl Intake {
         let mut state = self.lock();
         let now = state.ready.is_empty().then(|| Look {
             received: report.received,
-            overrun: report.outcomes.overrun,
+            discarded: report.outcomes.overrun + report.missed_blocks,
             held: self.held(),
         })?;
         let before = before.filter(|before| before.held == now.held && now.held >= ALWAYS_SPARE);
         let is_starved = before.is_some_and(|before| match is_live {
             // A slow stream may discard nothing between two looks.
-            true => now.overrun != before.overrun || state.starved.is_some(),
+            true => now.discarded != before.discarded || state.starved.is_some(),
             false => now.received == before.received,
         });
         state.starved = is_starved.then(|| state.starved.unwrap_or((Instant::now(), now.held)));
@@ -233,6 +233,6 @@ impl Intake {
 #[derive(Clone, Copy)]
 struct Look {
     received: u64,
-    overrun: u64,
+    discarded: u64,
     held: usize,
 }

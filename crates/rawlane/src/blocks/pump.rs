@@ -34,6 +34,10 @@ pub(super) trait Pumping: Send {
     fn stop(&mut self);
     fn is_finished(&self) -> bool;
     fn report(&mut self) -> &mut Report;
+    /// How many slots blocks may hold without stopping the stream.
+    fn spare_slots(&self) -> usize {
+        0
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -312,6 +316,10 @@ impl<S: Source> Pumping for Pump<S> {
 
     fn is_finished(&self) -> bool {
         self.phase == Phase::Finished && !self.placer.has_ready() && self.failure.is_none()
+    }
+
+    fn spare_slots(&self) -> usize {
+        self.placer.spare_slots
     }
 
     fn report(&mut self) -> &mut Report {

@@ -68,9 +68,10 @@ impl Receiver {
     /// Takes the blocks that another process's receiver [shares](ReceiverBuilder::share) as `name`,
     /// from now on and where they lie.
     ///
-    /// The [report](Self::report) is that receiver's, of its whole stream. It is renewed twice a
-    /// second while blocks come, and lists the gaps and sources only at the end. If that process
-    /// dies, the stream ends with an error, and the blocks that have come stay as they are.
+    /// The [report](Self::report) is that receiver's, of its whole stream. It is at most a quarter
+    /// of a second old, and lists the first 1,024 gaps until the end. A consumer that falls behind a
+    /// live stream misses blocks, which [`Report::missed_blocks`] counts. If that process dies, the
+    /// stream ends with an error, and the blocks that have come stay as they are.
     pub fn attach(name: &str) -> Result<Self> {
         Ok(Self {
             pump: Box::new(Attached::to(name)?),
@@ -243,9 +244,9 @@ impl ReceiverBuilder {
     /// Also lends every block to the processes that [attach](Receiver::attach) to `name`, with no
     /// copy. The name is taken at once, and a thread serves it. `docs/sharing.md` has the rules.
     ///
-    /// Go on receiving, and drop the blocks that you do not need. A consumer that dies gives its
-    /// blocks back, and [`Report::unconsumed`] counts what none finished with. A capture waits for
-    /// its first consumer.
+    /// Go on receiving, and drop the blocks that you do not need. A live stream never waits for
+    /// a consumer, and [`Report::unconsumed`] counts what none finished with. A capture waits for
+    /// its first consumer, and then for the slowest. The default [`memory`](Self::memory) doubles.
     pub fn share(mut self, name: &str) -> Result<Self> {
         self.lender = Some(Lender::claim(name)?);
         self.settings.backing.is_shared = true;

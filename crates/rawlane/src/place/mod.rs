@@ -96,6 +96,8 @@ pub(crate) struct Placer {
     supply: QueueGeometry,
     /// The memory that the device can write, if there is a device.
     region: Option<Arc<Region>>,
+    /// Those that the window and the device do not need.
+    pub spare_slots: usize,
     survey: Option<Survey>,
     reader: Reader,
     /// `Some` where full payloads can take a short cut: one leg, no tap and a simple layout.
@@ -152,6 +154,7 @@ impl Placer {
             settings,
             supply,
             region,
+            spare_slots: 0,
             order: Order::Unknown,
             heaps: Heaps::default(),
             last_leader: None,

@@ -103,6 +103,7 @@ impl Placer {
             window: self.reader.keyer.window,
         };
         let (region, shape, supply) = self.find_memory(&mut plan)?;
+        self.spare_slots = self.settings.spare_slots(supply, &plan, &shape);
         self.reader.keyer.window = plan.window;
         self.ledger.set_sources(self.reader.source_names());
 

@@ -17,6 +17,8 @@ const DEFAULT_MEMORY: usize = 128 << 20;
 const MAX_UNASKED_MEMORY: usize = 1 << 30;
 const MAX_MEMORY: usize = 1 << 40;
 const BLOCK_BYTES: usize = 2 << 20;
+/// Shared memory has at least so many blocks, so that there are some for each consumer.
+const SHARED_BLOCKS: usize = 128;
 const DEFAULT_MAX_BLOCK_PACKETS: usize = 4096;
 /// Keeps the bookkeeping small where blocks are tiny.
 const MAX_SPARE_BUFFERS: usize = 4096;
@@ -266,7 +268,10 @@ impl Settings {
         }
         // Twice the least leaves room for blocks of a useful size.
         let ample = (2 * least).clamp(DEFAULT_MEMORY, MAX_UNASKED_MEMORY);
-        Ok(self.memory.unwrap_or(ample))
+        // Consumers in other processes may hold half of it.
+        Ok(self
+            .memory
+            .unwrap_or(ample << usize::from(self.backing.is_shared)))
     }
 
     /// The shape for memory that has yet to be taken.
@@ -287,10 +292,22 @@ impl Settings {
         Some(Shape { buffers, ..least })
     }
 
+    /// The slots of one of our shapes that blocks may hold without stopping the stream.
+    pub(super) fn spare_slots(&self, supply: QueueGeometry, plan: &Plan, shape: &Shape) -> usize {
+        let least = (self.shapes(supply, plan))
+            .find(|least| least.slots_per_buffer == shape.slots_per_buffer);
+        let needed = least.map_or(shape.buffers, |least| least.buffers);
+        (shape.buffers - needed + CONSUMER_BUFFERS) * shape.slots_per_buffer
+    }
+
     /// Candidates from large blocks to small, each with the fewest buffers that work.
     fn shapes(&self, supply: QueueGeometry, plan: &Plan) -> impl Iterator<Item = Shape> {
         let (payloads, width) = (plan.payloads, plan.grid.width() as usize);
-        let largest = (BLOCK_BYTES / payloads.slot_len).min(DEFAULT_MAX_BLOCK_PACKETS);
+        let shared = self.memory.filter(|_| self.backing.is_shared);
+        let bytes = shared.map_or(BLOCK_BYTES, |memory| {
+            BLOCK_BYTES.min(memory / SHARED_BLOCKS)
+        });
+        let largest = (bytes / payloads.slot_len).min(DEFAULT_MAX_BLOCK_PACKETS);
         let first = match self.block_packets {
             Some(packets) => (packets / width).max(1),
             None => 1 << (largest / width).max(1).ilog2(),

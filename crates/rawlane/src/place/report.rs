@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// What a receiver has seen. `docs/report.md` describes its JSON form.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Report {
     /// Where the packets came from: `mlx5`, `verbs`, `xdp`, `socket` or `capture`.
@@ -42,9 +43,14 @@ pub struct Report {
     /// What each leg carried. Empty without a backup leg.
     pub legs: Vec<LegReport>,
     /// Where the blocks are [shared](crate::ReceiverBuilder::share): placed packets in blocks that no
-    /// consumer finished with, as none was attached or it went away.
+    /// consumer finished with, as none was attached, or it fell behind or went away.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unconsumed: Option<u64>,
+    /// For an [attached](crate::Receiver::attach) consumer: blocks that it did not get, as it fell
+    /// behind. They are not lost to the receiver or to other consumers.
+    pub missed_blocks: u64,
+    /// The placed packets in those.
+    pub missed_packets: u64,
     /// Whether the stream has ended with no failure, and a capture was not stopped before its end.
     pub complete: bool,
     /// Trouble that the counts alone do not explain, each kind once.

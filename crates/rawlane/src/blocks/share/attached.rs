@@ -1,67 +1,90 @@
 //! A consumer: blocks from another process's receiver.
 
+use std::collections::VecDeque;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::process;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::message::{self, BlockNotice, Inbox, Notice, PROTOCOL, Reply};
-use super::socket;
+use super::socket::{self, Stream};
 use crate::blocks::pump::Pumping;
 use crate::host::wait_until_readable;
-use crate::memory::ForeignSlots;
+use crate::memory::{ForeignSlots, View};
 use crate::place::{Blank, Piece};
 use crate::{Error, ErrorKind, Report, Result};
 
 /// A receiver answers once it is ready for traffic, which may take it some seconds.
 const WELCOME_WITHIN: Duration = Duration::from_secs(10);
+/// How long a receiver that may itself be stopped is waited for: for its report, and for each block
+/// after a stop.
+const ANSWER_WITHIN: Duration = Duration::from_millis(500);
 
 pub(in crate::blocks) struct Attached {
     name: String,
     /// Each block has a share, since the receiver takes back all blocks when it closes.
-    socket: Arc<UnixStream>,
+    connection: Arc<Connection>,
     inbox: Inbox,
+    /// Read, and yet to be acted on. Reports are not kept waiting here.
+    notices: VecDeque<serde_json::Result<Notice>>,
     files: Vec<OwnedFd>,
     blank: Option<Arc<Blank>>,
     slots: Option<ForeignSlots>,
     next_number: u64,
     report: Report,
-    /// Only the notices that have come are still read.
-    is_stopping: bool,
+    is_asking: bool,
+    /// The end has been read, or the receiver has gone.
+    has_heard_all: bool,
+    /// After a stop: when the receiver was last asked for more.
+    stopping_since: Option<Instant>,
     is_finished: bool,
+}
+
+struct Connection {
+    socket: Stream,
+    /// A forked child has copies of the blocks, but they are not its to give back.
+    process: u32,
+}
+
+impl Connection {
+    /// So short a line goes whole, from any thread. If it fails, the receiver has gone.
+    fn reply(&self, reply: &Reply) {
+        if self.process == process::id() {
+            let mut line = Vec::new();
+            message::write(reply, &mut line);
+            let _ = socket::send(&self.socket, &line, &[]);
+        }
+    }
 }
 
 /// Gives a block back when it is dropped.
 struct Loan {
-    socket: Arc<UnixStream>,
+    connection: Arc<Connection>,
     number: u64,
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        reply(&self.socket, &Reply::Returned(self.number));
+        self.connection.reply(&Reply::Returned(self.number));
     }
-}
-
-/// So short a line goes whole, from any thread. If it fails, the receiver has gone.
-fn reply(socket: &UnixStream, reply: &Reply) {
-    let mut line = Vec::new();
-    message::write(reply, &mut line);
-    let _ = socket::send(socket, &line, &[]);
 }
 
 impl Attached {
     pub(in crate::blocks) fn to(name: &str) -> Result<Self> {
+        let (socket, process) = (socket::connect(name)?, process::id());
         let mut attached = Self {
             name: name.into(),
-            socket: Arc::new(socket::connect(name)?),
+            connection: Arc::new(Connection { socket, process }),
             inbox: Inbox::default(),
+            notices: VecDeque::new(),
             files: Vec::new(),
             blank: None,
             slots: None,
             next_number: 0,
             report: Report::default(),
-            is_stopping: false,
+            is_asking: false,
+            has_heard_all: false,
+            stopping_since: None,
             is_finished: false,
         };
         let why = match attached.next_notice(Instant::now(), Some(WELCOME_WITHIN))? {
@@ -77,7 +100,7 @@ impl Attached {
 
     fn leave(&mut self) {
         if !std::mem::replace(&mut self.is_finished, true) {
-            reply(&self.socket, &Reply::Leaving(self.next_number));
+            self.connection.reply(&Reply::Leaving(self.next_number));
         }
     }
 
@@ -88,29 +111,46 @@ impl Attached {
         ))
     }
 
-    fn next_notice(&mut self, start: Instant, timeout: Option<Duration>) -> Result<Option<Notice>> {
-        loop {
-            if let Some(notice) = self.inbox.next() {
-                return notice.map(Some).map_err(|_| self.misunderstanding());
-            }
-            if self.is_stopping {
-                self.leave();
-                return Ok(None);
-            }
-            let before = self.inbox.bytes.len();
-            if !socket::receive(&self.socket, &mut self.inbox.bytes, &mut self.files) {
-                let name = &self.name;
-                let message = format!("the receiver of {name} went away before its stream's end");
-                return Err(Error::new(ErrorKind::Io, message));
-            }
+    /// Reads until `is_enough`, or until nothing is left to read after the time-out.
+    fn listen(&mut self, start: Instant, timeout: Duration, is_enough: fn(&Self) -> bool) {
+        while !self.has_heard_all && !is_enough(self) {
+            let (socket, before) = (&self.connection.socket, self.inbox.bytes.len());
+            self.has_heard_all = !socket::receive(socket, &mut self.inbox.bytes, &mut self.files);
             if self.inbox.bytes.len() == before {
-                let left = timeout.map_or(Duration::MAX, |all| all.saturating_sub(start.elapsed()));
-                if left.is_zero() {
-                    return Ok(None);
+                match timeout.saturating_sub(start.elapsed()) {
+                    Duration::ZERO => return,
+                    left => _ = wait_until_readable([Some(socket.as_fd())], left),
                 }
-                wait_until_readable([Some(self.socket.as_fd())], left);
+            }
+            while let Some(notice) = self.inbox.next() {
+                self.has_heard_all |= matches!(notice, Ok(Notice::End { .. }));
+                match notice {
+                    Ok(Notice::Report(report)) => self.report = *report,
+                    Ok(Notice::Answered) => self.is_asking = false,
+                    _ => self.notices.push_back(notice),
+                }
             }
         }
+    }
+
+    fn next_notice(&mut self, start: Instant, timeout: Option<Duration>) -> Result<Option<Notice>> {
+        let deadline = self.stopping_since.map(|since| since + ANSWER_WITHIN);
+        let patience = deadline.map(|deadline| deadline.saturating_duration_since(start));
+        let timeout = timeout.into_iter().chain(patience).min();
+        self.listen(start, timeout.unwrap_or(Duration::MAX), |this| {
+            !this.notices.is_empty()
+        });
+        if let Some(notice) = self.notices.pop_front() {
+            return notice.map(Some).map_err(|_| self.misunderstanding());
+        }
+        if deadline.is_some_and(|deadline| self.has_heard_all || Instant::now() >= deadline) {
+            self.leave();
+        } else if self.has_heard_all {
+            let name = &self.name;
+            let message = format!("the receiver of {name} went away before its stream's end");
+            return Err(Error::new(ErrorKind::Io, message));
+        }
+        Ok(None)
     }
 
     fn next_piece(&mut self, timeout: Option<Duration>) -> Result<Option<Piece>> {
@@ -125,7 +165,6 @@ impl Attached {
                 (Notice::Block(block), _) => {
                     return (self.piece(block).map(Some)).ok_or_else(|| self.misunderstanding());
                 }
-                (Notice::Report(report), _) => self.report = *report,
                 (Notice::End { failure: None }, _) => {
                     self.is_finished = true;
                     break;
@@ -141,19 +180,33 @@ impl Attached {
     }
 
     fn piece(&mut self, block: BlockNotice) -> Option<Piece> {
-        let (socket, number) = (Arc::clone(&self.socket), block.number);
+        let (connection, number) = (Arc::clone(&self.connection), block.number);
         self.next_number = number.checked_add(1)?;
+        if !self.has_heard_all {
+            connection.reply(&Reply::Taken);
+        }
+        self.stopping_since = self.stopping_since.map(|_| Instant::now());
         let view = match block.whereabouts {
-            Some(place) => Some(self.slots.as_ref()?.view(place, Loan { socket, number })?),
+            Some(place) => Some(
+                self.slots
+                    .as_ref()?
+                    .view(place, Loan { connection, number })?,
+            ),
             None => None,
         };
+        // C gets this length beside the view's pointers.
+        let (blank, len) = (self.blank.clone()?, block.len as usize);
+        let fits = |view: &View| view.present().len() == len;
+        if len == 0 || !view.as_ref().map_or(len <= blank.absent.len(), fits) {
+            return None;
+        }
         Some(Piece {
             first_key: block.first_key,
             len: block.len,
             view,
             overlong: block.overlong,
             padding_before: block.padding_before,
-            blank: self.blank.clone()?,
+            blank,
             forge: None,
         })
     }
@@ -168,10 +221,9 @@ impl Pumping for Attached {
     }
 
     fn stop(&mut self) {
-        while !self.is_stopping {
-            let before = self.inbox.bytes.len();
-            socket::receive(&self.socket, &mut self.inbox.bytes, &mut self.files);
-            self.is_stopping = self.inbox.bytes.len() == before;
+        if self.stopping_since.is_none() {
+            self.stopping_since = Some(Instant::now());
+            self.connection.reply(&Reply::Stopping);
         }
     }
 
@@ -180,6 +232,14 @@ impl Pumping for Attached {
     }
 
     fn report(&mut self) -> &mut Report {
+        let now = Instant::now();
+        self.listen(now, Duration::ZERO, |_| false);
+        // A receiver that has yet to answer the last question is not waited for again.
+        if !self.is_finished && !self.has_heard_all && !self.is_asking {
+            self.is_asking = true;
+            self.connection.reply(&Reply::Asking);
+            self.listen(now, ANSWER_WITHIN, |this| !this.is_asking);
+        }
         &mut self.report
     }
 }

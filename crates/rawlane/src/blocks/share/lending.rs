@@ -8,15 +8,18 @@ use std::time::{Duration, Instant};
 
 use rustix::event::EventfdFlags;
 
-use super::consumer::Offer;
+use super::backlog::{Backlog, Offer};
 use super::server::{Server, Task};
 use super::socket;
 use crate::blocks::pump::Pumping;
 use crate::memory::View;
 use crate::place::Piece;
+use crate::place::SourceReport;
 use crate::{Error, Report, Result};
 
-const PROGRESS_EVERY: Duration = Duration::from_millis(500);
+const PROGRESS_EVERY: Duration = Duration::from_millis(250);
+/// The gaps that consumers hear of before the end.
+const EARLY_GAPS: usize = 1024;
 const POLL: Duration = Duration::from_millis(1);
 
 /// A name, and the thread that serves it.
@@ -43,6 +46,8 @@ impl Lender {
             bell: Arc::clone(&bell),
             has_had_consumer: Arc::clone(&has_had_consumer),
             consumers: Vec::new(),
+            backlog: Backlog::default(),
+            report: Report::default(),
         };
         let builder = thread::Builder::new().name("rawlane-share".into());
         let thread = builder.spawn(|| server.run()).map_err(failure)?;
@@ -55,20 +60,23 @@ impl Lender {
         })
     }
 
-    /// Lends out all that `pump` delivers. One that `can_wait` does so for its first consumer.
+    /// Lends out all that `pump` delivers. One that `can_wait` does so for its consumers.
     pub(in crate::blocks) fn lend_from(
         self,
         pump: Box<dyn Pumping>,
         can_wait: bool,
     ) -> Box<dyn Pumping> {
         self.order(Task::Open);
-        Box::new(Lending {
+        let mut lending = Box::new(Lending {
             pump,
             lender: self,
+            can_wait,
             awaits_consumer: can_wait,
             has_told_end: false,
             last_progress: None,
-        })
+        });
+        lending.tell_progress();
+        lending
     }
 
     fn order(&self, task: Task) {
@@ -107,6 +115,7 @@ struct Lending {
     /// Dropped first: until it is, nothing may free the blocks that consumers are left with.
     pump: Box<dyn Pumping>,
     lender: Lender,
+    can_wait: bool,
     awaits_consumer: bool,
     has_told_end: bool,
     last_progress: Option<Instant>,
@@ -124,11 +133,25 @@ fn wait_until(timeout: Option<Duration>, is_ready: impl Fn() -> bool) -> bool {
     true
 }
 
+/// A copy that is cheap however many gaps there are.
+fn abridged(report: &Report) -> Report {
+    let mut copy = report.without_lists();
+    let first = |gaps: &[_], most: usize| gaps[..gaps.len().min(most)].to_vec();
+    copy.gaps = first(&report.gaps, EARLY_GAPS);
+    copy.sources
+        .extend(report.sources.iter().map(|source| SourceReport {
+            id: source.id.clone(),
+            gaps: first(&source.gaps, EARLY_GAPS / report.sources.len()),
+            ..*source
+        }));
+    copy
+}
+
 impl Lending {
     fn tell_progress(&mut self) {
         if (self.last_progress).is_none_or(|last| last.elapsed() >= PROGRESS_EVERY) {
             self.last_progress = Some(Instant::now());
-            let progress = Box::new(self.report().without_lists());
+            let progress = Box::new(abridged(self.report()));
             self.lender.order(Task::Progress(progress));
         }
     }
@@ -136,20 +159,25 @@ impl Lending {
     fn lend(&mut self, piece: Piece) {
         self.tell_progress();
         let offer = Offer::new(piece, &self.lender.unconsumed);
-        self.lender.order(Task::Lend(offer));
+        let spare = (!self.can_wait).then(|| self.pump.spare_slots());
+        self.lender.order(Task::Lend(offer, spare));
     }
 
-    /// Consumers hear of progress while no block comes. Those that hold blocks are waited for
-    /// without end, as a pump waits for its own user only so long.
+    /// Consumers hear of progress while no block comes. A capture waits without end for those that
+    /// hold blocks, though a pump waits for its own user only so long.
     fn next_from_pump(&mut self, timeout: Option<Duration>) -> Result<Option<Piece>> {
+        let start = Instant::now();
         loop {
-            let is_patient = timeout.is_none() && self.lender.has_blocks_out();
-            let received = (self.pump).recv(timeout.or(is_patient.then_some(PROGRESS_EVERY)));
+            if timeout.is_none() && self.can_wait && !self.lender.has_blocks_out() {
+                return self.pump.recv(None);
+            }
+            let left = timeout.map_or(Duration::MAX, |all| all.saturating_sub(start.elapsed()));
+            let received = self.pump.recv(Some(left.min(PROGRESS_EVERY)));
             if !matches!(received, Ok(None)) || self.pump.is_finished() {
                 return received;
             }
             self.tell_progress();
-            if !is_patient {
+            if left <= PROGRESS_EVERY {
                 return received;
             }
         }
@@ -198,8 +226,8 @@ impl Pumping for Lending {
         report.unconsumed = Some(unconsumed);
         if unconsumed > 0 {
             report.warnings.push(format!(
-                "some blocks of {name} were finished by no consumer, as none was attached or it \
-                 went away; start it before the stream"
+                "some blocks of {name} were finished by no consumer, as none was attached, or it \
+                 fell behind or went away; start it before the stream"
             ));
         }
         report

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::error::Error;
 use crate::memory::{Geometry, Whereabouts};
 use crate::place::{Blank, Grid, Overlong};
 use crate::{Fill, Pattern, Report, Result};
 
 /// Rises with any change to these messages, or to what the shared memory holds.
-pub(super) const PROTOCOL: u32 = 1;
+pub(super) const PROTOCOL: u32 = 2;
 
 /// From the receiver.
 #[derive(Debug, Serialize, Deserialize)]
@@ -25,6 +26,8 @@ pub(super) enum Notice {
     Memory(Geometry),
     Block(BlockNotice),
     Report(Box<Report>),
+    /// After the report that was asked for.
+    Answered,
     End {
         failure: Option<String>,
     },
@@ -32,7 +35,7 @@ pub(super) enum Notice {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct BlockNotice {
-    /// A consumer's blocks are numbered from 0.
+    /// It rises from each block to the next.
     pub number: u64,
     pub first_key: u64,
     pub len: u64,
@@ -45,7 +48,13 @@ pub(super) struct BlockNotice {
 /// From a consumer.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Reply {
+    /// It has come to one more of the blocks that it was told of.
+    Taken,
     Returned(u64),
+    /// It wants the report as it is now.
+    Asking,
+    /// It wants the blocks that there are now, and then the end.
+    Stopping,
     /// It takes no block from this number on.
     Leaving(u64),
 }
@@ -79,16 +88,32 @@ impl Outline {
             [(0, len)] => Pattern::whole(len),
             _ => Pattern::new(self.pieces)?,
         };
+        let row = self.grid.sources.saturating_mul(self.grid.parts);
+        if !(1..=self.slots).contains(&row) {
+            return Err(Error::unavailable(
+                "the shared blocks cannot hold their rows; use the same version of rawlane for both",
+            ));
+        }
+        let fill_len = self.slots.saturating_mul(pattern.len());
         Ok(Arc::new(Blank {
-            bytes: vec![self.fill_byte.unwrap_or(0); self.slots * pattern.len()].into(),
-            absent: vec![false; self.slots].into(),
-            times: self.has_times.then(|| vec![0; self.slots].into()),
+            bytes: filled(self.fill_byte.unwrap_or(0), fill_len)?,
+            absent: filled(false, self.slots)?,
+            times: self.has_times.then(|| filled(0, self.slots)).transpose()?,
             payload_len: pattern.len(),
             grid: self.grid,
             pattern,
             fill: self.fill_byte.map_or(Fill::Skip, Fill::Byte),
         }))
     }
+}
+
+fn filled<T: Clone>(value: T, len: usize) -> Result<Box<[T]>> {
+    let mut items = Vec::new();
+    items.try_reserve_exact(len).map_err(|_| {
+        Error::unavailable("cannot allocate a block of fill; see whether `ulimit -v` is too low")
+    })?;
+    items.resize(len, value);
+    Ok(items.into())
 }
 
 pub(super) fn write(message: &impl Serialize, bytes: &mut Vec<u8>) {

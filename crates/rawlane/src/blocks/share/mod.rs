@@ -5,11 +5,14 @@
 //! back. The kernel frees all of that with its last user, however that ends.
 
 mod attached;
+mod backlog;
 mod consumer;
 mod lending;
 mod message;
 mod server;
 mod socket;
+#[cfg(test)]
+mod tests;
 
 pub(super) use attached::Attached;
 pub(super) use lending::Lender;

@@ -1,7 +1,6 @@
 //! The thread that talks to the consumers, so that the receiving one never waits for them.
 
 use std::os::fd::OwnedFd;
-use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -9,33 +8,35 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::consumer::{Consumer, Offer};
+use super::backlog::{Backlog, Offer};
+use super::consumer::Consumer;
 use super::message::{self, Notice};
-use super::socket;
+use super::socket::{self, Listener, RETRY, Stream};
 use crate::Report;
 use crate::memory::View;
 
 const MAX_CONSUMERS: usize = 64;
 /// How long the end of the stream waits for a consumer that reads nothing.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// Between tries of what failed for want of descriptors or memory.
-const RETRY: Duration = Duration::from_millis(10);
 
 pub(super) enum Task {
     /// The receiver is ready for traffic.
     Open,
-    Lend(Offer),
+    /// With the slots that a live stream can spare.
+    Lend(Offer, Option<usize>),
     Progress(Box<Report>),
     End(Box<Report>, Option<String>),
 }
 
 pub(super) struct Server {
-    pub listener: UnixListener,
+    pub listener: Listener,
     pub tasks: mpsc::Receiver<Task>,
     /// An eventfd that is rung after each task.
     pub bell: Arc<OwnedFd>,
     pub has_had_consumer: Arc<AtomicBool>,
     pub consumers: Vec<Consumer>,
+    pub backlog: Backlog,
+    pub report: Report,
 }
 
 impl Server {
@@ -60,18 +61,21 @@ impl Server {
         loop {
             match self.tasks.try_recv() {
                 Ok(Task::Open) => {}
-                Ok(Task::Lend(offer)) => {
-                    let offer = Arc::new(offer);
-                    self.consumers.iter_mut().for_each(|one| one.lend(&offer));
+                Ok(Task::Lend(offer, spare)) => {
+                    self.backlog.spare = spare;
+                    self.backlog.push(offer);
                 }
                 Ok(Task::Progress(report)) => {
-                    let notice = Notice::Report(report);
-                    let abreast = self.consumers.iter_mut().filter(|one| !one.has_unsent());
-                    abreast.for_each(|one| one.tell(&notice));
+                    (self.consumers.iter_mut()).for_each(|one| one.tell_progress(&report));
+                    self.report = *report;
                 }
                 Ok(Task::End(report, failure)) => {
-                    for notice in [Notice::Report(report), Notice::End { failure }] {
-                        self.consumers.iter_mut().for_each(|one| one.tell(&notice));
+                    // The stream needs no more memory.
+                    self.backlog.spare = None;
+                    self.report = *report;
+                    self.lend();
+                    for consumer in &mut self.consumers {
+                        consumer.tell_end(&self.report, failure.clone());
                     }
                     return false;
                 }
@@ -92,7 +96,7 @@ impl Server {
         }
     }
 
-    fn admit(&mut self, socket: UnixStream) {
+    fn admit(&mut self, socket: Stream) {
         let is_full = self.consumers.len() == MAX_CONSUMERS;
         let crowding = || format!("it has its {MAX_CONSUMERS} consumers already; end one");
         if let Some(why) = socket::objection(&socket).or(is_full.then(crowding)) {
@@ -100,14 +104,29 @@ impl Server {
             message::write(&Notice::Refusal(why), &mut refusal);
             let _ = socket::send(&socket, &refusal, &[]);
         } else {
-            self.consumers.push(Consumer::welcome(socket));
+            let next = self.backlog.numbers().end;
+            self.consumers.push(Consumer::welcome(socket, next));
             self.has_had_consumer.store(true, Relaxed);
         }
     }
 
-    /// Tells whether any consumer took a notice. Dropping one that has gone frees its blocks.
+    /// Takes back what has been returned, lends what may be lent, and gives up what cannot wait.
+    fn lend(&mut self) {
+        let (backlog, report) = (&mut self.backlog, &self.report);
+        self.consumers.retain_mut(|one| one.listen(backlog, report));
+        (self.consumers.iter_mut()).for_each(|one| one.serve(backlog, report));
+        for number in backlog.numbers() {
+            if !backlog.is_too_long() && self.consumers.iter().any(|one| one.awaits(number)) {
+                break;
+            }
+            let oldest = backlog.pop().expect("each number has a block");
+            (self.consumers.iter_mut()).for_each(|one| one.miss(number, &oldest));
+        }
+    }
+
+    /// Tells whether any consumer took a notice.
     fn exchange(&mut self) -> bool {
-        self.consumers.retain_mut(Consumer::listen);
+        self.lend();
         (self.consumers.iter_mut()).fold(false, |any, consumer| consumer.flush() | any)
     }
 

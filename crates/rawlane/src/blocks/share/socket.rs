@@ -5,7 +5,9 @@ use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::Duration;
 
+use rustix::io::Errno;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
@@ -13,6 +15,11 @@ use rustix::net::{
 
 use crate::{Error, Result};
 
+pub(super) type Listener = UnixListener;
+pub(super) type Stream = UnixStream;
+
+/// Between tries of what failed for want of descriptors or memory.
+pub(super) const RETRY: Duration = Duration::from_millis(10);
 const MAX_NAME_LEN: usize = 64;
 const ROOT: u32 = 0;
 const READ_LEN: usize = 16 << 10;
@@ -30,7 +37,7 @@ fn address(name: &str) -> Result<SocketAddr> {
         .map_err(|cause| Error::io(format_args!("use the name {name}"), cause))
 }
 
-pub(super) fn claim(name: &str) -> Result<UnixListener> {
+pub(super) fn claim(name: &str) -> Result<Listener> {
     let listener = UnixListener::bind_addr(&address(name)?);
     let ready = listener.and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
     ready.map_err(|cause| match cause.kind() {
@@ -43,7 +50,7 @@ pub(super) fn claim(name: &str) -> Result<UnixListener> {
 }
 
 /// Only to one's own user or root: the other end says which memory to read.
-pub(super) fn connect(name: &str) -> Result<UnixStream> {
+pub(super) fn connect(name: &str) -> Result<Stream> {
     let failure = |cause: io::Error| match cause.kind() {
         io::ErrorKind::ConnectionRefused => Error::unavailable(format!(
             "no receiver shares its blocks as {name}; start one with --share {name} first, in this \
@@ -110,6 +117,12 @@ pub(super) fn receive(socket: &UnixStream, bytes: &mut Vec<u8>, files: &mut Vec<
             }
             received.bytes > 0
         }
-        Err(cause) => cause == rustix::io::Errno::AGAIN || cause == rustix::io::Errno::INTR,
+        Err(Errno::AGAIN | Errno::INTR) => true,
+        Err(Errno::CONNRESET) => false,
+        // A failure on this side says nothing of the other, which may still be reading its blocks.
+        Err(_) => {
+            std::thread::sleep(RETRY);
+            true
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Views of another process's slots, and what that process must say about them.
 
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -32,6 +33,11 @@ impl View {
     /// Of the packets, and of the notes.
     pub(crate) fn regions(&self) -> [Arc<Region>; 2] {
         [self.arrays.table.region(), &self.arrays.notes].map(Arc::clone)
+    }
+
+    /// The table's slots that cannot be used again while this lives.
+    pub(crate) fn footprint(&self) -> Range<usize> {
+        self.arrays.in_table(0..self.arrays.slots)
     }
 
     pub(crate) fn geometry(&self) -> Geometry {
@@ -111,6 +117,13 @@ impl ForeignSlots {
             Some(offset) => Some(self.note_array(offset, slots)?),
             None => None,
         };
+        let present = self.note_array::<u8>(place.present, slots)?;
+        // SAFETY: the bytes lie in the mapping, and their owner writes none that it has lent.
+        let flags = unsafe { std::slice::from_raw_parts(present, slots) };
+        // Any other byte would be no `bool`.
+        if flags.iter().any(|&flag| flag > 1) {
+            return None;
+        }
         let arrays = Arrays {
             table: Arc::clone(&self.table),
             first_slot: place.first_slot,
@@ -119,7 +132,7 @@ impl ForeignSlots {
             header_len: self.geometry.header_len as usize,
             times,
             lens: self.note_array(place.lens, slots)?,
-            present: self.note_array(place.present, slots)?,
+            present: present.cast(),
             notes: Arc::clone(&self.notes),
             _loan: Some(Box::new(loan)),
         };
