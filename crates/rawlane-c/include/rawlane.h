@@ -1,7 +1,7 @@
 // rawlane: zero-copy sequenced UDP streams. docs/c.md is the manual.
 //
 // - A function that fails gives a negative status, and rawlane_error() says why.
-// - No pointer may be null, except `options` and the argument of a function that returns nothing.
+// - No pointer may be null, except `options`, `context` and the argument of a function that returns nothing.
 // - `options` are written as on a command line: "--format rtp --packets 1000".
 // - One thread at a time may use a handle. Any thread may read and release a block.
 // - Structs that the library hands out may grow at their end, so never make one or step past one.
@@ -73,6 +73,9 @@ typedef struct rawlane_bytes {
   const uint8_t *data;
   size_t len;
 } rawlane_bytes;
+
+// Called once, with the context that came with it, on the thread that lets go last.
+typedef void (*rawlane_release)(void *context);
 
 // A run of lost keys. This struct will never grow.
 typedef struct rawlane_gap {
@@ -180,6 +183,13 @@ enum rawlane_status rawlane_receiver_open_in(const char *source,
                                              size_t len,
                                              struct rawlane_receiver **receiver);
 
+// Has `release` called once the memory of rawlane_receiver_open_in may be freed: when the receiver
+// is closed, its blocks are released, and the card is known to have stopped. If a card has failed
+// and may still write there, it is never called.
+enum rawlane_status rawlane_receiver_on_release(struct rawlane_receiver *receiver,
+                                                rawlane_release release,
+                                                void *context);
+
 // Gives a block to release later, RAWLANE_END or RAWLANE_TIMEOUT. A time-out of 0 polls, and one
 // of -1 waits for ever, signals or not. Packets move only during this call.
 enum rawlane_status rawlane_receiver_next(struct rawlane_receiver *receiver,
@@ -259,6 +269,12 @@ enum rawlane_status rawlane_datagram_sender_open(const char *interface,
 enum rawlane_status rawlane_datagram_sender_register(struct rawlane_datagram_sender *sender,
                                                      const void *memory,
                                                      size_t len);
+
+// Has `release` called once all registered memory may be freed: when the sender is closed, and
+// the card is known to have stopped. If a card has failed and may still read there, it is never called.
+enum rawlane_status rawlane_datagram_sender_on_release(struct rawlane_datagram_sender *sender,
+                                                       rawlane_release release,
+                                                       void *context);
 
 // Takes as many of the first payloads as there is room for, up to 1,024 in flight. It never waits,
 // and takes none if it fails. Leave a payload's bytes alone while it is in flight.

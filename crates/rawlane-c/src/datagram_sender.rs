@@ -8,6 +8,7 @@ use rawlane::{Device, Memory, datagrams};
 use rawlane_options::{DatagramSendArgs, values};
 
 use crate::arguments::{Bytes, Lent, array, parsed, required, result, text, timeout};
+use crate::release::{Release, Users};
 use crate::status::{Failure, OK, Status, dispose, guard};
 
 /// Sends UDP payloads from where they are in your memory.
@@ -18,6 +19,7 @@ pub struct DatagramSender {
     destination: datagrams::Destination,
     registered: Vec<Memory>,
     burst: Vec<Lent>,
+    users: Users,
 }
 
 /// Gets ready to send to "udp://ADDR:PORT" through an interface. The options are --backend, --vlan
@@ -48,6 +50,7 @@ pub unsafe extern "C" fn rawlane_datagram_sender_open(
             device,
             registered: Vec::new(),
             burst: Vec::new(),
+            users: Users::default(),
         }));
         OK
     })
@@ -64,7 +67,25 @@ pub unsafe extern "C" fn rawlane_datagram_sender_register(
         let sender = required(sender, "sender")?;
         // SAFETY: the caller's. Only its addresses are kept, so C may write it between sends.
         let memory = unsafe { Lent::new(memory.cast(), len, "memory") }?;
+        let memory = sender.users.own(memory);
         sender.registered.push(sender.device.register(memory)?);
+        OK
+    })
+}
+
+/// Has `release` called once all registered memory may be freed: when the sender is closed, and
+/// the card is known to have stopped. If a card has failed and may still read there, it is never called.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rawlane_datagram_sender_on_release(
+    sender: Option<&mut DatagramSender>,
+    release: Release,
+    context: *mut c_void,
+) -> Status {
+    guard(|| {
+        let users = &required(sender, "sender")?.users;
+        required(release, "release")?;
+        // SAFETY: the caller's.
+        unsafe { users.on_release(release, context) };
         OK
     })
 }

@@ -9,6 +9,7 @@
 mod arguments;
 mod block;
 mod receiver;
+mod release;
 mod report;
 mod sender;
 mod status;

@@ -11,6 +11,7 @@ use rawlane_options::{
 
 use crate::arguments::{Lent, flags, os_text, required, result, timeout};
 use crate::block::{self, Block};
+use crate::release::{Owner, Release, Users};
 use crate::report::{Kept, Report};
 use crate::status::{OK, Result, Status, c_string, dispose, guard};
 
@@ -20,6 +21,7 @@ pub struct Receiver {
     report: Kept<Report>,
     json: CString,
     failure: Option<String>,
+    users: Users,
 }
 
 #[derive(clap::Args)]
@@ -41,6 +43,8 @@ unsafe fn open(
 ) -> Result<Option<Box<Receiver>>> {
     // SAFETY: the caller's.
     let (source, flags) = unsafe { (Path::new(os_text(source, "source")?), flags(options)?) };
+    let users = Users::default();
+    let memory = memory.map(|memory| users.own(memory));
     let inner = match attached_name(source, !flags.is_empty() || memory.is_some())? {
         Some(name) => rawlane::Receiver::attach(name)?,
         None => start(source, Options::from_keywords(flags)?, memory)?,
@@ -50,10 +54,11 @@ unsafe fn open(
         report: Kept::new(),
         json: CString::default(),
         failure: None,
+        users,
     })))
 }
 
-fn start(source: &Path, options: Options, memory: Option<Lent>) -> Result<rawlane::Receiver> {
+fn start(source: &Path, options: Options, memory: Option<Owner>) -> Result<rawlane::Receiver> {
     let args = options.receive;
     let builder = args.builder()?.timestamps(options.timestamps);
     let builder = builder.optional(memory, ReceiverBuilder::memory_in);
@@ -101,6 +106,24 @@ pub unsafe extern "C" fn rawlane_receiver_open_in(
                 Some(Lent::new(memory.cast(), len, "memory")?),
             )
         }?;
+        OK
+    })
+}
+
+/// Has `release` called once the memory of rawlane_receiver_open_in may be freed: when the receiver
+/// is closed, its blocks are released, and the card is known to have stopped. If a card has failed
+/// and may still write there, it is never called.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rawlane_receiver_on_release(
+    receiver: Option<&mut Receiver>,
+    release: Release,
+    context: *mut c_void,
+) -> Status {
+    guard(|| {
+        let users = &required(receiver, "receiver")?.users;
+        required(release, "release")?;
+        // SAFETY: the caller's.
+        unsafe { users.on_release(release, context) };
         OK
     })
 }

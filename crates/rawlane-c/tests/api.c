@@ -1,5 +1,7 @@
 // Calls every function of rawlane.h, rightly and wrongly. It runs under `rawlane sim --lossless`.
-// Usage: api BACKEND
+// Usage: api BACKEND, or api removed to test a card that fails
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <rawlane.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -95,6 +97,14 @@ static uint64_t check_block(const rawlane_block *block)
     return present;
 }
 
+static int releases;
+
+static void release(void *memory)
+{
+    free(memory);
+    releases++;
+}
+
 static void blocks_land_in_our_memory_and_loss_is_reported(void)
 {
     const size_t size = 64 << 20;
@@ -134,10 +144,13 @@ static void blocks_land_in_our_memory_and_loss_is_reported(void)
     SUCCEEDS(rawlane_receiver_report_json(receiver, &json));
     CHECK(strstr(json, expected));
 
+    REFUSES(rawlane_receiver_on_release(receiver, NULL, memory), "`release` is null");
+    SUCCEEDS(rawlane_receiver_on_release(receiver, release, memory));
     rawlane_receiver_close(receiver);
     check_block(kept);
+    CHECK(releases == 0);
     rawlane_block_release(kept);
-    free(memory);
+    CHECK(releases == 1);
 }
 
 static uint64_t drain(rawlane_receiver *receiver)
@@ -205,8 +218,9 @@ static void datagrams_go_from_our_memory_to_their_lane(void)
     do
         SUCCEEDS(rawlane_datagram_sender_wait(sender, -1, &in_flight));
     while (in_flight);
+    SUCCEEDS(rawlane_datagram_sender_on_release(sender, release, memory));
     rawlane_datagram_sender_close(sender);
-    free(memory);
+    CHECK(releases == 2);
 
     for (size_t key = 0; key < PACKETS;) {
         SUCCEEDS(rawlane_datagram_receiver_next(receiver, key ? PATIENCE_MS : -1, &datagrams, &count));
@@ -291,10 +305,28 @@ static void null_is_an_error(void)
     rawlane_datagram_sender_close(NULL);
 }
 
+static void memory_that_a_failed_card_may_write_is_not_released(void)
+{
+    const size_t size = 64 << 20;
+    void *memory = aligned_alloc(4096, size);
+    int (*raise_fault)(const char *);
+    rawlane_receiver *receiver;
+    *(void **)&raise_fault = dlsym(RTLD_DEFAULT, "rawlane_sim_fault");
+    SUCCEEDS(rawlane_receiver_open_in(GROUP, LAYOUT "--backend mlx5", memory, size, &receiver));
+    SUCCEEDS(rawlane_receiver_on_release(receiver, release, memory));
+    CHECK(raise_fault && raise_fault("remove") == 0);
+    rawlane_receiver_close(receiver);
+    CHECK(releases == 0);
+}
+
 int main(int argc, char **argv)
 {
     CHECK(argc == 2 && !*rawlane_error() && !strcmp(rawlane_version(), VERSION));
     backend = argv[1];
+    if (!strcmp(backend, "removed")) {
+        memory_that_a_failed_card_may_write_is_not_released();
+        return 0;
+    }
     null_is_an_error();
     wrong_options_say_what_is_wrong();
     blocks_land_in_our_memory_and_loss_is_reported();

@@ -1,12 +1,14 @@
 //! A block, and its memory as NumPy can borrow it.
 
+use std::sync::Arc;
+
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyTuple};
 
 use crate::intake::Taken;
 
 #[pyclass(frozen, module = "rawlane._native")]
-pub struct Block(pub Taken);
+pub struct Block(pub Arc<Taken>);
 
 #[pymethods]
 impl Block {

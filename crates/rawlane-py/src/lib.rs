@@ -5,6 +5,7 @@
 
 mod block;
 mod errors;
+mod fork;
 mod intake;
 mod receiver;
 mod sender;
@@ -39,6 +40,8 @@ fn sender_keywords() -> Vec<String> {
 mod _native {
     #[pymodule_export]
     use super::block::{Block, View};
+    #[pymodule_export]
+    use super::fork::{after_fork, before_fork};
     #[pymodule_export]
     use super::{command, receiver::Receiver, receiver_keywords, sender::Sender, sender_keywords};
 

@@ -12,6 +12,7 @@ use rawlane_options::{ReceiveArgs, ReceiveReport, attached_name, report_json};
 
 use crate::block::Block;
 use crate::errors::{exception, parse};
+use crate::fork;
 use crate::intake::{Intake, Next};
 use crate::waiting::{Home, answer, wait};
 
@@ -92,7 +93,7 @@ impl Receiver {
             next => Some(next),
         })?;
         match next {
-            Some(Next::Block(taken)) => Ok(Some(Block(taken))),
+            Some(Next::Block(taken)) => Ok(Some(Block(fork::hold(py, taken)))),
             Some(Next::Ended) => Ok(None),
             Some(Next::Failed(error)) => Err(exception(error)),
             Some(Next::Starved { held, since }) if since.elapsed() >= patience => {
@@ -120,6 +121,12 @@ impl Receiver {
             &ReceiveReport::from(ledger),
             failure.as_deref(),
         ))
+    }
+
+    /// Whether it was opened before a fork, and is the parent's.
+    #[getter]
+    fn is_inherited(&self) -> bool {
+        !self.home.is_here()
     }
 
     fn stop(&self) {

@@ -137,6 +137,12 @@ impl Sender {
         flushed
     }
 
+    /// Whether it was opened before a fork, and is the parent's.
+    #[getter]
+    fn is_inherited(&self) -> bool {
+        !self.home.is_here()
+    }
+
     fn report(&self) -> PyResult<String> {
         self.home.check()?;
         let (report, failure) = &*lock(&self.account);

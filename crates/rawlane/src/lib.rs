@@ -39,6 +39,8 @@ pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
 pub use host::Cores;
 pub use layout::{Field, Format, Layout, SourceField, SourceList};
+#[doc(hidden)]
+pub use memory::ForkCopy;
 pub use memory::{Buffer, Memory, Pattern, Pool};
 pub use pieces::{Gather, Pieces};
 pub use place::{Fill, Gap, LegReport, Outcomes, Report, SourceReport, Tapped};

@@ -17,6 +17,12 @@ from ._options import ReceiverOptions, spelled
 PATIENCE_ALONE = timedelta(seconds=0.5)
 PATIENCE_WITH_THREADS = timedelta(seconds=10)
 
+os.register_at_fork(
+    before=_native.before_fork,
+    after_in_parent=_native.after_fork,
+    after_in_child=_native.after_fork,
+)
+
 
 class Receiver:
     """Receives one sequenced stream, and yields its payloads in key order as `Block`s.
@@ -113,6 +119,8 @@ class Receiver:
     def close(self) -> None:
         """Stops, and drops the blocks that were not taken. Those that were stay valid."""
         self._is_closed = True
+        if self._native.is_inherited:
+            return
         self._native.close()
         self._warnings.log(self.report()["warnings"])
 

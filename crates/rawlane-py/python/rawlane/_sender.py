@@ -77,6 +77,8 @@ class Sender:
 
     def close(self) -> None:
         """Flushes, and lets go of the interface."""
+        if self._native.is_inherited:
+            return
         with self._turn, _surviving_a_reset():
             self._native.close()
         self._warnings.log(self.report()["warnings"])

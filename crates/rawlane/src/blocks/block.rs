@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::error::Result;
+use crate::memory::ForkCopy;
 use crate::place::{Len, Piece};
 
 /// The payloads of consecutive keys, back to back, with a slot for each key.
@@ -116,6 +118,13 @@ impl Block {
     pub fn header(&self, slot: usize) -> Option<&[u8]> {
         let view = self.0.view.as_ref().filter(|_| self.has(slot))?;
         Some(view.header(slot))
+    }
+
+    /// For the Python module, whose users fork while they hold blocks. `None` if the fork itself
+    /// will copy this one.
+    #[doc(hidden)]
+    pub fn copy_for_fork(&self) -> Result<Option<ForkCopy>> {
+        self.0.view.as_ref().map_or(Ok(None), ForkCopy::of)
     }
 
     fn has(&self, slot: usize) -> bool {

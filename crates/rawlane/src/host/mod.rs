@@ -6,6 +6,7 @@
 mod cores;
 mod driver;
 mod ffi;
+mod fork;
 mod fragments;
 mod hardware;
 mod interface;
@@ -23,13 +24,14 @@ mod vlan;
 pub use cores::Cores;
 pub(crate) use driver::{has_gro, receive_queues, xdp_features};
 pub(crate) use ffi::{option, set_option};
+pub(crate) use fork::{keep_from_children, leave_to_children};
 pub(crate) use fragments::FragmentWatch;
 pub(crate) use hardware::{Hardware, entries, name_of, read};
 pub(crate) use interface::{Interface, Interfaces, interface, is_link_local, loopback};
 pub(crate) use link::LinkWatch;
 pub(crate) use poller::{Poller, wait_until_readable};
 pub(crate) use port::{
-    bind, confine, has_datagram, hold_port, join, reserve_source_port, udp_socket,
+    bind, confine, duplicate, has_datagram, hold_port, join, reserve_source_port, udp_socket,
 };
 pub(crate) use route::{Route, receiving_interface, route};
 pub(crate) use shell::{quoted, this_program};

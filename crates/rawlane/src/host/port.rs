@@ -48,6 +48,7 @@ pub(crate) fn reserve_source_port(route: &Route) -> Result<(Socket, SocketAddr)>
 pub(crate) fn udp_socket(address: SocketAddr) -> Result<Socket> {
     let open = || {
         let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+        super::keep_from_children(&socket);
         // The kernel rounds this up to its minimum.
         socket.set_recv_buffer_size(0)?;
         if address.is_ipv6() {
@@ -57,6 +58,12 @@ pub(crate) fn udp_socket(address: SocketAddr) -> Result<Socket> {
         Ok(socket)
     };
     open().map_err(|cause| Error::io(format_args!("open a UDP socket for {address}"), cause))
+}
+
+pub(crate) fn duplicate(socket: &Socket) -> io::Result<Socket> {
+    socket
+        .try_clone()
+        .inspect(|copy| super::keep_from_children(copy))
 }
 
 /// Ties a socket to an interface.

@@ -110,6 +110,12 @@ impl Program {
 /// An XDP program on an interface, for as long as this lives.
 pub(crate) struct Link(OwnedFd);
 
+impl Drop for Link {
+    fn drop(&mut self) {
+        crate::host::leave_to_children(&self.0);
+    }
+}
+
 impl Link {
     pub(crate) fn new(program: &Program, interface: u32, is_native: bool) -> io::Result<Self> {
         let mode = if is_native {
@@ -119,7 +125,9 @@ impl Link {
         };
         let attributes = [number(&program.0), interface, ATTACH_XDP, mode];
         // SAFETY: they hold no address.
-        unsafe { create(LINK_CREATE, &attributes) }.map(Self)
+        let link = unsafe { create(LINK_CREATE, &attributes) }?;
+        crate::host::keep_from_children(&link);
+        Ok(Self(link))
     }
 
     /// Every frame meets one of the two programs.

@@ -80,6 +80,9 @@ impl<T: FromBytes + Copy> Ring<T> {
         if start == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
+        // In a forked child, the mapping would keep the socket and its queue.
+        // SAFETY: the advice covers just our mapping and does not change its contents.
+        unsafe { libc::madvise(start, size, libc::MADV_DONTFORK) };
         let at = |offset| start.wrapping_byte_add(offset);
         Ok(Self {
             mapping: ptr::slice_from_raw_parts_mut(start.cast(), size),

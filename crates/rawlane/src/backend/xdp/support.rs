@@ -76,6 +76,7 @@ fn check_link(port: &Interface) -> Result<()> {
 
 pub(super) fn new_socket() -> io::Result<Socket> {
     Socket::new(Domain::from(libc::AF_XDP), Type::RAW, None)
+        .inspect(|socket| crate::host::keep_from_children(socket))
 }
 
 fn check_sockets() -> Result<()> {

@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::process;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::message::{self, BlockNotice, Inbox, Notice, PROTOCOL, Reply};
-use super::socket::{self, Stream};
+use super::socket;
 use crate::blocks::pump::Pumping;
 use crate::host::wait_until_readable;
 use crate::memory::{ForeignSlots, View};
@@ -41,7 +42,7 @@ pub(in crate::blocks) struct Attached {
 }
 
 struct Connection {
-    socket: Stream,
+    socket: UnixStream,
     /// A forked child has copies of the blocks, but they are not its to give back.
     process: u32,
 }

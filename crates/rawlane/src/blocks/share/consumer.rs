@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::backlog::{Backlog, Held, Offer};
 use super::message::{self, BlockNotice, Inbox, Notice, Outline, PROTOCOL, Reply};
-use super::socket::{self, Stream};
+use super::socket;
 use crate::memory::{Region, View};
 use crate::place::{Piece, Report};
 
@@ -15,7 +16,7 @@ use crate::place::{Piece, Report};
 const MAX_UNREAD: usize = 1 << 20;
 
 pub(super) struct Consumer {
-    pub socket: Stream,
+    pub socket: UnixStream,
     inbox: Inbox,
     unsent: Vec<u8>,
     /// They go with the next bytes.
@@ -43,7 +44,7 @@ pub(super) struct Consumer {
 
 impl Consumer {
     /// It gets the blocks from number `next` on.
-    pub(super) fn welcome(socket: Stream, next: u64) -> Self {
+    pub(super) fn welcome(socket: UnixStream, next: u64) -> Self {
         let mut consumer = Self {
             socket,
             inbox: Inbox::default(),

@@ -1,6 +1,7 @@
 //! The thread that talks to the consumers, so that the receiving one never waits for them.
 
 use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -11,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use super::backlog::{Backlog, Offer};
 use super::consumer::Consumer;
 use super::message::{self, Notice};
-use super::socket::{self, Listener, RETRY, Stream};
+use super::socket::{self, RETRY};
 use crate::Report;
 use crate::memory::View;
 
@@ -29,7 +30,7 @@ pub(super) enum Task {
 }
 
 pub(super) struct Server {
-    pub listener: Listener,
+    pub listener: UnixListener,
     pub tasks: mpsc::Receiver<Task>,
     /// An eventfd that is rung after each task.
     pub bell: Arc<OwnedFd>,
@@ -96,7 +97,8 @@ impl Server {
         }
     }
 
-    fn admit(&mut self, socket: Stream) {
+    fn admit(&mut self, socket: UnixStream) {
+        crate::host::keep_from_children(&socket);
         let is_full = self.consumers.len() == MAX_CONSUMERS;
         let crowding = || format!("it has its {MAX_CONSUMERS} consumers already; end one");
         if let Some(why) = socket::objection(&socket).or(is_full.then(crowding)) {

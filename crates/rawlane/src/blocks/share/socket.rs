@@ -13,10 +13,8 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags,
 };
 
+use crate::host::keep_from_children;
 use crate::{Error, Result};
-
-pub(super) type Listener = UnixListener;
-pub(super) type Stream = UnixStream;
 
 /// Between tries of what failed for want of descriptors or memory.
 pub(super) const RETRY: Duration = Duration::from_millis(10);
@@ -37,8 +35,8 @@ fn address(name: &str) -> Result<SocketAddr> {
         .map_err(|cause| Error::io(format_args!("use the name {name}"), cause))
 }
 
-pub(super) fn claim(name: &str) -> Result<Listener> {
-    let listener = UnixListener::bind_addr(&address(name)?);
+pub(super) fn claim(name: &str) -> Result<UnixListener> {
+    let listener = UnixListener::bind_addr(&address(name)?).inspect(|new| keep_from_children(new));
     let ready = listener.and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
     ready.map_err(|cause| match cause.kind() {
         io::ErrorKind::AddrInUse => Error::unavailable(format!(
@@ -50,7 +48,7 @@ pub(super) fn claim(name: &str) -> Result<Listener> {
 }
 
 /// Only to one's own user or root: the other end says which memory to read.
-pub(super) fn connect(name: &str) -> Result<Stream> {
+pub(super) fn connect(name: &str) -> Result<UnixStream> {
     let failure = |cause: io::Error| match cause.kind() {
         io::ErrorKind::ConnectionRefused => Error::unavailable(format!(
             "no receiver shares its blocks as {name}; start one with --share {name} first, in this \
@@ -59,6 +57,7 @@ pub(super) fn connect(name: &str) -> Result<Stream> {
         _ => Error::io(format_args!("attach to {name}"), cause),
     };
     let socket = UnixStream::connect_addr(&address(name)?).map_err(failure)?;
+    keep_from_children(&socket);
     match user_of(&socket).map_err(failure)? {
         user if user == ROOT || user == this_user() => Ok(socket),
         user => Err(Error::unavailable(format!(

@@ -28,8 +28,7 @@ fn sharing(name: &str) -> Receiver {
 fn a_consumer_that_talks_nonsense_keeps_its_blocks_while_it_lives() {
     let name = own_name("nonsense");
     let mut receiver = sharing(&name);
-    let consumer = socket::connect(&name).unwrap();
-    let mut consumer: &std::os::unix::net::UnixStream = &consumer;
+    let mut consumer = &socket::connect(&name).unwrap();
     drop(receiver.recv().unwrap());
     let is_block = |line: &String| line.starts_with("{\"Block");
     let mut lines = BufReader::new(consumer).lines().map(Result::unwrap);

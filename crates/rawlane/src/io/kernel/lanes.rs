@@ -131,7 +131,7 @@ impl Lanes {
                 };
                 // Each keeps the group or the port, as the receivers may be dropped in any order.
                 let kept = port.as_ref().or(listener.as_ref().map(Listener::socket));
-                let keep = |_| kept.map(Socket::try_clone).transpose();
+                let keep = |_| kept.map(host::duplicate).transpose();
                 let ports = (0..count).map(keep).collect::<std::io::Result<Vec<_>>>();
                 let ports = ports.map_err(|cause| Error::io("share a socket", cause))?;
                 let lanes = taps.into_iter().zip(ports);

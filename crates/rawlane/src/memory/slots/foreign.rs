@@ -40,6 +40,21 @@ impl View {
         self.arrays.in_table(0..self.arrays.slots)
     }
 
+    /// All the memory that this shows.
+    pub(crate) fn spans(&self) -> Vec<*const [u8]> {
+        fn bytes<T>(items: &[T]) -> *const [u8] {
+            std::ptr::slice_from_raw_parts(items.as_ptr().cast(), size_of_val(items))
+        }
+        let mut spans: Vec<_> = (0..)
+            .map_while(|array| self.array(array))
+            .map(bytes)
+            .collect();
+        spans.push(self.arrays.headers(self.slots.clone()).cast_const());
+        spans.extend([bytes(self.lens()), bytes(self.present())]);
+        spans.extend(self.times().map(bytes));
+        spans
+    }
+
     pub(crate) fn geometry(&self) -> Geometry {
         Geometry {
             slots: self.arrays.table.slots(),
