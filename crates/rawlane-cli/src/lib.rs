@@ -26,6 +26,7 @@ mod threads;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
 /// Receives and sends fast sequenced UDP streams, and accounts for every packet
@@ -67,7 +68,10 @@ enum Command {
 #[doc(hidden)]
 pub fn run(launcher: Option<&[OsString]>, arguments: impl Iterator<Item = OsString>) -> ExitCode {
     let words = ["rawlane".into()].into_iter().chain(arguments);
-    let result = match Cli::parse_from(words).command {
+    let command = Cli::parse_from(words).command;
+    rawlane::share_heap_if_limited();
+    let room = rawlane::check_room().context("there is too little memory to start");
+    let result = room.and_then(|()| match command {
         Command::Recv(args) => recv::run(&args),
         Command::Inspect(args) => inspect::run(&args),
         Command::Send(args) => send::run(&args),
@@ -77,7 +81,7 @@ pub fn run(launcher: Option<&[OsString]>, arguments: impl Iterator<Item = OsStri
         Command::Sim(args) => sim::run(args),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Man(args) => manual::man(&args, Cli::command()),
-    };
+    });
     result.unwrap_or_else(|error| {
         say!("error: {}", text::described(&error));
         status::of_failure(&error)

@@ -9,7 +9,8 @@ pub fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
-    let thread = thread::Builder::new().name(name.into()).spawn(work);
+    let thread =
+        rawlane::check_room().and_then(|()| thread::Builder::new().name(name.into()).spawn(work));
     thread.context("cannot start a thread; see whether `ulimit -u` or `ulimit -v` is too low")
 }
 

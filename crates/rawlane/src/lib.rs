@@ -39,9 +39,9 @@ pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
 pub use host::Cores;
 pub use layout::{Field, Format, Layout, SourceField, SourceList};
-#[doc(hidden)]
-pub use memory::ForkCopy;
 pub use memory::{Buffer, Memory, Pattern, Pool};
+#[doc(hidden)]
+pub use memory::{ForkCopy, check_room, share_heap_if_limited};
 pub use pieces::{Gather, Pieces};
 pub use place::{Fill, Gap, LegReport, Outcomes, Report, SourceReport, Tapped};
 pub use queue::{Backend, Counts, KeySetup, Lane, Queue, SendFailure};

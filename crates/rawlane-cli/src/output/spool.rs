@@ -46,7 +46,9 @@ pub fn spool(memory: usize) -> Result<(Spool, Drain)> {
     let mut spare = Vec::new();
     for _ in 0..chunks {
         let mut bytes = Vec::new();
-        bytes.try_reserve_exact(chunk_len + PAGE).with_context(|| {
+        let reserved =
+            rawlane::check_room().and_then(|()| Ok(bytes.try_reserve_exact(chunk_len + PAGE)?));
+        reserved.with_context(|| {
             format!(
                 "cannot allocate {} MiB for the output; ask for less with --memory",
                 memory >> 20

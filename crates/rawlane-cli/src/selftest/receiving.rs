@@ -150,12 +150,12 @@ pub fn wake_up(trial: &Trial) -> Result<String> {
     for round in 0..ROUNDS {
         let burst = [flow.frame(round, 64)];
         let (received, sent) = thread::scope(|scope| {
-            let sending = scope.spawn(|| {
+            let sending = thread::Builder::new().spawn_scoped(scope, || {
                 thread::sleep(Duration::from_millis(10));
                 feeder.send(&burst)
             });
-            (port.expect(&mut receiver, &burst), sending.join())
-        });
+            sending.map(|sending| (port.expect(&mut receiver, &burst), sending.join()))
+        })?;
         sent.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         received?;
     }

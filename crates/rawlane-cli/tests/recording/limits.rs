@@ -1,4 +1,4 @@
-//! The limits on captures, with 4 GiB of address space.
+//! The limits on captures, and too little address space.
 
 use serde_json::json;
 
@@ -52,4 +52,40 @@ fn fragments_that_never_end_take_bounded_memory() {
             json!({"received": 10, "lost": 0}),
         );
     }
+}
+
+#[test]
+fn too_little_address_space_is_refused_and_never_aborts() {
+    let scratch = with_capture(&capture_of_keys(
+        (0..600).filter(|key| key % 100 != 5),
+        1000,
+    ));
+    scratch.write("data", &payloads(0..10, 1000));
+    let files = "--force --report report.json --gaps gaps.csv --plot plot.svg";
+    in_empty_network(|| {
+        for command in [
+            format!("recv in.pcap {LAYOUT} -o out {files}"),
+            format!("recv - {LAYOUT} -o out.pcapng {files} < in.pcap"),
+            format!(
+                "recv udp://127.0.0.1:5000 {LAYOUT} --payload-len 1000 --duration 1ms --share a"
+            ),
+            "send data udp://127.0.0.1:5000 --backend socket".into(),
+            "inspect in.pcap".into(),
+        ] {
+            let is_enough = |mebibytes: &u32| {
+                let limit = mebibytes * 1024;
+                let finished = scratch.shell(&format!("ulimit -v {limit}; exec rawlane {command}"));
+                let is_refused =
+                    finished.status.code() == Some(1) && finished.stderr.contains("ulimit -v");
+                let is_done = finished.status.success();
+                assert!(
+                    is_done || is_refused,
+                    "{mebibytes} MiB, {command}: {}",
+                    finished.stderr
+                );
+                is_done
+            };
+            assert!((32..600).step_by(7).find(is_enough) > Some(32), "{command}");
+        }
+    });
 }

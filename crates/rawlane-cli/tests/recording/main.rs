@@ -6,6 +6,7 @@ mod common;
 mod failures;
 mod files;
 mod frames;
+mod interfaces;
 mod legs;
 mod limits;
 mod plots;

@@ -1,10 +1,13 @@
 //! Which source a live block receiver gets.
 
+use std::net::IpAddr;
+
 use super::pump::Pumping;
 use super::receiver::{Receiver, ReceiverBuilder};
 use crate::backend::socket;
 use crate::backend::verbs::card::Card;
 use crate::backend::verbs::rx::{LentSource, ScatterSource};
+use crate::host::LinkWatch;
 use crate::io::auto::{Choice, Demand, Job, choose};
 use crate::io::{Adapter, Legs, kernel};
 use crate::layout::MAX_DATAGRAM;
@@ -32,6 +35,17 @@ fn merged<S: Source + 'static>(sources: Vec<S>, names: Vec<String>) -> Started {
         (Err(mut only), _) => started(only.remove(0)),
         (Ok(_), Err(_)) => unreachable!("a name for each leg"),
     }
+}
+
+/// A socket for an address of this host is tied to no interface, and so outlives any.
+fn watch(device: &Adapter, address: IpAddr) -> Result<Option<LinkWatch>> {
+    let is_tied = device.backend() != Backend::Socket
+        || address.is_multicast()
+        || address.is_unspecified()
+        || host::is_link_local(address);
+    (is_tied && !device.interface.is_any())
+        .then(|| LinkWatch::new(&device.interface))
+        .transpose()
 }
 
 impl ReceiverBuilder {
@@ -93,6 +107,9 @@ impl ReceiverBuilder {
         let names = (legs.iter().zip(&opened))
             .map(|((endpoint, _), (device, _))| format!("{endpoint} on {}", device.interface()))
             .collect();
+        let links = (legs.iter().zip(&opened))
+            .map(|((endpoint, _), (device, _))| watch(device, endpoint.address().ip()))
+            .collect::<Result<_>>()?;
         let (device, sieve) = opened[0].clone();
         let (source, placer) = match device.card() {
             None if device.backend() == Backend::Socket
@@ -115,6 +132,10 @@ impl ReceiverBuilder {
             }
             Some(card) => self.scatter_from(card, sieve)?,
         };
+        let source: Started = Box::new(|mut builder, placer| {
+            builder.links = links;
+            source(builder, placer)
+        });
         Ok((
             (source, placer, device.interface().into()),
             device.backend(),

@@ -12,6 +12,7 @@ mod sender_builder;
 mod share;
 #[cfg(test)]
 mod tests;
+mod watched;
 mod writing;
 
 pub use block::Block;

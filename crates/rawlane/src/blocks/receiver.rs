@@ -7,7 +7,9 @@ use std::time::Duration;
 use super::Block;
 use super::pump::{Pump, Pumping, Timing};
 use super::share::{Attached, Lender};
+use super::watched::Watched;
 use crate::backend::capture::Replay;
+use crate::host::LinkWatch;
 use crate::io::Supplied;
 use crate::layout::MAX_DATAGRAM;
 use crate::memory::Region;
@@ -62,6 +64,7 @@ impl Receiver {
             tap: None,
             on_gap: None,
             lender: None,
+            links: Vec::new(),
         }
     }
 
@@ -150,6 +153,8 @@ pub struct ReceiverBuilder {
     tap: Option<TapHook>,
     on_gap: Option<GapHook>,
     lender: Option<Lender>,
+    /// For each leg, the interface that it depends on.
+    pub(super) links: Vec<Option<LinkWatch>>,
 }
 
 impl fmt::Debug for ReceiverBuilder {
@@ -398,7 +403,7 @@ impl ReceiverBuilder {
         mut placer: Placer,
     ) -> Box<dyn Pumping> {
         placer.connect(source.legs(), self.tap, self.on_gap);
-        let pump = Box::new(Pump::new(source, placer, self.timing));
+        let pump = Watched::around(Box::new(Pump::new(source, placer, self.timing)), self.links);
         match self.lender {
             Some(lender) => lender.lend_from(pump, self.settings.can_wait),
             None => pump,

@@ -8,7 +8,7 @@ use netlink_packet_route::link::{LinkFlags, LinkHeader};
 use rustix::net::netlink::SocketAddrNetlink;
 use socket2::{Domain, Protocol, Socket, Type};
 
-use super::Interface;
+use super::{Interface, Interfaces};
 use crate::error::{Error, Result};
 
 const GLANCE: Duration = Duration::from_millis(1);
@@ -18,6 +18,7 @@ pub(crate) struct LinkWatch {
     socket: Socket,
     interface: Interface,
     is_up: bool,
+    is_removed: bool,
     falls: u64,
     last_read: Instant,
 }
@@ -29,6 +30,7 @@ impl LinkWatch {
             socket: socket.map_err(|cause| Error::io("watch the network interfaces", cause))?,
             interface: interface.clone(),
             is_up: interface.is_link_up(),
+            is_removed: false,
             falls: 0,
             last_read: Instant::now(),
         })
@@ -43,6 +45,18 @@ impl LinkWatch {
     #[inline]
     pub(crate) fn falls(&self) -> u64 {
         self.falls
+    }
+
+    /// As of the news that has been read. One that is made again under its name is another: it has
+    /// none of our memberships, sockets or filters.
+    pub(crate) fn check_present(&self) -> Result<()> {
+        match self.is_removed {
+            false => Ok(()),
+            true => Err(Error::device(format!(
+                "the interface {} has been removed; start again when it is back",
+                self.interface.name
+            ))),
+        }
     }
 
     /// Reads the news, at most once a millisecond.
@@ -61,6 +75,9 @@ impl LinkWatch {
             let is_up = match self.socket.read(&mut message) {
                 Ok(_) => match LinkHeader::parse(&message[NETLINK_HEADER_LEN..]) {
                     Ok(link) if link.index == self.interface.index => {
+                        // A bridge says the same of a port that leaves it, but under its own family.
+                        self.is_removed |= message[4..6] == libc::RTM_DELLINK.to_ne_bytes()
+                            && i32::from(message[NETLINK_HEADER_LEN]) == libc::AF_UNSPEC;
                         link.flags.contains(LinkFlags::Up | LinkFlags::LowerUp)
                     }
                     _ => continue,
@@ -68,6 +85,9 @@ impl LinkWatch {
                 Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {
                     // Some news was lost, so what is left of it is older than the truth.
                     while self.socket.read(&mut message).is_ok() {}
+                    let is_it = |one: &Interface| one.index == self.interface.index;
+                    self.is_removed |= !self.interface.is_any()
+                        && Interfaces::list().is_ok_and(|now| !now.all().iter().any(is_it));
                     self.interface.is_link_up()
                 }
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,

@@ -8,6 +8,7 @@ use std::{io, ptr};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::process::{Resource, getrlimit};
 
+use super::limit;
 use crate::error::{Error, Result};
 
 const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
@@ -83,16 +84,17 @@ impl Region {
         // SAFETY: a new mapping at an address of the kernel's choice replaces nothing.
         let mapped = unsafe { libc::mmap(ptr::null_mut(), len, access, flags, fd, 0) };
         let start = NonNull::new(mapped.cast()).filter(|_| mapped != libc::MAP_FAILED);
-        let start = start.ok_or_else(io::Error::last_os_error)?;
+        let start = start.ok_or_else(|| limit::blame_limit(io::Error::last_os_error()))?;
         // Huge pages spare TLB misses. They are optional, so a refusal is of no interest.
         // SAFETY: the advice covers just our mapping and does not change its contents.
         unsafe { libc::madvise(mapped, len, libc::MADV_HUGEPAGE) };
-        Ok(Self {
+        let region = Self {
             start,
             len,
             owner: None,
             file,
-        })
+        };
+        limit::check_room().map(|()| region)
     }
 
     pub(crate) fn file(&self) -> Option<BorrowedFd<'_>> {
