@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use crate::error::{Error, Result};
 use crate::io::Adapter;
@@ -99,9 +98,9 @@ impl Device {
     }
 
     fn carve(&self, region: Region, buffer_len: usize, stride: usize) -> Result<Pool> {
-        let region = Arc::new(region);
-        let listing = self.0.registry.add(&self.0, &region)?;
-        Ok(Pool::carve(region, buffer_len, stride, listing))
+        Pool::carve(region, buffer_len, stride, |region| {
+            self.0.registry.add(&self.0, region)
+        })
     }
 
     /// Registers memory of yours for every sender of this device to read: a `Vec`, an `Arc<[u8]>`,
@@ -116,14 +115,13 @@ impl Device {
     /// # }
     /// ```
     pub fn register(&self, owner: impl AsRef<[u8]> + Send + 'static) -> Result<Memory> {
-        let region = Arc::new(Region::of_shared(owner));
+        let region = Region::of_shared(owner);
         if region.len() == 0 {
             return Err(Error::invalid(
                 "cannot register no bytes; give the memory its full length first",
             ));
         }
-        let listing = self.0.registry.add(&self.0, &region)?;
-        Ok(Memory::new(region, listing))
+        Memory::new(region, |region| self.0.registry.add(&self.0, region))
     }
 }
 

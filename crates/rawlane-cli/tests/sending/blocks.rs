@@ -3,6 +3,8 @@
 use std::io::Write;
 use std::net::{Ipv4Addr, UdpSocket};
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rawlane::{Error, ErrorKind, Layout, Rate, Sender, SenderBuilder};
 use serde_json::json;
@@ -222,6 +224,26 @@ fn a_buffer_in_flight_is_not_given_out_again() {
         sender.send(first, LEN).unwrap();
         send(&mut sender, 1..2).unwrap();
         assert_eq!(payloads_of(&rig.step()), datagrams(0..2));
+    });
+}
+
+#[test]
+fn packets_that_a_stalled_card_never_sends_count_as_failed() {
+    on_every_path(|rig| {
+        let cancel = Arc::new(AtomicBool::new(false));
+        let mut sender = connect(builder(rig).cancel_on(Arc::clone(&cancel)), OWN_V4).unwrap();
+        send(&mut sender, 0..40).unwrap();
+        // The card is not stepped. Cancelling shortens the wait to a second.
+        cancel.store(true, Ordering::Relaxed);
+        let error = sender.flush().unwrap_err();
+        assert!(error.to_string().contains("has sent nothing"), "{error}");
+        assert_eq!(counts(&sender), (0, 40));
+
+        cancel.store(false, Ordering::Relaxed);
+        send(&mut sender, 40..50).unwrap();
+        assert_eq!(payloads_of(&rig.step()), datagrams(40..50));
+        sender.flush().unwrap();
+        assert_eq!(counts(&sender), (10, 40));
     });
 }
 

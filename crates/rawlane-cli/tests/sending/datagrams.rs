@@ -94,6 +94,31 @@ fn one_burst_goes_to_several_destinations_without_allocating() {
     });
 }
 
+#[test]
+fn bursts_of_mixed_lengths_get_their_own_headers_wherever_the_slots_wrap() {
+    on_every_path(|rig| {
+        let mut sender = Sender::builder(&rig.device).depth(128).build().unwrap();
+        let both = [OWN_V4, OWN_V6].map(|to| sender.resolve(to.parse().unwrap()).unwrap());
+        let mut pool = rig.device.pool(128, 300).unwrap();
+        for (round, count) in [100, 100, 1, 128, 65, 7, 111, 128].into_iter().enumerate() {
+            // One burst has an empty payload, and so is not of the usual kind.
+            let len = |nth: usize| nth * 37 % 299 + usize::from(round != 6);
+            let wanted: Vec<_> = (0..count).map(|nth| vec![nth as u8; len(nth)]).collect();
+            let mut burst: Vec<_> = wanted
+                .iter()
+                .map(|bytes| buffer_of(&mut pool, bytes))
+                .collect();
+            let to = &both[round % 2];
+            let send = || assert_eq!(sender.send(&mut burst, to).unwrap(), count);
+            assert_eq!(nic::allocations_in(send), 0);
+            let seen = rig.step().into_iter().map(|frame| parse(&frame));
+            let wanted = wanted.into_iter().map(|payload| (to.address(), payload));
+            assert!(seen.map(|udp| (udp.destination, udp.payload)).eq(wanted));
+            assert_eq!(sender.reap(|_, outcome| outcome.unwrap()).unwrap(), count);
+        }
+    });
+}
+
 /// Sends three datagrams to each address, from each back end.
 fn send_to(addresses: &[&str]) {
     for backend in BACKENDS {

@@ -1,9 +1,9 @@
 //! The block level: a sequenced stream as large buffers in key order.
 
 mod block;
-mod courtesy;
 mod faults;
 mod listen;
+mod local_backpressure;
 mod pace;
 mod pump;
 mod receiver;

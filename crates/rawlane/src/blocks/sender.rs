@@ -9,14 +9,14 @@ use std::{fmt, hint, thread};
 use serde::Serialize;
 
 use super::SenderBuilder;
-use super::courtesy::Courtesy;
 use super::faults::Dice;
+use super::local_backpressure::LocalBackpressure;
 use super::pace::Pacer;
 use crate::io::Adapter;
-use crate::io::send::SendStream;
+use crate::io::send::{FailedSends, SendStream};
 use crate::layout::KeyWriter;
 use crate::wire::Framing;
-use crate::{Buffer, Error, ErrorKind, Result};
+use crate::{Buffer, Error, Result};
 
 /// With the rings, four buffers of 1 MiB fit in the usual 8 MiB of locked memory.
 pub(super) const BUFFERS: usize = 4;
@@ -81,8 +81,8 @@ impl DerefMut for SendBuffer {
 /// # Errors
 ///
 /// Packets that fail are counted in [`SendReport::failed`], and the next `send` or `flush` to end
-/// gives their cause. After [`ErrorKind::Reset`] that call has still done all its work, and the
-/// sender carries on. After [`ErrorKind::LinkDown`] it does once the link is up.
+/// gives their cause. After [`Reset`](crate::ErrorKind::Reset) that call has still done all its work, and the
+/// sender carries on. After [`LinkDown`](crate::ErrorKind::LinkDown) it does once the link is up.
 ///
 /// ```no_run
 /// use rawlane::{Layout, Rate, Sender};
@@ -106,12 +106,8 @@ pub struct Sender {
     next_key: u64,
     /// For the pacer's clock.
     start: Instant,
-    /// Why packets have failed, until the user has been told.
-    untold: Option<Error>,
     /// The rest of this buffer cannot be sent.
     is_halted: bool,
-    /// The card stopped answering, so that dropping need not wait for it again.
-    has_stalled: bool,
     report: SendReport,
 }
 
@@ -123,7 +119,7 @@ pub(super) struct Plan {
     pub payload_len: usize,
     pub keys: Option<KeyWriter>,
     pub pacer: Option<Pacer>,
-    pub courtesy: Option<Courtesy>,
+    pub backpressure: Option<LocalBackpressure>,
     /// The most packets in flight.
     pub window: usize,
     /// Whether the kernel sends them, which it does only during our calls.
@@ -153,9 +149,7 @@ impl Sender {
             batch: batch.min(plan.window.div_ceil(2)),
             next_key: 0,
             start: Instant::now(),
-            untold: None,
             is_halted: false,
-            has_stalled: false,
             report: SendReport {
                 backend: plan.device.backend().name().into(),
                 ..SendReport::default()
@@ -199,7 +193,7 @@ impl Sender {
     /// One of the sender's four buffers of about 1 MiB. Waits while all are in flight.
     pub fn buffer(&mut self) -> Result<SendBuffer> {
         let mut free = self.stream.take_buffer();
-        while free.is_none() && self.stream.in_flight() > 0 {
+        while free.is_none() && self.stream.account().in_flight() > 0 {
             self.wait_for_progress()?;
             free = self.stream.take_buffer();
         }
@@ -238,10 +232,10 @@ impl Sender {
 
     /// Waits until the card is done with everything.
     pub fn flush(&mut self) -> Result<()> {
-        while self.stream.in_flight() > 0 {
+        while self.stream.account().in_flight() > 0 {
             self.wait_for_progress()?;
         }
-        self.untold.take().map_or(Ok(()), Err)
+        self.stream.take_error()
     }
 
     /// The account so far.
@@ -262,16 +256,15 @@ impl Sender {
                 buffer.len()
             )));
         }
-        self.stream.begin(buffer.0)?;
+        self.stream.open(buffer.0)?;
         self.is_halted = false;
-        self.settle();
+        self.reap();
         post(self);
-        self.stream.announce();
-        self.stream.end();
+        self.stream.close();
         if self.plan.is_in_kernel {
             return self.flush();
         }
-        self.untold.take().map_or(Ok(()), Err)
+        self.stream.take_error()
     }
 
     /// Posts packets of the given lengths one by one, with their faults.
@@ -335,7 +328,7 @@ impl Sender {
                 Ok(posted) => done += posted,
                 Err(error) => {
                     self.is_halted = true;
-                    self.note(error);
+                    self.stream.note(error);
                 }
             }
         }
@@ -346,14 +339,14 @@ impl Sender {
     #[inline]
     fn post_some(&mut self, start: usize, len: usize, most: usize, key: &mut u64) -> Result<usize> {
         let batch = self.batch;
-        let mut count = most.min(batch - self.stream.unannounced());
-        if self.stream.in_flight() + count > self.plan.window {
+        let mut count = most.min(batch - self.stream.account().unrung());
+        if self.stream.account().in_flight() + count > self.plan.window {
             return self.wait_for_progress().map(|()| 0);
         }
         if self.plan.pacer.is_some() {
             count = self.pace(count, len)?;
-        } else if self.plan.courtesy.is_some() {
-            count = self.make_way(count, self.plan.header_len + len)?;
+        } else if self.plan.backpressure.is_some() {
+            count = self.wait_for_receiver(count, self.plan.header_len + len)?;
         }
         let keys = &self.plan.keys;
         self.stream
@@ -364,8 +357,8 @@ impl Sender {
             })?;
         self.report.sent += count as u64;
         self.report.payload_bytes += (count * len) as u64;
-        if self.stream.unannounced() == batch {
-            self.stream.announce();
+        if self.stream.account().unrung() == batch {
+            self.stream.ring_doorbell();
         }
         Ok(count)
     }
@@ -376,53 +369,46 @@ impl Sender {
         let due =
             (self.plan.pacer.as_mut()).map_or(Ok(most), |pacer| pacer.take(now, most, payload_len));
         due.or_else(|wait| {
-            self.stream.announce();
+            self.stream.ring_doorbell();
             match wait.checked_sub(SPIN) {
                 Some(sleep) => thread::sleep(sleep.min(CANCEL_POLL)),
                 None => thread::yield_now(),
             }
             // A slow stream would otherwise learn of a failure only when its window is full.
-            self.settle();
-            self.stream.check_ready().map(|()| 0)
+            self.reap();
+            self.stream.queue().check_ready().map(|()| 0)
         })
     }
 
     /// How many of `most` packets a receiver on this host has room for. If none, it has waited a
     /// little.
     #[inline(never)]
-    fn make_way(&mut self, most: usize, datagram_len: usize) -> Result<usize> {
-        let Some(courtesy) = &mut self.plan.courtesy else {
+    fn wait_for_receiver(&mut self, most: usize, datagram_len: usize) -> Result<usize> {
+        let Some(backpressure) = &mut self.plan.backpressure else {
             return Ok(most);
         };
-        let count = courtesy.take(most, datagram_len);
+        let count = backpressure.take(most, datagram_len);
         if count > 0 {
             // Nothing to wait for.
-        } else if self.stream.in_flight() > 0 {
+        } else if self.stream.account().in_flight() > 0 {
             self.wait_for_progress()?;
-        } else if !courtesy.renew(datagram_len) {
+        } else if !backpressure.renew(datagram_len) {
             thread::sleep(SPIN);
         }
         Ok(count)
     }
 
     #[inline]
-    fn settle(&mut self) {
-        if let Some(lost) = self.stream.settle() {
-            self.report.sent -= lost.packets;
-            self.report.payload_bytes -= lost.payload_bytes;
-            self.report.failed += lost.packets;
-            self.note(lost.error);
+    fn reap(&mut self) {
+        if let Some(failed) = self.stream.reap() {
+            self.count_failed(failed);
         }
     }
 
-    /// Keeps the first cause, unless a later one is more than a reset.
-    #[cold]
-    fn note(&mut self, error: Error) {
-        let is_worse =
-            |known: &Error| known.kind() != error.kind() && error.kind() != ErrorKind::Reset;
-        if self.untold.as_ref().is_none_or(is_worse) {
-            self.untold = Some(error);
-        }
+    fn count_failed(&mut self, failed: FailedSends) {
+        self.report.sent -= failed.packets;
+        self.report.payload_bytes -= failed.payload_bytes;
+        self.report.failed += failed.packets;
     }
 
     #[inline]
@@ -431,15 +417,14 @@ impl Sender {
         cancel.is_some_and(|cancel| cancel.load(Ordering::Relaxed))
     }
 
-    /// Waits until some packets in flight are settled.
+    /// Waits until some packets in flight are completed. If none is for too long, all fail.
     fn wait_for_progress(&mut self) -> Result<()> {
-        self.stream.announce();
-        let before = self.stream.in_flight();
+        self.stream.ring_doorbell();
+        let before = self.stream.account().in_flight();
         let mut start = None;
         loop {
-            self.settle();
-            self.has_stalled = self.stream.in_flight() == before;
-            if !self.has_stalled {
+            self.reap();
+            if self.stream.account().in_flight() < before {
                 return Ok(());
             }
             let waited = start.get_or_insert_with(Instant::now).elapsed();
@@ -449,16 +434,19 @@ impl Sender {
                 STALL
             };
             if waited >= patience + self.plan.packet_time {
-                return Err(Error::device(format!(
+                let error = Error::device(format!(
                     "the card has sent nothing for {} s, with {before} packets waiting; check the \
                      link of {}, and whether a receiver is pausing it",
                     waited.as_secs(),
                     self.interface()
-                )));
+                ));
+                let failed = self.stream.abandon(error.clone());
+                self.count_failed(failed);
+                return Err(error);
             } else if waited < SPIN {
                 hint::spin_loop();
             } else {
-                self.stream.wait(CANCEL_POLL)?;
+                self.stream.sleep(CANCEL_POLL)?;
             }
         }
     }
@@ -466,10 +454,8 @@ impl Sender {
 
 impl Drop for Sender {
     fn drop(&mut self) {
-        if !self.has_stalled {
-            // Whoever wants to know of an error calls `flush` first.
-            let _ = self.flush();
-        }
+        // Whoever wants to know of an error calls `flush` first.
+        let _ = self.flush();
     }
 }
 

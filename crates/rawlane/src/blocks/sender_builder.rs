@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use super::courtesy::Courtesy;
 use super::faults::Dice;
+use super::local_backpressure::LocalBackpressure;
 use super::pace::Pacer;
 use super::sender::{BUFFERS, Plan};
 use crate::host::SocketGauge;
@@ -168,7 +168,7 @@ impl SenderBuilder {
         let gauge = (may_be_here && device.backend() == Backend::Socket)
             .then(|| SocketGauge::new(address, &route.interface));
         let plan = Plan {
-            courtesy: gauge.flatten().map(Courtesy::new),
+            backpressure: gauge.flatten().map(LocalBackpressure::new),
             is_in_kernel: device.card().is_none(),
             reason,
             device,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::host;
-use crate::io::send::{MAX_UDP_HEADERS_LEN, Outbox, UdpOptions, UdpSink};
+use crate::io::send::{Draft, InFlight, MAX_UDP_HEADERS_LEN, Packets, UdpOptions, UdpSink};
 use crate::memory::Buffer;
 use crate::pieces::Pieces;
 use crate::queue::{Backend, SendFailure, SendSpec};
@@ -60,7 +60,7 @@ impl Destination {
 /// # Ok::<(), rawlane::Error>(())
 /// ```
 pub struct Sender<P = Buffer> {
-    outbox: Outbox<P>,
+    in_flight: InFlight<Packets<P>>,
     device: Device,
     options: UdpOptions,
     /// One for each source address in use, which holds its port.
@@ -86,7 +86,7 @@ impl<P: Pieces> Sender<P> {
         let route = host::route(address.ip(), Some(self.device.interface()))?;
         let sink = UdpSink::new(
             &self.device.0,
-            self.outbox.queue(),
+            self.in_flight.queue(),
             &route,
             address,
             self.options,
@@ -112,7 +112,13 @@ impl<P: Pieces> Sender<P> {
     /// link is down the error is [`LinkDown`](crate::ErrorKind::LinkDown).
     #[inline]
     pub fn send(&mut self, burst: &mut Vec<P>, destination: &Destination) -> Result<usize> {
-        self.send_each(burst, |_| destination)
+        let is_offloaded = self.in_flight.spec().checksums;
+        let finish = header_writer(&self.device, is_offloaded, |_| destination);
+        if !is_offloaded || destination.way != way_of(&self.device) {
+            return self.in_flight.send_any(burst, false, finish);
+        }
+        let to = (&destination.sink, destination.max_payload_len);
+        self.in_flight.send_datagrams(burst, to, finish)
     }
 
     /// As [`send`](Self::send), but asks where each payload goes, in order.
@@ -120,22 +126,14 @@ impl<P: Pieces> Sender<P> {
     pub fn send_each<'a>(
         &mut self,
         burst: &mut Vec<P>,
-        mut destination_of: impl FnMut(&P) -> &'a Destination,
+        destination_of: impl FnMut(&P) -> &'a Destination,
     ) -> Result<usize> {
-        let (device, is_offloaded) = (&self.device, self.outbox.spec().checksums);
-        let way = way_of(device);
-        self.outbox.send(burst, false, None, |payload, draft| {
-            let to = destination_of(payload);
-            if draft.len > to.max_payload_len || to.way != way {
-                return Err(refusal(draft.len, to, device));
-            }
-            to.sink.write(draft.header, draft.len);
-            if !is_offloaded {
-                let pieces = draft.pieces();
-                to.sink.header.finish_checksums(draft.header, pieces);
-            }
-            Ok(to.sink.framing.len())
-        })
+        let finish = header_writer(
+            &self.device,
+            self.in_flight.spec().checksums,
+            destination_of,
+        );
+        self.in_flight.send_any(burst, false, finish)
     }
 
     /// Gives back, in order, the payloads that the card is done with, and tells how many. It never
@@ -151,14 +149,14 @@ impl<P: Pieces> Sender<P> {
         &mut self,
         give_back: impl FnMut(P, std::result::Result<(), SendFailure>),
     ) -> Result<usize> {
-        self.outbox.reap(give_back)
+        self.in_flight.reap(give_back)
     }
 
     /// As [`reap`](Self::reap), but appends the payloads to `done`, which is faster. An error still
     /// tells that some have failed, but not which.
     #[inline]
     pub fn reap_into(&mut self, done: &mut Vec<P>) -> Result<usize> {
-        self.outbox.reap_into(done)
+        self.in_flight.reap_into(done)
     }
 
     /// Waits and [reaps](Self::reap) until no payload is in flight. Running out of time is an
@@ -168,12 +166,12 @@ impl<P: Pieces> Sender<P> {
         timeout: Duration,
         give_back: impl FnMut(P, std::result::Result<(), SendFailure>),
     ) -> Result<()> {
-        self.outbox.flush(timeout, give_back)
+        self.in_flight.flush(timeout, give_back)
     }
 
     /// Sleeps until there may be something to reap, or for at most `timeout`.
     pub fn wait(&mut self, timeout: Duration) -> Result<()> {
-        self.outbox.wait(timeout)
+        self.in_flight.wait(timeout)
     }
 
     /// For epoll and async runtimes: makes the sender's [descriptor](AsFd) readable at the next
@@ -181,22 +179,45 @@ impl<P: Pieces> Sender<P> {
     ///
     /// Reap, call this, and sleep on the descriptor if it says `true`.
     pub fn arm(&mut self) -> Result<bool> {
-        self.outbox.arm()
+        self.in_flight.arm()
     }
 
     /// How many payloads have been taken and not given back.
     #[inline]
     pub fn in_flight(&self) -> usize {
-        self.outbox.held()
+        self.in_flight.held()
     }
 
     /// How many more payloads it takes before some are reaped.
     #[inline]
     pub fn room(&self) -> usize {
-        self.outbox.room()
+        self.in_flight.room()
     }
 }
 
+/// Refuses a payload, or writes its headers and tells their length.
+#[inline]
+fn header_writer<'a, P>(
+    device: &Device,
+    is_offloaded: bool,
+    mut destination_of: impl FnMut(&P) -> &'a Destination,
+) -> impl FnMut(&P, Draft<'_>) -> Result<usize> {
+    let way = way_of(device);
+    move |payload, draft| {
+        let to = destination_of(payload);
+        if draft.len > to.max_payload_len || to.way != way {
+            return Err(refusal(draft.len, to, device));
+        }
+        to.sink.write(draft.header, draft.len);
+        if !is_offloaded {
+            let pieces = draft.pieces();
+            to.sink.header.finish_checksums(draft.header, pieces);
+        }
+        Ok(to.sink.framing.len())
+    }
+}
+
+#[inline]
 fn way_of(device: &Device) -> (u32, bool) {
     (
         device.0.interface.index,
@@ -219,7 +240,7 @@ fn refusal(len: usize, to: &Destination, device: &Device) -> Error {
 
 impl<P> AsFd for Sender<P> {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.outbox.as_fd()
+        self.in_flight.as_fd()
     }
 }
 
@@ -227,7 +248,7 @@ impl<P> fmt::Debug for Sender<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Sender")
             .field("device", &self.device)
-            .field("in_flight", &self.outbox.held())
+            .field("in_flight", &self.in_flight.held())
             .finish_non_exhaustive()
     }
 }
@@ -296,7 +317,7 @@ impl<P: Pieces> SenderBuilder<P> {
         self.spec.ttl = self.options.ttl;
         self.spec.checksums = self.options.offloads_checksums(&self.device.0);
         Ok(Sender {
-            outbox: Outbox::new(&self.device.0, self.spec, MAX_UDP_HEADERS_LEN)?,
+            in_flight: InFlight::of_packets(&self.device.0, self.spec, MAX_UDP_HEADERS_LEN)?,
             device: self.device,
             options: self.options,
             sources: Vec::new(),

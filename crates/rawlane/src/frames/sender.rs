@@ -8,13 +8,12 @@ use std::time::Duration;
 
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::io::send::{Draft, Outbox};
+use crate::io::send::{Draft, InFlight, Packets};
 use crate::memory::Buffer;
 use crate::pieces::Pieces;
 use crate::queue::{SendFailure, SendSpec};
-use crate::wire::ethernet;
+use crate::wire::ethernet::{self, HEADER_LEN};
 
-const HEADER_LEN: usize = 14;
 const TAG_LEN: usize = 4;
 
 /// Sends whole Ethernet frames of type `P`, from where they are.
@@ -35,7 +34,7 @@ const TAG_LEN: usize = 4;
 /// # Ok::<(), rawlane::Error>(())
 /// ```
 pub struct Sender<P = Buffer> {
-    outbox: Outbox<P>,
+    in_flight: InFlight<Packets<P>>,
     /// The lengths that need no VLAN tag to be allowed.
     usual: RangeInclusive<usize>,
     device: Device,
@@ -65,7 +64,8 @@ impl<P: Pieces> Sender<P> {
     /// is [`LinkDown`](crate::ErrorKind::LinkDown).
     #[inline]
     pub fn send(&mut self, burst: &mut Vec<P>) -> Result<usize> {
-        self.send_as(burst, false)
+        let check = length_check(&self.usual, &self.device);
+        self.in_flight.send_frames(burst, self.usual.clone(), check)
     }
 
     /// As [`send`](Self::send), but copies each frame into its descriptor. The memory need not be
@@ -73,25 +73,8 @@ impl<P: Pieces> Sender<P> {
     /// [`max_inline`](SenderBuilder::max_inline).
     #[inline]
     pub fn send_inline(&mut self, burst: &mut Vec<P>) -> Result<usize> {
-        self.send_as(burst, true)
-    }
-
-    #[inline]
-    fn send_as(&mut self, burst: &mut Vec<P>, is_copied: bool) -> Result<usize> {
-        let (usual, device) = (&self.usual, &self.device);
-        let in_place = (!is_copied).then(|| usual.clone());
-        self.outbox
-            .send(burst, is_copied, in_place, move |_, frame| {
-                let shortest = *usual.start();
-                let is_allowed = usual.contains(&frame.len)
-                    || frame.len > shortest
-                        && frame.len <= usual.end() + TAG_LEN
-                        && is_tagged(&frame);
-                match is_allowed {
-                    true => Ok(0),
-                    false => Err(wrong_length(frame.len, shortest, device)),
-                }
-            })
+        let check = length_check(&self.usual, &self.device);
+        self.in_flight.send_any(burst, true, check)
     }
 
     /// Gives back, in order, the frames that the card is done with, and tells how many. It never
@@ -107,14 +90,14 @@ impl<P: Pieces> Sender<P> {
         &mut self,
         give_back: impl FnMut(P, std::result::Result<(), SendFailure>),
     ) -> Result<usize> {
-        self.outbox.reap(give_back)
+        self.in_flight.reap(give_back)
     }
 
     /// As [`reap`](Self::reap), but appends the frames to `done`, which is faster. An error still
     /// tells that some have failed, but not which.
     #[inline]
     pub fn reap_into(&mut self, done: &mut Vec<P>) -> Result<usize> {
-        self.outbox.reap_into(done)
+        self.in_flight.reap_into(done)
     }
 
     /// Waits and [reaps](Self::reap) until no frame is in flight. Running out of time is an error,
@@ -124,12 +107,12 @@ impl<P: Pieces> Sender<P> {
         timeout: Duration,
         give_back: impl FnMut(P, std::result::Result<(), SendFailure>),
     ) -> Result<()> {
-        self.outbox.flush(timeout, give_back)
+        self.in_flight.flush(timeout, give_back)
     }
 
     /// Sleeps until there may be something to reap, or for at most `timeout`.
     pub fn wait(&mut self, timeout: Duration) -> Result<()> {
-        self.outbox.wait(timeout)
+        self.in_flight.wait(timeout)
     }
 
     /// For epoll and async runtimes: makes the sender's [descriptor](AsFd) readable at the next
@@ -137,19 +120,35 @@ impl<P: Pieces> Sender<P> {
     ///
     /// Reap, call this, and sleep on the descriptor if it says `true`.
     pub fn arm(&mut self) -> Result<bool> {
-        self.outbox.arm()
+        self.in_flight.arm()
     }
 
     /// How many frames have been taken and not given back.
     #[inline]
     pub fn in_flight(&self) -> usize {
-        self.outbox.held()
+        self.in_flight.held()
     }
 
     /// How many more frames it takes before some are reaped.
     #[inline]
     pub fn room(&self) -> usize {
-        self.outbox.room()
+        self.in_flight.room()
+    }
+}
+
+#[inline]
+fn length_check<P>(
+    usual: &RangeInclusive<usize>,
+    device: &Device,
+) -> impl FnMut(&P, Draft<'_>) -> Result<usize> {
+    move |_, frame| {
+        let shortest = *usual.start();
+        let is_allowed = usual.contains(&frame.len)
+            || frame.len > shortest && frame.len <= usual.end() + TAG_LEN && is_tagged(&frame);
+        match is_allowed {
+            true => Ok(0),
+            false => Err(wrong_length(frame.len, shortest, device)),
+        }
     }
 }
 
@@ -178,7 +177,7 @@ fn wrong_length(len: usize, shortest: usize, device: &Device) -> Error {
 
 impl<P> AsFd for Sender<P> {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.outbox.as_fd()
+        self.in_flight.as_fd()
     }
 }
 
@@ -186,7 +185,7 @@ impl<P> fmt::Debug for Sender<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Sender")
             .field("device", &self.device)
-            .field("in_flight", &self.outbox.held())
+            .field("in_flight", &self.in_flight.held())
             .finish_non_exhaustive()
     }
 }
@@ -250,10 +249,11 @@ impl<P: Pieces> SenderBuilder<P> {
                 self.device.interface()
             )));
         }
-        let outbox = Outbox::new(&self.device.0, self.spec, 0)?;
+        let in_flight = InFlight::of_packets(&self.device.0, self.spec, 0)?;
         Ok(Sender {
-            usual: outbox.min_frame_len()..=self.device.mtu().min(u16::MAX.into()) + HEADER_LEN,
-            outbox,
+            usual: in_flight.queue().min_frame_len()
+                ..=self.device.mtu().min(u16::MAX.into()) + HEADER_LEN,
+            in_flight,
             device: self.device,
         })
     }

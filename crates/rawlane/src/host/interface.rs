@@ -14,7 +14,6 @@ use crate::error::{Error, Result};
 
 /// The size of `struct ifinfomsg`, which a link's attributes follow.
 const LINK_HEADER_LEN: usize = 16;
-const ETHERNET_HEADER_LEN: usize = 14;
 /// Two VLAN tags, which the MTU does not count.
 const TAGS_LEN: usize = 8;
 const IFLA_XDP_ATTACHED: u16 = 2;
@@ -228,7 +227,7 @@ impl Interface {
 
     /// The longest frame that the link carries.
     pub fn max_frame_len(&self) -> usize {
-        self.mtu.min(u16::MAX.into()) + ETHERNET_HEADER_LEN + TAGS_LEN
+        self.mtu.min(u16::MAX.into()) + crate::wire::ethernet::HEADER_LEN + TAGS_LEN
     }
 
     /// As of now.

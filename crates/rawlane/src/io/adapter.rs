@@ -100,7 +100,7 @@ impl Adapter {
             ..SendSpec::default()
         };
         match (&self.card, self.backend) {
-            (Some(context), _) => tx::SendQueue::new(context, spec).map(drop),
+            (Some(context), _) => tx::open(context, spec).map(drop),
             (None, Backend::Xdp) => XdpSupport::probe(self.interface()).map(drop),
             (None, _) => Ok(()),
         }

@@ -19,8 +19,8 @@ mod region;
 mod registered;
 mod shape;
 mod slots;
+mod spans;
 mod table;
-mod wholes;
 
 pub(crate) use backing::Backing;
 pub(crate) use chunks::{Chunk, Filled, Kept, Record, Spares, Summary};
@@ -36,7 +36,7 @@ pub use registered::Memory;
 pub(crate) use shape::{Run, Shape, Slot};
 pub(crate) use slots::foreign::{ForeignSlots, Geometry, Whereabouts};
 pub(crate) use slots::{Filler, Lease, Slots, View, count_leading};
+pub(crate) use spans::{Span, Spans};
 pub(crate) use table::{Extra, Table};
-pub(crate) use wholes::{Whole, Wholes};
 
 pub(crate) const CACHE_LINE: usize = 64;

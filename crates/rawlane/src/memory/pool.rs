@@ -60,14 +60,18 @@ unsafe impl Send for Pool {}
 unsafe impl Sync for Pool {}
 
 impl Pool {
-    /// Cuts up a writable region that nothing else uses. A buffer starts every `stride` bytes.
-    pub(crate) fn carve(
-        region: Arc<Region>,
+    /// Cuts up a region, which it takes so that no other handle can reach the bytes. A buffer starts
+    /// every `stride` bytes. What `register` gives is kept for as long as the region.
+    pub(crate) fn carve<R: Send + Sync + 'static>(
+        region: Region,
         buffer_len: usize,
         stride: usize,
-        registration: impl Send + Sync + 'static,
-    ) -> Self {
+        register: impl FnOnce(&Arc<Region>) -> Result<R>,
+    ) -> Result<Self> {
+        assert!(region.is_writable(), "a pool's memory must be writable");
         assert!(buffer_len <= stride);
+        let region = Arc::new(region);
+        let registration = register(&region)?;
         let count = (region.len() / stride).min(CLOSED as usize) as u32;
         let link = |next| AtomicU32::new(if next < count { next } else { END });
         let shared = Box::new(Shared {
@@ -79,10 +83,10 @@ impl Pool {
             region,
             _registration: Box::new(registration),
         });
-        Self {
+        Ok(Self {
             shared: Box::leak(shared).into(),
             free: if count > 0 { 0 } else { END },
-        }
+        })
     }
 
     #[inline]
@@ -274,8 +278,15 @@ mod tests {
 
     /// Four buffers, and a count that falls to 1 when the pool is freed.
     fn pool() -> (Pool, Arc<()>) {
-        let (region, alive) = (Arc::new(Region::new(256).unwrap()), Arc::new(()));
-        (Pool::carve(region, 10, 64, Arc::clone(&alive)), alive)
+        let (region, alive) = (Region::new(256).unwrap(), Arc::new(()));
+        let pool = Pool::carve(region, 10, 64, |_| Ok(Arc::clone(&alive)));
+        (pool.unwrap(), alive)
+    }
+
+    #[test]
+    #[should_panic = "must be writable"]
+    fn bytes_that_were_lent_to_be_read_cannot_become_buffers() {
+        let _ = Pool::carve(Region::of_shared(&[0; 64]), 8, 8, |_| Ok(()));
     }
 
     #[test]

@@ -21,6 +21,7 @@ pub(crate) struct Region {
     /// Where the bytes are not our mapping. It has lent them, so it is not touched until dropped.
     owner: Option<*mut dyn Send>,
     file: Option<OwnedFd>,
+    is_writable: bool,
 }
 
 // SAFETY: a mapping belongs to no thread, an owner is `Send` and never shared, and `Region` itself
@@ -93,6 +94,7 @@ impl Region {
             len,
             owner: None,
             file,
+            is_writable: access == READ_WRITE,
         };
         limit::check_room().map(|()| region)
     }
@@ -103,15 +105,19 @@ impl Region {
 
     /// Bytes that must only be read.
     pub(crate) fn of_shared<T: AsRef<[u8]> + Send + 'static>(owner: T) -> Self {
-        Self::lent_by(owner, |owner| T::as_ref(owner).into())
+        Self::lent_by(owner, false, |owner| T::as_ref(owner).into())
     }
 
     pub(crate) fn of_exclusive<T: AsMut<[u8]> + Send + 'static>(owner: T) -> Self {
-        Self::lent_by(owner, |owner| T::as_mut(owner).into())
+        Self::lent_by(owner, true, |owner| T::as_mut(owner).into())
     }
 
     /// The owner is asked once, at its final address, so the loan holds whatever else it would say.
-    fn lent_by<T: Send + 'static>(owner: T, lend: fn(&mut T) -> NonNull<[u8]>) -> Self {
+    fn lent_by<T: Send + 'static>(
+        owner: T,
+        is_writable: bool,
+        lend: fn(&mut T) -> NonNull<[u8]>,
+    ) -> Self {
         let owner = Box::into_raw(Box::new(owner));
         // Made first, so that the owner is dropped if it panics.
         let mut region = Self {
@@ -119,6 +125,7 @@ impl Region {
             len: 0,
             owner: Some(owner),
             file: None,
+            is_writable,
         };
         // SAFETY: the box is new, and nothing else reaches it until the region is dropped.
         let bytes = lend(unsafe { &mut *owner });
@@ -156,6 +163,10 @@ impl Region {
                 MOVE,
             )
         };
+    }
+
+    pub(crate) fn is_writable(&self) -> bool {
+        self.is_writable
     }
 
     pub(crate) fn len(&self) -> usize {

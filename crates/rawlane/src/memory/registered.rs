@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::{fmt, ptr};
 
 use super::Region;
+use crate::error::Result;
 
 /// Bytes of yours that [`Device::register`](crate::Device::register) has registered, or a part of
 /// them. Clones and slices share them.
@@ -42,12 +43,18 @@ unsafe impl Send for Memory {}
 unsafe impl Sync for Memory {}
 
 impl Memory {
-    /// All of a region that nothing writes.
-    pub(crate) fn new(region: Arc<Region>, registration: impl Send + Sync + 'static) -> Self {
-        Self {
+    /// All of a region, which it takes so that no handle can write the bytes. What `register` gives
+    /// is kept for as long.
+    pub(crate) fn new<R: Send + Sync + 'static>(
+        region: Region,
+        register: impl FnOnce(&Arc<Region>) -> Result<R>,
+    ) -> Result<Self> {
+        assert!(region.file().is_none(), "another process may write it");
+        let region = Arc::new(region);
+        Ok(Self {
             bytes: ptr::slice_from_raw_parts(region.at(0, region.len()), region.len()),
-            _kept: Arc::new((registration, region)),
-        }
+            _kept: Arc::new((register(&region)?, region)),
+        })
     }
 
     /// A handle to some of the bytes, or `None` if the range is not within them.
@@ -83,5 +90,18 @@ impl fmt::Debug for Memory {
         f.debug_struct("Memory")
             .field("len", &self.len())
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic = "another process may write it"]
+    fn a_mapping_that_its_producer_writes_cannot_be_read_as_fixed_bytes() {
+        let producers = Region::shareable(4096).unwrap();
+        let file = producers.file().unwrap().try_clone_to_owned().unwrap();
+        let _ = Memory::new(Region::of_file(file).unwrap(), |_| Ok(()));
     }
 }

@@ -8,9 +8,9 @@ mod loss;
 mod options;
 mod posted_slots;
 mod rule;
-mod send_path;
 mod sge;
 mod source;
+mod tx;
 mod udp_check;
 
 pub(crate) use completion::{Completion, Status};
@@ -26,9 +26,9 @@ pub(crate) use options::{
 };
 pub(crate) use posted_slots::Posted;
 pub(crate) use rule::Rule;
-pub(crate) use send_path::{Run, SendPath, SendSpec};
 pub(crate) use sge::Sge;
 pub(crate) use source::{
     Arrival, Content, Defect, Origin, QueueGeometry, Received, SlotQueue, Source,
 };
+pub(crate) use tx::{Datagrams, Rows, Run, SendSpec, TxAccount, TxQueue};
 pub(crate) use udp_check::Sieve;

@@ -2,6 +2,8 @@
 
 use super::{Flaw, be16, split_header};
 
+/// Without a tag.
+pub(crate) const HEADER_LEN: usize = 14;
 pub(crate) const IPV4: u16 = 0x0800;
 pub(crate) const IPV6: u16 = 0x86dd;
 /// An 802.1Q tag.

@@ -104,15 +104,20 @@ impl Framing {
     /// Changes the length that headers from [`UdpHeader::write`] state.
     #[inline]
     pub fn set_payload_len(self, headers: &mut [u8], udp_payload_len: u16) {
-        let (_, ip, udp) = split(self, headers);
-        let udp_len = udp_payload_len.saturating_add(udp::HEADER_LEN as u16);
-        udp[4..6].copy_from_slice(&udp_len.to_be_bytes());
-        if self.ipv6 {
-            ip[4..6].copy_from_slice(&udp_len.to_be_bytes());
-        } else {
-            let ip_len = udp_len.saturating_add(ip.len() as u16);
-            ip[2..4].copy_from_slice(&ip_len.to_be_bytes());
+        for (offset, counted) in self.length_fields() {
+            let len = udp_payload_len.saturating_add(counted);
+            headers[offset..offset + 2].copy_from_slice(&len.to_be_bytes());
         }
+    }
+
+    /// Where IP and UDP state a length, and how many bytes before the payload each counts.
+    #[inline(always)]
+    pub fn length_fields(self) -> [(usize, u16); 2] {
+        let ip = match self.ipv6 {
+            true => (self.ip_offset() + 4, udp::HEADER_LEN as u16),
+            false => (self.ip_offset() + 2, (self.len() - self.ip_offset()) as u16),
+        };
+        [ip, (self.udp_offset() + 4, udp::HEADER_LEN as u16)]
     }
 }
 

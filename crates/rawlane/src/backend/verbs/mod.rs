@@ -7,5 +7,6 @@ mod mlx5;
 pub(crate) mod objects;
 mod plain;
 pub(crate) mod rx;
+mod send_path;
 mod sys;
 pub(crate) mod tx;

@@ -5,9 +5,7 @@
 
 mod lanes;
 mod polling;
-mod send_queue;
 mod source;
 
 pub(crate) use lanes::Lanes;
-pub(crate) use send_queue::SendQueue;
 pub(crate) use source::LentSource;

@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::io::Adapter;
 use crate::memory::Region;
 
-/// Memory that a device's senders may read. The kernel needs no key, but the same rules hold there,
+/// Memory that a device's senders may read. The kernel needs no lkey, but the same rules hold there,
 /// so that what works on a socket also works on a card.
 pub(super) struct Readable {
     pub region: Arc<Region>,
@@ -39,13 +39,13 @@ impl Readable {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Span {
+pub(super) struct KeyedRange {
     pub start: usize,
     pub end: usize,
     pub lkey: u32,
 }
 
-impl Span {
+impl KeyedRange {
     fn of(region: &Region, lkey: u32) -> Self {
         let start = region.at(0, 0).addr();
         let end = start + region.len();
@@ -63,22 +63,22 @@ struct Table {
     /// Once for each listing.
     members: Vec<Arc<Readable>>,
     /// None is inside another, so they rise by both start and end.
-    spans: Vec<Span>,
+    ranges: Vec<KeyedRange>,
 }
 
 impl Table {
     fn new(mut members: Vec<Arc<Readable>>) -> Self {
-        let span = |member: &Arc<Readable>| Span::of(&member.region, member.lkey);
-        members.sort_by_key(|member| (span(member).start, Reverse(span(member).end)));
-        let mut spans: Vec<_> = members.iter().map(span).collect();
-        spans.dedup_by(|later, earlier| later.end <= earlier.end);
-        Self { members, spans }
+        let range = |member: &Arc<Readable>| KeyedRange::of(&member.region, member.lkey);
+        members.sort_by_key(|member| (range(member).start, Reverse(range(member).end)));
+        let mut ranges: Vec<_> = members.iter().map(range).collect();
+        ranges.dedup_by(|later, earlier| later.end <= earlier.end);
+        Self { members, ranges }
     }
 
     #[inline]
-    fn find(&self, start: usize, end: usize) -> Option<Span> {
-        let before = self.spans.partition_point(|span| span.start <= start);
-        let nearest = self.spans[..before].last()?;
+    fn find(&self, start: usize, end: usize) -> Option<KeyedRange> {
+        let before = self.ranges.partition_point(|range| range.start <= start);
+        let nearest = self.ranges[..before].last()?;
         nearest.holds(start, end).then_some(*nearest)
     }
 }
@@ -94,10 +94,10 @@ pub(crate) struct Registry {
 impl Registry {
     /// Lets the card read `region`. Bytes that are registered already are not registered again.
     pub(crate) fn add(self: &Arc<Self>, device: &Adapter, region: &Arc<Region>) -> Result<Listing> {
-        let wanted = Span::of(region, 0);
+        let wanted = KeyedRange::of(region, 0);
         let registration = self.change(|members| {
             let known = (members.iter())
-                .find(|member| Span::of(&member.region, 0).holds(wanted.start, wanted.end));
+                .find(|member| KeyedRange::of(&member.region, 0).holds(wanted.start, wanted.end));
             let registration = match known {
                 Some(known) => Arc::clone(known),
                 None => Arc::new(Readable::new(device, region)?),
@@ -145,26 +145,26 @@ impl Drop for Listing {
 }
 
 /// One sender's view of the registry. It keeps what its packets in flight were found in.
-pub(super) struct Finder {
+pub(super) struct LkeyCache {
     registry: Arc<Registry>,
     table: Option<Arc<Table>>,
     /// The registry's, just before `table` was taken.
     version: u64,
-    last_hit: Span,
+    last_hit: KeyedRange,
     /// The number of the packet after the last that `table` served, if it served any.
     used_until: Option<u64>,
     /// Earlier tables, each with that number.
     retired: VecDeque<(u64, Arc<Table>)>,
 }
 
-impl Finder {
+impl LkeyCache {
     /// For up to `depth` packets in flight.
     pub(super) fn new(registry: &Arc<Registry>, depth: usize) -> Self {
         Self {
             registry: Arc::clone(registry),
             table: None,
             version: 0,
-            last_hit: Span::default(),
+            last_hit: KeyedRange::default(),
             used_until: None,
             retired: VecDeque::with_capacity(depth),
         }
@@ -184,43 +184,43 @@ impl Finder {
         self.version = version;
         let latest = self.registry.table.load();
         if !(self.table.as_ref()).is_some_and(|table| Arc::ptr_eq(table, &latest)) {
-            self.last_hit = Span::default();
+            self.last_hit = KeyedRange::default();
             let old = self.table.replace(Arc::clone(&latest));
             self.retired.extend(self.used_until.take().zip(old));
         }
     }
 
-    /// The key of one registration that holds all of `bytes`, which are not empty.
+    /// The lkey of one registration that holds all of `bytes`, which are not empty.
     #[inline]
-    pub(super) fn key_of(&mut self, bytes: &[u8]) -> Option<u32> {
+    pub(super) fn lkey_of(&mut self, bytes: &[u8]) -> Option<u32> {
         let start = bytes.as_ptr().addr();
-        Some(self.span_of(start, start + bytes.len())?.lkey)
+        Some(self.range_of(start, start + bytes.len())?.lkey)
     }
 
     /// One registration that holds the addresses from `start` until `end`, which is later.
     #[inline]
-    pub(super) fn span_of(&mut self, start: usize, end: usize) -> Option<Span> {
+    pub(super) fn range_of(&mut self, start: usize, end: usize) -> Option<KeyedRange> {
         if !self.last_hit.holds(start, end) {
             self.last_hit = self.table.as_ref()?.find(start, end)?;
         }
         Some(self.last_hit)
     }
 
-    /// Keeps the keys that were found valid for the packets before number `until`.
+    /// Keeps the lkeys that were found valid for the packets before number `until`.
     #[inline]
     pub(super) fn hold(&mut self, until: u64) {
         self.used_until = Some(until);
     }
 
-    /// The card is done with the packets before number `settled`.
+    /// The card is done with the packets before number `completed`.
     #[inline]
-    pub(super) fn release(&mut self, settled: u64) {
-        while self.retired.front().is_some_and(|old| old.0 <= settled) {
+    pub(super) fn release(&mut self, completed: u64) {
+        while self.retired.front().is_some_and(|old| old.0 <= completed) {
             self.retired.pop_front();
         }
         // An idle sender must not keep memory pinned that its user has dropped.
-        if self.used_until.is_none_or(|until| until <= settled) {
-            (self.last_hit, self.used_until) = (Span::default(), None);
+        if self.used_until.is_none_or(|until| until <= completed) {
+            (self.last_hit, self.used_until) = (KeyedRange::default(), None);
             self.table = None;
         }
     }

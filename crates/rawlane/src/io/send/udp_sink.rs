@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use socket2::Socket;
 
-use super::SendQueue;
 use crate::backend::socket;
 use crate::error::{Error, Result};
 use crate::host::{self, Route};
 use crate::io::Adapter;
-use crate::queue::Backend;
+use crate::memory::Span;
+use crate::queue::{Backend, TxQueue};
 use crate::wire::{Framing, UdpHeader};
 
 /// With IPv6 and a tag.
@@ -70,7 +70,7 @@ impl UdpSink {
     /// the same source address.
     pub(crate) fn new(
         device: &Adapter,
-        queue: &SendQueue,
+        queue: &dyn TxQueue,
         route: &Route,
         destination: SocketAddr,
         options: UdpOptions,
@@ -131,5 +131,20 @@ impl UdpSink {
     pub(crate) fn write(&self, slot: &mut [u8], payload_len: usize) {
         slot[..MAX_UDP_HEADERS_LEN].copy_from_slice(&self.template);
         self.framing.set_payload_len(slot, payload_len as u16);
+    }
+
+    /// Likewise for each payload, in slots that are `stride` bytes apart.
+    #[inline(never)]
+    pub(crate) fn write_all(&self, slots: &mut [u8], stride: usize, payloads: &[Span]) {
+        // Copies, which the compiler keeps in registers.
+        let (template, fields) = (self.template, self.framing.length_fields());
+        for (slot, payload) in slots.chunks_exact_mut(stride).zip(payloads) {
+            let slot = &mut slot[..MAX_UDP_HEADERS_LEN];
+            slot.copy_from_slice(&template);
+            for (offset, counted) in fields {
+                let len = (payload.len as u16).wrapping_add(counted);
+                slot[offset..offset + 2].copy_from_slice(&len.to_be_bytes());
+            }
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 
 use super::entry::{self, FIELDS_SIZE};
 use super::segment::Segment;
-use crate::memory::{Avx2, Summary, Whole};
+use crate::memory::{Avx2, Span, Summary};
 use crate::queue::Sge;
 
 /// Completions that one vector holds a word of, and frames to a turn of a loop.
@@ -148,11 +148,11 @@ pub(super) unsafe fn write_pairs(
     })
 }
 
-/// Writes `count` send descriptors of one block. `front` is the first one's control and Ethernet
+/// Writes `count` send WQEs of one WQEBB. `front` is the first one's control and Ethernet
 /// segments in the CPU's byte order, and only the index in it changes.
 ///
 /// # Safety
-/// The blocks are in the ring, and the card is done with them.
+/// The WQEBBs are in the ring, and the card is done with them.
 #[inline(always)]
 pub(super) unsafe fn write_gathers(
     avx2: Avx2,
@@ -161,7 +161,7 @@ pub(super) unsafe fn write_gathers(
     front: [u64; 4],
     columns: [(Sge, u64); 2],
 ) {
-    // SAFETY: the CPU has AVX2, and the caller vouches for the blocks.
+    // SAFETY: the CPU has AVX2, and the caller vouches for the WQEBBs.
     avx2.run(move || unsafe {
         // The index lies across two 16-bit lanes. With the modifier's byte moved from above it to
         // the bottom, it is the top lane, and wraps by itself.
@@ -180,16 +180,16 @@ pub(super) unsafe fn write_gathers(
     })
 }
 
-/// Writes a pointer segment for each of the frames that make whole groups, and tells how many.
+/// Writes a data segment for each of the frames that make whole groups, and tells how many.
 ///
 /// # Safety
 /// The segments are in the ring, and the card is done with them.
 #[inline(always)]
-pub(super) unsafe fn write_wholes(_: Avx2, at: *mut Segment, frames: &[Whole], lkey: u32) -> usize {
+pub(super) unsafe fn write_spans(_: Avx2, at: *mut Segment, frames: &[Span], lkey: u32) -> usize {
     // Not a closure, whose arguments would go through memory. It runs for every burst.
     #[target_feature(enable = "avx2")]
-    unsafe fn write(mut at: *mut Segment, groups: &[[Whole; GROUP]], lkey: u32) {
-        // The length's lower half, four zeros for the key, and the address.
+    unsafe fn write(mut at: *mut Segment, groups: &[[Span; GROUP]], lkey: u32) {
+        // The length's lower half, four zeros for the lkey, and the address.
         let order = _mm_setr_epi8(11, 10, 9, 8, -1, -1, -1, -1, 7, 6, 5, 4, 3, 2, 1, 0);
         let order = _mm256_broadcastsi128_si256(order);
         let keys = big_endian(vector([lkey.into(), 0, lkey.into(), 0]));

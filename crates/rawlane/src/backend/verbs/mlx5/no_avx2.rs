@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use super::segment::Segment;
-use crate::memory::{Avx2, Summary, Whole};
+use crate::memory::{Avx2, Span, Summary};
 use crate::queue::Sge;
 
 type Columns = [(Sge, u64); 2];
@@ -24,6 +24,6 @@ pub(super) unsafe fn write_gathers(avx2: Avx2, _: *mut Segment, _: usize, _: [u6
     avx2.never()
 }
 
-pub(super) unsafe fn write_wholes(avx2: Avx2, _: *mut Segment, _: &[Whole], _: u32) -> usize {
+pub(super) unsafe fn write_spans(avx2: Avx2, _: *mut Segment, _: &[Span], _: u32) -> usize {
     avx2.never()
 }

@@ -6,21 +6,21 @@ use std::io;
 
 use super::send_ring::{INLINE_LEN, SendRing};
 use crate::backend::verbs::objects::{QueuePair, Tunings};
+use crate::backend::verbs::send_path::SendPath;
 use crate::error::{Error, Result};
-use crate::memory::Whole;
-use crate::queue::{Run, SendPath, SendSpec, Sge};
-
-const ETHERNET_HEADER_LEN: usize = 14;
+use crate::memory::Span;
+use crate::queue::{Datagrams, Run, SendSpec, Sge};
+use crate::wire::ethernet;
 
 pub(super) fn min_frame_len(needs_header: bool) -> usize {
     if needs_header {
         INLINE_LEN
     } else {
-        ETHERNET_HEADER_LEN
+        ethernet::HEADER_LEN
     }
 }
 
-pub(crate) struct SendDescriptors {
+pub(crate) struct SendWqes {
     ring: SendRing,
     needs_header: bool,
     checksums: bool,
@@ -28,54 +28,7 @@ pub(crate) struct SendDescriptors {
 }
 
 // SAFETY: the ring's pointers are to memory that it alone uses, and that belongs to no thread.
-unsafe impl Send for SendDescriptors {}
-
-impl SendDescriptors {
-    /// # Safety
-    /// The queue pair is new, and outlives every use of the result.
-    pub(crate) unsafe fn new(pair: &mut QueuePair, spec: &SendSpec) -> Result<Self> {
-        let unknown = || Error::device("libmlx5 made a send ring of an unknown shape");
-        // SAFETY: the caller vouches for the queue pair.
-        let ring = unsafe { SendRing::new(&pair.memory()?) }.ok_or_else(unknown)?;
-        let Tunings { empw, avx2, .. } = pair.context.abilities.tunings;
-        // libmlx5 has no query for what the kernel told it of the port, but its own sends show it.
-        pair.rehearse_send(&[0; 64])?;
-        let needs_header = ring.first_inline_len() > 0;
-        if ring.capacity(needs_header, spec.pieces, spec.inline_len) < spec.depth {
-            return Err(unknown());
-        }
-        Ok(Self {
-            ring: ring.with(avx2),
-            needs_header,
-            has_empw: empw && !needs_header,
-            checksums: spec.checksums,
-        })
-    }
-
-    #[inline(always)]
-    pub(crate) fn fits_one_descriptor(&self, frames: usize) -> bool {
-        self.has_empw && (1..=self.ring.room_in_one()).contains(&frames)
-    }
-
-    /// Posts, signals and announces such frames. Tells their index, and the next one.
-    ///
-    /// # Safety
-    /// They fit one descriptor, and as for [`SendPath::post_wholes`].
-    #[inline(always)]
-    pub(crate) unsafe fn send_in_one(&mut self, frames: &[Whole], lkey: u32) -> (u16, u16) {
-        // A copy, which the compiler knows that the writes below cannot change.
-        let mut ring = self.ring;
-        // SAFETY: the caller vouches for it.
-        let index = unsafe {
-            ring.post_in_one(frames, lkey, self.checksums);
-            let index = ring.signal_last();
-            ring.ring_doorbell();
-            index
-        };
-        self.ring = ring;
-        (index, ring.next_index())
-    }
-}
+unsafe impl Send for SendWqes {}
 
 /// A frame's first bytes, from however many pieces they lie in.
 ///
@@ -120,7 +73,26 @@ unsafe fn post_frames<const NEEDS_HEADER: bool>(
     *ring = local;
 }
 
-impl SendPath for SendDescriptors {
+impl SendPath for SendWqes {
+    unsafe fn new(pair: &mut QueuePair, spec: &SendSpec) -> Result<Self> {
+        let unknown = || Error::device("libmlx5 made a send ring of an unknown shape");
+        // SAFETY: the caller vouches for the queue pair.
+        let ring = unsafe { SendRing::new(&pair.memory()?) }.ok_or_else(unknown)?;
+        let Tunings { empw, avx2, .. } = pair.context.abilities.tunings;
+        // libmlx5 has no query for what the kernel told it of the port, but its own sends show it.
+        pair.rehearse_send(&[0; 64])?;
+        let needs_header = ring.first_inline_len() > 0;
+        if ring.capacity(needs_header, spec.pieces, spec.inline_len) < spec.depth {
+            return Err(unknown());
+        }
+        Ok(Self {
+            ring: ring.with(avx2),
+            needs_header,
+            has_empw: empw && !needs_header,
+            checksums: spec.checksums,
+        })
+    }
+
     fn min_frame_len(&self) -> usize {
         min_frame_len(self.needs_header)
     }
@@ -135,16 +107,16 @@ impl SendPath for SendDescriptors {
     }
 
     #[inline]
-    unsafe fn post(&mut self, frames: impl Iterator<Item: AsRef<[Sge]>>, is_copied: bool) {
+    unsafe fn post(&mut self, frames: impl Iterator<Item: AsRef<[Sge]>>, is_inline: bool) {
         let (ring, checksums) = (&mut self.ring, self.checksums);
-        // SAFETY: the ring has blocks for the spec's packets, and the caller vouches for the rest.
+        // SAFETY: the ring has WQEBBs for the spec's packets, and the caller vouches for the rest.
         unsafe {
-            match (is_copied, self.needs_header) {
+            match (is_inline, self.needs_header) {
                 (false, false) => post_frames::<false>(ring, frames, checksums),
                 (false, true) => post_frames::<true>(ring, frames, checksums),
                 (true, needs_header) => frames.for_each(|pieces| {
                     let header = needs_header.then(|| header(pieces.as_ref()));
-                    ring.post_copy(header.as_ref(), pieces.as_ref(), checksums);
+                    ring.post_inline(header.as_ref(), pieces.as_ref(), checksums);
                 }),
             }
         }
@@ -156,38 +128,67 @@ impl SendPath for SendDescriptors {
         let (ring, checksums) = (&mut self.ring, self.checksums);
         // SAFETY: as in `post`.
         unsafe {
-            // One loop for each usual shape of descriptor, so that each has a constant size.
+            // One loop for each usual shape of WQE, so that each has a constant size.
             match (
                 self.needs_header.then(|| header(&[run.header])),
                 run.payload.len,
             ) {
                 (None, 1..) => ring.post_run(None, run, checksums),
                 (Some(header), 1..) => ring.post_run(Some(&header), run, checksums),
-                (header, 0) => ring.post_run(header.as_ref(), run, checksums),
+                (_, 0) => self.post(run.packets(), false),
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn post_datagrams(&mut self, datagrams: Datagrams<'_>) {
+        // SAFETY: as in `post`.
+        unsafe {
+            match self.needs_header {
+                true => self.post(datagrams.packets(), false),
+                false => (self.ring).post_pairs(None, datagrams.packets(), self.checksums),
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn post_wholes(&mut self, frames: &[Whole], lkey: u32) {
-        // SAFETY: as in `post`. Frames that share a descriptor take no more blocks than apart.
+    unsafe fn send_in_one(&mut self, frames: &[Span], lkey: u32) -> Option<u16> {
+        if !self.has_empw || !(1..=self.ring.room_in_one()).contains(&frames.len()) {
+            return None;
+        }
+        // A copy, which the compiler knows that the writes below cannot change.
+        let mut ring = self.ring;
+        // SAFETY: they fit, and the caller vouches for the rest.
+        let index = unsafe {
+            ring.post_in_one(frames, lkey, self.checksums);
+            let index = ring.signal_last();
+            ring.ring_doorbell();
+            index
+        };
+        self.ring = ring;
+        Some(index)
+    }
+
+    #[inline(always)]
+    unsafe fn post_spans(&mut self, frames: &[Span], lkey: u32) {
+        // SAFETY: as in `post`. Frames that share a WQE take no more WQEBBs than apart.
         unsafe {
             match self.has_empw {
                 true => self.ring.post_many(frames, lkey, self.checksums),
-                false => self.post(frames.iter().map(|frame| [frame.pointer(lkey)]), false),
+                false => self.post(frames.iter().map(|frame| [frame.sge(lkey)]), false),
             }
         }
     }
 
     #[inline]
     unsafe fn signal_last(&mut self) -> u16 {
-        // SAFETY: the caller vouches for the descriptor.
+        // SAFETY: the caller vouches for the WQE.
         unsafe { self.ring.signal_last() }
     }
 
     #[inline]
-    unsafe fn announce(&mut self) -> io::Result<()> {
-        // SAFETY: the caller vouches for the descriptor.
+    unsafe fn ring_doorbell(&mut self) -> io::Result<()> {
+        // SAFETY: the caller vouches for the WQE.
         unsafe { self.ring.ring_doorbell() };
         Ok(())
     }

@@ -1,35 +1,36 @@
-//! The ring of send descriptors. Each starts on a 64-byte block and may wrap round the ring's end.
+//! The send queue's ring. Each work queue entry (WQE) starts on a basic block (WQEBB) of 64 bytes,
+//! and may wrap round the ring's end. Its size (DS) is in segments of 16 bytes.
 
 #![allow(unsafe_code)]
 
 use super::avx2;
 use super::segment::Segment;
 use crate::backend::verbs::objects::QueueMemory;
-use crate::memory::{Avx2, Whole, barrier};
+use crate::memory::{Avx2, Span, barrier};
 use crate::queue::{Run, Sge};
 
-/// How much of a frame older cards need inside the descriptor: Ethernet and one VLAN tag.
+/// How much of a frame older cards need inside the WQE: Ethernet and one VLAN tag.
 pub(crate) const INLINE_LEN: usize = 18;
 
 const SEGMENT_SIZE: usize = size_of::<Segment>();
-const SEGMENTS_PER_BLOCK: u32 = 4;
+const DS_PER_WQEBB: u32 = 4;
 const OPCODE_SEND: u8 = 0x0a;
-/// An enhanced multi-packet send: each pointer is a frame.
+/// An enhanced multi-packet send: each data segment is a frame.
 const OPCODE_EMPW: u8 = 0x29;
-/// As DPDK's. The size field would allow 61.
+/// As DPDK's. The DS field would allow 61.
 const FRAMES_PER_EMPW: usize = 32;
 /// The control segment, and an Ethernet segment without an inline header.
 const LEADING_SEGMENTS: u32 = 2;
 /// In the control segment.
 const OPCODE_OFFSET: usize = 3;
-const SIZE_OFFSET: usize = 7;
-const FLAGS_OFFSET: usize = 11;
-const FLAG_COMPLETION: u8 = 0x08;
+const DS_OFFSET: usize = 7;
+const FM_CE_SE_OFFSET: usize = 11;
+const CQ_UPDATE: u8 = 0x08;
 /// In the Ethernet segment.
 const COMPUTE_IP_AND_UDP_CHECKSUMS: u64 = 0xc0 << 24;
 const INLINE_LEN_OFFSET: usize = 12;
 /// In the length that comes before copied bytes.
-const IS_COPIED: u32 = 1 << 31;
+const INLINE_SEG: u32 = 1 << 31;
 const COPIED_LEN_SIZE: usize = 4;
 
 /// The frame's first bytes, for a card that needs them in the Ethernet segment.
@@ -39,12 +40,12 @@ pub(super) type InlineHeader<'a> = Option<&'a [u8; INLINE_LEN]>;
 pub(super) struct SendRing {
     segments: *mut Segment,
     segment_mask: u32,
-    record: *mut u32,
-    register: *mut u64,
-    number: u32,
-    /// Blocks written, modulo 2^32.
+    dbrec: *mut u32,
+    bf_reg: *mut u64,
+    qpn: u32,
+    /// WQEBBs written, modulo 2^32.
     posted: u32,
-    /// The first block of the last descriptor.
+    /// The first WQEBB of the last WQE.
     last: u32,
     avx2: Option<Avx2>,
 }
@@ -88,13 +89,13 @@ impl SendRing {
     /// # Safety
     /// The memory stays valid and is this ring's alone, and its queue is ready to send.
     pub(super) unsafe fn new(memory: &QueueMemory) -> Option<Self> {
-        // A completion names its descriptor in 16 bits.
+        // A completion names its WQE in 16 bits.
         (memory.count.is_power_of_two() && memory.count <= 1 << 16).then(|| Self {
             segments: memory.entries.cast(),
-            segment_mask: memory.count * SEGMENTS_PER_BLOCK - 1,
-            record: memory.record.wrapping_add(1),
-            register: memory.register,
-            number: memory.number,
+            segment_mask: memory.count * DS_PER_WQEBB - 1,
+            dbrec: memory.record.wrapping_add(1),
+            bf_reg: memory.register,
+            qpn: memory.number,
             posted: 0,
             last: 0,
             avx2: None,
@@ -105,18 +106,18 @@ impl SendRing {
         Self { avx2, ..self }
     }
 
-    /// How many descriptors it surely holds, of up to `pieces` pointers or `copied` bytes each.
+    /// How many WQEs it surely holds, of up to `pieces` data segments or `copied` bytes each.
     pub(super) fn capacity(&self, has_header: bool, pieces: usize, copied: usize) -> usize {
         let copied = copied.saturating_sub(usize::from(has_header) * INLINE_LEN);
         let data = pieces.max((COPIED_LEN_SIZE + copied).div_ceil(SEGMENT_SIZE));
-        let size = 2 + usize::from(has_header) + data;
-        (self.segment_mask as usize + 1) / size.next_multiple_of(SEGMENTS_PER_BLOCK as usize)
+        let ds = 2 + usize::from(has_header) + data;
+        (self.segment_mask as usize + 1) / ds.next_multiple_of(DS_PER_WQEBB as usize)
     }
 
-    /// The inline length in the descriptor at the start of the ring.
+    /// The inline length in the WQE at the start of the ring.
     pub(super) fn first_inline_len(&self) -> usize {
         let ethernet = self.segment(0, 1).cast::<u8>();
-        // SAFETY: the field lies within the ring's first block, and the card only reads the ring.
+        // SAFETY: the field lies within the ring's first WQEBB, and the card only reads the ring.
         u16::from_be_bytes(unsafe { ethernet.add(INLINE_LEN_OFFSET).cast::<[u8; 2]>().read() })
             .into()
     }
@@ -126,45 +127,45 @@ impl SendRing {
         (self.posted, self.last) = (0, 0);
     }
 
-    /// The index that the next descriptor will have.
+    /// The index that the next WQE will have.
     #[inline]
     pub(super) fn next_index(&self) -> u16 {
         self.posted as u16
     }
 
-    /// Of a descriptor that has not been written over: its frames, and the next one's index.
+    /// Of a WQE that has not been written over: its frames, and the next one's index.
     pub(super) fn extent(&self, index: u16) -> (u64, u16) {
         // SAFETY: the segment is in the ring, which the card only reads.
         let control = unsafe { self.segment(index.into(), 0).cast::<[u8; 8]>().read() };
-        let size = u32::from(control[SIZE_OFFSET]);
+        let ds = u32::from(control[DS_OFFSET]);
         let frames = match control[OPCODE_OFFSET] {
-            OPCODE_EMPW => size - LEADING_SEGMENTS,
+            OPCODE_EMPW => ds - LEADING_SEGMENTS,
             _ => 1,
         };
-        let blocks = size.div_ceil(SEGMENTS_PER_BLOCK);
-        (frames.into(), index.wrapping_add(blocks as u16))
+        let wqebbs = ds.div_ceil(DS_PER_WQEBB);
+        (frames.into(), index.wrapping_add(wqebbs as u16))
     }
 
-    /// From the next descriptor's first block to the ring's end.
+    /// From the next WQE's first WQEBB to the ring's end.
     #[inline(always)]
     fn segments_until_end(&self) -> u32 {
-        self.segment_mask + 1 - (self.posted.wrapping_mul(SEGMENTS_PER_BLOCK) & self.segment_mask)
+        self.segment_mask + 1 - (self.posted.wrapping_mul(DS_PER_WQEBB) & self.segment_mask)
     }
 
-    /// The first word of the next descriptor.
+    /// The first word of the next WQE.
     #[inline(always)]
-    fn control(&self, opcode: u8, size: u32) -> u64 {
+    fn control(&self, opcode: u8, ds: u32) -> u64 {
         u64::from(self.posted & 0xffff) << 40
             | u64::from(opcode) << 32
-            | u64::from(self.number << 8 | size)
+            | u64::from(self.qpn << 8 | ds)
     }
 
     #[inline(always)]
-    fn segment(&self, block: u32, offset: u32) -> *mut Segment {
-        let start = block.wrapping_mul(SEGMENTS_PER_BLOCK) & self.segment_mask;
-        // Only a later block can lie past the ring's end.
+    fn segment(&self, wqebb: u32, offset: u32) -> *mut Segment {
+        let start = wqebb.wrapping_mul(DS_PER_WQEBB) & self.segment_mask;
+        // Only a later WQEBB can lie past the ring's end.
         match offset {
-            ..SEGMENTS_PER_BLOCK => {
+            ..DS_PER_WQEBB => {
                 (self.segments.wrapping_add(start as usize)).wrapping_add(offset as usize)
             }
             _ => self
@@ -173,32 +174,32 @@ impl SendRing {
         }
     }
 
-    /// Adds a segment to the next descriptor, which has `size` so far.
+    /// Adds a segment to the next WQE, which has `ds` so far.
     ///
     /// # Safety
-    /// The block that it falls in has completed.
+    /// The WQEBB that it falls in has completed.
     #[inline(always)]
-    unsafe fn append(&self, size: &mut u32, segment: Segment) {
-        // SAFETY: the address is masked to the ring, and the caller vouches for the block.
-        unsafe { self.segment(self.posted, *size).write(segment) };
-        *size += 1;
+    unsafe fn append(&self, ds: &mut u32, segment: Segment) {
+        // SAFETY: the address is masked to the ring, and the caller vouches for the WQEBB.
+        unsafe { self.segment(self.posted, *ds).write(segment) };
+        *ds += 1;
     }
 
-    /// Begins the next descriptor, and tells its size so far.
+    /// Begins the next WQE, and tells its size so far.
     ///
     /// # Safety
-    /// Its first block has completed.
+    /// Its first WQEBB has completed.
     #[inline(always)]
     unsafe fn begin(&self, (first, second): (Segment, Option<Segment>)) -> u32 {
-        let mut size = 1;
-        // SAFETY: both segments are in the first block.
+        let mut ds = 1;
+        // SAFETY: both segments are in the first WQEBB.
         unsafe {
-            self.append(&mut size, first);
+            self.append(&mut ds, first);
             if let Some(second) = second {
-                self.append(&mut size, second);
+                self.append(&mut ds, second);
             }
         }
-        size
+        ds
     }
 
     /// Writes the control segment, which asks for no completion.
@@ -206,18 +207,18 @@ impl SendRing {
     /// # Safety
     /// As for `begin`.
     #[inline(always)]
-    unsafe fn finish(&mut self, opcode: u8, size: u32) {
-        let (block, control) = (self.posted, self.control(opcode, size));
-        // SAFETY: the segment is in the first block.
+    unsafe fn finish(&mut self, opcode: u8, ds: u32) {
+        let (wqebb, control) = (self.posted, self.control(opcode, ds));
+        // SAFETY: the segment is in the first WQEBB.
         unsafe { self.append(&mut 0, Segment::from_words(control, 0)) };
-        self.last = block;
-        self.posted = block.wrapping_add(size.div_ceil(SEGMENTS_PER_BLOCK));
+        self.last = wqebb;
+        self.posted = wqebb.wrapping_add(ds.div_ceil(DS_PER_WQEBB));
     }
 
-    /// Writes a descriptor that sends the pieces as one frame, which starts with `header`.
+    /// Writes a WQE that sends the pieces as one frame, which starts with `header`.
     ///
     /// # Safety
-    /// The blocks that it takes have completed, and the pieces stay unchanged until it has.
+    /// The WQEBBs that it takes have completed, and the pieces stay unchanged until it has.
     #[inline(always)]
     pub(super) unsafe fn post(
         &mut self,
@@ -225,20 +226,20 @@ impl SendRing {
         pieces: &[Sge],
         checksums: bool,
     ) {
-        // SAFETY: the caller vouches for the blocks.
+        // SAFETY: the caller vouches for the WQEBBs.
         unsafe {
-            let mut size = self.begin(ethernet(header, checksums));
-            after(header, pieces).for_each(|piece| self.append(&mut size, Segment::pointer(piece)));
-            self.finish(OPCODE_SEND, size);
+            let mut ds = self.begin(ethernet(header, checksums));
+            after(header, pieces).for_each(|piece| self.append(&mut ds, Segment::pointer(piece)));
+            self.finish(OPCODE_SEND, ds);
         }
     }
 
-    /// As `post`, but the descriptor holds a copy of the pieces.
+    /// As `post`, but the WQE holds a copy of the pieces.
     ///
     /// # Safety
-    /// The blocks that it takes have completed, and the pieces can be read.
+    /// The WQEBBs that it takes have completed, and the pieces can be read.
     #[inline]
-    pub(super) unsafe fn post_copy(
+    pub(super) unsafe fn post_inline(
         &mut self,
         header: InlineHeader<'_>,
         pieces: &[Sge],
@@ -250,8 +251,8 @@ impl SendRing {
         );
         // SAFETY: each copy is cut at the ring's end, and the caller vouches for the rest.
         unsafe {
-            let mut size = self.begin(ethernet(header, checksums));
-            let data = self.segment(self.posted, size).cast::<u8>();
+            let mut ds = self.begin(ethernet(header, checksums));
+            let data = self.segment(self.posted, ds).cast::<u8>();
             let start = data.offset_from_unsigned(ring) + COPIED_LEN_SIZE;
             let mut len = 0;
             for piece in after(header, pieces) {
@@ -263,15 +264,15 @@ impl SendRing {
                 len += bytes.len();
             }
             if len > 0 {
-                data.cast::<u32>().write((IS_COPIED | len as u32).to_be());
-                size += (COPIED_LEN_SIZE + len).div_ceil(SEGMENT_SIZE) as u32;
+                data.cast::<u32>().write((INLINE_SEG | len as u32).to_be());
+                ds += (COPIED_LEN_SIZE + len).div_ceil(SEGMENT_SIZE) as u32;
             }
-            self.finish(OPCODE_SEND, size);
+            self.finish(OPCODE_SEND, ds);
         }
     }
 
     /// As `post` for each packet of the run. Their headers are longer than `header`, and all start
-    /// with it.
+    /// with it. Their payloads are not empty.
     ///
     /// # Safety
     /// As for `post`.
@@ -282,25 +283,39 @@ impl SendRing {
         mut run: Run,
         checksums: bool,
     ) {
-        if let (Some(avx2), None, 1..) = (self.avx2, header, run.payload.len) {
-            // SAFETY: the caller vouches for it.
-            return unsafe { self.post_run_by_vectors(avx2, run, checksums) };
-        }
-        // A copy, which the compiler knows that the writes below cannot change.
-        let mut ring = *self;
-        let ethernet = ethernet(header, checksums);
         let inlined = header.map_or(0, |_| INLINE_LEN as u32);
         run.header.address += u64::from(inlined);
         run.header.len -= inlined;
-        for [header, payload] in run.packets() {
-            // SAFETY: the caller vouches for the blocks.
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            match (self.avx2, header) {
+                (Some(avx2), None) => self.post_run_by_vectors(avx2, run, checksums),
+                _ => self.post_pairs(header, run.packets(), checksums),
+            }
+        }
+    }
+
+    /// As `post` for frames that are `header` and then two pieces, neither of them empty.
+    ///
+    /// # Safety
+    /// As for `post`.
+    #[inline(always)]
+    pub(super) unsafe fn post_pairs(
+        &mut self,
+        header: InlineHeader<'_>,
+        pairs: impl Iterator<Item = [Sge; 2]>,
+        checksums: bool,
+    ) {
+        // A copy, which the compiler knows that the writes below cannot change.
+        let mut ring = *self;
+        let ethernet = ethernet(header, checksums);
+        for [first, second] in pairs {
+            // SAFETY: the caller vouches for the WQEBBs.
             unsafe {
-                let mut size = ring.begin(ethernet);
-                ring.append(&mut size, Segment::pointer(header));
-                if payload.len > 0 {
-                    ring.append(&mut size, Segment::pointer(payload));
-                }
-                ring.finish(OPCODE_SEND, size);
+                let mut ds = ring.begin(ethernet);
+                ring.append(&mut ds, Segment::pointer(first));
+                ring.append(&mut ds, Segment::pointer(second));
+                ring.finish(OPCODE_SEND, ds);
             }
         }
         *self = ring;
@@ -312,14 +327,14 @@ impl SendRing {
     unsafe fn post_run_by_vectors(&mut self, avx2: Avx2, mut run: Run, checksums: bool) {
         let steps = (run.header_stride as u64, u64::from(run.payload.len));
         while run.count > 0 {
-            let count = (run.count as u32).min(self.segments_until_end() / SEGMENTS_PER_BLOCK);
-            let control = self.control(OPCODE_SEND, SEGMENTS_PER_BLOCK);
+            let count = (run.count as u32).min(self.segments_until_end() / DS_PER_WQEBB);
+            let control = self.control(OPCODE_SEND, DS_PER_WQEBB);
             let (at, front) = (
                 self.segment(self.posted, 0),
                 [control, 0, offloads(checksums), 0],
             );
             let columns = [(run.header, steps.0), (run.payload, steps.1)];
-            // SAFETY: the blocks end with the ring, and the caller vouches for them.
+            // SAFETY: the WQEBBs end with the ring, and the caller vouches for them.
             unsafe { avx2::write_gathers(avx2, at, count as usize, front, columns) };
             self.posted = self.posted.wrapping_add(count);
             self.last = self.posted.wrapping_sub(1);
@@ -329,33 +344,33 @@ impl SendRing {
         }
     }
 
-    /// The frames that the next multi-packet descriptor can take. It does not wrap, so that its
-    /// pointers lie in a row.
+    /// The frames that the next multi-packet WQE can take. It does not wrap, so that its
+    /// data segments lie in a row.
     #[inline(always)]
     pub(super) fn room_in_one(&self) -> usize {
         FRAMES_PER_EMPW.min((self.segments_until_end() - LEADING_SEGMENTS) as usize)
     }
 
     /// # Safety
-    /// As for `post`. The card has eMPW, there is room in one descriptor, and no frame is empty.
+    /// As for `post`. The card has eMPW, there is room in one WQE, and no frame is empty.
     #[inline(always)]
-    pub(super) unsafe fn post_in_one(&mut self, frames: &[Whole], lkey: u32, checksums: bool) {
-        // SAFETY: the segments end with the ring, and the caller vouches for their blocks.
+    pub(super) unsafe fn post_in_one(&mut self, frames: &[Span], lkey: u32, checksums: bool) {
+        // SAFETY: the segments end with the ring, and the caller vouches for their WQEBBs.
         unsafe {
-            let size = self.begin(ethernet(None, checksums));
-            let at = self.segment(self.posted, size);
-            let done = (self.avx2).map_or(0, |avx2| avx2::write_wholes(avx2, at, frames, lkey));
+            let ds = self.begin(ethernet(None, checksums));
+            let at = self.segment(self.posted, ds);
+            let done = (self.avx2).map_or(0, |avx2| avx2::write_spans(avx2, at, frames, lkey));
             for (nth, frame) in (done..).zip(&frames[done..]) {
-                at.add(nth).write(Segment::pointer(frame.pointer(lkey)));
+                at.add(nth).write(Segment::pointer(frame.sge(lkey)));
             }
-            self.finish(OPCODE_EMPW, size + frames.len() as u32);
+            self.finish(OPCODE_EMPW, ds + frames.len() as u32);
         }
     }
 
     /// # Safety
     /// As for `post_in_one`, with any number of frames.
     #[inline(always)]
-    pub(super) unsafe fn post_many(&mut self, mut frames: &[Whole], lkey: u32, checksums: bool) {
+    pub(super) unsafe fn post_many(&mut self, mut frames: &[Span], lkey: u32, checksums: bool) {
         while !frames.is_empty() {
             let (now, rest) = frames.split_at(frames.len().min(self.room_in_one()));
             // SAFETY: the caller vouches for it.
@@ -364,32 +379,32 @@ impl SendRing {
         }
     }
 
-    /// Asks for a completion of the last descriptor, which vouches for all before it. Returns the
+    /// Asks for a completion of the last WQE, which vouches for all before it. Returns the
     /// index that the completion will name.
     ///
     /// # Safety
-    /// There is a descriptor that the doorbell has not announced.
+    /// There is a WQE that the doorbell has not been rung for.
     #[inline]
     pub(super) unsafe fn signal_last(&mut self) -> u16 {
         let control = self.segment(self.last, 0).cast::<u8>();
-        // SAFETY: the descriptor is in the ring, and the card does not know of it yet.
-        unsafe { control.add(FLAGS_OFFSET).write(FLAG_COMPLETION) };
+        // SAFETY: the WQE is in the ring, and the card does not know of it yet.
+        unsafe { control.add(FM_CE_SE_OFFSET).write(CQ_UPDATE) };
         self.last as u16
     }
 
     /// # Safety
-    /// There is a descriptor that the doorbell has not announced.
+    /// There is a WQE that the doorbell has not been rung for.
     #[inline(always)]
     pub(super) unsafe fn ring_doorbell(&mut self) {
-        // The card may read descriptors, headers and payloads as soon as it sees the new count.
+        // The card may read WQEs, headers and payloads as soon as it sees the new count.
         barrier::to_device();
-        // SAFETY: the record and the register are valid, and the last descriptor is in the ring.
+        // SAFETY: the record and the register are valid, and the last WQE is in the ring.
         unsafe {
-            self.record.write_volatile((self.posted & 0xffff).to_be());
+            self.dbrec.write_volatile((self.posted & 0xffff).to_be());
             // The card reads the count when the register is written, so the count comes first.
             barrier::around_register();
             let start = self.segment(self.last, 0).cast::<u64>().read();
-            self.register.write_volatile(start);
+            self.bf_reg.write_volatile(start);
         }
         // Otherwise the write could wait in the CPU's write-combining buffer.
         barrier::around_register();

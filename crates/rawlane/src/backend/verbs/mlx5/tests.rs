@@ -10,7 +10,7 @@ use super::send_ring::{INLINE_LEN, SendRing};
 use crate::backend::verbs::objects::QueueMemory;
 #[cfg(target_arch = "x86_64")]
 use crate::memory::Avx2;
-use crate::memory::Whole;
+use crate::memory::Span;
 use crate::queue::{Run, Sge};
 
 /// What the vectors' memory held before libmlx5 wrote to it.
@@ -139,7 +139,7 @@ fn send(input: &Value, needs_inline: bool) -> Option<Memory> {
             if request["inline"] == true {
                 let here = |bytes: &Vec<u8>| Sge::new(bytes.as_ptr(), bytes.len() as u32, 0);
                 let pieces: Vec<_> = bytes.iter().map(here).collect();
-                ring.post_copy(inline, &pieces, checksums);
+                ring.post_inline(inline, &pieces, checksums);
             } else {
                 ring.post(inline, &pieces, checksums);
             }
@@ -258,7 +258,7 @@ fn vectors_write_the_same_descriptors() {
                 payload: pointer(rng),
                 count: rng.usize(1..30),
             };
-            let whole = |pointer: Sge| Whole {
+            let whole = |pointer: Sge| Span {
                 address: pointer.address,
                 len: pointer.len.into(),
             };
@@ -281,7 +281,7 @@ fn vectors_write_the_same_descriptors() {
 #[test]
 fn a_multi_packet_descriptor_has_a_pointer_for_each_frame_and_ends_with_the_ring() {
     let mut memory = Memory::new(2);
-    let frames = [0x1000, 0x2000, 0x3000].map(|address| Whole { address, len: 60 });
+    let frames = [0x1000, 0x2000, 0x3000].map(|address| Span { address, len: 60 });
     // SAFETY: the memory outlives the ring, and no card reads it.
     let extents = unsafe {
         let mut ring = SendRing::new(&memory.queue(9)).unwrap();

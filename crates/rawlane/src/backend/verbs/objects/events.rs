@@ -93,13 +93,18 @@ impl Context {
         self.check_present()
     }
 
-    /// As of the last events read, like the next two.
+    /// As of the last events read, like the next three.
     #[inline]
     pub(crate) fn check_present(&self) -> Result<()> {
-        match self.health.is_removed.load(Relaxed) {
+        match self.is_removed() {
             false => Ok(()),
             true => Err(self.removed()),
         }
+    }
+
+    #[inline]
+    pub(crate) fn is_removed(&self) -> bool {
+        self.health.is_removed.load(Relaxed)
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! Sending through `ibv_post_send`, with one call for all that is announced together.
+//! Sending through `ibv_post_send`, with one call for all that is posted between two doorbells.
 
 use std::io;
 use std::ptr::{self, NonNull};
@@ -6,14 +6,16 @@ use std::ptr::{self, NonNull};
 use super::request_id;
 use crate::backend::verbs::mlx5::INLINE_LEN;
 use crate::backend::verbs::objects::{QueuePair, succeeded};
+use crate::backend::verbs::send_path::SendPath;
 use crate::backend::verbs::sys;
-use crate::queue::{Run, SendPath, SendSpec, Sge};
+use crate::error::Result;
+use crate::queue::{SendSpec, Sge};
 
 pub(crate) struct SendRequests {
     pair: NonNull<sys::ibv_qp>,
     post_send: sys::post_send,
     flags: u32,
-    /// Not yet announced. They are linked only then.
+    /// They are linked at the doorbell.
     requests: Vec<sys::ibv_send_wr>,
     entries: Vec<sys::ibv_sge>,
     next_index: u16,
@@ -22,11 +24,9 @@ pub(crate) struct SendRequests {
 // SAFETY: libibverbs's calls on a queue pair are thread-safe, and the lists are ours.
 unsafe impl Send for SendRequests {}
 
-impl SendRequests {
-    /// # Safety
-    /// The queue pair outlives every use of the result.
-    pub(crate) unsafe fn new(pair: &QueuePair, spec: &SendSpec) -> Self {
-        Self {
+impl SendPath for SendRequests {
+    unsafe fn new(pair: &mut QueuePair, spec: &SendSpec) -> Result<Self> {
+        Ok(Self {
             pair: pair.handle,
             post_send: pair.context.calls().post_send,
             flags: if spec.checksums {
@@ -37,11 +37,9 @@ impl SendRequests {
             requests: Vec::with_capacity(spec.depth),
             entries: Vec::with_capacity(spec.depth * spec.pieces),
             next_index: 0,
-        }
+        })
     }
-}
 
-impl SendPath for SendRequests {
     /// The library does not say whether the card needs an inline header, so assume that it does.
     fn min_frame_len(&self) -> usize {
         INLINE_LEN
@@ -57,8 +55,8 @@ impl SendPath for SendRequests {
     }
 
     #[inline]
-    unsafe fn post(&mut self, frames: impl Iterator<Item: AsRef<[Sge]>>, is_copied: bool) {
-        let send_flags = self.flags | if is_copied { sys::IBV_SEND_INLINE } else { 0 };
+    unsafe fn post(&mut self, frames: impl Iterator<Item: AsRef<[Sge]>>, is_inline: bool) {
+        let send_flags = self.flags | if is_inline { sys::IBV_SEND_INLINE } else { 0 };
         for pieces in frames {
             let before = self.entries.len();
             for piece in pieces.as_ref().iter().filter(|piece| piece.len > 0) {
@@ -80,12 +78,6 @@ impl SendPath for SendRequests {
     }
 
     #[inline]
-    unsafe fn post_run(&mut self, run: Run) {
-        // SAFETY: the caller vouches for every packet.
-        unsafe { self.post(run.packets(), false) };
-    }
-
-    #[inline]
     unsafe fn signal_last(&mut self) -> u16 {
         if let Some(last) = self.requests.last_mut() {
             last.send_flags |= sys::IBV_SEND_SIGNALED;
@@ -93,7 +85,7 @@ impl SendPath for SendRequests {
         self.next_index.wrapping_sub(1)
     }
 
-    unsafe fn announce(&mut self) -> io::Result<()> {
+    unsafe fn ring_doorbell(&mut self) -> io::Result<()> {
         let (first, count) = (self.requests.as_mut_ptr(), self.requests.len());
         let mut entries = self.entries.as_mut_ptr();
         // SAFETY: there is a request, and each has its own entries, in order. The library reads

@@ -1,6 +1,4 @@
-//! Packets on their way to a socket or to XDP, which take them as fast as they have room.
-//!
-//! As on a card, it does not hold what packets point to. Its owner does, until they are settled.
+//! The ring of packets on their way to a socket or to XDP, which take them as fast as they have room.
 
 #![allow(unsafe_code)]
 
@@ -11,8 +9,11 @@ use std::{io, ptr, thread};
 use crate::backend::{socket, xdp};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{LinkWatch, Poller};
-use crate::io::Adapter;
-use crate::queue::{Loss, SendFailure, SendSpec, Sge};
+use crate::memory::Span;
+use crate::queue::{
+    Datagrams, Link, Loss, Rows, Run, SendFailure, SendSpec, Sge, TxAccount, TxQueue,
+};
+use crate::wire::ethernet;
 
 /// XDP tells of no completion, and a socket of no end to a shortage of memory.
 const XDP_POLL: Duration = Duration::from_micros(100);
@@ -23,7 +24,7 @@ enum Outlet {
     Xdp(xdp::Outlet),
 }
 
-pub(crate) struct SendQueue {
+pub(super) struct KernelQueue {
     outlet: Outlet,
     spec: SendSpec,
     /// A row for each packet in flight, by its number, and how much of the row is used.
@@ -31,11 +32,8 @@ pub(crate) struct SendQueue {
     piece_counts: Box<[u8]>,
     /// Likewise, for the bytes of those that are copied.
     copies: Box<[u8]>,
-    /// Counts of packets, each at least the next.
-    posted: u64,
-    announced: u64,
+    /// The outlet has taken every packet before this one.
     taken: u64,
-    settled: u64,
     /// Why the next packet was not taken.
     failure: Option<io::Error>,
     link: LinkWatch,
@@ -45,8 +43,8 @@ pub(crate) struct SendQueue {
     name: String,
 }
 
-impl SendQueue {
-    pub(crate) fn new(device: &Adapter, spec: SendSpec, uses_xdp: bool) -> Result<Self> {
+impl KernelQueue {
+    pub(super) fn new(device: &Link, spec: SendSpec, uses_xdp: bool) -> Result<Self> {
         if spec.rate_limit.is_some() {
             return Err(Error::unavailable(format!(
                 "only a ConnectX paces packets by itself, and {} is not used as one; let the CPU \
@@ -70,10 +68,7 @@ impl SendQueue {
             pieces: vec![Sge::new(ptr::null(), 0, 0); rows * spec.pieces].into(),
             piece_counts: vec![0; rows].into(),
             copies: vec![0; rows * spec.inline_len].into(),
-            posted: 0,
-            announced: 0,
             taken: 0,
-            settled: 0,
             failure: None,
             link,
             link_falls: 0,
@@ -82,57 +77,20 @@ impl SendQueue {
         })
     }
 
-    /// The port that datagrams leave from, if that is a socket's choice.
-    pub(crate) fn source_port(&self, is_ipv6: bool) -> Option<Result<u16>> {
-        match &self.outlet {
-            Outlet::Socket(outlet) => Some(outlet.source_port(is_ipv6)),
-            Outlet::Xdp(_) => None,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn spec(&self) -> &SendSpec {
-        &self.spec
-    }
-
-    #[inline]
-    pub(crate) fn posted(&self) -> u64 {
-        self.posted
-    }
-
-    #[inline]
-    pub(crate) fn settled(&self) -> u64 {
-        self.settled
-    }
-
-    #[inline]
-    pub(crate) fn unannounced(&self) -> usize {
-        (self.posted - self.announced) as usize
-    }
-
-    #[inline]
-    pub(crate) fn check_ready(&self) -> Result<()> {
-        match self.link.is_up() {
-            true => Ok(()),
-            false => Err(Error::link_down(&self.name, "is down")),
-        }
-    }
-
     /// # Safety
-    /// The frames, and the number in flight with them, are within the spec. The pieces stay
-    /// unchanged until they are settled, unless they are copied. For a socket, the first of each
-    /// starts with the headers of UDP.
+    /// As for the methods of [`TxQueue`] that post.
     #[inline]
-    pub(crate) unsafe fn post(
+    unsafe fn post(
         &mut self,
+        account: &TxAccount,
         frames: impl Iterator<Item: AsRef<[Sge]>>,
-        is_copied: bool,
+        is_inline: bool,
     ) {
-        for frame in frames {
-            let index = self.posted as usize & (self.piece_counts.len() - 1);
+        for (frame, number) in frames.zip(account.posted()..) {
+            let index = number as usize & (self.piece_counts.len() - 1);
             let mut frame = frame.as_ref();
             let copy;
-            if is_copied {
+            if is_inline {
                 let room = &mut self.copies[index * self.spec.inline_len..][..self.spec.inline_len];
                 let mut len = 0;
                 for piece in frame {
@@ -146,29 +104,20 @@ impl SendQueue {
             }
             self.pieces[index * self.spec.pieces..][..frame.len()].copy_from_slice(frame);
             self.piece_counts[index] = frame.len() as u8;
-            self.posted += 1;
         }
     }
 
-    /// Sends as much of what was posted as there is room for. Later calls send the rest.
-    #[inline]
-    pub(crate) fn announce(&mut self) {
-        if self.announced < self.posted {
-            self.announced = self.posted;
-            self.offer();
-        }
-    }
-
-    fn offer(&mut self) {
-        if self.failure.is_some() || self.settled == self.announced {
+    /// Sends as much of what was rung for as there is room for. Later calls send the rest.
+    fn offer(&mut self, account: &TxAccount) {
+        if self.failure.is_some() || account.completed() == account.rung() {
             return;
         }
         let (first, mask) = (self.taken as usize, self.piece_counts.len() - 1);
-        let frames = (0..(self.announced - self.taken) as usize).map(|ahead| {
+        let frames = (0..(account.rung() - self.taken) as usize).map(|ahead| {
             let index = first.wrapping_add(ahead) & mask;
             &self.pieces[index * self.spec.pieces..][..self.piece_counts[index].into()]
         });
-        // SAFETY: whoever posted them vouched for them, and they are not settled.
+        // SAFETY: whoever posted them vouched for them, and they are not completed.
         let offered = unsafe {
             match &mut self.outlet {
                 Outlet::Socket(outlet) => outlet.offer(frames, &mut self.taken),
@@ -186,27 +135,92 @@ impl SendQueue {
         }
     }
 
-    /// Sends more, and takes in the news. Packets that it settles were sent, unless the loss has them.
-    pub(crate) fn settle(&mut self) -> Option<Loss> {
+    #[cold]
+    fn write_off(&mut self, account: &mut TxAccount, first: SendFailure, error: Error) -> Loss {
+        if let Outlet::Xdp(outlet) = &mut self.outlet {
+            outlet.abandon();
+        }
+        (self.taken, self.failure) = (account.posted(), None);
+        account.write_off(first, error)
+    }
+
+    fn has_news(&mut self, account: &TxAccount) -> bool {
+        self.poller.clear();
+        let was_up = self.link.is_up();
+        self.link.read_news();
+        if self.link.is_up() {
+            self.offer(account);
+        }
+        let has_link_news = was_up != self.link.is_up() || self.link_falls != self.link.falls();
+        has_link_news || self.failure.is_some() || account.completed() < self.finished()
+    }
+
+    fn waits_for_xdp(&self, account: &TxAccount) -> bool {
+        matches!(self.outlet, Outlet::Xdp(_)) && account.completed() < account.rung()
+    }
+}
+
+impl TxQueue for KernelQueue {
+    fn min_frame_len(&self) -> usize {
+        ethernet::HEADER_LEN
+    }
+
+    fn source_port(&self, is_ipv6: bool) -> Option<Result<u16>> {
+        match &self.outlet {
+            Outlet::Socket(outlet) => Some(outlet.source_port(is_ipv6)),
+            Outlet::Xdp(_) => None,
+        }
+    }
+
+    fn check_ready(&self) -> Result<()> {
+        match self.link.is_up() {
+            true => Ok(()),
+            false => Err(Error::link_down(&self.name, "is down")),
+        }
+    }
+
+    unsafe fn post_rows(&mut self, account: &TxAccount, rows: &Rows<'_>) {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.post(account, rows.packets(), rows.is_inline) };
+    }
+
+    unsafe fn post_run(&mut self, account: &TxAccount, run: &Run) {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.post(account, run.packets(), false) };
+    }
+
+    unsafe fn post_datagrams(&mut self, account: &TxAccount, datagrams: &Datagrams<'_>) {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.post(account, datagrams.packets(), false) };
+    }
+
+    unsafe fn post_spans(&mut self, account: &TxAccount, frames: &[Span], lkey: u32) -> bool {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.post(account, frames.iter().map(|frame| [frame.sge(lkey)]), false) };
+        false
+    }
+
+    unsafe fn ring_doorbell(&mut self, account: &TxAccount) {
+        self.offer(account);
+    }
+
+    fn reap(&mut self, account: &mut TxAccount) -> Option<Loss> {
         // The kernel takes packets for a dead link, so its news comes first.
         self.link.glance();
         if self.link.is_up() {
-            self.offer();
+            self.offer(account);
         }
         if self.failure.is_some() {
             self.link.read_news();
         }
         let has_fallen = self.link_falls != self.link.falls() || !self.link.is_up();
         self.link_falls = self.link.falls();
-        let in_flight = self.posted - self.settled;
-        if has_fallen && in_flight > 0 {
-            let happened = format!("went down with {in_flight} packets in flight");
-            return Some(self.write_off(
-                SendFailure::LinkDown,
-                Error::link_down(&self.name, &happened),
-            ));
+        if has_fallen && account.in_flight() > 0 {
+            let happened = format!("went down with {} packets in flight", account.in_flight());
+            let error = Error::link_down(&self.name, &happened);
+            return Some(self.write_off(account, SendFailure::LinkDown, error));
         }
-        self.settled = self.finished();
+        account.complete(self.finished() - account.completed());
         let cause = self.failure.take()?;
         let first = match self.outlet {
             Outlet::Socket(_) => SendFailure::Rejected,
@@ -216,60 +230,32 @@ impl SendQueue {
             "cannot send through {}: {cause}; check its addresses, routes and MTU, and the firewall",
             self.name
         );
-        Some(self.write_off(first, Error::new(ErrorKind::Io, message)))
+        Some(self.write_off(account, first, Error::caused(ErrorKind::Io, message, cause)))
     }
 
-    #[cold]
-    fn write_off(&mut self, first: SendFailure, error: Error) -> Loss {
-        let packets = self.settled..self.posted;
-        self.stop();
-        Loss::new(packets, first, error)
+    fn abandon(&mut self, account: &mut TxAccount, error: Error) -> Loss {
+        self.write_off(account, SendFailure::Unknown, error)
     }
 
-    /// From now on nothing reads the packets that were in flight.
-    pub(crate) fn stop(&mut self) {
-        if let Outlet::Xdp(outlet) = &mut self.outlet {
-            outlet.abandon();
-        }
-        [self.announced, self.taken, self.settled] = [self.posted; 3];
-        self.failure = None;
+    fn arm(&mut self, account: &TxAccount) -> Result<bool> {
+        Ok(!self.has_news(account) && !self.waits_for_xdp(account))
     }
 
-    fn has_news(&mut self) -> bool {
-        self.poller.clear();
-        let was_up = self.link.is_up();
-        self.link.read_news();
-        if self.link.is_up() {
-            self.offer();
-        }
-        let has_link_news = was_up != self.link.is_up() || self.link_falls != self.link.falls();
-        has_link_news || self.failure.is_some() || self.settled < self.finished()
-    }
-
-    fn waits_for_xdp(&self) -> bool {
-        matches!(self.outlet, Outlet::Xdp(_)) && self.settled < self.announced
-    }
-
-    /// Makes the descriptor readable at the next news. `false` if there is some, or may be at any time.
-    pub(crate) fn arm(&mut self) -> bool {
-        !self.has_news() && !self.waits_for_xdp()
-    }
-
-    /// Sleeps until there may be news.
-    pub(crate) fn wait(&mut self, timeout: Duration) {
-        if self.has_news() {
+    fn wait(&mut self, account: &TxAccount, timeout: Duration) -> Result<()> {
+        if self.has_news(account) {
             // Nothing to wait for.
-        } else if self.waits_for_xdp() {
+        } else if self.waits_for_xdp(account) {
             thread::sleep(timeout.min(XDP_POLL));
-        } else if self.settled < self.announced {
+        } else if account.completed() < account.rung() {
             self.poller.wait(timeout.min(SOCKET_POLL));
         } else {
             self.poller.wait(timeout);
         }
+        Ok(())
     }
 }
 
-impl AsFd for SendQueue {
+impl AsFd for KernelQueue {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.poller.as_fd()
     }

@@ -12,7 +12,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// Packets between two looks, while there is nobody to wait for.
 const FREE_RUN: usize = 1024;
 
-pub(super) struct Courtesy {
+pub(super) struct LocalBackpressure {
     gauge: SocketGauge,
     /// What the receiver is known to have room for, in the kernel's bytes.
     credit: usize,
@@ -24,7 +24,7 @@ fn cost(datagram_len: usize) -> usize {
     2 * datagram_len + 1280
 }
 
-impl Courtesy {
+impl LocalBackpressure {
     pub(super) fn new(gauge: SocketGauge) -> Self {
         Self {
             gauge,

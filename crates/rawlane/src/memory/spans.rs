@@ -1,18 +1,18 @@
-//! The usual burst of frames: each in one piece, and all in one stretch of memory.
+//! The usual burst of packets: each in one piece, and all in one stretch of memory.
 
 use std::ops::{Range, RangeInclusive};
 
 use super::Avx2;
 
-/// A frame in one piece.
+/// A packet in one piece.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[repr(C)]
-pub(crate) struct Whole {
+pub(crate) struct Span {
     pub address: u64,
     pub len: u64,
 }
 
-impl Whole {
+impl Span {
     #[inline(always)]
     pub(crate) fn new(frame: &[u8]) -> Self {
         Self {
@@ -22,28 +22,28 @@ impl Whole {
     }
 }
 
-pub(crate) struct Wholes {
-    frames: Box<[Whole]>,
+pub(crate) struct Spans {
+    frames: Box<[Span]>,
     avx2: Option<Avx2>,
 }
 
-impl Wholes {
+impl Spans {
     pub(crate) fn new(most: usize, avx2: Option<Avx2>) -> Self {
         Self {
-            frames: vec![Whole::default(); most].into(),
+            frames: vec![Span::default(); most].into(),
             avx2,
         }
     }
 
-    /// What `whole` makes of each packet, if all lie within `memory` and have one of the `lens`.
+    /// What `span` makes of each packet, if all lie within `memory` and have one of the `lens`.
     #[inline(always)]
     pub(crate) fn list<P>(
         &mut self,
         packets: &[P],
-        whole: impl Fn(&P) -> Option<Whole>,
+        span: impl Fn(&P) -> Option<Span>,
         memory: Range<usize>,
         lens: RangeInclusive<usize>,
-    ) -> Option<&[Whole]> {
+    ) -> Option<&[Span]> {
         let (start, size) = (memory.start as u64, memory.len() as u64);
         let (shortest, longest) = (*lens.start() as u64, *lens.end() as u64);
         let fits = |offset: u64, len: u64| {
@@ -51,18 +51,18 @@ impl Wholes {
         };
         let (frames, mut done) = (&mut self.frames[..packets.len()], 0);
         if let Some(avx2) = self.avx2 {
-            let least = Whole {
+            let least = Span {
                 address: start,
                 len: shortest,
             };
-            let (listed, excess) = list_groups(avx2, packets, &whole, frames, least)?;
+            let (listed, excess) = list_groups(avx2, packets, &span, frames, least)?;
             // The bound is exact enough for a pool. Otherwise they are looked at one by one.
             if fits(excess.address, excess.len.saturating_add(shortest)) {
                 done = listed;
             }
         }
         for (frame, packet) in frames[done..].iter_mut().zip(&packets[done..]) {
-            *frame = whole(packet).filter(|one| fits(one.address.wrapping_sub(start), one.len))?;
+            *frame = span(packet).filter(|one| fits(one.address.wrapping_sub(start), one.len))?;
         }
         Some(frames)
     }
@@ -75,10 +75,10 @@ impl Wholes {
 fn list_groups<P>(
     avx2: Avx2,
     packets: &[P],
-    whole: impl Fn(&P) -> Option<Whole>,
-    frames: &mut [Whole],
-    least: Whole,
-) -> Option<(usize, Whole)> {
+    span: impl Fn(&P) -> Option<Span>,
+    frames: &mut [Span],
+    least: Span,
+) -> Option<(usize, Span)> {
     use std::arch::x86_64::*;
     use std::mem::transmute;
 
@@ -89,19 +89,19 @@ fn list_groups<P>(
             packets.as_chunks::<GROUP>().0,
             frames.as_chunks_mut::<GROUP>().0,
         );
-        let least = transmute::<[Whole; 2], __m256i>([least; 2]);
+        let least = transmute::<[Span; 2], __m256i>([least; 2]);
         let mut excess = _mm256_setzero_si256();
         for (row, group) in rows.iter_mut().zip(groups) {
             for nth in [0, 2, 4, 6] {
-                let pair = [whole(&group[nth])?, whole(&group[nth + 1])?];
-                let pair = transmute::<[Whole; 2], __m256i>(pair);
+                let pair = [span(&group[nth])?, span(&group[nth + 1])?];
+                let pair = transmute::<[Span; 2], __m256i>(pair);
                 _mm256_storeu_si256(row[nth..].as_mut_ptr().cast(), pair);
                 // AVX2 has no maximum of whole words. That of each half is no smaller.
                 excess = _mm256_max_epu32(excess, _mm256_sub_epi64(pair, least));
             }
         }
         let halves = transmute::<__m256i, [__m128i; 2]>(excess);
-        let excess = transmute::<__m128i, Whole>(_mm_max_epu32(halves[0], halves[1]));
+        let excess = transmute::<__m128i, Span>(_mm_max_epu32(halves[0], halves[1]));
         Some((groups.len() * GROUP, excess))
     })
 }
@@ -110,10 +110,10 @@ fn list_groups<P>(
 fn list_groups<P>(
     avx2: Avx2,
     _: &[P],
-    _: impl Fn(&P) -> Option<Whole>,
-    _: &mut [Whole],
-    _: Whole,
-) -> Option<(usize, Whole)> {
+    _: impl Fn(&P) -> Option<Span>,
+    _: &mut [Span],
+    _: Span,
+) -> Option<(usize, Span)> {
     avx2.never()
 }
 
@@ -125,7 +125,7 @@ mod tests {
     fn one_frame_that_is_out_of_bounds_spoils_the_burst_wherever_it_is() {
         // Across a multiple of 2^32, where the halves of a word part ways.
         let (start, end) = ((7 << 32) - 5000, (7 << 32) + 5000);
-        let frame = |address, len| Whole { address, len };
+        let frame = |address, len| Span { address, len };
         let usual: Vec<_> = (0..19).map(|n| frame(start + 400 * n, 60 + n)).collect();
         for (odd, fits) in [
             (frame(start, 14), true),
@@ -141,10 +141,10 @@ mod tests {
             (frame(start, 60 + (1 << 32)), false),
         ] {
             for (at, avx2) in (0..usual.len()).flat_map(|at| [(at, None), (at, Avx2::detect())]) {
-                let (mut burst, mut wholes) = (usual.clone(), Wholes::new(32, avx2));
+                let (mut burst, mut spans) = (usual.clone(), Spans::new(32, avx2));
                 burst[at] = odd;
                 let memory = start as usize..end as usize;
-                let listed = wholes.list(&burst, |&frame| Some(frame), memory, 14..=1514);
+                let listed = spans.list(&burst, |&frame| Some(frame), memory, 14..=1514);
                 assert_eq!(listed, fits.then_some(&burst[..]), "{odd:?} at {at}");
             }
         }
