@@ -125,6 +125,6 @@ impl<F: Figures> ReportFile<F> {
 
 fn write(file: &mut Reserved, figures: &impl Serialize, error: Option<&str>) -> Result<()> {
     let json = report_json(figures, error) + "\n";
-    let written = file.replace(json.as_bytes());
+    let written = file.replace(json.as_bytes(), error != Some(UNFINISHED));
     written.with_context(|| format!("cannot write the report {:?}", file.path()))
 }

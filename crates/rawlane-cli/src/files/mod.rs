@@ -1,5 +1,6 @@
 //! Files named on the command line, where `-` stands for a standard stream.
 
+mod discard;
 mod reserved;
 
 use std::fs::{self, File, Metadata};
@@ -12,6 +13,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 pub use rawlane_options::is_dash;
 
+pub use self::discard::remove;
 pub use self::reserved::{Reserved, check_unlocked};
 use crate::status::usage;
 use crate::threads::lock;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FallocateFlags, OFlags, fallocate, fcntl_getfl, fcntl_setfl};
 use rustix::io::Errno;
 
-use super::{is_dash, is_stream, unbuffered};
+use super::{discard, is_dash, is_stream, unbuffered};
 
 /// If it was made for the purpose and is still empty and unclaimed when dropped, it is removed.
 pub struct Reserved {
@@ -88,7 +88,10 @@ impl Reserved {
     /// The file, for good. The first call discards what it held.
     pub fn claim(&mut self) -> io::Result<&File> {
         if self.would_replace() {
-            self.file.set_len(0)?;
+            match discard::is_worth_deferring(&self.file).then(|| self.exchange(b"", false)) {
+                Some(Ok(older)) => discard::close_later(older),
+                _ => self.file.set_len(0)?,
+            }
         }
         if !self.is_stream() {
             self.state = State::Claimed;
@@ -114,16 +117,18 @@ impl Reserved {
 
     /// Gives the file these contents in one step. Where that cannot be done, as on a full disk or
     /// for a file that is a mount point, they are written in the space that the file has.
-    pub fn replace(&mut self, contents: &[u8]) -> io::Result<()> {
+    /// Only what `is_final` waits for the disk.
+    pub fn replace(&mut self, contents: &[u8], is_final: bool) -> io::Result<()> {
         if self.is_stream() {
             return self.file.write_all(contents);
         }
-        (self.exchange(contents)).or_else(|_| self.overwrite(contents))?;
+        (self.exchange(contents, is_final).map(drop)).or_else(|_| self.overwrite(contents))?;
         self.state = State::Claimed;
         Ok(())
     }
 
-    fn exchange(&mut self, contents: &[u8]) -> io::Result<()> {
+    /// Gives the file that has lost its name.
+    fn exchange(&mut self, contents: &[u8], syncs: bool) -> io::Result<File> {
         // A symbolic link stays one.
         let target = fs::canonicalize(&self.path)?;
         let mut builder = tempfile::Builder::new();
@@ -133,10 +138,11 @@ impl Reserved {
         let _ = std::os::unix::fs::fchown(&new, Some(older.uid()), Some(older.gid()));
         new.as_file().set_permissions(older.permissions())?;
         new.write_all(contents)?;
-        new.as_file().sync_data()?;
+        if syncs {
+            new.as_file().sync_data()?;
+        }
         lock(new.as_file())?;
-        self.file = new.persist(target)?;
-        Ok(())
+        Ok(std::mem::replace(&mut self.file, new.persist(target)?))
     }
 
     fn overwrite(&mut self, contents: &[u8]) -> io::Result<()> {

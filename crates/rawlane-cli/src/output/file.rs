@@ -1,7 +1,7 @@
 //! The file, or series of files, that a recording is appended to.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -125,7 +125,11 @@ impl Output {
         self.before_claim = Some(Box::new(hook));
     }
 
-    /// Discards older files now. For large ones that takes longer than a live stream can wait.
+    pub fn would_replace(&self) -> bool {
+        self.file.would_replace()
+    }
+
+    /// Discards older files now.
     pub fn claim(&mut self) -> Result<()> {
         if self.written.files > 0 {
             return Ok(());
@@ -148,7 +152,7 @@ impl Output {
         };
         for index in (first..).take_while(|index| self.older.remove(index)) {
             let path = series.path(index);
-            match files::check_unlocked(&path).and_then(|()| fs::remove_file(&path)) {
+            match files::remove(&path) {
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
                 removed => removed.with_context(|| format!("cannot remove {path:?}"))?,
             }

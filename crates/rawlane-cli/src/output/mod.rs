@@ -122,7 +122,8 @@ impl Prepared {
     }
 
     /// Starts the threads. `watch` sees every block, off the receiving thread. `before_claim` runs
-    /// before the output is first touched: now for a live stream, and else with the first bytes.
+    /// before the output is first touched, which is with its first bytes. A live stream that
+    /// replaces no output begins now.
     pub fn start(
         self,
         mut watch: impl FnMut(&Block) + Send + 'static,
@@ -156,8 +157,9 @@ impl Prepared {
             Some(payloads) => drop(payloads.run(&queue, watch)),
             None => queue.iter().for_each(|block| watch(&block)),
         })?;
-        // Only now can the start no longer fail.
-        if is_live {
+        // An earlier output stays until then, as the first packets may yet be refused.
+        let begins = is_live && !output.would_replace();
+        if begins {
             output.claim()?;
         }
         let _ = hand_over.send(output);
@@ -168,7 +170,7 @@ impl Prepared {
             copier,
             disk,
         };
-        if is_live {
+        if begins {
             writer.with_frames(|frames| _ = frames.begin());
             writer.flush();
         }

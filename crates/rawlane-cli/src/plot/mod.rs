@@ -79,7 +79,7 @@ impl Plot {
         };
         let picture = chart::draw(title, report, &mut lock(timeline));
         let write = |file: &mut Reserved| {
-            let written = file.replace(picture.as_bytes());
+            let written = file.replace(picture.as_bytes(), true);
             written.with_context(|| failure(file))
         };
         self.file.close_after(write).unwrap_or(Ok(()))

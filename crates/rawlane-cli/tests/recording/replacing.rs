@@ -140,6 +140,30 @@ fn a_killed_run_leaves_nothing_of_the_recording_that_it_replaced() {
 }
 
 #[test]
+fn a_live_stream_replaces_a_recording_only_once_it_has_bytes() {
+    in_empty_network(|| {
+        let scratch = recorded();
+        scratch.write("out", &vec![7; 20 << 20]);
+        let before = listing(&scratch);
+        let listen = |options: &str| {
+            let source = "udp://127.0.0.1:5000 --backend socket";
+            let mut running =
+                scratch.start(&format!("recv {source} {LAYOUT} {ALL} --force {options}"));
+            running.wait_for_line("listening");
+            send_all("127.0.0.1:5000", (0..100).map(|key| datagram(key, 1000)));
+            running.finish()
+        };
+        // That this is too little shows only when the payloads' size is known.
+        listen("--memory 100k").exits(2).says("--memory");
+        assert_eq!(listing(&scratch), before);
+
+        listen("--packets 100").exits(0);
+        scratch.assert_holds("out", &payloads(0..100, 1000));
+        assert_reports(&scratch.ledger("report.json"), json!({"received": 100}));
+    });
+}
+
+#[test]
 fn a_report_is_replaced_in_one_step_and_keeps_its_link_and_mode() {
     let scratch = recorded();
     scratch
