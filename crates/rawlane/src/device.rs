@@ -3,10 +3,11 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use crate::backend::xdp;
 use crate::error::{Error, Result};
 use crate::io::Adapter;
 use crate::memory::{CACHE_LINE, Memory, Pool, Region};
-use crate::queue::Backend;
+use crate::queue::{Backend, XdpMode};
 
 /// A network interface, open for receivers and senders of frames and datagrams. Clones share it.
 ///
@@ -18,7 +19,8 @@ pub struct Device(pub(crate) Adapter);
 impl Device {
     /// Opens a network interface.
     ///
-    /// Where [`Backend::Auto`] picks sockets, which have no frames, the frame level uses XDP.
+    /// Where [`Backend::Auto`] picks sockets, which have no frames, the frame level uses XDP, in a
+    /// [mode](Self::xdp_mode) that does not reset the link.
     pub fn open(interface: &str, backend: Backend) -> Result<Self> {
         Adapter::open(interface, backend).map(Self)
     }
@@ -51,6 +53,11 @@ impl Device {
     /// Where [`Backend::Auto`] picked the back end: why not a faster one, in a line.
     pub fn backend_reason(&self) -> Option<&str> {
         self.0.reason.as_deref()
+    }
+
+    /// The mode that XDP has got, while this process receives or sends through it on the interface.
+    pub fn xdp_mode(&self) -> Option<XdpMode> {
+        xdp::mode(&self.0.interface)
     }
 
     /// Whether the link is up.

@@ -44,4 +44,4 @@ pub use memory::{Buffer, Memory, Pattern, Pool};
 pub use memory::{ForkCopy, check_room, share_heap_if_limited};
 pub use pieces::{Gather, Pieces};
 pub use place::{Fill, Gap, LegReport, Outcomes, Report, SourceReport, Tapped};
-pub use queue::{Backend, Counts, KeySetup, Lane, Queue, SendFailure};
+pub use queue::{Backend, Counts, KeySetup, Lane, Queue, SendFailure, XdpMode};

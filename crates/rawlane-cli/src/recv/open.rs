@@ -52,6 +52,9 @@ impl Args {
     pub(super) fn announce(&self, receiver: &mut Receiver, endpoint: Endpoint) {
         let backend = receiver.report().backend.to_string();
         announce_backend(&backend, receiver.backend_reason());
+        if let Some(mode) = receiver.report().xdp_mode {
+            say!("XDP runs in {mode} mode");
+        }
         Progress::new().warn(&receiver.report().warnings);
         let interface = receiver.interface().unwrap_or_default();
         let backup = (self.receive.backup()).map_or(String::new(), |leg| {

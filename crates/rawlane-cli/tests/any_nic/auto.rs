@@ -30,6 +30,16 @@ fn assert_picks(scratch: &Scratch, arguments: &str, backend: &str, reason: &str)
     );
 }
 
+fn fallback_warning(scratch: &Scratch) -> Option<String> {
+    let report = scratch.json("report.json");
+    let mut warnings = report["warnings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|one| one.to_string());
+    warnings.find(|warning| warning.contains("in place of the card"))
+}
+
 #[test]
 #[ignore = "XDP needs root"]
 fn xdp_is_picked_where_it_is_faster() {
@@ -70,6 +80,10 @@ fn xdp_is_picked_where_it_is_faster() {
         first.wait_for_line("listening");
         picks(&small, "socket", "another program uses XDP on near");
         drop(first);
+        // veth refuses a filter unless it has a queue for each of its peer's.
+        network.near_shell("ethtool -L near rx 2");
+        picks(&small, "socket", "would run in generic mode");
+        assert!(!network.has_filter());
         network.near_shell("ethtool -K near gro on");
         picks(&small, "socket", "GRO");
     });
@@ -80,6 +94,7 @@ fn a_missing_privilege_is_named_with_its_fix() {
     as_anyone(|network| {
         let small = format!("{UNICAST} --payload-len 1024");
         assert_picks(&network.scratch, &small, "socket", "cap_bpf");
+        assert_eq!(fallback_warning(&network.scratch), None);
     });
 }
 
@@ -89,20 +104,29 @@ fn a_card_is_picked_unless_it_does_not_work() {
     in_sim("", || {
         let scratch = Scratch::new();
         assert_picks(&scratch, group, "mlx5", "none is faster");
+        assert_eq!(fallback_warning(&scratch), None);
         scratch.write("in", b"data");
         let send = |variable| {
             scratch
-                .shell(&format!("{variable}=missing.so rawlane send in {group}"))
+                .shell(&format!(
+                    "{variable}=missing.so rawlane send in {group} --report report.json"
+                ))
                 .exits(0)
         };
         send("RAWLANE_LIBMLX5").says("using the verbs back end: not mlx5, as cannot load libmlx5");
         send("RAWLANE_LIBIBVERBS")
             .says("using the socket back end: not mlx5 or verbs, as cannot load libibverbs");
+        assert!(fallback_warning(&scratch).unwrap().contains("libibverbs"));
     });
-    for (fault, fix) in [("--no-net-raw", "setcap"), ("--memlock 64K", "ulimit -l")] {
+    for (fault, fix) in [
+        ("--no-net-raw", "setcap"),
+        ("--memlock 64K", "ulimit -l"),
+        ("--no-steering", "flow rule"),
+    ] {
         in_sim(fault, || {
             let scratch = Scratch::new();
             assert_picks(&scratch, group, "socket", fix);
+            assert!(fallback_warning(&scratch).unwrap().contains(fix));
             let insisting = format!("recv {group} {LAYOUT} --rq striding -o new");
             scratch.run(&insisting).exits(1).says(fix);
         });

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::common::*;
 use crate::network::*;
+use crate::traffic::Path;
 
 on_both!(
     joins_go_out_as_reports,
@@ -120,6 +121,73 @@ fn xdp_does_not_take_a_group_from_a_socket_in_silence() {
 
 #[test]
 #[ignore = "XDP needs root"]
+fn a_lane_without_a_vlan_leaves_tagged_datagrams_alone() {
+    as_root(|network| {
+        let mut receiver = datagrams::Receiver::builder(&near(Backend::Xdp))
+            .build()
+            .unwrap();
+        receiver.join(UNICAST.parse().unwrap()).unwrap();
+        let cable = network.cable();
+        stay_on_this_core();
+        // VLAN 0 is a tag that holds only a priority.
+        for (key, vlan) in [(0, Some(7)), (1, None), (2, Some(0))] {
+            cable.send(
+                &Path {
+                    vlan,
+                    ..Path::unicast(5000)
+                }
+                .keyed(key, 64),
+            );
+        }
+        let mut keys = Vec::new();
+        while !(keys.contains(&1) && keys.contains(&2)) {
+            let batch = receiver.recv_timeout(HANG).unwrap().unwrap();
+            keys.extend(batch.iter().map(|one| key_of(one.payload())));
+        }
+        assert_eq!(keys.len(), 2);
+        let more = receiver.recv_timeout(std::time::Duration::from_millis(50));
+        assert!(more.unwrap().is_none());
+        assert_eq!(receiver.warnings(), [""; 0]);
+    });
+}
+
+#[test]
+#[ignore = "XDP needs root"]
+#[allow(unsafe_code)]
+fn a_forked_child_leaves_its_parents_filter_and_rings_alone() {
+    as_root(|network| {
+        let build = || datagrams::Receiver::builder(&near(Backend::Xdp)).build();
+        let (mut receiver, cable) = (build().unwrap(), network.cable());
+        receiver.join(UNICAST.parse().unwrap()).unwrap();
+        cable.send(&Path::unicast(5000).keyed(0, 64));
+        let mut status = 0;
+        // SAFETY: the only other thread waits for this test, and holds no lock.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                let is_refused = build().is_err_and(|error| error.to_string().contains("another"));
+                drop(receiver);
+                libc::_exit(i32::from(!is_refused));
+            }
+            libc::waitpid(child, &mut status, 0);
+        }
+        assert_eq!(status, 0, "the child has used its parent's rings");
+        for key in 0..2 {
+            let batch = receiver.recv_timeout(HANG).unwrap().unwrap();
+            assert!(
+                batch
+                    .iter()
+                    .map(|one| one.payload())
+                    .eq([&datagram(key, 64)])
+            );
+            cable.send(&Path::unicast(5000).keyed(key + 1, 64));
+        }
+        assert_eq!(receiver.warnings(), [""; 0]);
+    });
+}
+
+#[test]
+#[ignore = "XDP needs root"]
 fn xdp_hears_every_queue() {
     as_root(|network| {
         let mut receiver = datagrams::Receiver::builder(&near(Backend::Xdp))
@@ -161,7 +229,7 @@ fn a_driver_without_xdp_works_with_a_warning() {
         let receiver = network
             .scratch
             .listen(&format!("{UNICAST} {LAYOUT} --backend xdp --packets 50"));
-        let (cable, path) = (network.cable(), crate::traffic::Path::unicast(5000));
+        let (cable, path) = (network.cable(), Path::unicast(5000));
         (0..50).for_each(|key| cable.send(&path.keyed(key, 1024)));
         receiver
             .finish()

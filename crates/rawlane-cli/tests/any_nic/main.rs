@@ -18,3 +18,4 @@ mod drops;
 mod frames;
 mod host;
 mod sending;
+mod zero_copy;

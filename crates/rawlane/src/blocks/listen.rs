@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use super::pump::Pumping;
-use super::receiver::{Receiver, ReceiverBuilder};
-use crate::backend::socket;
+use super::receiver::{Live, Receiver, ReceiverBuilder};
 use crate::backend::verbs::card::Card;
 use crate::backend::verbs::rx::{LentSource, ScatterSource};
+use crate::backend::{socket, xdp};
 use crate::host::LinkWatch;
 use crate::io::auto::{Choice, Demand, Job, choose};
 use crate::io::{Adapter, Legs, kernel};
@@ -73,12 +73,23 @@ impl ReceiverBuilder {
             interfaces: interfaces.as_deref(),
             needs_card: self.queue != Queue::Plain || self.vlan.is_some(),
         };
-        let Choice { opened, reason } = choose(demand, |backend| self.open(&legs, backend))?;
-        let (source, placer, interface) = opened;
+        let Choice {
+            opened,
+            reason,
+            warning,
+        } = choose(demand, |backend| self.open(&legs, backend))?;
+        let (source, placer, device) = opened;
+        let live = Live {
+            interface: device.interface().into(),
+            reason,
+            warning,
+            xdp_mode: (device.backend() == Backend::Xdp)
+                .then(|| xdp::mode(&device.interface))
+                .flatten(),
+        };
         Ok(Receiver {
             pump: source(self, placer),
-            interface: Some(interface),
-            reason,
+            live: Some(live),
         })
     }
 
@@ -96,7 +107,11 @@ impl ReceiverBuilder {
         }
     }
 
-    fn open(&self, legs: &[Leg], backend: Backend) -> Result<((Started, Placer, String), Backend)> {
+    fn open(
+        &self,
+        legs: &[Leg],
+        backend: Backend,
+    ) -> Result<((Started, Placer, Adapter), Backend)> {
         let open = |&(endpoint, named): &Leg| {
             let device = Adapter::receiving(endpoint.address().ip(), named, backend)?;
             let sieve = Sieve::new(&device, Rule::udp(endpoint, self.vlan))?;
@@ -136,10 +151,7 @@ impl ReceiverBuilder {
             builder.links = links;
             source(builder, placer)
         });
-        Ok((
-            (source, placer, device.interface().into()),
-            device.backend(),
-        ))
+        Ok(((source, placer, device.clone()), device.backend()))
     }
 
     fn scatter_from(&self, device: Card, sieve: Sieve) -> Result<(Started, Placer)> {
@@ -195,6 +207,12 @@ impl ReceiverBuilder {
         opened: Vec<(Adapter, Sieve)>,
         names: Vec<String>,
     ) -> Result<(Started, Placer)> {
+        // Attaching a filter may reset the link, so a start that will be refused must not get there.
+        for (&(endpoint, _), (device, _)) in legs.iter().zip(&opened) {
+            if device.backend() == Backend::Xdp {
+                socket::Listener::check_free(device, endpoint, socket::Sharing::BehindFilter)?;
+            }
+        }
         // The kernel reassembles fragments, so the MTU is no limit.
         let placer = Placer::new(
             self.settings.clone(),

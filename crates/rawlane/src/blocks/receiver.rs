@@ -14,7 +14,7 @@ use crate::io::Supplied;
 use crate::layout::MAX_DATAGRAM;
 use crate::memory::Region;
 use crate::place::{GapHook, Placer, Settings, TapHook};
-use crate::queue::{QueueGeometry, SocketOptions, Source};
+use crate::queue::{QueueGeometry, SocketOptions, Source, XdpMode};
 use crate::{
     Backend, Capture, Endpoint, Error, Fill, Gap, KeySetup, Layout, Queue, Report, Result, Tapped,
 };
@@ -39,8 +39,15 @@ use crate::{
 /// ```
 pub struct Receiver {
     pub(super) pump: Box<dyn Pumping>,
-    pub(super) interface: Option<String>,
-    pub(super) reason: Option<String>,
+    pub(super) live: Option<Live>,
+}
+
+/// How a receiver came to take its packets from the network.
+pub(super) struct Live {
+    pub interface: String,
+    pub reason: Option<String>,
+    pub warning: Option<String>,
+    pub xdp_mode: Option<XdpMode>,
 }
 
 impl Receiver {
@@ -78,8 +85,7 @@ impl Receiver {
     pub fn attach(name: &str) -> Result<Self> {
         Ok(Self {
             pump: Box::new(Attached::to(name)?),
-            interface: None,
-            reason: None,
+            live: None,
         })
     }
 
@@ -113,26 +119,31 @@ impl Receiver {
 
     /// The network interface of a live stream.
     pub fn interface(&self) -> Option<&str> {
-        self.interface.as_deref()
+        Some(&self.live.as_ref()?.interface)
     }
 
     /// Where [`Backend::Auto`] picked the back end: why not a faster one, in a line.
     pub fn backend_reason(&self) -> Option<&str> {
-        self.reason.as_deref()
+        self.live.as_ref()?.reason.as_deref()
     }
 
     /// The account so far. Loss is counted as blocks are sealed, so it is final only at the end.
     ///
     /// This reads the card's counters: call it a few times a second, not for every block.
     pub fn report(&mut self) -> &Report {
-        self.pump.report()
+        let report = self.pump.report();
+        if let Some(live) = &self.live {
+            report.xdp_mode = live.xdp_mode;
+            report.warnings.extend(live.warning.clone());
+        }
+        report
     }
 }
 
 impl fmt::Debug for Receiver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Receiver")
-            .field("interface", &self.interface)
+            .field("interface", &self.interface())
             .finish_non_exhaustive()
     }
 }
@@ -199,7 +210,7 @@ impl ReceiverBuilder {
 
     /// Takes only packets with this VLAN tag. By default the interface's, if it has one.
     ///
-    /// Without it, tagged packets are taken too, but each has to be copied.
+    /// Without it, a card takes tagged packets too, but each has to be copied.
     pub fn vlan(mut self, id: u16) -> Self {
         self.vlan = Some(id);
         self
@@ -380,8 +391,7 @@ impl ReceiverBuilder {
             None,
         )?;
         Ok(Receiver {
-            interface: None,
-            reason: None,
+            live: None,
             pump: self.pump(open(), placer),
         })
     }

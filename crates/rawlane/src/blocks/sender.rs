@@ -125,6 +125,7 @@ pub(super) struct Plan {
     /// Whether the kernel sends them, which it does only during our calls.
     pub is_in_kernel: bool,
     pub reason: Option<String>,
+    pub warning: Option<String>,
     /// How long the card's own pacing holds one packet up.
     pub packet_time: Duration,
     pub dice: Option<Dice>,
@@ -152,6 +153,7 @@ impl Sender {
             is_halted: false,
             report: SendReport {
                 backend: plan.device.backend().name().into(),
+                warnings: plan.warning.iter().cloned().collect(),
                 ..SendReport::default()
             },
             plan,
@@ -164,7 +166,8 @@ impl Sender {
     fn note_length(&mut self, datagram_len: usize) {
         let device = &self.plan.device;
         let most = device.max_datagram(self.plan.framing.ipv6);
-        if datagram_len > most && self.report.warnings.is_empty() {
+        let has_warned = self.report.warnings.len() > usize::from(self.plan.warning.is_some());
+        if datagram_len > most && !has_warned {
             self.report.warnings.push(format!(
                 "{datagram_len} bytes of header and payload go as IP fragments, as {}'s MTU of {} \
                  allows {most}; that is slow, and a card cannot receive them: raise the MTU, or use \

@@ -140,7 +140,11 @@ impl SenderBuilder {
             interfaces: Some(usual_interface.as_slice()),
             needs_card: self.card_pacing || self.udp.vlan.is_some(),
         };
-        let Choice { opened, reason } = choose(demand, |backend| {
+        let Choice {
+            opened,
+            reason,
+            warning,
+        } = choose(demand, |backend| {
             let device = Adapter::on(backend, || match backend {
                 Backend::Socket => find_route()?.socket_interface(),
                 _ => Ok(find_route()?.interface),
@@ -171,6 +175,7 @@ impl SenderBuilder {
             backpressure: gauge.flatten().map(LocalBackpressure::new),
             is_in_kernel: device.card().is_none(),
             reason,
+            warning,
             device,
             framing,
             header_len: header.len(),

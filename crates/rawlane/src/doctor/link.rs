@@ -2,8 +2,9 @@
 
 use super::privileges::{Privileges, grant_capabilities};
 use super::{Finding, Severity};
-use crate::backend::xdp::XdpSupport;
+use crate::backend::xdp::{self, XdpSupport};
 use crate::host::{Cores, Hardware, Interface, entries, name_of, quoted, read};
+use crate::queue::XdpMode;
 
 const JUMBO_MTU: usize = 9000;
 const IPV4_AND_UDP_LEN: usize = 28;
@@ -111,15 +112,19 @@ fn numa(card: &Hardware) -> Option<Finding> {
 }
 
 /// The back ends that need no special card.
-pub(super) fn kernel_paths(interface: &Interface, privileges: &Privileges) -> Vec<Finding> {
-    match interface.is_up {
-        true => vec![xdp(interface, privileges), socket(interface)],
+pub(super) fn kernel_paths(
+    interface: &Interface,
+    port: &Interface,
+    privileges: &Privileges,
+) -> Vec<Finding> {
+    match interface.is_up && port.is_up {
+        true => vec![xdp(port, privileges), socket(interface)],
         false => Vec::new(),
     }
 }
 
-fn xdp(interface: &Interface, privileges: &Privileges) -> Finding {
-    let support = match XdpSupport::probe(&interface.name) {
+fn xdp(port: &Interface, privileges: &Privileges) -> Finding {
+    let support = match XdpSupport::probe(port) {
         Ok(support) => support,
         Err(error) => {
             let finding = Finding::of_error(Severity::Note, "xdp", &error);
@@ -134,17 +139,25 @@ fn xdp(interface: &Interface, privileges: &Privileges) -> Finding {
             };
         }
     };
-    let mode = match (support.native, support.zero_copy) {
-        (None, _) => "in a mode that only Linux 6.3 and later tell",
-        (Some(false), _) => "without the driver's help, which gains little",
-        (_, Some(true)) => "with no copy",
-        (_, _) => "in copy mode",
+    if let Some(error) = xdp::check_tags_are_kept(port)
+        .err()
+        .filter(|_| xdp::carries_vlans(port))
+    {
+        return Finding::of_error(Severity::Note, "xdp", &error);
+    }
+    let (mode, advice) = match support.mode {
+        None => ("a mode that only Linux 6.3 and later tell".into(), ""),
+        Some(XdpMode::Generic) => ("generic mode, which gains little".into(), ""),
+        Some(mode @ XdpMode::ZeroCopy) => (
+            format!("{mode} mode, by the driver's claim"),
+            "; without a ConnectX, try `--backend xdp`, which `auto` avoids as it resets the link",
+        ),
+        Some(mode) => (format!("{mode} mode, by the driver's claim"), ""),
     };
-    let jumbo = match (support.native, support.multi_buffer) {
-        (Some(true), Some(false)) => "; the driver takes no jumbo frames for it",
-        _ => "",
-    };
-    let message = format!("works {mode}; receive queues: {}{jumbo}", support.queues);
+    let message = format!(
+        "works in {mode}; receive queues: {}{advice}",
+        support.queues
+    );
     Finding::new(Severity::Ok, "xdp", message)
 }
 

@@ -119,7 +119,7 @@ pub fn diagnose(interface: Option<&str>) -> Result<Vec<Finding>> {
         let found = [
             link::examine(one, port),
             card::examine(one, port, &privileges),
-            link::kernel_paths(one, &privileges),
+            link::kernel_paths(one, port, &privileges),
         ];
         findings.extend(found.into_iter().flatten().map(|finding| Finding {
             interface: Some(one.name.clone()),

@@ -52,9 +52,11 @@ pub(super) fn join_source_group(
     }
 }
 
-/// Asks a driver for one of ethtool's values: up to eight numbers.
+/// Asks a driver for one of ethtool's values, and gives its first eight numbers.
 pub(super) fn ethtool(interface: &str, command: u32) -> io::Result<[u32; 8]> {
-    let mut words = [command, 0, 0, 0, 0, 0, 0, 0, 0];
+    // `struct ethtool_drvinfo` is the longest answer.
+    let mut words = [0; 49];
+    words[0] = command;
     let mut request = libc::ifreq {
         ifr_name: [0; libc::IFNAMSIZ],
         ifr_ifru: libc::__c_anonymous_ifr_ifru {

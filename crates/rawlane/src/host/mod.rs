@@ -22,7 +22,9 @@ mod tests;
 mod vlan;
 
 pub use cores::Cores;
-pub(crate) use driver::{has_gro, receive_queues, xdp_features};
+pub(crate) use driver::{
+    XdpFeatures, driver_name, has_gro, receive_queues, strips_vlan_tags, xdp_features,
+};
 pub(crate) use ffi::{option, set_option};
 pub(crate) use fork::{keep_from_children, leave_to_children};
 pub(crate) use fragments::FragmentWatch;

@@ -9,7 +9,7 @@ use super::send::Registry;
 use crate::backend::verbs::card::Card;
 use crate::backend::verbs::objects::{Cards, Context};
 use crate::backend::verbs::tx;
-use crate::backend::xdp::{self, XdpSupport};
+use crate::backend::xdp;
 use crate::error::{Error, Result};
 use crate::host::{self, Interface};
 use crate::queue::{Backend, Level, Link, SendSpec};
@@ -43,7 +43,7 @@ impl Adapter {
             interfaces: Some(interfaces.as_slice()),
             needs_card: false,
         };
-        let Choice { opened, reason } = choose(demand, |attempt| {
+        let Choice { opened, reason, .. } = choose(demand, |attempt| {
             let device = Self::on(attempt, find)?;
             if backend == Backend::Auto {
                 device.check_privileges()?;
@@ -73,7 +73,7 @@ impl Adapter {
             Backend::Socket => (find()?, backend, None),
             Backend::Xdp => {
                 let interface = find()?;
-                xdp::check_sending(&interface)?;
+                xdp::check_sending(&host::interface(interface.port_name())?)?;
                 (interface, backend, None)
             }
             Backend::Auto | Backend::Mlx5 | Backend::Verbs => {
@@ -99,10 +99,9 @@ impl Adapter {
             pieces: 1,
             ..SendSpec::default()
         };
-        match (&self.card, self.backend) {
-            (Some(context), _) => tx::open(context, spec).map(drop),
-            (None, Backend::Xdp) => XdpSupport::probe(self.interface()).map(drop),
-            (None, _) => Ok(()),
+        match &self.card {
+            Some(context) => tx::open(context, spec).map(drop),
+            None => Ok(()),
         }
     }
 

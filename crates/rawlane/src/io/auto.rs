@@ -1,10 +1,10 @@
 //! Which back end `auto` takes, and why not a faster one. `bench/run kernel` measures it.
 
 use crate::backend::verbs::objects::Cards;
-use crate::backend::xdp::{SINGLE_BUFFER_LEN, XdpSupport};
+use crate::backend::xdp::{self, SINGLE_BUFFER_LEN, XdpSupport};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{self, Interface};
-use crate::queue::Backend;
+use crate::queue::{Backend, XdpMode};
 
 /// What a back end is wanted for.
 #[derive(Debug, Clone, Copy)]
@@ -30,10 +30,13 @@ pub(crate) struct Demand<'a> {
     pub needs_card: bool,
 }
 
-/// What `open` gave, and for `auto` why it was not a faster one.
+/// What `open` gave.
 pub(crate) struct Choice<T> {
     pub opened: T,
+    /// For `auto`: why not a faster one.
     pub reason: Option<String>,
+    /// For the report, if a card is there and could not be used.
+    pub warning: Option<String>,
 }
 
 /// Calls `open` with the named back end, or for `auto` with each in turn until one works. There,
@@ -42,7 +45,13 @@ pub(crate) fn choose<T>(
     demand: Demand<'_>,
     mut open: impl FnMut(Backend) -> Result<(T, Backend)>,
 ) -> Result<Choice<T>> {
-    let choice = |opened, reason| Ok(Choice { opened, reason });
+    let choice = |opened, reason| {
+        Ok(Choice {
+            opened,
+            reason,
+            warning: None,
+        })
+    };
     if demand.backend != Backend::Auto {
         return choice(open(demand.backend)?.0, None);
     }
@@ -54,9 +63,8 @@ pub(crate) fn choose<T>(
         let reason = format!("no other works on {}", loopback.name);
         return choice(open(Backend::Socket)?.0, Some(reason));
     }
-    let is_shortage = |error: &Error| error.kind() == ErrorKind::Unavailable;
-    let not_card = match interfaces.iter().find_map(lack_of_card) {
-        Some(lack) => lack,
+    let (not_card, is_card_there) = match interfaces.iter().find_map(lack_of_card) {
+        Some(lack) => (lack, interfaces.iter().any(is_on_card)),
         None => match open(Backend::Auto) {
             Ok((opened, Backend::Mlx5)) => return choice(opened, Some("none is faster".into())),
             Ok((opened, _)) => {
@@ -64,26 +72,35 @@ pub(crate) fn choose<T>(
                 let lack = lack.map_or("the card is no ConnectX".into(), |error| cause(&error));
                 return choice(opened, Some(format!("not mlx5, as {lack}")));
             }
-            Err(error) if is_shortage(&error) && !demand.needs_card => error.to_string(),
+            Err(error) if leaves_others(&error) && !demand.needs_card => (error.to_string(), true),
             Err(error) => return Err(error),
         },
     };
-    let not_card = format!("not mlx5 or verbs, as {not_card}");
-    let objection =
-        (interfaces.iter()).find_map(|interface| objection_to_xdp(interface, demand.job));
-    let not_xdp = match objection {
-        Some(objection) => objection,
-        None => match open(Backend::Xdp) {
-            Ok((opened, _)) => return choice(opened, Some(not_card)),
-            Err(error) if is_shortage(&error) => error.to_string(),
-            Err(error) => return Err(error),
-        },
+    let mut reason = format!("not mlx5 or verbs, as {not_card}");
+    let (opened, backend) = match try_xdp(interfaces, demand.job, &mut open)? {
+        Ok(opened) => (opened, Backend::Xdp),
+        Err(not_xdp) => {
+            // That advice is being followed.
+            let not_xdp = (not_xdp.trim_end_matches("; use --backend socket"))
+                .trim_end_matches(", or use --backend socket");
+            reason += &format!("; not xdp, as {not_xdp}");
+            open(Backend::Socket)?
+        }
     };
-    // That advice is being followed.
-    let not_xdp = (not_xdp.trim_end_matches("; use --backend socket"))
-        .trim_end_matches(", or use --backend socket");
-    let reason = format!("{not_card}; not xdp, as {not_xdp}");
-    choice(open(Backend::Socket)?.0, Some(reason))
+    let name = backend.name();
+    Ok(Choice {
+        opened,
+        reason: Some(reason),
+        warning: is_card_there.then(|| {
+            format!("the slower {name} back end is used in place of the card, as {not_card}")
+        }),
+    })
+}
+
+/// Whether another back end might work where one failed to start like this. A card refuses a
+/// queue or a flow rule with an error of the device.
+fn leaves_others(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Device)
 }
 
 /// The message without its remedy.
@@ -100,114 +117,65 @@ fn lack_of_card(interface: &Interface) -> Option<String> {
     }
 }
 
+/// Also where rdma-core or the kernel's verbs driver is missing.
+fn is_on_card(interface: &Interface) -> bool {
+    host::interface(interface.port_name()).is_ok_and(|port| {
+        port.verbs_folder().is_some() || host::driver_name(&port).as_deref() == Some("mlx5_core")
+    })
+}
+
+/// What was opened, or else why XDP is not to be used.
+fn try_xdp<T>(
+    interfaces: &[Interface],
+    job: Job,
+    open: impl FnOnce(Backend) -> Result<(T, Backend)>,
+) -> Result<std::result::Result<T, String>> {
+    if let Some(objection) = (interfaces.iter()).find_map(|one| objection_to_xdp(one, job)) {
+        return Ok(Err(objection));
+    }
+    let opened = match open(Backend::Xdp) {
+        Ok((opened, _)) => opened,
+        Err(error) if leaves_others(&error) => return Ok(Err(error.to_string())),
+        Err(error) => return Err(error),
+    };
+    // A driver may refuse the filter whatever it claims. Only copy mode has been measured.
+    let mut modes = interfaces.iter().filter_map(xdp::mode);
+    Ok(match modes.find(|&mode| mode != XdpMode::Copy) {
+        Some(mode) => Err(format!("it would run in {mode} mode")),
+        None => Ok(opened),
+    })
+}
+
 fn objection_to_xdp(interface: &Interface, job: Job) -> Option<String> {
     let port = match host::interface(interface.port_name()) {
         Ok(port) if port.is_ethernet => port,
         Ok(port) => return Some(format!("{} is not Ethernet", port.name)),
         Err(error) => return Some(cause(&error)),
     };
-    let facts = Facts {
-        support: XdpSupport::of(&port),
-        has_gro: host::has_gro(&port),
-        mtu: interface.mtu,
-    };
-    facts.objection(job).map(Into::into)
-}
-
-struct Facts {
-    support: XdpSupport,
-    has_gro: bool,
-    mtu: usize,
-}
-
-impl Facts {
-    fn objection(&self, job: Job) -> Option<&'static str> {
-        let (frame_len, is_group) = match job {
-            Job::Sending => return Some("a socket with segmentation offload sends faster"),
-            Job::Receiving {
-                is_everywhere: true,
-                ..
-            } => return Some("the address names no interface"),
-            Job::Receiving {
-                frame_len,
-                is_group,
-                ..
-            } => (frame_len, is_group),
-            Job::Any => (None, true),
-        };
-        let longest = self.mtu + 22;
-        Some(match frame_len {
-            _ if self.support.native != Some(true) => "the driver is not known to support it",
-            Some(len) if len > longest => "the packets come as IP fragments",
-            Some(len) if len > SINGLE_BUFFER_LEN => "a socket takes packets of this size faster",
-            None if longest > SINGLE_BUFFER_LEN => {
-                "the MTU allows jumbo frames, which a socket takes faster"
-            }
-            None if matches!(job, Job::Receiving { .. }) => {
-                "without --payload-len the packets may be fragments, which it takes out of order"
-            }
-            _ if self.support.zero_copy == Some(true) => return None,
-            _ if self.has_gro => {
-                "the driver has no zero-copy mode, and a socket with GRO is faster"
-            }
-            _ if is_group => "the driver has no zero-copy mode, and only sockets can share a group",
-            _ => return None,
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// No interface that a test can make has a zero-copy mode.
-    #[test]
-    fn zero_copy_wins_for_frames_that_fit_one_buffer() {
-        let facts = |native, zero_copy, mtu| Facts {
-            support: XdpSupport {
-                native,
-                zero_copy,
-                multi_buffer: native,
-                queues: 8,
-            },
-            has_gro: true,
-            mtu,
-        };
-        let receiving = |frame_len| Job::Receiving {
-            frame_len,
-            is_group: true,
-            is_everywhere: false,
-        };
-        let (yes, no) = (Some(true), Some(false));
-        for (facts, job, objection) in [
-            (facts(yes, yes, 1500), Job::Any, None),
-            (
-                facts(yes, yes, 1500),
-                receiving(None),
-                Some("--payload-len"),
-            ),
-            (facts(yes, yes, 9000), receiving(Some(1074)), None),
-            (facts(yes, yes, 9000), receiving(None), Some("jumbo")),
-            (
-                facts(yes, yes, 9000),
-                receiving(Some(8242)),
-                Some("this size"),
-            ),
-            (
-                facts(yes, yes, 1500),
-                receiving(Some(2000)),
-                Some("fragments"),
-            ),
-            (facts(yes, yes, 1500), Job::Sending, Some("segmentation")),
-            (facts(yes, no, 1500), Job::Any, Some("GRO")),
-            (facts(None, None, 1500), Job::Any, Some("driver")),
-        ] {
-            let found = facts.objection(job);
-            assert_eq!(found.is_some(), objection.is_some(), "{job:?}: {found:?}");
-            assert!(
-                found.unwrap_or("").contains(objection.unwrap_or("")),
-                "{found:?}"
-            );
+    let frame_len = match job {
+        Job::Sending => return Some("a socket with segmentation offload sends faster".into()),
+        Job::Receiving {
+            is_everywhere: true,
+            ..
+        } => return Some("the address names no interface".into()),
+        Job::Receiving { is_group: true, .. } | Job::Any => {
+            return Some("only sockets can share a group".into());
         }
-    }
+        Job::Receiving { frame_len, .. } => frame_len,
+    };
+    let longest = interface.max_frame_len();
+    let objection = match frame_len {
+        _ if !XdpSupport::of(&port).attaches_quietly => "attaching its filter may reset the link",
+        // The tag may be gone by the time that the filter sees a frame.
+        _ if xdp::carries_vlans(&port) => "it may mistake one VLAN's packets for another's",
+        Some(len) if len > longest => "the packets come as IP fragments",
+        Some(len) if len > SINGLE_BUFFER_LEN => "a socket takes packets of this size faster",
+        None if longest > SINGLE_BUFFER_LEN => {
+            "the MTU allows jumbo frames, which a socket takes faster"
+        }
+        None => "without --payload-len the packets may be fragments, which it takes out of order",
+        Some(_) if host::has_gro(&port) => "a socket with GRO is faster than its copy mode",
+        Some(_) => return None,
+    };
+    Some(objection.into())
 }

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::queue::XdpMode;
+
 /// What a receiver has seen. `docs/report.md` describes its JSON form.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -9,6 +11,9 @@ use serde::{Deserialize, Serialize};
 pub struct Report {
     /// Where the packets came from: `mlx5`, `verbs`, `xdp`, `socket` or `capture`.
     pub backend: String,
+    /// The mode that the `xdp` back end has got.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub xdp_mode: Option<XdpMode>,
     /// Packets that have an outcome. A few may wait for one while the stream runs.
     pub received: u64,
     /// What became of them. These sum to `received`.

@@ -12,6 +12,7 @@ mod sge;
 mod source;
 mod tx;
 mod udp_check;
+mod xdp_mode;
 
 pub(crate) use completion::{Completion, Status};
 pub(crate) use drops::{Drops, Gauge, Metered};
@@ -32,3 +33,4 @@ pub(crate) use source::{
 };
 pub(crate) use tx::{Datagrams, Rows, Run, SendSpec, TxAccount, TxQueue};
 pub(crate) use udp_check::Sieve;
+pub use xdp_mode::XdpMode;

@@ -50,6 +50,7 @@ pub(crate) enum Op {
     Add = 0x00,
     Multiply = 0x20,
     Divide = 0x30,
+    Or = 0x40,
     And = 0x50,
     ShiftRight = 0x70,
     Modulo = 0x90,

@@ -13,9 +13,10 @@ mod socket;
 mod support;
 mod tx;
 
-pub(crate) use port::{Port, SINGLE_BUFFER_LEN};
+pub(crate) use port::{Port, mode};
 pub(crate) use reader::Reader;
 pub(crate) use rx_sockets::Tap;
-pub(crate) use support::XdpSupport;
-pub(crate) use support::check_sending;
+pub(crate) use support::{
+    SINGLE_BUFFER_LEN, XdpSupport, carries_vlans, check_sending, check_tags_are_kept,
+};
 pub(crate) use tx::Outlet;

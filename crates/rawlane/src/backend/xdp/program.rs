@@ -3,13 +3,16 @@
 use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
 
-use super::support::PASS;
 use crate::backend::bpf::Register::{self, R0, R1, R2, R3, R4, R5, R6, R7, R8, R9};
 use crate::backend::bpf::{Assembler, Label, Op, Test, Width};
 use crate::queue::Rule;
 use crate::wire::ethernet;
 
 const DROP: i32 = 1;
+/// What a program returns to leave a frame to the kernel.
+const PASS: i32 = 2;
+/// The kernel too takes a tag with this number for none.
+pub(super) const UNTAGGED: u16 = 0;
 /// The kernel's function, by its number in `linux/bpf.h`.
 const REDIRECT_MAP: i32 = 51;
 const UDP: u32 = 17;
@@ -67,7 +70,8 @@ fn parse(code: &mut Assembler, queues: usize) {
     code.jump_if(R0, Test::AtLeast, queues as u32, pass);
     code.load(FRAME, Width::U32, CONTEXT, DATA);
     code.load(END, Width::U32, CONTEXT, DATA_END);
-    for register in [VLAN, PORT, SOURCE_PORT] {
+    code.op(VLAN, Op::Set, i32::from(UNTAGGED));
+    for register in [PORT, SOURCE_PORT] {
         code.op(register, Op::Set, ABSENT);
     }
 
@@ -92,10 +96,16 @@ fn parse(code: &mut Assembler, queues: usize) {
     code.jump_if(R0, Test::SharesBits, on_wire(0x3fff), parsed);
     code.load(R0, Width::U8, IP, 0);
     code.op(R0, Op::And, 0x0f);
-    code.op(R0, Op::Multiply, 4);
-    code.op(R1, Op::Set, IP);
-    code.op(R1, Op::Add, R0);
-    code.jump(udp);
+    // Without CAP_PERFMON, the verifier lets a program add only constants to a pointer.
+    for words in 5..16 {
+        let longer = code.label();
+        code.jump_if(R0, Test::Differs, words, longer);
+        code.op(R1, Op::Set, IP);
+        code.op(R1, Op::Add, 4 * words as i32);
+        code.jump(udp);
+        code.place(longer);
+    }
+    code.jump(parsed);
 
     code.place(not_v4);
     code.jump_if(ETHER_TYPE, Test::Differs, on_wire(ethernet::IPV6), parsed);
@@ -152,12 +162,17 @@ fn compare(code: &mut Assembler, rule: &Rule, unlike: Label) {
     }
 }
 
-/// Two bytes at a time, as that is all the alignment that a frame has.
+/// Two bytes at a time, as that is all the alignment that a frame has. It has one branch, as the
+/// verifier keeps at most 8,192 of them waiting.
 fn compare_bytes(code: &mut Assembler, base: Register, offset: i16, bytes: &[u8], unlike: Label) {
+    let difference = R1;
+    code.op32(difference, Op::Set, 0);
     for (&pair, offset) in bytes.as_chunks().0.iter().zip((offset..).step_by(2)) {
         code.load(R0, Width::U16, base, offset);
-        code.jump_if(R0, Test::Differs, u16::from_ne_bytes(pair).into(), unlike);
+        code.op32(R0, Op::Xor, i32::from(u16::from_ne_bytes(pair)));
+        code.op32(difference, Op::Or, R0);
     }
+    code.jump_if(difference, Test::Differs, 0, unlike);
 }
 
 fn deliver(code: &mut Assembler, steering: &Steering, sockets: BorrowedFd<'_>, queues: usize) {

@@ -5,7 +5,7 @@
 use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::{io, ptr};
+use std::{io, process, ptr};
 
 use socket2::Socket;
 use zerocopy::FromBytes;
@@ -47,6 +47,8 @@ pub(super) struct Ring<T> {
     mask: u32,
     /// Our side's count, modulo 2^32. The kernel learns it when it is published.
     cursor: u32,
+    /// The process that has the mapping. A forked child may have another at that address.
+    owner: u32,
 }
 
 // SAFETY: the pointers are into a mapping that the ring owns.
@@ -69,6 +71,11 @@ impl<T: FromBytes + Copy> Ring<T> {
         host::set_option(socket, (libc::SOL_XDP, option), len as u32)?;
         let offsets: [[u64; 4]; 4] = host::option(socket, (libc::SOL_XDP, libc::XDP_MMAP_OFFSETS))?;
         let [producer, consumer, entries, flags] = offsets[role as usize].map(|at| at as usize);
+        // Kernels before Linux 5.4 answer with another layout.
+        let is_a_count = |at: usize| at.is_multiple_of(4) && at < entries;
+        if !([producer, consumer, flags].into_iter().all(is_a_count) && entries.is_multiple_of(8)) {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
         let size = entries + len * entry_len;
         let (access, sharing) = (
             libc::PROT_READ | libc::PROT_WRITE,
@@ -92,6 +99,7 @@ impl<T: FromBytes + Copy> Ring<T> {
             entries: at(entries).cast(),
             mask: len as u32 - 1,
             cursor: 0,
+            owner: process::id(),
         })
     }
 
@@ -149,7 +157,9 @@ impl<T: FromBytes + Copy> Ring<T> {
 
 impl<T> Drop for Ring<T> {
     fn drop(&mut self) {
-        // SAFETY: the mapping is ours, and nothing borrows it.
-        unsafe { libc::munmap(self.mapping.cast(), self.mapping.len()) };
+        if self.owner == process::id() {
+            // SAFETY: the mapping is ours, and nothing borrows it.
+            unsafe { libc::munmap(self.mapping.cast(), self.mapping.len()) };
+        }
     }
 }

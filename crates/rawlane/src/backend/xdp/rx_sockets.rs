@@ -6,7 +6,7 @@ use std::sync::Arc;
 use socket2::Socket;
 
 use super::Port;
-use super::program::Steering;
+use super::program::{Steering, UNTAGGED};
 use super::ring::{Descriptor, Ring, Role};
 use super::socket::{self, Memory};
 use super::support::{new_socket, refusal};
@@ -21,7 +21,9 @@ struct Route {
 
 impl Drop for Route {
     fn drop(&mut self) {
-        (self.port).with_filter(|filter| filter.remove(self.first_row));
+        if !self.port.is_inherited() {
+            (self.port).with_filter(|filter| filter.remove(self.first_row));
+        }
     }
 }
 
@@ -53,6 +55,9 @@ impl Tap {
         entries: usize,
         count: usize,
     ) -> Result<Vec<Self>> {
+        // A VLAN's datagrams belong to its interface, as they do with sockets.
+        let vlan = rule.vlan.or(rule.udp.map(|_| UNTAGGED));
+        let rule = Rule { vlan, ..rule };
         let failed = |cause| refusal("open a lane's AF_XDP sockets", cause);
         let taps = (0..count).map(|_| Self::bind(device, port, entries));
         let mut taps = taps.collect::<io::Result<Vec<_>>>().map_err(failed)?;
@@ -143,6 +148,9 @@ impl Tap {
 
 impl Drop for Tap {
     fn drop(&mut self) {
+        if self.port.is_inherited() {
+            return;
+        }
         // The port's other lanes need the chunks.
         self.close();
         self.purge();

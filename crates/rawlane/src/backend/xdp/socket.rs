@@ -62,13 +62,15 @@ pub(super) fn bind(socket: &Socket, interface: u32, queue: usize, of: Memory) ->
     }
 }
 
-/// Repeats `open` while a queue is busy, as its last user may only just have ended.
-pub(super) fn when_free<T>(mut open: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+/// Repeats `open` while it fails with one of these errors, as the last user of the queue or of the
+/// locked memory may only just have ended.
+pub(super) fn when_free<T>(busy: &[i32], mut open: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     let start = Instant::now();
     loop {
         match open() {
             Err(error)
-                if error.raw_os_error() == Some(libc::EBUSY) && start.elapsed() < QUEUE_RELEASE =>
+                if busy.contains(&error.raw_os_error().unwrap_or(0))
+                    && start.elapsed() < QUEUE_RELEASE =>
             {
                 thread::sleep(Duration::from_millis(10));
             }

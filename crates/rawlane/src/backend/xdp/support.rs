@@ -1,101 +1,137 @@
-//! Whether XDP would work on an interface, found out without touching it.
+//! Whether XDP would work on an interface, and how, found out without touching it.
 
 use std::io;
 
 use socket2::{Domain, Socket, Type};
 
-use crate::backend::bpf::{Assembler, Kind, Program};
+use super::filter;
+use super::socket::{self, Memory};
 use crate::error::{Error, Result};
-use crate::host::{self, Interface};
+use crate::host::{self, Interface, Interfaces, XdpFeatures};
+use crate::queue::XdpMode;
 
-/// What a program returns to leave a frame to the kernel.
-pub(super) const PASS: i32 = 2;
+/// Some drivers cut longer frames up, though a chunk would hold them.
+pub(crate) const SINGLE_BUFFER_LEN: usize = 3072;
 
 // From linux/netdev.h.
 const REDIRECT: u64 = 1 << 1;
 const ZERO_COPY: u64 = 1 << 3;
 const MULTI_BUFFER: u64 = 1 << 5;
 
-/// What the `xdp` back end would get from an interface's driver.
-///
-/// Kernels before Linux 6.3 do not tell, and the options are then `None`.
+/// What the `xdp` back end can expect of a port's driver. Only opening the port tells for sure.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct XdpSupport {
-    /// Whether the driver runs the filter itself. If not, the kernel does, which gains little.
-    pub native: Option<bool>,
-    /// Whether the card writes to our memory. If not, the kernel copies each frame.
-    pub zero_copy: Option<bool>,
-    /// Whether the driver takes frames that are longer than a page.
-    pub multi_buffer: Option<bool>,
+    /// The best that the driver claims at the port's MTU. Kernels before Linux 6.3 do not tell.
+    pub mode: Option<XdpMode>,
+    /// Whether the driver is known to take a filter without interrupting other traffic. Those of
+    /// real cards rebuild their queues for it, and most take the carrier down meanwhile.
+    pub attaches_quietly: bool,
+    /// virtio_net drops the jumbo frames that come into buffers from before the filter, and
+    /// tells no socket of it.
+    pub loses_first_frames: bool,
     /// The receive queues, each of which gets a socket.
     pub queues: usize,
 }
 
 impl XdpSupport {
-    /// Checks that this process could receive through XDP on `interface`. It attaches nothing.
+    /// Checks that this process could receive through XDP on `port`. It attaches nothing.
     ///
     /// # Errors
     ///
     /// Why it could not, and the fix.
-    pub(crate) fn probe(interface: &str) -> Result<Self> {
-        let port = host::interface(host::interface(interface)?.port_name())?;
-        check_sending(&port)?;
-        check_filters()?;
-        if port.has_xdp_program {
-            return Err(taken(&port));
+    pub(crate) fn probe(port: &Interface) -> Result<Self> {
+        check_sending(port)?;
+        let support = Self::of(port);
+        filter::check(support.queues)?;
+        match port.has_xdp_program {
+            true => Err(taken(port)),
+            false => Ok(support),
         }
-        Ok(Self::of(&port))
     }
 
     pub(crate) fn of(port: &Interface) -> Self {
-        let features = host::xdp_features(port);
-        let has = |feature: u64| features.map(|features| features & feature != 0);
+        let driver = host::driver_name(port).unwrap_or_default();
+        let loses_first_frames = driver == "virtio_net" && has_jumbo_frames(port);
+        let claimed = host::xdp_features(port).map(|all| best_mode(all, has_jumbo_frames(port)));
         Self {
-            native: has(REDIRECT),
-            zero_copy: has(ZERO_COPY),
-            multi_buffer: has(MULTI_BUFFER),
+            mode: loses_first_frames.then_some(XdpMode::Generic).or(claimed),
+            attaches_quietly: driver == "veth",
+            loses_first_frames,
             queues: host::receive_queues(port),
         }
     }
 }
 
-/// Sending needs no filter.
-pub(crate) fn check_sending(interface: &Interface) -> Result<()> {
-    check_link(interface).and_then(|()| check_sockets())
+fn best_mode(features: XdpFeatures, has_jumbo_frames: bool) -> XdpMode {
+    let has = |action: u64| features.actions & action != 0;
+    if !has(REDIRECT) || has_jumbo_frames && !has(MULTI_BUFFER) {
+        XdpMode::Generic
+    } else if has(ZERO_COPY) && (!has_jumbo_frames || features.zero_copy_segments > 1) {
+        XdpMode::ZeroCopy
+    } else {
+        XdpMode::Copy
+    }
 }
 
-fn check_link(port: &Interface) -> Result<()> {
-    if port.is_ethernet {
+/// Whether a frame may come in several buffers.
+pub(super) fn has_jumbo_frames(port: &Interface) -> bool {
+    port.max_frame_len() > SINGLE_BUFFER_LEN
+}
+
+/// Whether some VLAN interface gets its frames through `port`.
+pub(crate) fn carries_vlans(port: &Interface) -> bool {
+    let is_on_port = |one: &Interface| one.vlan.is_some() && one.port_name() == port.name;
+    Interfaces::list().is_ok_and(|list| list.all().iter().any(is_on_port))
+}
+
+/// For a port on which tags matter.
+pub(crate) fn check_tags_are_kept(port: &Interface) -> Result<()> {
+    if !host::strips_vlan_tags(port) {
         return Ok(());
     }
     Err(Error::unavailable(format!(
-        "XDP needs an Ethernet interface, which {} is not; use --backend socket",
-        port.name
+        "{} removes VLAN tags before XDP sees them, so the filter takes every VLAN's packets for \
+         untagged ones; turn that off with `sudo ethtool -K {} rxvlan off`",
+        port.name,
+        host::quoted(&port.name)
     )))
+}
+
+/// Sending needs no filter.
+pub(crate) fn check_sending(port: &Interface) -> Result<()> {
+    let name = &port.name;
+    if !port.is_ethernet {
+        return Err(Error::unavailable(format!(
+            "XDP needs an Ethernet interface, which {name} is not; use --backend socket"
+        )));
+    }
+    let socket = new_socket().map_err(|cause| match cause.raw_os_error() {
+        Some(libc::EAFNOSUPPORT) => Error::unavailable(
+            "this kernel has no AF_XDP (CONFIG_XDP_SOCKETS); use --backend socket",
+        ),
+        _ => refusal("open an AF_XDP socket", cause),
+    })?;
+    if has_jumbo_frames(port) && !knows_multi_buffer(&socket) {
+        return Err(Error::unavailable(format!(
+            "XDP needs Linux 6.6 for {name}'s MTU of {}; use --backend socket, or lower it with \
+             `sudo ip link set {} mtu 3000`",
+            port.mtu,
+            host::quoted(name)
+        )));
+    }
+    Ok(())
+}
+
+/// The kernel looks at the flags before it finds that no interface has the index 0.
+fn knows_multi_buffer(socket: &Socket) -> bool {
+    let flags = libc::XDP_USE_SG;
+    let refusal = socket::bind(socket, 0, 0, Memory::Own { flags }).err();
+    refusal.and_then(|cause| cause.raw_os_error()) != Some(libc::EINVAL)
 }
 
 pub(super) fn new_socket() -> io::Result<Socket> {
     Socket::new(Domain::from(libc::AF_XDP), Type::RAW, None)
         .inspect(|socket| crate::host::keep_from_children(socket))
-}
-
-fn check_sockets() -> Result<()> {
-    new_socket()
-        .map(drop)
-        .map_err(|cause| match cause.raw_os_error() {
-            Some(libc::EAFNOSUPPORT) => Error::unavailable(
-                "this kernel has no AF_XDP (CONFIG_XDP_SOCKETS); use --backend socket",
-            ),
-            _ => refusal("open an AF_XDP socket", cause),
-        })
-}
-
-/// Loads a program, and attaches it nowhere.
-pub(super) fn check_filters() -> Result<()> {
-    let mut code = Assembler::default();
-    code.finish_with(PASS);
-    let loaded = Program::load(Kind::Xdp, code);
-    (loaded.map(drop)).map_err(|cause| refusal("load an XDP filter", cause))
 }
 
 pub(super) fn taken(port: &Interface) -> Error {
@@ -116,4 +152,38 @@ pub(super) fn refusal(action: &str, cause: io::Error) -> Error {
          setcap cap_net_raw,cap_net_admin,cap_bpf,cap_ipc_lock+ep {}`",
         host::this_program()
     ))
+}
+
+pub(super) fn locked_memory_advice() -> String {
+    format!(
+        "all of this user's programs may lock only {} KiB; raise that with `ulimit -l unlimited` or \
+         `memlock` in /etc/security/limits.conf",
+        crate::memory::locked_memory_limit().unwrap_or(0) >> 10
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// No card that a test can make has a zero-copy mode. These are Linux 6.12's claims.
+    #[test]
+    fn jumbo_frames_cost_most_drivers_their_best_mode() {
+        use XdpMode::{Copy, Generic, ZeroCopy};
+        for (driver, actions, zero_copy_segments, modes) in [
+            ("ice", 0x6f, 8, [ZeroCopy, ZeroCopy]),
+            ("mlx5", 0x6f, 1, [ZeroCopy, Copy]),
+            ("ixgbe", 0x0b, 1, [ZeroCopy, Generic]),
+            ("veth", 0x23, 0, [Copy, Copy]),
+            ("vmxnet3", 0x07, 0, [Copy, Generic]),
+            ("e1000e", 0, 0, [Generic, Generic]),
+        ] {
+            let features = XdpFeatures {
+                actions,
+                zero_copy_segments,
+            };
+            let found = [false, true].map(|has_jumbo_frames| best_mode(features, has_jumbo_frames));
+            assert_eq!(found, modes, "{driver}");
+        }
+    }
 }

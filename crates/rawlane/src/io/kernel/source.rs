@@ -37,8 +37,9 @@ impl LentSource {
         destination: SocketAddr,
         options: LaneOptions,
     ) -> Result<Self> {
-        let link = LinkTrouble::new(&device)?;
         let lanes = Lanes::new(device, options, Level::Datagrams)?;
+        // Only now, as attaching a filter may have reset the link.
+        let link = LinkTrouble::new(lanes.device())?;
         sieve.takes_unfinished = lanes.has_single_packets();
         Ok(Self {
             lanes,
