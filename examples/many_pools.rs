@@ -1,6 +1,6 @@
 //! One burst of datagrams from nine pools and from a `Vec`, with no copy.
 //!
-//! `rawlane sim -- target/debug/many_pools`
+//! `rawlane sim --loopback -- target/debug/many_pools`
 
 use std::net::{Ipv4Addr, UdpSocket};
 use std::time::Duration;

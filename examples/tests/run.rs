@@ -12,7 +12,10 @@ const EXAMPLE: &str = "RAWLANE_EXAMPLE";
 // and this program starts itself again for each example.
 fn main() -> ExitCode {
     if let Some(example) = env::var_os(EXAMPLE) {
-        let status = Simulator::new().lossless(true).run(Command::new(example));
+        // That one has a socket of its own check what the card sent.
+        let needs_loopback = Path::new(&example).ends_with("many_pools");
+        let simulator = Simulator::new().lossless(true).loopback(needs_loopback);
+        let status = simulator.run(Command::new(example));
         return ExitCode::from(u8::from(!status.unwrap().success()));
     }
     if env::args().any(|argument| argument == "--list") {

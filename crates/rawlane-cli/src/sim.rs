@@ -18,7 +18,7 @@ use crate::files::{Role, Roles};
 /// command's.
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// From inside a simulation: raise link-down, link-up, link-flap or remove, and run no command
+    /// From inside a simulation: raise link-down, link-up, link-flap, remove or discard:N, and run no command
     #[arg(long, value_name = "NAME", exclusive = true)]
     fault: Option<String>,
 
@@ -57,6 +57,10 @@ struct Setup {
     /// Make a packet that finds no buffer wait, rather than be dropped and counted
     #[arg(long)]
     lossless: bool,
+
+    /// Join sim0's sockets to verbs programs both ways, which a real host does not
+    #[arg(long)]
+    loopback: bool,
 
     /// Show the card to DPDK as the only PCI device; pass $RAWLANE_SIM_EAL to the program
     #[arg(long)]
@@ -210,6 +214,7 @@ impl Setup {
                 Port::Uplink => PortKind::Uplink,
             })
             .lossless(self.lossless)
+            .loopback(self.loopback)
             .dpdk(self.dpdk)
             .strict(self.strict)
             .trace(self.trace)

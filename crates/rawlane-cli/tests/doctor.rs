@@ -144,6 +144,37 @@ fn each_step_from_a_pci_device_to_a_verbs_device_has_its_fix() {
 }
 
 #[test]
+fn bonds_and_representors_are_named_as_what_they_are() {
+    let host = Host::new();
+    host.set(&format!("{VERBS}/device/net/eth6/dev_port"), "0");
+    host.set("sys/class/net/bond0/bonding/slaves", "eth6 eth7");
+    host.link("sys/class/net/eth7/master", "../bond0");
+    let found = host.examine();
+    let fix = found.finds(
+        "eth7 card",
+        "note",
+        "a port of bond0, whose verbs device is eth6's",
+    );
+    assert_eq!(fix, "");
+
+    host.set(&format!("{VERBS}/device/net/eth7/dev_port"), "0");
+    host.examine().finds("eth7 bond", "note", "a port of bond0");
+
+    let scratch = Scratch::new();
+    let on = |port| {
+        Diagnosis::of(
+            &scratch,
+            &format!("rawlane sim --port {port} -- rawlane doctor sim0 --json"),
+        )
+    };
+    let found = on("representor");
+    found.finds("sim0 card", "note", "switchdev representor");
+    assert_eq!(found.find("sim0 mlx5"), None);
+    on("uplink").finds("sim0 drop-counter", "note", "switchdev");
+    on("ethernet").finds("sim0 drop-counter", "ok", "the default ring lasts 179 us");
+}
+
+#[test]
 fn missing_libraries_matter_only_with_a_card_and_the_fix_fits_the_distribution() {
     let host = Host::new();
     host.examine().finds("libraries", "ok", "load");

@@ -37,7 +37,7 @@ fn send(scratch: &Scratch, input: &[u8], options: &str) -> Finished {
 
 #[test]
 fn a_kernel_socket_receives_a_file_from_either_card() {
-    for card in ["--nic cx4", "--nic cx5"] {
+    for card in ["--loopback --nic cx4", "--loopback --nic cx5"] {
         in_sim(card, || {
             let (scratch, socket) = (Scratch::new(), join_group());
             send(&scratch, &file(), "").exits(0).says(LAYOUT);
@@ -50,7 +50,7 @@ fn a_kernel_socket_receives_a_file_from_either_card() {
 
 #[test]
 fn the_layout_shapes_the_header() {
-    in_sim("", || {
+    in_sim("--loopback", || {
         let (scratch, socket) = (Scratch::new(), join_group());
         send(&scratch, b"abcd", "--seq 1:u16le --payload-len 2").exits(0);
         assert_eq!(receive_all(&socket, 2), [b"\0\0\0ab", b"\0\x01\0cd"]);
@@ -100,7 +100,7 @@ fn unicast_to_the_second_station() {
 
 #[test]
 fn one_stream_of_a_capture_is_sent_as_it_is() {
-    in_sim("", || {
+    in_sim("--loopback", || {
         let (scratch, socket) = (Scratch::new(), join_group());
         let wanted = [1, 0, 8000, 33].map(|len| payload(1, len));
         let both = wanted
@@ -135,7 +135,7 @@ fn a_long_capture_arrives_whole() {
 
 #[test]
 fn a_slow_pipe_is_sent_as_it_comes_and_a_signal_stops_it() {
-    in_sim("", || {
+    in_sim("--loopback", || {
         let (scratch, socket) = (Scratch::new(), join_group());
         let mut running = scratch.start(&format!("send - udp://{GROUP} --report sent.json"));
         let (mut pipe, file) = (running.stdin(), file());
@@ -151,7 +151,7 @@ fn a_slow_pipe_is_sent_as_it_comes_and_a_signal_stops_it() {
 
 #[test]
 fn a_signal_stops_a_paced_sender() {
-    in_sim("", || {
+    in_sim("--loopback", || {
         let (scratch, socket) = (Scratch::new(), join_group());
         scratch.write("in", &payloads(0..1000, 1024));
         let running = scratch.start(&format!(

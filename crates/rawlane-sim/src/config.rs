@@ -112,6 +112,8 @@ pub(crate) struct Config {
     /// By [`RandomFault`].
     pub chances: [f64; RandomFault::COUNT],
     pub lossless: bool,
+    /// The port's loopback is on, whoever has the device open.
+    pub loopback: bool,
     pub tap: bool,
     pub trace: bool,
     pub summary: bool,
@@ -124,9 +126,10 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    fn switches(&mut self) -> [&mut bool; 10] {
+    fn switches(&mut self) -> [&mut bool; 11] {
         [
             &mut self.lossless,
+            &mut self.loopback,
             &mut self.tap,
             &mut self.trace,
             &mut self.summary,

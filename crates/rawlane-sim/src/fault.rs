@@ -20,6 +20,7 @@ pub enum QueueFault {
     /// Each counts from 1, which is the next.
     SendError(u64),
     ReceiveError(u64),
+    LostCompletion(u64),
     CqOverrun,
 }
 
@@ -27,6 +28,8 @@ pub enum QueueFault {
 pub enum Named {
     Port(PortFault),
     Queue(QueueFault),
+    /// The port discards so many of the next frames from the cable.
+    Discard(u32),
 }
 
 pub fn parse(name: &str) -> Option<Named> {
@@ -40,6 +43,8 @@ pub fn parse(name: &str) -> Option<Named> {
         ("cq-overrun", _) => Named::Queue(QueueFault::CqOverrun),
         (_, "send-error") => Named::Queue(QueueFault::SendError(count)),
         (_, "receive-error") => Named::Queue(QueueFault::ReceiveError(count)),
+        (_, "lost-completion") => Named::Queue(QueueFault::LostCompletion(count)),
+        (_, "discard") => Named::Discard(count.try_into().ok()?),
         _ => return None,
     })
 }

@@ -95,9 +95,10 @@ pub fn strip_vlan(frame: &mut Vec<u8>) -> Option<u16> {
     Some(tag)
 }
 
-pub fn exceeds_mtu(frame: &[u8]) -> bool {
-    frame.len() > MAX_FRAME
-        || frame.len() > MAX_FRAME - VLAN_LEN && be16(frame, MACS_LEN) != ETHERTYPE_VLAN
+pub fn exceeds_mtu(frame: &[u8], mtu: usize) -> bool {
+    let longest = mtu + ETHERNET_LEN;
+    frame.len() > longest + VLAN_LEN
+        || frame.len() > longest && be16(frame, MACS_LEN) != ETHERTYPE_VLAN
 }
 
 impl Headers {

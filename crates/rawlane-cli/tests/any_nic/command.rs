@@ -150,7 +150,7 @@ fn a_route_with_a_smaller_mtu_only_slows_a_socket() {
 
 #[test]
 fn cards_and_the_kernel_reach_each_other() {
-    in_sim("--lossless", || {
+    in_sim("--lossless --loopback", || {
         let (scratch, group) = (Scratch::new(), "udp://239.1.2.3:5000");
         for len in SIZES {
             for (sender, receiver) in [

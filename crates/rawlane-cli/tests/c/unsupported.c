@@ -2,6 +2,9 @@
 #include "nic.h"
 #include <fcntl.h>
 #include <rdma/rdma_user_cm.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
 
 static void requests(void)
 {
@@ -14,6 +17,20 @@ static void requests(void)
 	MUST(write(nic.context->cmd_fd, response, 16) < 0);
 	const struct rdma_ucm_cmd_hdr listen = { RDMA_USER_CM_CMD_LISTEN };
 	MUST(write(open("/dev/infiniband/rdma_cm", O_RDWR), &listen, sizeof listen) < 0 && errno == EOPNOTSUPP);
+}
+
+/* The kernel answers these with an error, where a careless hook would crash. */
+static void bad_arguments(void)
+{
+	struct nic nic = open_nic();
+	const int fd = nic.context->cmd_fd, cm = open("/dev/infiniband/rdma_cm", O_RDWR);
+	struct { struct ib_uverbs_ioctl_hdr header; } command = { { .length = sizeof command, .num_attrs = 60000 } };
+	MUST(ioctl(fd, RDMA_VERBS_IOCTL, NULL) < 0 && errno == EFAULT);
+	MUST(ioctl(fd, RDMA_VERBS_IOCTL, &command) < 0 && errno == EINVAL);
+	MUST(mmap(NULL, 1 << 24, PROT_WRITE, MAP_SHARED, fd, 0) == MAP_FAILED && errno == EINVAL);
+	const struct { struct rdma_ucm_cmd_hdr header; struct rdma_ucm_create_id id; } nowhere = {
+		{ RDMA_USER_CM_CMD_CREATE_ID, sizeof nowhere.id, 4 } };
+	MUST(write(cm, &nowhere, sizeof nowhere) < 0 && errno == EFAULT);
 }
 
 /* Prints what the card says that it has. */
@@ -36,4 +53,4 @@ static void features(void)
 			puts(all[i].name);
 }
 
-MAIN(CASE(requests), CASE(features))
+MAIN(CASE(requests), CASE(bad_arguments), CASE(features))

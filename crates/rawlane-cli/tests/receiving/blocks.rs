@@ -329,14 +329,24 @@ fn a_queue_that_a_card_lacks_is_refused_at_every_level() {
 }
 
 #[test]
-fn a_frame_past_the_mtu_is_malformed_and_the_stream_goes_on() {
+fn a_frame_past_the_first_mtu_is_malformed_and_the_stream_goes_on() {
     in_sim("", || {
-        Scratch::new().shell("ip link set sim0 mtu 1500").exits(0);
+        let set_mtu = |mtu| Scratch::new().shell(&format!("ip link set sim0 mtu {mtu}"));
         let path = Path::unicast(5000);
         let len = |key| [LEN, 1465, LEN, 1490, LEN, 8000, LEN][key as usize % 7];
-        let frames: Vec<_> = (0..140).map(|key| path.keyed(key, len(key))).collect();
         for kind in KINDS {
-            let (_, report) = receive(kind, &layout().payload_len(LEN), path, &frames);
+            set_mtu(1500).exits(0);
+            let builder = kind.blocks(layout().payload_len(LEN));
+            let mut receiver = builder.listen(path.endpoint()).unwrap();
+            set_mtu(9000).exits(0);
+            // The software NIC looks at the MTU whenever it is opened.
+            kind.open();
+            for key in 0..140 {
+                path.inject([key], len(key));
+                take_blocks(&mut receiver, drop);
+            }
+            finish(&mut receiver, drop);
+            let report = receiver.report();
             assert_eq!(
                 (report.outcomes.placed, report.outcomes.malformed),
                 (80, 60)

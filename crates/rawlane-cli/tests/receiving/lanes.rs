@@ -281,23 +281,6 @@ fn a_lane_that_could_get_nothing_is_refused() {
                 "not an address of this host",
             );
         }
-        let named = join(0, "udp://192.0.2.2@232.1.2.3:5000").unwrap();
-        assert_fails(
-            join(1, "udp://232.1.2.3:5000"),
-            ErrorKind::InvalidInput,
-            "overlaps",
-        );
-        receivers[0].leave(named).unwrap();
-
-        let any = Filter::udp("udp://232.1.2.3:5000".parse().unwrap());
-        receivers[1].join(any).unwrap();
-        assert_fails(
-            receivers[0].join(any.vlan(7)),
-            ErrorKind::InvalidInput,
-            "overlaps",
-        );
-        receivers[0].join(any).unwrap();
-        receivers[0].join(any.vlan(7).sniff()).unwrap();
 
         crate::common::expect_complaint("queues can have flows");
         let mut lanes = (1536..2000).map(|kind| receivers[0].join(Filter::ether_type(kind)));

@@ -10,6 +10,7 @@ mod command;
 mod errors;
 mod fault_mixes;
 mod frames;
+mod host;
 mod keys;
 mod lanes;
 mod long_runs;

@@ -188,7 +188,7 @@ fn the_command_takes_either_back_end_ipv6_vlans_and_card_pacing() {
 
 #[test]
 fn the_command_fails_when_the_link_or_the_card_goes() {
-    in_sim("", || {
+    in_sim("--loopback", || {
         let (scratch, socket) = (Scratch::new(), UdpSocket::bind(GROUP).unwrap());
         (socket.join_multicast_v4(&Ipv4Addr::new(239, 1, 2, 3), &Ipv4Addr::new(192, 0, 2, 1)))
             .unwrap();

@@ -148,7 +148,7 @@ fn assert_hears(socket: &UdpSocket) {
 #[test]
 fn kernel_sockets_hear_groups() {
     for card in CARDS {
-        in_sim(&format!("--nic {card}"), || {
+        in_sim(&format!("--loopback --nic {card}"), || {
             let v4 = UdpSocket::bind(GROUP).unwrap();
             v4.join_multicast_v4(&Ipv4Addr::new(239, 1, 2, 3), &Ipv4Addr::new(192, 0, 2, 1))
                 .unwrap();

@@ -3,6 +3,7 @@
 mod faults;
 mod keys;
 mod launcher;
+mod port;
 mod probes;
 mod queues;
 mod random_faults;

@@ -20,6 +20,11 @@ fn every_unsupported_request_is_named_and_breaks_no_rule() {
 }
 
 #[test]
+fn a_bad_argument_gets_the_kernels_error() {
+    passes("", "unsupported bad_arguments");
+}
+
+#[test]
 fn strict_fails_a_command_that_succeeds_but_breaks_a_rule() {
     passes("--strict", "raw-udp send 239.1.1.1 10 100");
     // A note is no broken rule.

@@ -40,7 +40,7 @@ fn frames_cross_between_processes_though_the_sender_has_gone() {
 #[test]
 fn multicast_passes_between_sockets_and_verbs_both_ways() {
     passes(
-        "",
+        "--loopback",
         "start $udp recv 239.1.1.1 8 8000
          start $peer $udp recv 239.1.1.1 8 8000
          raw-udp send 239.1.1.1 8 8000
@@ -82,7 +82,7 @@ fn a_flow_steals_from_the_kernel_unless_it_does_not_trap() {
 #[test]
 fn a_lossless_wire_keeps_up_with_either_station_at_full_speed() {
     passes(
-        "--lossless",
+        "--lossless --loopback",
         "start raw-udp recv 239.1.1.1 150000 8192
          seqsend -d 239.1.1.1 -p 5000 -n 150000 -s 8192
          start raw-udp recv 192.0.2.1 150000 1024
@@ -97,7 +97,7 @@ fn send_to_full_queue(count: u32) -> String {
     format!(
         "mkfifo hold; exec 3<>hold
          start sh -c 'exec raw-udp hold 239.1.1.1 {count} 8192 <hold 3>&-'
-         seqsend -d 239.1.1.1 -p 5000 -n {count} -s 8192 3>&-\n"
+         $peer seqsend -d 239.1.1.1 -p 5000 -n {count} -s 8192 3>&-\n"
     )
 }
 
@@ -234,7 +234,7 @@ fn ipv6_passes_between_the_stations() {
 #[test]
 fn tagged_frames_pass_unchanged_between_the_stations() {
     passes(
-        "",
+        "--loopback",
         "net=\"python3 $TESTS/sim/stations.py\"
          start $peer $net recv-tagged; $net send-tagged; finish
          start $net recv-tagged; $peer $net send-tagged; finish

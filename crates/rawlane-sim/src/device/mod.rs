@@ -80,6 +80,7 @@ pub struct Port {
     frame: Vec<u8>,
     send_error: Countdown,
     receive_error: Countdown,
+    lost_completion: Countdown,
     /// What a random fault has brought on in this step.
     due_fault: Option<PortFault>,
     streams: Cell<u64>,
@@ -128,6 +129,7 @@ impl Device {
             frame: Vec::new(),
             send_error: Countdown::default(),
             receive_error: Countdown::default(),
+            lost_completion: Countdown::default(),
             due_fault: None,
             streams: Cell::new(0),
             log: Log::new(Arc::clone(&wire), capture),
@@ -150,13 +152,21 @@ impl Device {
         }
         let context = Context::new(self.port.wire.unique_number())?;
         self.contexts.insert(fd, context);
+        self.count_loopback_users();
         Ok(())
     }
 
     pub fn close(&mut self, fd: i32) {
         if let Some(mut context) = self.contexts.remove(&fd) {
             context.clear(&mut self.port);
+            self.count_loopback_users();
         }
+    }
+
+    pub fn count_loopback_users(&self) {
+        let hears_itself = self.contexts.values().any(Context::hears_itself);
+        let count = self.contexts.len() as u32 + u32::from(hears_itself);
+        self.port.wire.set_loopback_users(count);
     }
 
     pub fn context(&mut self, fd: i32) -> Result<(&mut Context, &mut Port), Errno> {
@@ -196,6 +206,7 @@ impl Device {
         match fault {
             QueueFault::SendError(count) => self.port.send_error = Countdown(count),
             QueueFault::ReceiveError(count) => self.port.receive_error = Countdown(count),
+            QueueFault::LostCompletion(count) => self.port.lost_completion = Countdown(count),
             QueueFault::CqOverrun => self.contexts.values_mut().for_each(Context::kill_cqs),
         }
     }
@@ -232,7 +243,7 @@ impl Device {
 
     /// Hands a frame to this process's flow rules, and delivers it.
     pub fn inject(&mut self, frame: &[u8]) {
-        if packet::exceeds_mtu(frame) {
+        if packet::exceeds_mtu(frame, MTU) {
             let (log, len) = (&self.port.log, frame.len());
             return log.say(format_args!(
                 "an injected frame of {len} bytes exceeds the MTU of {MTU} (dropped by the port)"

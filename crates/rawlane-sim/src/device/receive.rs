@@ -399,7 +399,10 @@ impl ReceiveQueue {
                 if !port.wire.config.has(Feature::Checksums) {
                     cqe = cqe.unchecked();
                 }
-                self.complete(cqe, used, cq);
+                match used.is_none() && port.lost_completion.strikes() {
+                    true => self.consumed = self.consumed.wrapping_add(1),
+                    false => self.complete(cqe, used, cq),
+                }
             }
             // The sender's doing, not the program's.
             Ok(false) => {

@@ -16,7 +16,6 @@ use super::trace;
 use super::uar::{self, Uar};
 use super::wqe::{self, BLOCK_LEN, Control};
 use super::{BATCH, Fault, Overdue, Pinned, Port};
-use crate::config::MTU;
 use crate::packet;
 use crate::wire::{Origin, Route, Tally};
 
@@ -365,11 +364,12 @@ impl SendQueue {
             },
         )?;
         self.work = self.work.wrapping_add(1);
-        if packet::exceeds_mtu(&self.frame) {
+        let mtu = port.wire.mtu();
+        if packet::exceeds_mtu(&self.frame, mtu) {
             let rule = "(completed, but dropped by the port)";
             self.say(
                 self.executed,
-                format_args!("the frame exceeds the MTU of {MTU} {rule}"),
+                format_args!("the frame exceeds the MTU of {mtu} {rule}"),
             );
         } else {
             if let Some(pacer) = &mut self.pacer {

@@ -34,7 +34,7 @@ pub enum Error {
     NotInside,
     /// The name is not that of a fault of the whole port.
     #[error(
-        "{0:?} is not a fault of the port; name link-down, link-up, link-flap or remove. \
+        "{0:?} is not a fault of the port; name link-down, link-up, link-flap, remove or discard:N. \
          A process raises faults in its own queues by calling rawlane_sim_fault"
     )]
     UnknownFault(String),

@@ -11,6 +11,7 @@ use super::network::Network;
 use super::sysfs;
 use super::tap::Tap;
 use crate::brake::{self, Brake};
+use crate::config::MTU;
 use crate::fault::PortFault;
 use crate::packet::{self, Headers};
 use crate::wire::{Impairer, Inbox, Label, Origin, Route, Switch, Wire, to_hub};
@@ -44,6 +45,12 @@ impl Hub {
 
     fn is_stopping(&self) -> bool {
         self.stopping.load(SeqCst)
+    }
+
+    fn follow_mtu(&self) {
+        if let Some(mtu) = self.network.host.mtu() {
+            self.wire.set_mtu(mtu);
+        }
     }
 
     /// Does what a frame's [`to_hub`] bits ask.
@@ -125,6 +132,7 @@ impl Hub {
             if last_tick.elapsed() >= TICK {
                 last_tick = Instant::now();
                 self.wire.reap();
+                self.follow_mtu();
                 uplink.count_drops()?;
             }
             if let Some(fault) = self.wire.requested_fault() {
@@ -242,10 +250,11 @@ impl Uplink<'_> {
             return false;
         };
         self.backlog_len -= len;
+        self.hub.follow_mtu();
         let Network { socket, host, peer } = &self.hub.network;
         socket.take(self.next_block, |port, frame| {
             let origin = match port {
-                _ if packet::exceeds_mtu(&frame) || is_chatter(&frame) => return,
+                _ if packet::exceeds_mtu(&frame, MTU) || is_chatter(&frame) => return,
                 _ if port == host.hub_port => Origin::Host,
                 _ if port == peer.hub_port => Origin::Peer,
                 _ => return,

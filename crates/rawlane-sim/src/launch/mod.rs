@@ -66,6 +66,12 @@ impl Simulator {
         self
     }
 
+    /// Joins the sockets of `sim0` to verbs programs both ways, which a real host does not.
+    pub fn loopback(mut self, is_always_on: bool) -> Self {
+        self.config.loopback = is_always_on;
+        self
+    }
+
     /// Makes a packet that finds no buffer wait for one.
     pub fn lossless(mut self, lossless: bool) -> Self {
         self.config.lossless = lossless;
@@ -224,6 +230,7 @@ impl Simulator {
             true => hub::BACKLOG_LEN,
             false => LOSSY_RING_LEN,
         })?;
+        network::accept_own_address(self.config.loopback).doing("set accept_local")?;
         sysfs::install(&self.config, &network.peer.namespace)
             .doing("put the card's files in /sys/class, which must be mounted")?;
         if self.dpdk {
@@ -275,14 +282,21 @@ pub fn exec_at_peer(mut command: Command) -> Error {
     Error::Command { program, cause }
 }
 
-/// Raises `link-down`, `link-up`, `link-flap` or `remove` in the simulation that this process is inside, and
-/// returns once it has happened.
+/// Raises `link-down`, `link-up`, `link-flap`, `remove` or `discard:N` in the simulation that this
+/// process is inside, and returns once it has happened.
 pub fn raise_fault(name: &str) -> Result<(), Error> {
-    let Some(Named::Port(fault)) = fault::parse(name) else {
-        return Err(Error::UnknownFault(name.into()));
+    let raise: &dyn Fn(Wire) -> io::Result<()> = match fault::parse(name) {
+        Some(Named::Port(fault)) => &move |wire| wire.request(fault),
+        Some(Named::Discard(count)) => &move |wire| {
+            wire.discard_next(count);
+            Ok(())
+        },
+        _ => return Err(Error::UnknownFault(name.into())),
     };
     if !Path::new(WIRE_PATH).exists() {
         return Err(Error::NotInside);
     }
-    (Wire::join_simulation().and_then(|wire| wire.request(fault))).doing("raise the fault")
+    Wire::join_simulation()
+        .and_then(raise)
+        .doing("raise the fault")
 }

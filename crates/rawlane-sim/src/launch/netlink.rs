@@ -60,6 +60,10 @@ impl Netlink {
         Ok(flags & libc::IFF_RUNNING != 0)
     }
 
+    pub fn mtu(&self, interface: u32) -> io::Result<usize> {
+        os::interface_mtu(&self.0, interface)
+    }
+
     /// Makes a veth pair with one end here, and one of the same name in `far_namespace`.
     pub fn add_cable(&self, name: &str, mac: [u8; 6], far_namespace: &File) -> io::Result<()> {
         let end = |attributes: &[LinkAttribute]| {

@@ -51,6 +51,17 @@ fn set(setting: &str, value: &str) -> io::Result<()> {
     fs::write(format!("/proc/sys/net/{setting}"), value)
 }
 
+/// Whether `sim0` takes IPv4 packets that come from its own address, as a verbs program's do.
+pub fn accept_own_address(accepts: bool) -> io::Result<()> {
+    // Either setting turns it on, and both are inherited.
+    ["all", HOST_INTERFACE].iter().try_for_each(|name| {
+        set(
+            &format!("ipv4/conf/{name}/accept_local"),
+            if accepts { "1" } else { "0" },
+        )
+    })
+}
+
 /// A station's addresses, as far as the kernel has IPv6.
 fn addresses(v4: Ipv4Addr, v6: Ipv6Addr) -> Vec<IpAddr> {
     match Path::new("/proc/sys/net/ipv6").exists() {
@@ -98,8 +109,7 @@ impl Station {
     }
 
     fn tune(name: &str) -> io::Result<()> {
-        // Verbs programs send from the interface's own address, or from any they like.
-        set(&format!("ipv4/conf/{name}/accept_local"), "1")?;
+        // Verbs programs send from any address they like.
         set(&format!("ipv4/conf/{name}/rp_filter"), "0")?;
         set("ipv4/conf/all/rp_filter", "0")?;
         // While ARP is at work a sender then waits for its socket's buffer, and loses nothing.
@@ -162,6 +172,11 @@ impl Station {
             thread::sleep(Duration::from_millis(1));
         }
         Ok(())
+    }
+
+    /// `None` if the command has deleted its interface.
+    pub fn mtu(&self) -> Option<usize> {
+        self.netlink.mtu(self.index).ok()
     }
 
     /// How many frames the station has sent that its kernel dropped on the way to the hub.

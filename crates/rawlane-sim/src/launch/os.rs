@@ -51,17 +51,33 @@ pub fn interface_index(name: &str) -> io::Result<u32> {
     }
 }
 
-/// The flags of an interface in the network namespace where the socket was made.
-pub fn interface_flags(socket: &impl AsRawFd, interface: u32) -> io::Result<c_int> {
-    // SAFETY: zeros are a valid request. The first call fills in the name, and the second the flags.
+/// Asks about an interface in the network namespace where the socket was made.
+fn ask_interface(
+    socket: &impl AsRawFd,
+    interface: u32,
+    question: libc::Ioctl,
+) -> io::Result<libc::ifreq> {
+    // SAFETY: zeros are a valid request. The first call fills in the name, and the second a number.
     unsafe {
         let mut request: libc::ifreq = std::mem::zeroed();
         request.ifr_ifru.ifru_ifindex = interface as c_int;
-        for call in [libc::SIOCGIFNAME, libc::SIOCGIFFLAGS] {
+        for call in [libc::SIOCGIFNAME, question] {
             check(libc::ioctl(socket.as_raw_fd(), call, &raw mut request))?;
         }
-        Ok(request.ifr_ifru.ifru_flags.into())
+        Ok(request)
     }
+}
+
+pub fn interface_flags(socket: &impl AsRawFd, interface: u32) -> io::Result<c_int> {
+    let answer = ask_interface(socket, interface, libc::SIOCGIFFLAGS)?;
+    // SAFETY: that question fills in this member.
+    Ok(unsafe { answer.ifr_ifru.ifru_flags }.into())
+}
+
+pub fn interface_mtu(socket: &impl AsRawFd, interface: u32) -> io::Result<usize> {
+    let answer = ask_interface(socket, interface, libc::SIOCGIFMTU)?;
+    // SAFETY: that question fills in this member.
+    Ok(unsafe { answer.ifr_ifru.ifru_mtu } as usize)
 }
 
 fn prctl(option: c_int, first: c_int, second: c_int) -> io::Result<()> {

@@ -10,16 +10,18 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::sync::{Mutex, Once, PoisonError};
-use std::{process, ptr, slice};
+use std::{fs, process, ptr, slice};
 
+use super::ethtool::{self, SIOCETHTOOL};
 use super::ioctl::{self as verbs_ioctl, RDMA_VERBS_IOCTL};
 use super::next::{fail, next};
 use super::rdma_cm::{self, Refusal};
 use super::runtime::Runtime;
+use crate::config::HOST_INTERFACE;
 use crate::device::uar;
 use crate::fault::{self, Named};
 use crate::memory::Dma;
-use crate::sys::{self, EINVAL, EMFILE, ENODEV, EOPNOTSUPP, Errno};
+use crate::sys::{self, EFAULT, EINVAL, EMFILE, ENODEV, EOPNOTSUPP, Errno};
 use crate::wire::Wire;
 
 const DEVICE_PATH: &CStr = c"/dev/infiniband/uverbs0";
@@ -95,6 +97,11 @@ fn attach(fd: c_int, is_cm: bool) -> Result<(), Errno> {
     RUNTIME.store(ptr::from_ref(runtime).cast_mut(), Release);
     FORK_HANDLER.call_once(|| _ = pthread_atfork(None, None, Some(after_fork)));
     if !is_cm {
+        // The launcher follows the MTU too, but may not have seen a change that was made just now.
+        let mtu = fs::read_to_string(format!("/sys/class/net/{HOST_INTERFACE}/mtu"));
+        if let Some(mtu) = mtu.ok().and_then(|text| text.trim().parse().ok()) {
+            runtime.wire.set_mtu(mtu);
+        }
         runtime.with(|device| device.open(fd))?;
     }
     word.fetch_or(bit, Relaxed);
@@ -165,8 +172,15 @@ unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -
         && let Some(runtime) = runtime_behind(fd)
     {
         // SAFETY: this request's argument is a verbs command.
-        let result = runtime.with(|nic| unsafe { verbs_ioctl::execute(nic, fd, argument.cast()) });
+        let execute = |nic: &mut _| unsafe { verbs_ioctl::execute(nic, fd, argument.cast()) };
+        let result = runtime.with(|nic| execute(nic).inspect(|()| nic.count_loopback_users()));
         runtime.wire.wake_self();
+        return result.map_or_else(fail, |()| 0);
+    }
+    if request as u32 == SIOCETHTOOL
+        // SAFETY: this request's argument is an `ifreq` that points to a command.
+        && let Some(result) = unsafe { ethtool::answer(argument.cast()) }
+    {
         return result.map_or_else(fail, |()| 0);
     }
     type Ioctl = unsafe extern "C" fn(c_int, c_ulong, ...) -> c_int;
@@ -177,11 +191,17 @@ unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -
 #[cfg_attr(preload, unsafe(no_mangle))]
 unsafe extern "C" fn write(fd: c_int, bytes: *const u8, len: usize) -> isize {
     let (runtime, refusal) = if let Some(runtime) = runtime_if_in(&OF_CM, fd) {
+        if bytes.is_null() {
+            return fail(EFAULT) as isize;
+        }
         let mut ids = CM_IDS.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: the caller passes `len` bytes.
         match ids.execute(unsafe { slice::from_raw_parts(bytes, len) }) {
             Ok(rdma_cm::Response { address, bytes }) => {
                 if !bytes.is_empty() {
+                    if address == 0 {
+                        return fail(EFAULT) as isize;
+                    }
                     // SAFETY: the command names this buffer, and the response was cut to its length.
                     unsafe { ptr::copy(bytes.as_ptr(), address as *mut u8, bytes.len()) };
                 }
@@ -212,7 +232,12 @@ unsafe extern "C" fn write(fd: c_int, bytes: *const u8, len: usize) -> isize {
 }
 
 /// The file and offset behind a page of the device. Its offset is `command << 8 | index`, in pages.
-fn device_page(runtime: &Runtime, fd: c_int, offset: i64) -> Result<(c_int, i64), Errno> {
+fn device_page(
+    runtime: &Runtime,
+    fd: c_int,
+    len: usize,
+    offset: i64,
+) -> Result<(c_int, i64), Errno> {
     /// The commands for a regular, a write-combining and an uncached doorbell page.
     const DOORBELL_COMMANDS: [i64; 3] = [0, 2, 3];
     const CORE_CLOCK: (i64, i64) = (5, 0);
@@ -220,6 +245,10 @@ fn device_page(runtime: &Runtime, fd: c_int, offset: i64) -> Result<(c_int, i64)
     const SHARED_DOORBELLS: i64 = 6;
     const CLOCK_INFO_V1: (i64, i64) = (7, 0);
     let page_size = sys::page_size() as i64;
+    // More would reach the next registers, or run past the end of the file behind the page.
+    if len > page_size as usize {
+        return Err(EINVAL);
+    }
     let (command, index) = ((offset / page_size) >> 8, (offset / page_size) & 0xff);
     if (command, index) == CLOCK_INFO_V1 {
         return runtime.with(|device| Ok((device.context(fd)?.0.clock.file.as_raw_fd(), 0)));
@@ -257,7 +286,7 @@ macro_rules! hook_mmap {
             offset: i64,
         ) -> *mut c_void {
             let source = match runtime_behind(fd).filter(|_| flags & MAP_ANONYMOUS == 0) {
-                Some(runtime) => device_page(runtime, fd, offset),
+                Some(runtime) => device_page(runtime, fd, len, offset),
                 None => Ok((fd, offset)),
             };
             match source.map_err(fail) {
@@ -317,6 +346,10 @@ unsafe extern "C" fn rawlane_sim_fault(name: *const c_char) -> c_int {
         (None, _) => return fail(EINVAL),
         (Some(Named::Queue(_)), None) => return fail(ENODEV),
         (Some(Named::Queue(fault)), Some(runtime)) => runtime.with(|device| device.raise(fault)),
+        (Some(Named::Discard(count)), _) => match Wire::join_simulation() {
+            Ok(wire) => wire.discard_next(count),
+            Err(error) => return fail(error.into()),
+        },
         (Some(Named::Port(fault)), runtime) => {
             if let Err(error) = Wire::join_simulation().and_then(|wire| wire.request(fault)) {
                 sys::say(format_args!("cannot raise the fault: {error}"));

@@ -8,7 +8,7 @@ use std::{ptr, slice};
 
 use super::methods;
 use crate::device::{Context, Device, Port};
-use crate::sys::{EINVAL, EIO, ENOSPC, EPROTONOSUPPORT, Errno};
+use crate::sys::{EFAULT, EINVAL, EIO, ENOSPC, EPROTONOSUPPORT, Errno};
 use crate::uverbs::devx::Command;
 use crate::uverbs::fields::{Reader, Writer};
 use crate::uverbs::{self, Call};
@@ -45,7 +45,7 @@ const GENERAL_IN: u16 = 0x1000;
 
 #[repr(C)]
 pub struct Header {
-    _len: u16,
+    len: u16,
     object: u16,
     method: u16,
     attribute_count: u16,
@@ -92,7 +92,8 @@ impl Attributes<'_> {
     }
 
     fn output(&mut self, id: u16, mut response: Vec<u8>) {
-        if let Some(attribute) = self.0.iter_mut().find(|attribute| attribute.id == id) {
+        let is_meant = |attribute: &&mut Attribute| attribute.id == id && attribute.data != 0;
+        if let Some(attribute) = self.0.iter_mut().find(is_meant) {
             response.resize(attribute.len.into(), 0);
             // SAFETY: the buffer is valid, and the response has just been given its length.
             unsafe { ptr::copy(response.as_ptr(), attribute.data as *mut u8, response.len()) };
@@ -102,18 +103,33 @@ impl Attributes<'_> {
 }
 
 /// # Safety
-/// `header` must be what libibverbs passes: followed by its attributes, whose buffers are valid.
+/// `header` must be null, or point to as many bytes as it says. Its attributes' buffers must be null
+/// or valid.
 pub unsafe fn execute(device: &mut Device, fd: i32, header: *mut Header) -> Result<(), Errno> {
     device.notice_port();
     if device.is_removed() {
         return Err(EIO);
     }
     // SAFETY: the caller's.
+    let &Header {
+        len,
+        attribute_count,
+        ..
+    } = unsafe { header.as_ref() }.ok_or(EFAULT)?;
+    if usize::from(len)
+        != size_of::<Header>() + usize::from(attribute_count) * size_of::<Attribute>()
+    {
+        return Err(EINVAL);
+    }
+    // SAFETY: the caller's, as the header's length covers its attributes.
     let (object, method, attributes) = unsafe {
         let first = header.add(1).cast::<Attribute>();
         let attributes = slice::from_raw_parts_mut(first, (*header).attribute_count.into());
         ((*header).object, (*header).method, Attributes(attributes))
     };
+    if (attributes.0.iter()).any(|attribute| attribute.len > 8 && attribute.data == 0) {
+        return Err(EFAULT);
+    }
     let (context, port) = device.context(fd)?;
     match (object, method) {
         (OBJECT_DEVICE, METHOD_INVOKE_WRITE) => classic(context, port, attributes),

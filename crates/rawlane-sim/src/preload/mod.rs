@@ -3,6 +3,7 @@
 // In the launcher's build nothing calls the hooks. They are compiled there to be linted.
 #![cfg_attr(not(preload), allow(dead_code))]
 
+mod ethtool;
 mod hooks;
 mod ioctl;
 mod methods;

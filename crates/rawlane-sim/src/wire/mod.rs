@@ -12,6 +12,7 @@ pub mod hash;
 mod impair;
 mod inbox;
 mod link;
+mod port;
 pub mod rule;
 mod switch;
 mod table;
@@ -30,7 +31,7 @@ pub use inbox::{Address, Inbox, Label};
 pub use switch::{Origin, Route, Switch, to_hub};
 pub use tally::Tally;
 
-use crate::config::{Config, DROP_COUNTER_PATH, WIRE_PATH};
+use crate::config::{Config, DROP_COUNTER_PATH, MTU, WIRE_PATH};
 use crate::memory::Mapping;
 use crate::sys;
 
@@ -43,8 +44,13 @@ mod layout {
     pub const RULE_GENERATION: usize = 24;
     pub const LINK_CHANGES: usize = 32;
     pub const FAULT_REQUEST: usize = 36;
+    pub const LOOPBACK_USERS: usize = 40;
+    pub const MTU: usize = 44;
+    pub const DISCARDS_DUE: usize = 48;
     pub const DROPS: usize = 64;
     pub const DROPS_LOCK: usize = 72;
+    pub const OVERSIZE: usize = 80;
+    pub const DISCARDS: usize = 88;
     pub const TALLY: usize = 1 << 9;
     pub const CONFIG: usize = 1 << 10;
 
@@ -52,6 +58,7 @@ mod layout {
     pub const MEMBER_LEN: usize = 64;
     pub const MEMBER_ALIVE: usize = 0;
     pub const MEMBER_ASLEEP: usize = 4;
+    pub const MEMBER_LOOPBACK_USERS: usize = 8;
 
     pub const INBOX_HEADS: usize = 1 << 16;
     pub const RULES: usize = 1 << 20;
@@ -89,7 +96,7 @@ impl Wire {
         for (word, value) in config_words(&memory).zip(config.to_words()) {
             word.store(value, Relaxed);
         }
-        Self::join(path, drop_counter)
+        Self::join(path, drop_counter).inspect(|wire| wire.set_mtu(MTU))
     }
 
     /// Joins the wire of the simulation that this process is in.
@@ -145,6 +152,7 @@ impl Wire {
     fn free_all_of(&self, member: u32) {
         self.free_rules_of(member);
         self.free_inboxes_of(member);
+        self.set_loopback_users_of(member, 0);
         let lock = self.memory.u32(layout::DROPS_LOCK);
         if lock.compare_exchange(member, 0, SeqCst, Relaxed).is_ok() {
             self.count_drops(0);

@@ -9,10 +9,14 @@ use super::rule::{Flow, Rule, key_of};
 use super::{Address, Label, Wire};
 use crate::config::{HOST_MAC, PEER_MAC};
 use crate::packet::is_multicast;
+use crate::sys;
 
 /// A device thread that is merely slow must not cause drops that a card would not have, so senders
 /// wait for it. One that takes nothing for this long belongs to a stopped process.
 const PATIENCE: Duration = Duration::from_secs(1);
+
+const NO_LOOPBACK: &str = "a frame from a socket on sim0 matches a flow, but a port's loopback is off \
+    until a second context is open; send it with `rawlane sim --peer`, or give --loopback (not received)";
 
 /// Bits of the label on frames for the launcher.
 pub mod to_hub {
@@ -58,6 +62,7 @@ pub struct Switch {
     rules: Vec<Rule>,
     generation: u64,
     groups: Groups,
+    has_explained_loopback: bool,
     stalls: Vec<Stall>,
     to_wake: Vec<u32>,
     drops: u64,
@@ -70,6 +75,7 @@ impl Switch {
             rules: Vec::new(),
             generation: 0,
             groups: Groups::default(),
+            has_explained_loopback: false,
             stalls: Vec::new(),
             to_wake: Vec::new(),
             drops: 0,
@@ -87,10 +93,14 @@ impl Switch {
         if !has_raw_queues && matches!(origin, Origin::Context(_)) {
             return 0;
         }
-        let trapped = has_raw_queues && self.apply_rules(frame, origin, route);
+        let is_received = match origin {
+            Origin::Context(_) | Origin::Host => self.wire.has_loopback(),
+            Origin::Peer | Origin::Injected(_) => self.wire.admits(frame),
+        };
+        let trapped = has_raw_queues && self.apply_rules(frame, origin, is_received, route);
         let reaches = |mac: &[u8]| is_multicast(frame) || frame.starts_with(mac);
         let mut work = 0;
-        if !trapped && reaches(&HOST_MAC) && !matches!(origin, Origin::Host) {
+        if is_received && !trapped && reaches(&HOST_MAC) && !matches!(origin, Origin::Host) {
             work |= to_hub::HOST;
         }
         if reaches(&PEER_MAC) && !matches!(origin, Origin::Peer) {
@@ -111,8 +121,15 @@ impl Switch {
         work
     }
 
-    /// Returns whether a rule keeps the frame from the kernel's stack.
-    fn apply_rules(&mut self, frame: &[u8], origin: Origin, route: &mut Route) -> bool {
+    /// Returns whether a rule keeps the frame from the kernel's stack. Only sniffers see one that
+    /// the port sends and does not receive.
+    fn apply_rules(
+        &mut self,
+        frame: &[u8],
+        origin: Origin,
+        is_received: bool,
+        route: &mut Route,
+    ) -> bool {
         let generation = self.wire.rule_generation();
         if generation != self.generation {
             self.generation = generation;
@@ -132,7 +149,9 @@ impl Switch {
         for table in self.rules.chunk_by(|a, b| a.flow.level == b.flow.level) {
             let level = table[0].flow.level;
             let is_skipped = match level {
-                Flow::SNIFFER => false,
+                Flow::SNIFFER => {
+                    !is_received && matches!(origin, Origin::Peer | Origin::Injected(_))
+                }
                 Flow::LEFTOVERS => is_trapped || !self.groups.is_left_over(frame),
                 _ => is_trapped,
             };
@@ -143,6 +162,14 @@ impl Switch {
                 .iter()
                 .filter(|rule| sees(rule) && rule.flow.pattern.matches(&key));
             let Some(first) = hits.next() else { continue };
+            if !is_received && level != Flow::SNIFFER {
+                if matches!(origin, Origin::Host)
+                    && !std::mem::replace(&mut self.has_explained_loopback, true)
+                {
+                    sys::say_as(" note", NO_LOOPBACK);
+                }
+                continue;
+            }
             // The kernel makes one rule for multicast of both kinds of default flow.
             let twins =
                 hits.filter(|rule| level == Flow::LEFTOVERS || rule.flow.merges_with(&first.flow));

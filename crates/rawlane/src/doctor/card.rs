@@ -1,6 +1,7 @@
 //! Findings about an interface's verbs device, and the two back ends that use it.
 
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use super::link::lower_interfaces;
 use super::privileges::{Privileges, grant_capabilities};
@@ -9,15 +10,18 @@ use crate::backend::verbs::objects as verbs;
 use crate::device::Device;
 use crate::error::Result;
 use crate::frames;
-use crate::host::{Hardware, Interface, entries, name_of, quoted, read};
+use crate::host::{Bond, Hardware, Interface, VerbsPort, entries, name_of, quoted, read};
 use crate::memory::Buffer;
 use crate::queue::{Backend, Queue};
 
 const TOPIC: &str = "card";
+const DEFAULT_RING: u64 = 2048;
+/// On the wire, with a payload of 1 KiB behind a header of 8 bytes.
+const FRAME_BITS: u64 = 8 * 1098;
 
 /// What a block receiver of the default sizes locks: its blocks, and a frame for each descriptor.
 pub(super) fn receiver_memory(mtu: usize) -> u64 {
-    (129 << 20) + 2048 * (mtu as u64 + 128)
+    (129 << 20) + DEFAULT_RING * (mtu as u64 + 128)
 }
 
 pub(super) fn examine(
@@ -26,26 +30,32 @@ pub(super) fn examine(
     privileges: &Privileges,
 ) -> Vec<Finding> {
     let hardware = Hardware::of(port);
-    let Some(folder) = port.verbs_folder() else {
-        return vec![no_verbs_device(
-            port,
-            hardware.and_then(|card| card.driver()),
-        )];
+    let bond = Bond::of(port);
+    let found = (port.verbs_folder()).and_then(|folder| VerbsPort::find(&folder, &port.name));
+    let Some(verbs_port) = found else {
+        return vec![match bond.and_then(|bond| bond.advice(&port.name)) {
+            Some(advice) => Finding::new(Severity::Note, TOPIC, advice),
+            None => no_verbs_device(port, hardware.and_then(|card| card.driver())),
+        }];
     };
-    let net = folder.join("device/net").join(&port.name);
     let card = Card {
-        port: read(net.join("dev_port"))
-            .unwrap_or(0_u32)
-            .saturating_add(1),
+        port: verbs_port,
         pci_address: hardware.and_then(|card| card.pci_address()),
-        folder,
     };
     let description = card.describe();
     let can_be_tried =
         description.severity == Severity::Ok && interface.is_up && verbs::has_libibverbs();
     let mut findings = vec![description];
+    findings.extend(bond.map(|Bond { name, .. }| {
+        let message = format!(
+            "it is a port of {name}. Where the card bonds its own two ports, this verbs device \
+             serves both, and a sender may get either"
+        );
+        Finding::new(Severity::Note, "bond", message)
+    }));
     if can_be_tried {
         findings.extend(card.try_out(interface, privileges));
+        findings.push(card.drop_counter());
     }
     findings
 }
@@ -68,41 +78,39 @@ fn no_verbs_device(port: &Interface, driver: Option<String>) -> Finding {
 }
 
 struct Card {
-    /// The verbs device's.
-    folder: PathBuf,
-    port: u32,
+    port: VerbsPort,
     pci_address: Option<String>,
 }
 
 impl Card {
-    fn of_port(&self, name: &str) -> Option<String> {
-        read(self.folder.join(format!("ports/{}/{name}", self.port)))
-    }
-
     /// The name of the file in `/dev/infiniband` through which it is opened.
     fn access(&self) -> Option<String> {
-        let is_ours = |entry: &PathBuf| read(entry.join("ibdev")) == Some(name_of(&self.folder));
+        let is_ours =
+            |entry: &PathBuf| read(entry.join("ibdev")) == Some(name_of(&self.port.folder));
         let mut all = entries("/sys/class/infiniband_verbs").into_iter();
         Some(name_of(&all.find(is_ours)?))
     }
 
     fn describe(&self) -> Finding {
-        let mut message = format!("{} port {}", name_of(&self.folder), self.port);
+        let mut message = format!("{} port {}", name_of(&self.port.folder), self.port.number);
         for (label, value) in [
-            ("board", read(self.folder.join("board_id"))),
-            ("firmware", read(self.folder.join("fw_ver"))),
+            ("board", read(self.port.folder.join("board_id"))),
+            ("firmware", read(self.port.folder.join("fw_ver"))),
             ("at", self.pci_address.clone()),
         ] {
             message.extend(value.map(|value| format!(", {label} {value}")));
         }
         let problem = |what| Finding::new(Severity::Problem, TOPIC, format!("{message}: {what}"));
-        if self.of_port("link_layer").as_deref() == Some("InfiniBand") {
+        if self.port.is_infiniband() {
             let fix = self.pci_address.as_ref().map(|address| {
                 // From ConnectX-4 on, each port is a PCI function of its own.
-                let port = self.port.max(1 + u32::from(address.ends_with(".1")));
+                let port = self.port.number.max(1 + u8::from(address.ends_with(".1")));
                 format!("sudo mstconfig -d {address} set LINK_TYPE_P{port}=2")
             });
             return problem("the port is in InfiniBand mode; set Ethernet, and reboot").fix(fix);
+        }
+        if let Some(objection) = self.port.objection() {
+            return Finding::new(Severity::Note, TOPIC, objection);
         }
         if self.access().is_none() {
             let fix = "sudo modprobe ib_uverbs".to_owned();
@@ -112,8 +120,11 @@ impl Card {
     }
 
     fn try_out(&self, interface: &Interface, privileges: &Privileges) -> Vec<Finding> {
-        let is_connectx = name_of(&self.folder).starts_with("mlx5")
-            || Hardware(self.folder.join("device")).driver().as_deref() == Some("mlx5_core");
+        let is_connectx = name_of(&self.port.folder).starts_with("mlx5")
+            || Hardware(self.port.folder.join("device"))
+                .driver()
+                .as_deref()
+                == Some("mlx5_core");
         let backends = [("mlx5", Backend::Mlx5), ("verbs", Backend::Verbs)];
         // Many other cards have a verbs device only for RDMA.
         let severity = match is_connectx {
@@ -163,9 +174,33 @@ impl Card {
         Finding::new(finding.severity, finding.topic, cause).fix(fix)
     }
 
+    fn drop_counter(&self) -> Finding {
+        let finding = |severity, message: &str| Finding::new(severity, "drop-counter", message);
+        if !self.port.counts_drops() {
+            let message =
+                "in switchdev mode the kernel reports no drops, so `host_drops` is unknown";
+            return finding(Severity::Note, message);
+        }
+        // The kernel keeps a value for 10 ms, and then asks the firmware again.
+        std::thread::sleep(std::time::Duration::from_millis(15));
+        let start = Instant::now();
+        if read::<u64>(self.port.file("hw_counters/out_of_buffer")).is_none() {
+            return finding(
+                Severity::Note,
+                "the port has none, so `host_drops` is unknown",
+            );
+        }
+        let message = format!(
+            "reading it takes {} us; the default ring lasts {} us of 1 KiB packets at 100 Gb/s",
+            start.elapsed().as_micros(),
+            DEFAULT_RING * FRAME_BITS / 100_000
+        );
+        finding(Severity::Ok, &message)
+    }
+
     fn roce(&self) -> Option<Finding> {
         let is_blank = |gid: String| gid.chars().all(|digit| "0:".contains(digit));
-        if !self.of_port("gids/0").is_none_or(is_blank) {
+        if !read(self.port.file("gids/0")).is_none_or(is_blank) {
             return None;
         }
         let fix = self.pci_address.as_ref().map(|address| {

@@ -19,6 +19,7 @@ mod shell;
 mod socket_gauge;
 #[cfg(test)]
 mod tests;
+mod verbs_port;
 mod vlan;
 
 pub use cores::Cores;
@@ -38,4 +39,5 @@ pub(crate) use port::{
 pub(crate) use route::{Route, receiving_interface, route};
 pub(crate) use shell::{quoted, this_program};
 pub(crate) use socket_gauge::SocketGauge;
+pub(crate) use verbs_port::{Bond, VerbsPort};
 pub(crate) use vlan::Vlan;

@@ -130,6 +130,11 @@ impl Context {
         oldest.is_some()
     }
 
+    pub(super) fn hears_itself(&self) -> bool {
+        let mut asked = self.qps.values().map(|qp| qp.request.loopback);
+        asked.any(|loopback| loopback.unicast || loopback.multicast)
+    }
+
     pub(super) fn receive_queues(&self) -> impl Iterator<Item = &ReceiveQueue> {
         (self.qps.values().flat_map(|qp| &qp.receive)).chain(self.wqs.values().map(|wq| &wq.queue))
     }

@@ -168,6 +168,7 @@ fn a_context_hears_itself_only_if_it_asks() {
             .try_end(64, |qp| qp.loopback.multicast = multicast)
             .unwrap();
         let mut end = rig.start(end);
+        rig.device.count_loopback_users();
         rig.flow(&end, 0, 0, &[]).unwrap();
         end.post_buffers(1);
         rig.send(&mut end, &frame());
@@ -190,7 +191,7 @@ fn an_injected_frame_stays_in_its_process() {
 #[test]
 fn a_trapping_rule_steals_from_the_hosts_kernel_only() {
     let mut rig = Rig::new();
-    let rx = rig.sender();
+    let (rx, _second_context) = (rig.sender(), rig.sender());
     rig.flow(&rx, 0, 0, &[to_port(1)]).unwrap();
     rig.flow(&rx, 0, DONT_TRAP, &[to_port(2)]).unwrap();
     let mut kernels = |mac: [u8; 6], port, origin| {

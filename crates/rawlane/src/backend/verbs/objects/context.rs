@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{fs, io, slice};
 
 use super::events::Health;
@@ -12,7 +12,7 @@ use super::library::{Mlx5, Verbs};
 use super::{Tunings, created, device_error, succeeded};
 use crate::backend::verbs::sys;
 use crate::error::{Error, Result};
-use crate::host::Hardware;
+use crate::host::{self, Bond, Hardware, VerbsPort};
 use crate::queue::Backend;
 
 /// This host's verbs devices that a back end can use. There is at least one.
@@ -53,9 +53,11 @@ impl Cards {
         let mut count = 0;
         // SAFETY: neither call has a precondition, and `count` is a place for the list's length.
         let list = unsafe {
-            // Before Linux 5.12 a fork would detach pinned pages from the card. This fails only if
-            // the program has registered memory already, and so has made its own choice.
-            (verbs.ibv_fork_init)();
+            // This keeps registered memory from forked children. It fails only if the program has
+            // registered memory already, and so has made its own choice.
+            if !host::read("/proc/sys/kernel/osrelease").is_some_and(copies_pinned_pages_on_fork) {
+                (verbs.ibv_fork_init)();
+            }
             (verbs.ibv_get_device_list)(&mut count)
         };
         let list = NonNull::new(list).ok_or_else(no_device)?;
@@ -84,16 +86,8 @@ impl Cards {
         self.behind(interface).is_some()
     }
 
-    fn behind(&self, interface: &str) -> Option<(&Card, u8)> {
-        self.cards.iter().find_map(|card| {
-            let dev_port = card
-                .folder
-                .join("device/net")
-                .join(interface)
-                .join("dev_port");
-            let port = u8::try_from(read_number(&dev_port)?).ok()?.checked_add(1)?;
-            Some((card, port))
-        })
+    fn behind(&self, interface: &str) -> Option<(&Card, VerbsPort)> {
+        (self.cards.iter()).find_map(|card| Some((card, VerbsPort::find(&card.folder, interface)?)))
     }
 
     /// Opens the card and port behind a network interface.
@@ -101,6 +95,9 @@ impl Cards {
         let (card, port) = self
             .behind(interface)
             .ok_or_else(|| self.not_a_card(interface))?;
+        if let Some(objection) = port.objection() {
+            return Err(Error::unavailable(objection));
+        }
         // SAFETY: the device comes from our list, which is still alive.
         let handle = created(unsafe { (self.verbs.ibv_open_device)(card.handle) });
         let handle = handle.map_err(|cause| {
@@ -114,17 +111,16 @@ impl Cards {
             mlx5: card.mlx5,
             handle,
             domain: ptr::null_mut(),
-            port,
+            port: port.number,
             name: interface.into(),
             abilities: Abilities::default(),
             numa_node: Hardware(card.folder.join("device")).node(),
             health: Health::default(),
-            drop_counter: card
-                .folder
-                .join(format!("ports/{port}/hw_counters/out_of_buffer")),
+            drop_counter: port.file("hw_counters/out_of_buffer"),
+            second_context: OnceLock::new(),
             drops_at_start: None,
         };
-        context.drops_at_start = read_number(&context.drop_counter);
+        context.drops_at_start = read_number(&context.drop_counter).filter(|_| port.counts_drops());
         context
             .set_up()
             .map_err(|cause| device_error("open", &cause))?;
@@ -141,6 +137,12 @@ impl Cards {
     }
 
     fn not_a_card(&self, interface: &str) -> Error {
+        let bond = host::interface(interface)
+            .ok()
+            .and_then(|one| Bond::of(&one));
+        if let Some(advice) = bond.and_then(|bond| bond.advice(interface)) {
+            return Error::unavailable(advice);
+        }
         let folders = self.cards.iter().map(|card| card.folder.join("device/net"));
         let names: Vec<_> = folders
             .flat_map(fs::read_dir)
@@ -169,6 +171,14 @@ unsafe fn text(string: *const c_char) -> String {
     // SAFETY: the caller vouches for it.
     let string = unsafe { CStr::from_ptr(string) };
     string.to_string_lossy().into_owned()
+}
+
+/// From Linux 5.12 on. Before, a fork could detach pinned pages from the card.
+fn copies_pinned_pages_on_fork(release: String) -> bool {
+    let numbers = release
+        .split(['.', '-'])
+        .map_while(|part| part.parse::<u32>().ok());
+    numbers.ge([5, 12])
 }
 
 fn read_number(file: &Path) -> Option<u64> {
@@ -200,6 +210,8 @@ pub(crate) struct Context {
     pub(super) numa_node: Option<u16>,
     pub(super) health: Health,
     drop_counter: PathBuf,
+    /// It is open only to keep the port's loopback on.
+    second_context: OnceLock<Option<NonNull<sys::ibv_context>>>,
     drops_at_start: Option<u64>,
 }
 
@@ -238,6 +250,14 @@ impl Context {
                 .filter(|caps| caps.supported_qpts & 1 << sys::IBV_QPT_RAW_PACKET != 0),
         };
         self.start_watching(port.state == sys::IBV_PORT_ACTIVE)
+    }
+
+    /// Lets the port receive what this host's sockets send. Linux turns a ConnectX port's loopback
+    /// on only while two contexts are open. If this fails, packets from other hosts still come.
+    pub(crate) fn turn_loopback_on(&self) {
+        // SAFETY: a device lives for as long as a context of it is open.
+        let open = || NonNull::new(unsafe { (self.verbs.ibv_open_device)(self.calls().device) });
+        self.second_context.get_or_init(open);
     }
 
     /// libmlx5, for something that only the mlx5 back end has.
@@ -335,7 +355,37 @@ impl Drop for Context {
             if !self.domain.is_null() {
                 (self.verbs.ibv_dealloc_pd)(self.domain);
             }
-            (self.verbs.ibv_close_device)(self.handle.as_ptr());
+            for context in self
+                .second_context
+                .take()
+                .flatten()
+                .into_iter()
+                .chain([self.handle])
+            {
+                (self.verbs.ibv_close_device)(context.as_ptr());
+            }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn forks_need_help_only_before_linux_5_12() {
+        let releases = [
+            "4.18.0-553.el8",
+            "5.4.0",
+            "5.11.22",
+            "5.12-rc1",
+            "5.15.0-1",
+            "6.1.0",
+            "",
+        ];
+        assert_eq!(
+            releases.map(|release| copies_pinned_pages_on_fork(release.into())),
+            [false, false, false, true, true, true, false]
+        );
     }
 }

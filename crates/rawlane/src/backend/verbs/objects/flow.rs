@@ -22,7 +22,11 @@ struct Request<Addresses> {
 }
 
 impl Rule {
-    fn request<Addresses>(&self, port: u8, ip: ibv_flow_spec<Addresses>) -> Request<Addresses> {
+    fn request<Addresses>(
+        &self,
+        (port, priority): (u8, u16),
+        ip: ibv_flow_spec<Addresses>,
+    ) -> Request<Addresses> {
         let ethernet = sys::ibv_flow_eth_filter {
             dst_mac: self.destination_mac.unwrap_or_default(),
             ether_type: self.ether_type.unwrap_or(0).to_be(),
@@ -47,6 +51,7 @@ impl Rule {
         Request {
             attributes: sys::ibv_flow_attr {
                 size: size as u16,
+                priority,
                 num_of_specs,
                 port,
                 flags: u32::from(self.is_copy) * sys::IBV_FLOW_ATTR_FLAGS_DONT_TRAP,
@@ -93,8 +98,9 @@ unsafe impl Send for Flow {}
 unsafe impl Sync for Flow {}
 
 impl Flow {
-    pub(crate) fn new(pair: Arc<QueuePair>, rule: &Rule) -> Result<Self> {
-        let port = pair.context.port;
+    /// Each priority has a table of its own, unless the rule takes a group's packets away.
+    pub(crate) fn new(pair: Arc<QueuePair>, rule: &Rule, priority: u16) -> Result<Self> {
+        let table = (pair.context.port, priority);
         if rule.is_ipv6() {
             let [val, mask] = rule
                 .addresses()
@@ -105,7 +111,7 @@ impl Flow {
                 });
             Self::create(
                 pair,
-                rule.request(port, spec(sys::IBV_FLOW_SPEC_IPV6, val, mask)),
+                rule.request(table, spec(sys::IBV_FLOW_SPEC_IPV6, val, mask)),
             )
         } else {
             let filter =
@@ -113,7 +119,7 @@ impl Flow {
             let [val, mask] = rule.addresses().map(filter);
             Self::create(
                 pair,
-                rule.request(port, spec(sys::IBV_FLOW_SPEC_IPV4, val, mask)),
+                rule.request(table, spec(sys::IBV_FLOW_SPEC_IPV4, val, mask)),
             )
         }
     }
@@ -127,6 +133,10 @@ impl Flow {
                 Some(libc::ENOMEM) => Error::unavailable(format!(
                     "{}'s card has no room for another flow rule; leave some lanes, or stop other \
                      programs that steer packets",
+                    pair.context.name
+                )),
+                Some(libc::EOPNOTSUPP) => Error::unavailable(format!(
+                    "{}'s card or function has no flow steering; use --backend socket",
                     pair.context.name
                 )),
                 _ => privilege_error("create a flow rule", &cause),

@@ -59,8 +59,8 @@ impl Repeat {
 }
 
 /// A key that requests configure.
-struct RequestKey {
-    handle: NonNull<sys::mlx5dv_mkey>,
+pub(super) struct RequestKey {
+    pub(super) handle: NonNull<sys::mlx5dv_mkey>,
     mlx5: &'static Mlx5,
     _context: Arc<Context>,
 }
@@ -129,10 +129,10 @@ impl InterleavedKey {
                     None => KeyQueue::new(&self.context)?,
                 };
                 if self.memory.is_some() {
-                    queue.invalidate(key.handle)?;
+                    queue.invalidate(key)?;
                 }
                 self.memory = Some(Arc::clone(memory));
-                let key = queue.configure(key.handle, &repeat)?;
+                let key = queue.configure(key, &repeat)?;
                 *idle = Some(queue);
                 Ok(key)
             }

@@ -3,13 +3,12 @@
 //! libmlx5 builds UMR requests only on a reliable connection, and a card runs requests only once
 //! that is ready to send. So this one is connected to itself, though no packet ever crosses it.
 
-use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::interleaved_key::{MAX_ENTRIES, Repeat};
+use super::interleaved_key::{MAX_ENTRIES, Repeat, RequestKey};
 use super::{
     CompletionQueue, CompletionSpec, Context, Events, QueuePair, created, device_error, devx,
     succeeded,
@@ -68,11 +67,10 @@ impl KeyQueue {
     }
 
     /// Returns the key that descriptors then use.
-    pub(super) fn configure(
-        &mut self,
-        key: NonNull<sys::mlx5dv_mkey>,
-        repeat: &Repeat,
-    ) -> Result<u32> {
+    pub(super) fn configure(&mut self, key: &RequestKey, repeat: &Repeat) -> Result<u32> {
+        // libmlx5 copies the list into a descriptor that has room for so many.
+        assert!(repeat.entries.len() <= MAX_ENTRIES);
+        let key = key.handle;
         let mlx5 = self.pair.context.mlx5_for("interleaved keys")?;
         let entries = repeat
             .entries
@@ -102,7 +100,8 @@ impl KeyQueue {
         Ok(unsafe { key.as_ref().lkey })
     }
 
-    pub(super) fn invalidate(&mut self, key: NonNull<sys::mlx5dv_mkey>) -> Result<()> {
+    pub(super) fn invalidate(&mut self, key: &RequestKey) -> Result<()> {
+        let key = key.handle;
         // SAFETY: the queue pair was made with this builder, and the key is alive.
         self.run(|builders| unsafe { ((*builders).wr_local_inv)(builders, key.as_ref().lkey) })
     }

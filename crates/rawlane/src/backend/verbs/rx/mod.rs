@@ -3,6 +3,7 @@
 mod clock;
 mod lanes;
 mod lent_source;
+mod overlap;
 mod receive_queue;
 mod scatter_source;
 mod subscription;

@@ -72,7 +72,7 @@ fn verbs_claims() -> Claims {
         IBV_WC_EX_WITH_COMPLETION_TIMESTAMP, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
         IBV_FLOW_ATTR_FLAGS_DONT_TRAP, IBV_FLOW_SPEC_ETH, IBV_FLOW_SPEC_IPV4, IBV_FLOW_SPEC_IPV6,
         IBV_FLOW_SPEC_UDP, IBV_WQ_ATTR_CURR_STATE, IBV_SEND_IP_CSUM, IBV_WR_SEND);
-    fields!(c, ibv_context as "ibv_context": poll_cq = "ops.poll_cq", async_fd,
+    fields!(c, ibv_context as "ibv_context": poll_cq = "ops.poll_cq", async_fd, device,
         req_notify_cq = "ops.req_notify_cq", post_send = "ops.post_send",
         post_recv = "ops.post_recv");
     fields!(c, ibv_port_attr as "ibv_port_attr": state);
@@ -109,7 +109,7 @@ fn verbs_claims() -> Claims {
     whole!(c, ibv_wq_attr as "ibv_wq_attr": attr_mask, wq_state, curr_wq_state);
     whole!(c, ibv_rwq_ind_table_init_attr as "ibv_rwq_ind_table_init_attr":
         log_ind_tbl_size, ind_tbl);
-    whole!(c, ibv_flow_attr as "ibv_flow_attr": size, num_of_specs, port, flags);
+    whole!(c, ibv_flow_attr as "ibv_flow_attr": size, priority, num_of_specs, port, flags);
     whole!(c, ibv_flow_eth_filter as "ibv_flow_eth_filter": dst_mac, ether_type, vlan_tag);
     whole!(c, ibv_flow_ipv4_filter as "ibv_flow_ipv4_filter": src_ip, dst_ip);
     whole!(c, ibv_flow_ipv6_filter as "ibv_flow_ipv6_filter": src_ip, dst_ip);

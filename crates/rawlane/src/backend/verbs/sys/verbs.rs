@@ -82,7 +82,8 @@ pub type post_send =
 /// The header's inline functions call through this and [`verbs_context_end`], and so must we.
 #[repr(C)]
 pub struct ibv_context {
-    _device_and_early_calls: [usize; 12],
+    pub device: *mut ibv_device,
+    _early_calls: [usize; 11],
     pub poll_cq: unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int,
     pub req_notify_cq: unsafe extern "C" fn(*mut ibv_cq, c_int) -> c_int,
     _middle_calls: [usize; 12],
@@ -410,7 +411,7 @@ pub struct ibv_rwq_ind_table_init_attr {
 pub struct ibv_flow_attr {
     pub _comp_mask_and_type: [u32; 2],
     pub size: u16,
-    pub _priority: u16,
+    pub priority: u16,
     pub num_of_specs: u8,
     pub port: u8,
     pub flags: u32,
