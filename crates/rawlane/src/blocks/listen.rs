@@ -5,14 +5,14 @@ use std::net::IpAddr;
 use super::pump::Pumping;
 use super::receiver::{Live, Receiver, ReceiverBuilder};
 use crate::backend::verbs::card::Card;
-use crate::backend::verbs::rx::{LentSource, ScatterSource};
+use crate::backend::verbs::rx::{CardLanes, CardMonitor, ScatterSource};
 use crate::backend::{socket, xdp};
 use crate::host::LinkWatch;
 use crate::io::auto::{Choice, Demand, Job, choose};
-use crate::io::{Adapter, Legs, kernel};
+use crate::io::{Adapter, Legs, LentSource};
 use crate::layout::MAX_DATAGRAM;
 use crate::place::Placer;
-use crate::queue::{LaneOptions, Link, QueueGeometry, Rule, Sieve, Source};
+use crate::queue::{KernelMonitor, LaneOptions, Level, QueueGeometry, Rule, Source, UdpCheck};
 use crate::wire::Framing;
 use crate::{Backend, Endpoint, Error, Pattern, Queue, Result, host};
 
@@ -114,9 +114,9 @@ impl ReceiverBuilder {
     ) -> Result<((Started, Placer, Adapter), Backend)> {
         let open = |&(endpoint, named): &Leg| {
             let device = Adapter::receiving(endpoint.address().ip(), named, backend)?;
-            let sieve = Sieve::new(&device, Rule::udp(endpoint, self.vlan))?;
-            device.check_fits(sieve.framing, self.settings.layout.least_datagram_len())?;
-            Ok((device, sieve))
+            let check = UdpCheck::new(&device, Rule::udp(endpoint, self.vlan))?;
+            device.check_fits(check.framing, self.settings.layout.least_datagram_len())?;
+            Ok((device, check))
         };
         let opened = legs.iter().map(open).collect::<Result<Vec<_>>>()?;
         let names = (legs.iter().zip(&opened))
@@ -125,7 +125,7 @@ impl ReceiverBuilder {
         let links = (legs.iter().zip(&opened))
             .map(|((endpoint, _), (device, _))| watch(device, endpoint.address().ip()))
             .collect::<Result<_>>()?;
-        let (device, sieve) = opened[0].clone();
+        let (device, check) = opened[0].clone();
         let (source, placer) = match device.card() {
             None if device.backend() == Backend::Socket
                 && self.can_land()
@@ -133,19 +133,15 @@ impl ReceiverBuilder {
             {
                 let placer =
                     Placer::new(self.settings.clone(), socket::ScatterSource::SUPPLY, None)?;
-                let source = socket::ScatterSource::open(
-                    Link::clone(&device),
-                    legs[0].0,
-                    self.vlan,
-                    self.socket,
-                )?;
+                let source =
+                    socket::ScatterSource::open(&device, legs[0].0, self.vlan, self.socket)?;
                 (started(source), placer)
             }
             None => self.copy_from_kernel(legs, opened, names)?,
             Some(_) if self.queue == Queue::Striding || !self.can_land() => {
                 self.copy_from_cards(opened, names)?
             }
-            Some(card) => self.scatter_from(card, sieve)?,
+            Some(card) => self.scatter_from(card, check)?,
         };
         let source: Started = Box::new(|mut builder, placer| {
             builder.links = links;
@@ -154,16 +150,16 @@ impl ReceiverBuilder {
         Ok(((source, placer, device.clone()), device.backend()))
     }
 
-    fn scatter_from(&self, device: Card, sieve: Sieve) -> Result<(Started, Placer)> {
+    fn scatter_from(&self, device: Card, check: UdpCheck) -> Result<(Started, Placer)> {
         let pattern = self.settings.layout.pattern.as_ref();
         let pieces = pattern.map_or(1, Pattern::piece_count);
         let interleaved = (self.queue == Queue::Interleaved).then_some(self.key_setup);
         let ring = self.ring.unwrap_or(DEFAULT_RING);
-        let mut source = ScatterSource::open(device, sieve, ring, pieces, interleaved)?;
+        let mut source = ScatterSource::open(device, check, ring, pieces, interleaved)?;
         let supply = QueueGeometry {
             depth: source.depth(),
-            prefix_len: sieve.framing.len(),
-            max_datagram: sieve.max_datagram,
+            prefix_len: check.framing.len(),
+            max_datagram: check.max_datagram,
         };
         // Registering takes long enough to lose packets, so it cannot wait for their size.
         let region = (self.settings.backing).region(self.settings.memory_for_any(supply)?)?;
@@ -187,14 +183,18 @@ impl ReceiverBuilder {
 
     fn copy_from_cards(
         &self,
-        opened: Vec<(Adapter, Sieve)>,
+        opened: Vec<(Adapter, UdpCheck)>,
         names: Vec<String>,
     ) -> Result<(Started, Placer)> {
-        let longest = opened.iter().map(|(_, sieve)| sieve.max_datagram).max();
+        let longest = opened.iter().map(|(_, check)| check.max_datagram).max();
         let supply = QueueGeometry::lent(longest.unwrap_or(0));
         self.settings.memory_for_any(supply)?;
-        let cards = (opened.iter()).filter_map(|(device, sieve)| Some((device.card()?, *sieve)));
-        let open = |(card, sieve)| LentSource::open(card, sieve, self.lane_options());
+        let cards = (opened.iter()).filter_map(|(device, check)| Some((device.card()?, *check)));
+        let open = |(card, check)| {
+            let monitor = CardMonitor::new(&card, &check)?;
+            let lanes = CardLanes::new(card, self.lane_options())?;
+            Ok(LentSource::new(lanes, monitor, check))
+        };
         let mut sources = cards.map(open).collect::<Result<Vec<_>>>()?;
         let placer = Placer::new(self.settings.clone(), supply, None)?;
         sources.iter_mut().try_for_each(LentSource::start)?;
@@ -204,7 +204,7 @@ impl ReceiverBuilder {
     fn copy_from_kernel(
         &self,
         legs: &[Leg],
-        opened: Vec<(Adapter, Sieve)>,
+        opened: Vec<(Adapter, UdpCheck)>,
         names: Vec<String>,
     ) -> Result<(Started, Placer)> {
         // Attaching a filter may reset the link, so a start that will be refused must not get there.
@@ -219,19 +219,16 @@ impl ReceiverBuilder {
             QueueGeometry::lent(MAX_DATAGRAM),
             None,
         )?;
-        let open = |(&(endpoint, _), (device, sieve)): (&Leg, _)| {
+        let open = |(device, check): (Adapter, _)| {
             let options = LaneOptions {
                 timestamps: self.wants_times(),
                 ..self.lane_options()
             };
-            kernel::LentSource::open(device, sieve, endpoint.address(), options)
+            let lanes = device.kernel_lanes(&options, Level::Datagrams)?;
+            Ok(LentSource::new(lanes, KernelMonitor::new(&device)?, check))
         };
-        let mut sources = legs
-            .iter()
-            .zip(opened)
-            .map(open)
-            .collect::<Result<Vec<_>>>()?;
-        sources.iter_mut().try_for_each(kernel::LentSource::start)?;
+        let mut sources = opened.into_iter().map(open).collect::<Result<Vec<_>>>()?;
+        sources.iter_mut().try_for_each(LentSource::start)?;
         Ok((merged(sources, names), placer))
     }
 }

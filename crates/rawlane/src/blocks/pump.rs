@@ -327,7 +327,9 @@ impl<S: Source> Pumping for Pump<S> {
         let report = self.placer.report();
         report.complete = is_complete;
         self.source.name().clone_into(&mut report.backend);
-        report.host_drops = self.final_drops.unwrap_or_else(|| self.source.host_drops());
+        report.host_drops = self
+            .final_drops
+            .unwrap_or_else(|| self.source.recent_host_drops());
         report.warnings.extend(self.source.warnings());
         report
     }

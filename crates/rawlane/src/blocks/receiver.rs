@@ -21,7 +21,7 @@ use crate::{
 
 /// Receives one sequenced stream, and delivers its payloads in key order.
 ///
-/// It starts no thread: packets move only during [`recv`](Self::recv) and
+/// Packets move only during [`recv`](Self::recv) and
 /// [`recv_timeout`](Self::recv_timeout). For a fast stream, call those in a tight loop and hand the
 /// blocks to another thread.
 ///

@@ -9,19 +9,13 @@ use crate::memory::Filled;
 use crate::queue::Lane;
 use crate::wire;
 
-/// Where a datagram is: in which frame of the batch, and where in that.
-#[derive(Debug, Clone)]
-pub(super) struct Place {
-    pub frame: usize,
-    pub payload: Range<u32>,
-}
-
 /// Datagrams of one lane, in the order of the wire. They are lent until the receiver's next call.
 #[derive(Debug, Clone, Copy)]
 pub struct Batch<'a> {
     pub(super) lane: Lane,
     pub(super) frames: Filled<'a>,
-    pub(super) places: &'a [Place],
+    /// Of those frames that are not malformed.
+    pub(super) payloads: &'a [&'a [u8]],
     /// By frame, where those are bare payloads from a socket.
     pub(super) senders: &'a [SocketAddr],
 }
@@ -37,33 +31,46 @@ impl<'a> Batch<'a> {
     #[inline]
     #[allow(clippy::len_without_is_empty, reason = "a batch is never empty")]
     pub fn len(&self) -> usize {
-        self.places.len()
+        self.payloads.len()
     }
 
     /// The datagrams.
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Datagram<'a>> + use<'a> {
         let (frames, senders) = (self.frames, self.senders);
-        self.places.iter().map(move |place| {
-            let (frame, Range { start, end }) = (Frame(frames.one(place.frame)), &place.payload);
-            Datagram {
-                frame,
-                payload: &frame.bytes()[*start as usize..*end as usize],
-                sender: senders.get(place.frame),
-            }
-        })
+        self.payloads
+            .iter()
+            .enumerate()
+            .map(move |(index, &payload)| Datagram {
+                payload,
+                index,
+                frames,
+                senders,
+            })
     }
 }
 
 /// A received datagram, whose checksums are good.
 #[derive(Debug, Clone, Copy)]
 pub struct Datagram<'a> {
-    frame: Frame<'a>,
     payload: &'a [u8],
-    sender: Option<&'a SocketAddr>,
+    /// In the batch. Its frame comes later by as many as were malformed.
+    index: usize,
+    frames: Filled<'a>,
+    senders: &'a [SocketAddr],
 }
 
 impl<'a> Datagram<'a> {
+    fn frame(&self) -> Frame<'a> {
+        let has_payload = |frame: &Frame<'_>| {
+            let (outer, inner) = (frame.bytes().as_ptr_range(), self.payload.as_ptr_range());
+            outer.start <= inner.start && inner.end <= outer.end
+        };
+        let mut frames =
+            (self.index..self.frames.records().len()).map(|at| Frame(self.frames.one(at)));
+        frames.find(has_payload).expect("the payload's frame")
+    }
+
     /// The UDP payload.
     #[inline]
     pub fn payload(&self) -> &'a [u8] {
@@ -72,25 +79,25 @@ impl<'a> Datagram<'a> {
 
     /// Who sent it.
     pub fn source(&self) -> SocketAddr {
-        if let Some(&sender) = self.sender {
+        if let Some(&sender) = self.senders.get(self.index) {
             return sender;
         }
         // It parsed when it was received.
-        let udp = wire::parse_ethernet(self.frame.bytes());
+        let udp = wire::parse_ethernet(self.frame().bytes());
         udp.map_or((Ipv4Addr::UNSPECIFIED, 0).into(), |udp| udp.source)
     }
 
     /// When the card or the kernel received it, or on XDP when it was read, if
     /// the receiver was built with timestamps.
     pub fn timestamp(&self) -> Option<SystemTime> {
-        self.frame.timestamp()
+        self.frame().timestamp()
     }
 
     /// Keeps the payload for as long as you like, as [`Frame::hold`] keeps a frame.
     pub fn hold(&self) -> HeldDatagram {
-        let start = self.payload.as_ptr().addr() - self.frame.bytes().as_ptr().addr();
+        let start = self.payload.as_ptr().addr() - self.frame().bytes().as_ptr().addr();
         HeldDatagram {
-            frame: self.frame.hold(),
+            frame: self.frame().hold(),
             payload: start..start + self.payload.len(),
         }
     }

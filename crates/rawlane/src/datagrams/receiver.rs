@@ -5,15 +5,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use super::Batch;
-use super::batch::Place;
 use crate::device::Device;
 use crate::endpoint::Endpoint;
 use crate::error::Result;
 use crate::frames::{self, Filter};
-use crate::io::lanes::Lanes;
-use crate::memory::Record;
-use crate::queue::{Counts, KeySetup, Lane, Level, MAX_BATCH, Queue, Rule, Sieve};
-use crate::wire::PlainUdp;
+use crate::memory::{Record, Slices};
+use crate::queue::{
+    Counts, KeySetup, Lane, Lanes, Level, MAX_BATCH, Queue, Rule, SoundUdp, UdpCheck,
+};
 
 /// How long a call with a short time-out goes on through frames that are all malformed.
 const FLOOD_PATIENCE: Duration = Duration::from_millis(10);
@@ -38,11 +37,11 @@ const FLOOD_PATIENCE: Duration = Duration::from_millis(10);
 /// # Ok::<(), rawlane::Error>(())
 /// ```
 pub struct Receiver {
-    lanes: Lanes,
+    lanes: Box<dyn Lanes>,
     vlan: Option<u16>,
-    /// By the lane's place.
-    sieves: Vec<Sieve>,
-    places: Vec<Place>,
+    /// By the lane's place, each with what its last run of datagrams was like.
+    checks: Vec<(UdpCheck, SoundUdp)>,
+    payloads: Slices,
     malformed: u64,
 }
 
@@ -58,8 +57,8 @@ impl Receiver {
         Self {
             lanes: frames.0,
             vlan,
-            sieves: Vec::new(),
-            places: Vec::with_capacity(MAX_BATCH),
+            checks: Vec::new(),
+            payloads: Slices::new(MAX_BATCH),
             malformed: 0,
         }
     }
@@ -67,19 +66,20 @@ impl Receiver {
     /// Starts receiving what is sent to `endpoint`: an address of this host, a group, or one
     /// sender's packets to a group. The lane is ready for traffic when this returns.
     pub fn join(&mut self, endpoint: Endpoint) -> Result<Lane> {
-        let sieve = self.sieve(endpoint)?;
-        let lane = self.lanes.join(sieve.rule)?;
+        let check = self.check(endpoint)?;
+        let lane = self.lanes.join(check.0.rule)?;
         let place = lane.place as usize;
-        self.sieves.resize(self.sieves.len().max(place + 1), sieve);
-        self.sieves[place] = sieve;
+        self.checks.resize(self.checks.len().max(place + 1), check);
+        self.checks[place] = check;
         Ok(lane)
     }
 
-    fn sieve(&self, endpoint: Endpoint) -> Result<Sieve> {
-        Ok(Sieve {
+    fn check(&self, endpoint: Endpoint) -> Result<(UdpCheck, SoundUdp)> {
+        let check = UdpCheck {
             takes_unfinished: self.lanes.takes_unfinished_checksums(),
-            ..Sieve::new(self.lanes.device(), Rule::udp(endpoint, self.vlan))?
-        })
+            ..UdpCheck::new(self.lanes.link(), Rule::udp(endpoint, self.vlan))?
+        };
+        Ok((check, SoundUdp::new(check.framing, 0)))
     }
 
     /// Ends a lane, and leaves its group. Its waiting datagrams are counted as
@@ -97,67 +97,71 @@ impl Receiver {
     #[inline]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Batch<'_>>> {
         let mut start = None;
-        self.places.clear();
-        while self.places.is_empty() && self.lanes.poll_until(&mut start, timeout)? {
-            self.sift();
-            let patience = timeout.max(FLOOD_PATIENCE);
-            if self.places.is_empty() && start.get_or_insert_with(Instant::now).elapsed() > patience
-            {
-                return Ok(None);
+        while self.lanes.poll_until(&mut start, timeout)? {
+            if let Some(first) = self.skip_malformed() {
+                return Ok(self.sift(first));
+            }
+            if start.get_or_insert_with(Instant::now).elapsed() > timeout.max(FLOOD_PATIENCE) {
+                break;
             }
         }
-        let (places, senders) = (&self.places, self.lanes.senders());
-        Ok(self.lanes.batch().map(|(lane, frames)| Batch {
-            lane,
-            frames,
-            places,
-            senders,
-        }))
+        Ok(None)
     }
 
+    /// Counts the malformed frames that the batch starts with, and gives the index of the next.
     #[inline(never)]
-    fn sift(&mut self) {
-        let Some((lane, frames)) = self.lanes.batch() else {
-            return;
-        };
-        if !self.lanes.senders().is_empty() {
-            let records = frames.records().iter().enumerate();
-            self.places.extend(records.map(|(frame, record)| Place {
-                frame,
-                payload: 0..record.len() as u32,
-            }));
-            return;
+    fn skip_malformed(&mut self) -> Option<usize> {
+        let (lane, frames) = self.lanes.batch()?;
+        let (check, usual) = &self.checks[lane.place as usize];
+        let first = frames.iter_from(0).position(|(frame, summary)| {
+            usual.matches(frame, summary)
+                || !self.lanes.senders().is_empty()
+                || check.payload(frame, summary.is_sound_udp()).is_ok()
+        });
+        self.malformed += first.unwrap_or(frames.records().len()) as u64;
+        first
+    }
+
+    /// Finds the payloads of the batch's frames, from `next` on.
+    #[inline(never)]
+    fn sift(&mut self, mut next: usize) -> Option<Batch<'_>> {
+        let ((lane, frames), senders) = (self.lanes.batch()?, self.lanes.senders());
+        let (check, usual) = &mut self.checks[lane.place as usize];
+        let records = frames.records();
+        let (payloads, mut len) = (self.payloads.list(records.len()), 0);
+        if !senders.is_empty() {
+            let pairs = payloads.iter_mut().zip(frames.iter_from(0));
+            pairs.for_each(|(place, (payload, _))| *place = payload);
+            (next, len) = (records.len(), records.len());
         }
-        let sieve = &self.sieves[lane.place as usize];
-        let (records, headers_len) = (frames.records(), sieve.framing.len());
-        let mut next = 0;
         while let Some(&Record { summary, .. }) = records.get(next) {
-            let (first, frame) = (next, frames.one(next).rest());
-            next += 1;
-            let Ok(payload) = sieve.payload(frame, summary.is_sound_udp()) else {
-                self.malformed += 1;
-                continue;
-            };
-            let start = payload.as_ptr().addr() - frame.as_ptr().addr();
-            let is_alike = |record: &Record| record.summary == summary;
-            if start == headers_len
-                && summary.is_sound_udp()
-                && records.get(next).is_some_and(is_alike)
+            if usual.has_summary(summary)
+                && let run @ 1.. = usual.list(&frames, next, &mut payloads[len..])
             {
-                // Sound frames of the same length need only their headers compared.
-                let headers = PlainUdp::new(sieve.framing, payload.len());
-                let matches = |&index: &usize| {
-                    is_alike(&records[index])
-                        && headers.matches(&frames.one(index).rest()[..frame.len()])
-                };
-                next += (next..records.len()).take_while(matches).count();
+                (next, len) = (next + run, len + run);
+                continue;
             }
-            let payload = start as u32..(start + payload.len()) as u32;
-            self.places.extend((first..next).map(|frame| Place {
-                frame,
-                payload: payload.clone(),
-            }));
+            match check.payload(frames.one(next).rest(), summary.is_sound_udp()) {
+                Ok(payload) => {
+                    (payloads[len], len) = (payload, len + 1);
+                    if records
+                        .get(next + 1)
+                        .is_some_and(|then| then.summary == summary)
+                    {
+                        *usual = SoundUdp::new(check.framing, payload.len());
+                    }
+                }
+                Err(_) => self.malformed += 1,
+            }
+            next += 1;
         }
+        let payloads = &payloads[..len];
+        Some(Batch {
+            lane,
+            frames,
+            payloads,
+            senders,
+        })
     }
 
     /// As [`frames::Receiver::arm`].
@@ -191,7 +195,7 @@ impl AsFd for Receiver {
 impl fmt::Debug for Receiver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Receiver")
-            .field("interface", &self.lanes.device().interface())
+            .field("interface", &self.lanes.link().interface())
             .field("counts", &self.counts())
             .finish_non_exhaustive()
     }
@@ -273,7 +277,7 @@ impl ReceiverBuilder {
         let filter = Filter(Rule::udp(endpoint, self.vlan));
         let finish = |frames| {
             let mut receiver = Receiver::new(frames, self.vlan);
-            receiver.sieves.push(receiver.sieve(endpoint)?);
+            receiver.checks.push(receiver.check(endpoint)?);
             Ok(receiver)
         };
         self.frames

@@ -4,13 +4,15 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::link::lower_interfaces;
-use super::privileges::{Privileges, grant_capabilities};
+use super::privileges::grant_capabilities;
 use super::{Finding, Severity, size};
 use crate::backend::verbs::objects as verbs;
 use crate::device::Device;
 use crate::error::Result;
 use crate::frames;
-use crate::host::{Bond, Hardware, Interface, VerbsPort, entries, name_of, quoted, read};
+use crate::host::{
+    Bond, Hardware, Interface, Privileges, VerbsPort, entries, name_of, quoted, read,
+};
 use crate::memory::Buffer;
 use crate::queue::{Backend, Queue};
 

@@ -1,9 +1,9 @@
 //! Findings about any interface. `port` is the interface itself, or a VLAN's parent.
 
-use super::privileges::{Privileges, grant_capabilities};
+use super::privileges::grant_capabilities;
 use super::{Finding, Severity};
 use crate::backend::xdp::{self, XdpSupport};
-use crate::host::{Cores, Hardware, Interface, entries, name_of, quoted, read};
+use crate::host::{Cores, Hardware, Interface, Privileges, entries, name_of, quoted, read};
 use crate::queue::XdpMode;
 
 const JUMBO_MTU: usize = 9000;

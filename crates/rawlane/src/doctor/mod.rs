@@ -8,9 +8,7 @@ mod system;
 use serde::Serialize;
 
 use crate::error::{Error, Result};
-use crate::host::{Hardware, Interface, Interfaces};
-use privileges::Privileges;
-
+use crate::host::{Hardware, Interface, Interfaces, Privileges};
 /// One thing that [`diagnose`] has found.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]

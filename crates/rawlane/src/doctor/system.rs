@@ -1,9 +1,8 @@
 //! Findings about the whole host.
 
-use super::privileges::{Capability, Privileges};
 use super::{Finding, Severity, card, size};
 use crate::backend::verbs::objects as verbs;
-use crate::host::{Hardware, entries, name_of, read};
+use crate::host::{Capability, Hardware, Privileges, entries, name_of, read};
 
 const MELLANOX: &str = "0x15b3";
 const NETWORK_CLASS: &str = "0x02";

@@ -7,9 +7,8 @@ use std::time::Duration;
 use super::{Batch, Filter};
 use crate::device::Device;
 use crate::error::Result;
-use crate::io::lanes::Lanes;
 use crate::memory::Pattern;
-use crate::queue::{Counts, KeySetup, Lane, LaneOptions, Level, Queue};
+use crate::queue::{Counts, KeySetup, Lane, LaneOptions, Lanes, Level, Queue};
 
 /// Receives the frames of any number of filters, each on a [`Lane`] with its own queue.
 ///
@@ -27,7 +26,7 @@ use crate::queue::{Counts, KeySetup, Lane, LaneOptions, Level, Queue};
 /// }
 /// # Ok::<(), rawlane::Error>(())
 /// ```
-pub struct Receiver(pub(crate) Lanes);
+pub struct Receiver(pub(crate) Box<dyn Lanes>);
 
 impl Receiver {
     /// Begins setting up a receiver on `device`.
@@ -41,7 +40,7 @@ impl Receiver {
 
     /// Starts receiving what `filter` picks. The lane is ready for traffic when this returns.
     pub fn join(&mut self, filter: Filter) -> Result<Lane> {
-        self.0.join(filter.0.on(self.0.device())?)
+        self.0.join(filter.0.on(self.0.link())?)
     }
 
     /// Ends a lane. Its waiting frames are counted as [`purged`](Counts::purged); those of other
@@ -107,7 +106,7 @@ impl AsFd for Receiver {
 impl fmt::Debug for Receiver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Receiver")
-            .field("interface", &self.0.device().interface())
+            .field("interface", &self.0.link().interface())
             .field("counts", &self.counts())
             .finish_non_exhaustive()
     }
@@ -186,7 +185,7 @@ impl ReceiverBuilder {
 
     /// A receiver with no lanes yet.
     pub fn build(self) -> Result<Receiver> {
-        Lanes::new(self.device.0, self.options, self.level).map(Receiver)
+        self.device.0.lanes(&self.options, self.level).map(Receiver)
     }
 
     /// Up to 64 receivers, one for each thread, over which the card spreads a UDP filter's packets
@@ -195,7 +194,10 @@ impl ReceiverBuilder {
     /// The share of a receiver that has been dropped is discarded, and not counted.
     pub fn spread(self, filter: Filter, receivers: usize) -> Result<Vec<Receiver>> {
         let rule = filter.0.on(&self.device.0)?;
-        let all = Lanes::spread(&self.device.0, (&self.options, self.level), rule, receivers)?;
+        let all = self
+            .device
+            .0
+            .spread((&self.options, self.level), rule, receivers)?;
         Ok(all.into_iter().map(Receiver).collect())
     }
 }

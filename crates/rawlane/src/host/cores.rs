@@ -18,7 +18,7 @@ type Mask = [c_ulong; MAX_CORES / WORD_BITS];
 
 /// Some of this host's cores, at least one. They are written as for `taskset -c`: `2` or `0-3,8`.
 ///
-/// A receiver starts no thread, so pin the one that calls it. Doing so before the receiver is made
+/// A receiver works on the thread that calls it, so pin that one. Doing so before the receiver is made
 /// also puts its rings on those cores' NUMA node.
 ///
 /// ```no_run

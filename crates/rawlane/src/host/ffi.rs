@@ -101,3 +101,17 @@ pub(crate) fn option<T: FromBytes>(socket: impl AsFd, (level, name): (i32, i32))
         _ => Err(io::Error::last_os_error()),
     }
 }
+
+/// Runs `work` with every signal blocked. A thread that it starts stays so, and leaves the signals
+/// to the program's own threads.
+pub(super) fn without_signals<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: a set of signals is numbers, and each call gets a place for its answer.
+    unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let result = work();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        result
+    }
+}

@@ -1,9 +1,10 @@
-//! What the kernel knows of the network: interfaces, routes, neighbours and group membership.
+//! This host: its CPU, the process's privileges, and what the kernel knows of the network.
 //!
-//! They are asked for over netlink, which answers for the caller's network namespace. `/sys`, which
+//! Interfaces, routes, neighbours and groups are asked for over netlink, which answers for the caller's network namespace. `/sys`, which
 //! describes the hardware, answers for the namespace that mounted it.
 
 mod cores;
+mod cpu;
 mod driver;
 mod ffi;
 mod fork;
@@ -14,7 +15,9 @@ mod link;
 mod netlink;
 mod poller;
 mod port;
+mod privileges;
 mod route;
+mod sampled;
 mod shell;
 mod socket_gauge;
 #[cfg(test)]
@@ -23,6 +26,7 @@ mod verbs_port;
 mod vlan;
 
 pub use cores::Cores;
+pub(crate) use cpu::{Avx2, Ticker, suits_relaxed_ordering, tuned};
 pub(crate) use driver::{
     XdpFeatures, driver_name, has_gro, receive_queues, strips_vlan_tags, xdp_features,
 };
@@ -36,7 +40,9 @@ pub(crate) use poller::{Poller, wait_until_readable};
 pub(crate) use port::{
     bind, confine, duplicate, has_datagram, hold_port, join, reserve_source_port, udp_socket,
 };
+pub(crate) use privileges::{Capability, Privileges};
 pub(crate) use route::{Route, receiving_interface, route};
+pub(crate) use sampled::Sampled;
 pub(crate) use shell::{quoted, this_program};
 pub(crate) use socket_gauge::SocketGauge;
 pub(crate) use verbs_port::{Bond, VerbsPort};

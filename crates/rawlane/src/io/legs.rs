@@ -45,6 +45,15 @@ impl<S: Source> Legs<S> {
         legs.filter_map(move |(leg, source)| (Some(leg) != failed).then_some(source))
     }
 
+    fn drops_of_both(&self, drops: fn(&S) -> Option<u64>) -> Option<u64> {
+        let [main, backup] = &self.sources;
+        let counter = main.drop_counter();
+        if counter.is_some() && counter == backup.drop_counter() {
+            return drops(main);
+        }
+        Some(drops(main)? + drops(backup)?)
+    }
+
     fn has_failed(&self, leg: usize) -> bool {
         matches!(self.failure, Some((failed, _)) if failed == leg)
     }
@@ -128,12 +137,11 @@ impl<S: Source> Source for Legs<S> {
     }
 
     fn host_drops(&self) -> Option<u64> {
-        let [main, backup] = &self.sources;
-        let counter = main.drop_counter();
-        if counter.is_some() && counter == backup.drop_counter() {
-            return main.host_drops();
-        }
-        Some(main.host_drops()? + backup.host_drops()?)
+        self.drops_of_both(S::host_drops)
+    }
+
+    fn recent_host_drops(&self) -> Option<u64> {
+        self.drops_of_both(S::recent_host_drops)
     }
 
     fn warnings(&self) -> Vec<String> {

@@ -4,8 +4,9 @@ mod adapter;
 pub(crate) mod auto;
 mod iter_source;
 pub(crate) mod kernel;
-pub(crate) mod lanes;
+mod lanes;
 mod legs;
+mod lent_source;
 pub(crate) mod send;
 #[cfg(test)]
 pub(crate) mod test_queue;
@@ -13,3 +14,4 @@ pub(crate) mod test_queue;
 pub(crate) use adapter::Adapter;
 pub(crate) use iter_source::Supplied;
 pub(crate) use legs::Legs;
+pub(crate) use lent_source::LentSource;

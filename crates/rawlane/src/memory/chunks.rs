@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::fence;
 
+use zerocopy::FromBytes;
+
 use super::Table;
 
 /// Consecutive slots. Counting its clones tells whether the user still has a frame in it.
@@ -96,7 +98,7 @@ impl Spares {
 
 /// What most receivers need of a frame: its length, or a card's byte count, with a flag in a bit
 /// that neither uses.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, FromBytes)]
 #[repr(transparent)]
 pub(crate) struct Summary(u32);
 
@@ -120,7 +122,7 @@ impl Summary {
 }
 
 /// What is known of a received frame.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, FromBytes)]
 #[repr(C)]
 pub(crate) struct Record {
     /// In the table. Without a pattern, a frame may run on through the following slots.
@@ -131,6 +133,13 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    /// It is made of two words, so that the compiler writes a run of them with vectors.
+    #[inline(always)]
+    pub(crate) fn untimed(slot: u32, summary: Summary) -> Self {
+        const { assert!(cfg!(target_endian = "little")) };
+        zerocopy::transmute!([u64::from(slot) | u64::from(summary.0) << 32, 0])
+    }
+
     #[inline(always)]
     pub(crate) fn len(&self) -> usize {
         self.summary.byte_count() as usize
@@ -180,6 +189,15 @@ impl<'a> Filled<'a> {
     pub(crate) fn one(self, index: usize) -> Self {
         let records = slice::from_ref(&self.records[index]);
         Self { records, ..self }
+    }
+
+    /// The [rest](Self::rest) and the summary of each frame from `first` on.
+    #[inline(always)]
+    pub(crate) fn iter_from(self, first: usize) -> impl Iterator<Item = (&'a [u8], Summary)> {
+        self.records[first..].iter().map(move |record| {
+            let records = slice::from_ref(record);
+            (Self { records, ..self }.rest(), record.summary)
+        })
     }
 
     /// What the pattern left of the first frame.

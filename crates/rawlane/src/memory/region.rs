@@ -6,18 +6,20 @@ use std::ptr::NonNull;
 use std::{io, ptr};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
-use rustix::process::{Resource, getrlimit};
 
 use super::limit;
 use crate::error::{Error, Result};
 
 const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
+const HUGE_PAGE: usize = 2 << 20;
 
 /// It hands out only pointers; its users divide it between them.
 #[derive(Debug)]
 pub(crate) struct Region {
     start: NonNull<u8>,
     len: usize,
+    /// The bytes that are mapped before and after it, to align it. They are never touched.
+    padding: [usize; 2],
     /// Where the bytes are not our mapping. It has lent them, so it is not touched until dropped.
     owner: Option<*mut dyn Send>,
     file: Option<OwnedFd>,
@@ -31,7 +33,7 @@ unsafe impl Send for Region {}
 unsafe impl Sync for Region {}
 
 impl Region {
-    /// Zeroed and page-aligned.
+    /// Zeroed, and aligned to a page, or to a huge page if it is as large.
     pub(crate) fn new(len: usize) -> Result<Self> {
         Self::map(len, READ_WRITE, None).map_err(|cause| shortage(len, cause))
     }
@@ -82,16 +84,27 @@ impl Region {
             Some(file) => (libc::MAP_SHARED, file.as_raw_fd()),
             None => (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1),
         };
+        // Where a file can have huge pages, the kernel aligns its mapping unasked.
+        let slack = if file.is_none() && len >= HUGE_PAGE {
+            HUGE_PAGE
+        } else {
+            0
+        };
+        let mapped_len = len.saturating_add(slack);
         // SAFETY: a new mapping at an address of the kernel's choice replaces nothing.
-        let mapped = unsafe { libc::mmap(ptr::null_mut(), len, access, flags, fd, 0) };
-        let start = NonNull::new(mapped.cast()).filter(|_| mapped != libc::MAP_FAILED);
-        let start = start.ok_or_else(|| limit::blame_limit(io::Error::last_os_error()))?;
+        let mapped = unsafe { libc::mmap(ptr::null_mut(), mapped_len, access, flags, fd, 0) };
+        if mapped == libc::MAP_FAILED {
+            return Err(limit::blame_limit(io::Error::last_os_error()));
+        }
+        let before = mapped.addr().next_multiple_of(slack.max(1)) - mapped.addr();
+        let start = mapped.wrapping_byte_add(before);
         // Huge pages spare TLB misses. They are optional, so a refusal is of no interest.
         // SAFETY: the advice covers just our mapping and does not change its contents.
-        unsafe { libc::madvise(mapped, len, libc::MADV_HUGEPAGE) };
+        unsafe { libc::madvise(start, len, libc::MADV_HUGEPAGE) };
         let region = Self {
-            start,
+            start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?,
             len,
+            padding: [before, slack - before],
             owner: None,
             file,
             is_writable: access == READ_WRITE,
@@ -123,6 +136,7 @@ impl Region {
         let mut region = Self {
             start: NonNull::dangling(),
             len: 0,
+            padding: [0; 2],
             owner: Some(owner),
             file: None,
             is_writable,
@@ -183,11 +197,17 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
+        let [before, after] = self.padding;
         // SAFETY: every holder of a part keeps the region alive, so none is left.
         unsafe {
             match self.owner {
                 Some(owner) => drop(Box::from_raw(owner)),
-                None => _ = libc::munmap(self.start.as_ptr().cast(), self.len),
+                None => {
+                    _ = libc::munmap(
+                        self.start.as_ptr().sub(before).cast(),
+                        before + self.len + after,
+                    )
+                }
             }
         }
     }
@@ -217,7 +237,17 @@ fn has_memory_policy() -> bool {
     mode != libc::MPOL_DEFAULT
 }
 
-/// How many bytes this process may lock, or `None` for any number.
-pub(crate) fn locked_memory_limit() -> Option<u64> {
-    getrlimit(Resource::Memlock).current
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_region_starts_on_a_huge_page_and_is_whole() {
+        for len in [HUGE_PAGE, HUGE_PAGE + 1, 3 * HUGE_PAGE - 4096] {
+            let region = Region::new(len).unwrap();
+            assert_eq!((region.at(0, 0).addr() % HUGE_PAGE, region.len()), (0, len));
+            // SAFETY: the byte is in the region, which nothing else uses.
+            assert_eq!(unsafe { region.at(len - 1, 1).replace(1) }, 0);
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use super::Avx2;
+use crate::host::Avx2;
 
 /// A packet in one piece.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

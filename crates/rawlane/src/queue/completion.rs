@@ -32,6 +32,22 @@ pub(crate) struct Completion {
     pub codes: [u32; 2],
 }
 
+/// A success of which no more is known, as in a compressed block.
+impl From<Summary> for Completion {
+    #[inline(always)]
+    fn from(summary: Summary) -> Self {
+        Self {
+            status: Status::Done,
+            byte_count: summary.byte_count(),
+            is_sound_udp: summary.is_sound_udp(),
+            queue: 0,
+            index: 0,
+            time: 0,
+            codes: [0; 2],
+        }
+    }
+}
+
 impl Completion {
     #[inline(always)]
     pub(crate) fn summary(&self) -> Summary {

@@ -1,10 +1,8 @@
 //! What every back end knows of the interface that it works on.
 
-use std::cell::RefCell;
-
 use super::{Backend, Drops};
 use crate::error::{Error, Result};
-use crate::host::{Interface, LinkWatch};
+use crate::host::Interface;
 use crate::wire::Framing;
 
 const VLAN_IDS: std::ops::RangeInclusive<u16> = 1..=4094;
@@ -99,21 +97,5 @@ impl Link {
             ))),
             _ => Ok(chosen.or(self.interface.vlan.as_ref().map(|vlan| vlan.id))),
         }
-    }
-}
-
-/// Whether a stream's link has been down.
-pub(crate) struct LinkTrouble(RefCell<LinkWatch>, String);
-
-impl LinkTrouble {
-    pub(crate) fn new(link: &Link) -> Result<Self> {
-        let watch = LinkWatch::new(&link.interface)?;
-        Ok(Self(watch.into(), link.link_warning()))
-    }
-
-    pub(crate) fn warning(&self) -> Option<String> {
-        let mut link = self.0.borrow_mut();
-        link.read_news();
-        (link.falls() > 0 || !link.is_up()).then(|| self.1.clone())
     }
 }

@@ -3,8 +3,10 @@
 mod completion;
 mod drops;
 mod lane;
+mod lanes;
 mod link;
 mod loss;
+mod monitor;
 mod options;
 mod posted_slots;
 mod rule;
@@ -16,11 +18,13 @@ mod xdp_mode;
 
 pub(crate) use completion::{Completion, Status};
 pub(crate) use drops::{Drops, Gauge, Metered};
-pub(crate) use lane::check_spread;
+pub(crate) use lane::LaneTable;
 pub use lane::{Counts, Lane};
-pub(crate) use link::{Link, LinkTrouble};
+pub(crate) use lanes::Lanes;
+pub(crate) use link::Link;
 pub(crate) use loss::Loss;
 pub use loss::SendFailure;
+pub(crate) use monitor::{KernelMonitor, Monitor};
 pub use options::{Backend, KeySetup, Queue};
 pub(crate) use options::{
     DEFAULT_BUFFER, LaneOptions, Level, MAX_BATCH, MAX_BUFFER, SocketOptions, ring_depth,
@@ -32,5 +36,5 @@ pub(crate) use source::{
     Arrival, Content, Defect, Origin, QueueGeometry, Received, SlotQueue, Source,
 };
 pub(crate) use tx::{Datagrams, Rows, Run, SendSpec, TxAccount, TxQueue};
-pub(crate) use udp_check::Sieve;
+pub(crate) use udp_check::{SoundUdp, UdpCheck};
 pub use xdp_mode::XdpMode;

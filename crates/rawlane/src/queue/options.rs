@@ -6,7 +6,8 @@ use crate::memory::Pattern;
 
 /// Packets in a batch.
 pub(crate) const MAX_BATCH: usize = 64;
-const MIN_FRAME_LEN: usize = 60;
+/// Shorter frames are padded on the wire.
+pub(super) const MIN_FRAME_LEN: usize = 60;
 const DEPTHS: std::ops::RangeInclusive<usize> = 2..=32_768;
 /// libmlx5 makes no ring of less than 64 bytes, and a descriptor may have 16.
 const MIN_DEPTH: usize = 4;

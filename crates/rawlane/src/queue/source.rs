@@ -181,6 +181,11 @@ pub(crate) trait Source: Send {
         None
     }
 
+    /// As `host_drops` a moment ago. That may wait for a card's firmware, and this never does.
+    fn recent_host_drops(&self) -> Option<u64> {
+        self.host_drops()
+    }
+
     /// Names the counter behind `host_drops`, if other sources may share it.
     fn drop_counter(&self) -> Option<&str> {
         None

@@ -2,12 +2,91 @@
 
 use std::ops::Range;
 
+use super::options::MIN_FRAME_LEN;
 use super::{Content, Defect, Link, Origin, Received, Rule};
-use crate::memory::Filled;
+use crate::error;
+use crate::memory::{Filled, Summary};
 use crate::wire::{self, Flaw, Framing, PlainUdp};
 
+/// Recognises the frames of sound UDP datagrams with plain headers and a payload of one length.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Sieve {
+pub(crate) struct SoundUdp {
+    headers: PlainUdp,
+    /// What a card says of such a frame.
+    summary: Summary,
+    framing: Framing,
+    payload_len: u32,
+}
+
+impl SoundUdp {
+    #[inline]
+    pub(crate) fn new(framing: Framing, payload_len: usize) -> Self {
+        Self {
+            headers: PlainUdp::new(framing, payload_len),
+            summary: Summary::new(
+                (framing.len() + payload_len).max(MIN_FRAME_LEN) as u32,
+                true,
+            ),
+            framing,
+            payload_len: payload_len as u32,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_summary(&self, summary: Summary) -> bool {
+        summary == self.summary
+    }
+
+    /// For a frame that starts with `headers`, and of which a card has said `summary`.
+    #[inline(always)]
+    pub(crate) fn matches(&self, headers: &[u8], summary: Summary) -> bool {
+        self.headers.matches(headers) && self.has_summary(summary)
+    }
+
+    /// As `matches`, with the checksums verified here. `payload` may lie in pieces.
+    #[inline]
+    pub(crate) fn matches_unvouched<'a>(
+        &self,
+        headers: &[u8],
+        frame_len: u32,
+        payload: impl IntoIterator<Item = &'a [u8]>,
+    ) -> bool {
+        self.matches(headers, Summary::new(frame_len, true))
+            && self.framing.checksums_are_valid(headers, payload)
+    }
+
+    /// Lists the payloads of the frames from `first` on, for as long as they match, and tells how
+    /// many.
+    #[inline(never)]
+    pub(crate) fn list<'a>(
+        &self,
+        frames: &Filled<'a>,
+        first: usize,
+        list: &mut [&'a [u8]],
+    ) -> usize {
+        let (this, mut count) = (*self, 0);
+        for ((frame, summary), place) in frames.iter_from(first).zip(list) {
+            // The summary comes first: with the lengths equal, the bounds are checked only once.
+            if !this.has_summary(summary) || !this.headers.matches(frame) {
+                break;
+            }
+            let Some(payload) = this.payload(frame) else {
+                break;
+            };
+            (*place, count) = (payload, count + 1);
+        }
+        count
+    }
+
+    #[inline(always)]
+    fn payload<'a>(&self, frame: &'a [u8]) -> Option<&'a [u8]> {
+        frame.get(self.framing.len()..self.framing.len() + self.payload_len as usize)
+    }
+}
+
+/// Finds the payload of any frame of one stream, or says why it has none.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct UdpCheck {
     pub rule: Rule,
     /// What the stream's frames are expected to have.
     pub framing: Framing,
@@ -16,8 +95,8 @@ pub(crate) struct Sieve {
     pub takes_unfinished: bool,
 }
 
-impl Sieve {
-    pub(crate) fn new(link: &Link, rule: Rule) -> crate::error::Result<Self> {
+impl UdpCheck {
+    pub(crate) fn new(link: &Link, rule: Rule) -> error::Result<Self> {
         let rule = rule.on(link)?;
         let framing = Framing {
             ipv6: rule.is_ipv6(),
@@ -56,8 +135,14 @@ impl Sieve {
         Ok(payload)
     }
 
-    /// Shows `take` the payloads of the `wanted` frames, for as long as they are plain, sound and
-    /// of `len` bytes, and it takes them. Tells how many it took.
+    /// What recognises this stream's datagrams of `len` bytes, if the link carries such.
+    #[inline]
+    pub(crate) fn expect(&self, len: usize) -> Option<SoundUdp> {
+        (len <= self.max_datagram).then(|| SoundUdp::new(self.framing, len))
+    }
+
+    /// Shows `take` the payloads of the `wanted` frames, for as long as they are plain, sound and of
+    /// `len` bytes, and it takes them. Tells how many it took.
     #[inline(always)]
     pub(crate) fn lend_while(
         &self,
@@ -65,21 +150,24 @@ impl Sieve {
         len: usize,
         mut take: impl FnMut(&[u8]) -> bool,
     ) -> usize {
-        let (expected, start) = (PlainUdp::new(self.framing, len), self.framing.len());
-        let end = wanted.end.min(frames.records().len());
-        let is_taken = |&index: &usize| {
-            let one = frames.one(index);
-            let (frame, is_sound_udp) = (one.rest(), one.records()[0].summary.is_sound_udp());
-            frame.get(start..start + len).is_some_and(|payload| {
-                expected.matches(frame)
-                    && (is_sound_udp || self.is_intact(frame, payload))
-                    && take(payload)
-            })
+        let Some(expected) = self.expect(len) else {
+            return 0;
         };
-        match len <= self.max_datagram {
-            true => (wanted.start..end).take_while(is_taken).count(),
-            false => 0,
+        for (taken, (frame, summary)) in frames
+            .iter_from(wanted.start)
+            .take(wanted.len())
+            .enumerate()
+        {
+            let is_taken = expected.payload(frame).is_some_and(|payload| {
+                expected.headers.matches(frame)
+                    && (summary.is_sound_udp() || self.is_intact(frame, payload))
+                    && take(payload)
+            });
+            if !is_taken {
+                return taken;
+            }
         }
+        wanted.len()
     }
 
     /// For a plain frame that no card vouches for.

@@ -139,44 +139,19 @@ impl Framing {
     }
 }
 
-/// Recognises unfragmented UDP of one framing and one payload length, in three comparisons.
-///
-/// IPv4's version and protocol are ten bytes apart, so no one word of the IP header holds both.
-/// The version is read with the EtherType instead, in a word that also covers the tag.
+/// Where the first EtherType is. The 16 bytes from there hold any tag, and all that matters of the
+/// IP header: its version, length, fragment fields and protocol.
+const WINDOW: usize = 12;
+
+/// Recognises unfragmented UDP of one framing and one payload length, in two comparisons.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct PlainUdp {
-    /// From the first EtherType on: the tag's type, IP's EtherType, and IP's first byte.
-    link: Pattern,
-    /// From the IP header's third byte on: length, fragment fields and protocol.
-    ip: Pattern,
+    /// The bits that matter from [`WINDOW`] on, and what they must be.
+    mask: [u8; 16],
+    value: [u8; 16],
     udp_len: [u8; 2],
-    // Bytes, so that the compiler sees that adding to them cannot overflow.
-    ip_word_offset: u8,
+    // A byte, so that the compiler sees that adding to it cannot overflow.
     headers_len: u8,
-}
-
-/// Some of the bits of eight bytes, the first byte lowest.
-#[derive(Debug, Clone, Copy)]
-struct Pattern {
-    mask: u64,
-    value: u64,
-}
-
-impl Pattern {
-    const NEVER: Self = Self { mask: 0, value: 1 };
-
-    #[inline(always)]
-    fn new(mask: [u8; 8], value: [u8; 8]) -> Self {
-        Self {
-            mask: u64::from_le_bytes(mask),
-            value: u64::from_le_bytes(value),
-        }
-    }
-
-    #[inline(always)]
-    fn matches(self, bytes: [u8; 8]) -> bool {
-        u64::from_le_bytes(bytes) & self.mask == self.value
-    }
 }
 
 impl PlainUdp {
@@ -185,41 +160,37 @@ impl PlainUdp {
     pub fn new(framing: Framing, udp_payload_len: usize) -> Self {
         let udp_len = udp_payload_len.saturating_add(udp::HEADER_LEN);
         let ip_len = udp_len.saturating_add(framing.counted_ip_header_len());
-        let ip = match u16::try_from(ip_len).map(u16::to_be_bytes) {
-            Ok([high, low]) if framing.ipv6 => Pattern::new(
-                [0, 0, 0xff, 0xff, 0xff, 0, 0, 0],
-                [0, 0, high, low, ip::UDP, 0, 0, 0],
+        // As big-endian numbers: the EtherType, and the first ten bytes of the IP header.
+        let word = |ether_type: u16, first: u8, rest: u128| {
+            u128::from(ether_type) << 112 | u128::from(first) << 104 | rest << 32
+        };
+        let (len, protocol) = (ip_len as u16 as u128, u128::from(ip::UDP));
+        let (mut mask, mut value) = match framing.ipv6 {
+            true => (
+                word(0xffff, 0xf0, 0xffff << 32 | 0xff << 24),
+                word(
+                    ethernet::IPV6,
+                    ip::V6_FIRST_BYTE,
+                    len << 32 | protocol << 24,
+                ),
             ),
             // 0x3fff is "more fragments" and the fragment offset.
-            Ok([high, low]) => Pattern::new(
-                [0xff, 0xff, 0, 0, 0x3f, 0xff, 0, 0xff],
-                [high, low, 0, 0, 0, 0, 0, ip::UDP],
+            false => (
+                word(0xffff, 0xff, 0xffff << 48 | 0x3fff << 16 | 0xff),
+                word(ethernet::IPV4, ip::V4_FIRST_BYTE, len << 48 | protocol),
             ),
-            Err(_) => Pattern::NEVER,
         };
-
-        let ([high, low], first_mask, first) = if framing.ipv6 {
-            (ethernet::IPV6.to_be_bytes(), 0xf0, ip::V6_FIRST_BYTE)
-        } else {
-            (ethernet::IPV4.to_be_bytes(), 0xff, ip::V4_FIRST_BYTE)
-        };
-        let [tag_high, tag_low] = ethernet::VLAN.to_be_bytes();
-        let link = if framing.tagged {
-            Pattern::new(
-                [0xff, 0xff, 0, 0, 0xff, 0xff, first_mask, 0],
-                [tag_high, tag_low, 0, 0, high, low, first, 0],
-            )
-        } else {
-            Pattern::new(
-                [0xff, 0xff, first_mask, 0, 0, 0, 0, 0],
-                [high, low, first, 0, 0, 0, 0, 0],
-            )
-        };
+        if framing.tagged {
+            mask = word(0xffff, 0, 0) | mask >> 32;
+            value = word(ethernet::VLAN, 0, 0) | value >> 32;
+        }
+        if ip_len > u16::MAX.into() {
+            mask = 0;
+        }
         Self {
-            link,
-            ip,
+            mask: mask.to_be_bytes(),
+            value: value.to_be_bytes(),
             udp_len: (udp_len as u16).to_be_bytes(),
-            ip_word_offset: framing.ip_offset() as u8 + 2,
             headers_len: framing.len() as u8,
         }
     }
@@ -228,14 +199,15 @@ impl PlainUdp {
     #[inline(always)]
     pub fn matches(&self, headers: &[u8]) -> bool {
         // The bounds come before any content, so that a loop over equal lengths checks them once.
-        let (Some(link), Some(ip), Some(&[high, low, _, _])) = (
-            read(headers, 12),
-            read(headers, self.ip_word_offset.into()),
+        let (Some(window), Some(&[high, low, _, _])) = (
+            read::<16>(headers, WINDOW),
             (headers.get(..self.headers_len.into())).and_then(<[u8]>::last_chunk),
         ) else {
             return false;
         };
-        self.link.matches(link) && self.ip.matches(ip) && [high, low] == self.udp_len
+        // In this form the compiler makes it one comparison of vectors.
+        let difference = |at: usize| window[at] & self.mask[at] ^ self.value[at];
+        (0..16).fold(0, |any, at| any | difference(at)) == 0 && [high, low] == self.udp_len
     }
 }
 

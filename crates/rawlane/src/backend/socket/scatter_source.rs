@@ -15,8 +15,8 @@ use crate::error::Result;
 use crate::host;
 use crate::memory::{Lease, Table};
 use crate::queue::{
-    Arrival, Backend, Content, Defect, Link, LinkTrouble, Origin, Posted, QueueGeometry, Received,
-    SlotQueue, SocketOptions, Source,
+    Arrival, Backend, Content, Defect, KernelMonitor, Link, Monitor, Origin, Posted, QueueGeometry,
+    Received, SlotQueue, SocketOptions, Source,
 };
 use crate::wire::MAX_DATAGRAM;
 
@@ -43,8 +43,7 @@ pub(crate) struct ScatterSource {
     is_stopping: bool,
     /// It is stopping, and the socket is empty.
     is_drained: bool,
-    link: LinkTrouble,
-    device: Link,
+    monitor: KernelMonitor,
 }
 
 impl ScatterSource {
@@ -56,16 +55,16 @@ impl ScatterSource {
 
     /// The socket's buffer takes packets from now on.
     pub(crate) fn open(
-        device: Link,
+        link: &Link,
         endpoint: Endpoint,
         vlan: Option<u16>,
         options: SocketOptions,
     ) -> Result<Self> {
-        check_vlan(&device, vlan)?;
+        check_vlan(link, vlan)?;
         Ok(Self {
             inbox: Inbox::new()?,
-            link: LinkTrouble::new(&device)?,
-            listener: Listener::open(&device, endpoint, (options, false), Sharing::Usual)?,
+            monitor: KernelMonitor::new(link)?,
+            listener: Listener::open(link, endpoint, (options, false), Sharing::Usual)?,
             table: None,
             posted: Posted::new(DEPTH),
             landed: 0,
@@ -74,7 +73,6 @@ impl ScatterSource {
             destination: endpoint.address(),
             is_stopping: false,
             is_drained: false,
-            device,
         })
     }
 
@@ -207,13 +205,13 @@ impl Source for ScatterSource {
     }
 
     fn host_drops(&self) -> Option<u64> {
-        self.device.drops.total()
+        self.monitor.host_drops()
     }
 
     fn warnings(&self) -> Vec<String> {
         self.listener
             .warnings()
-            .chain(self.link.warning())
+            .chain(self.monitor.warnings())
             .collect()
     }
 }

@@ -6,18 +6,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::clock::Clock;
 use super::mlx5::CompletionRing;
 use super::objects::{CompletionQueue, CompletionSpec, Events};
 use super::plain::Poller;
 use crate::error::Result;
+use crate::host::tuned;
 use crate::memory::Summary;
-use crate::queue::Completion;
+use crate::queue::{Completion, MAX_BATCH};
 
 /// The cause of a reset after [`Completions::has_overrun`].
 pub(crate) const OVERRUN: &str = "its completion queue overran";
-
-/// The most completions in a [`Completions::skim`].
-const SKIM: usize = 64;
 
 enum Path {
     Mlx5(CompletionRing),
@@ -26,7 +25,10 @@ enum Path {
 
 pub(crate) struct Completions {
     path: Path,
-    summaries: Box<[Summary; SKIM]>,
+    /// How many the last skim or scan consumed, unless they have been released.
+    last_count: usize,
+    /// Room for theirs, if the queue has timestamps.
+    times: Box<[u64]>,
     queue: Arc<CompletionQueue>,
 }
 
@@ -37,13 +39,14 @@ impl Completions {
             Some(_) => {
                 let (memory, avx2) = (queue.memory()?, events.context.abilities.tunings.avx2);
                 // SAFETY: the queue is new, and is kept for as long as the ring.
-                Path::Mlx5(unsafe { CompletionRing::new(memory, avx2) })
+                Path::Mlx5(unsafe { CompletionRing::new(memory, queue.is_compressed, avx2) })
             }
             None => Path::Verbs(Poller::new(&queue, spec.timestamps)),
         };
         Ok(Self {
             path,
-            summaries: Box::new([Summary::new(0, false); SKIM]),
+            last_count: 0,
+            times: vec![0; if spec.timestamps { MAX_BATCH } else { 0 }].into(),
             queue,
         })
     }
@@ -72,26 +75,48 @@ impl Completions {
     /// stop early, but not before the first.
     #[inline(always)]
     pub(crate) fn scan(&mut self, most: usize, accept: impl FnMut(&Completion) -> bool) -> usize {
-        match &mut self.path {
+        self.last_count = match &mut self.path {
             Path::Mlx5(ring) => ring.scan(most, accept),
             Path::Verbs(poller) => poller.scan(most, accept),
-        }
+        };
+        self.last_count
     }
 
-    /// Shows `take` up to `most` of the successes at the front, and consumes as many as it says.
-    /// Like `scan` it may stop early, and it is faster.
+    /// Shows `take` the successes at the front, up to `most` and a batch, and consumes as many as
+    /// it says. Like `scan` it may stop early, and it is faster.
     #[inline(always)]
     pub(crate) fn skim(&mut self, most: usize, take: impl FnOnce(&[Summary]) -> usize) -> usize {
-        let summaries = &mut self.summaries[..most.min(SKIM)];
-        match &mut self.path {
-            Path::Mlx5(ring) => ring.skim(summaries, take),
-            Path::Verbs(poller) => poller.skim(summaries, take),
+        self.last_count = match &mut self.path {
+            Path::Mlx5(ring) => ring.skim(most, take),
+            Path::Verbs(poller) => poller.skim(most, take),
+        };
+        self.last_count
+    }
+
+    /// When the card received the packets of the last skim, scan or pop, in nanoseconds since 1970.
+    /// There are none without timestamps, for more than a batch, or after a release.
+    #[inline(never)]
+    pub(crate) fn last_times(&mut self) -> Result<&[u64]> {
+        let Some(times @ [_, ..]) = self.times.get_mut(..self.last_count) else {
+            return Ok(&[]);
+        };
+        let context = self.queue.context();
+        match (&self.path, Clock::now(context)?) {
+            (Path::Mlx5(ring), clock) => tuned(
+                context.abilities.tunings.avx2,
+                // SAFETY: a release clears `last_count`.
+                #[inline(always)]
+                || unsafe { ring.last_times(times, move |time| clock.nanoseconds(time)) },
+            ),
+            (Path::Verbs(poller), _) => times.copy_from_slice(poller.last_times()),
         }
+        Ok(times)
     }
 
     /// Gives the card the consumed entries back. Call it before posting what will need them.
     #[inline]
     pub(crate) fn release(&mut self) {
+        self.last_count = 0;
         if let Path::Mlx5(ring) = &mut self.path {
             ring.release();
         }
@@ -100,6 +125,7 @@ impl Completions {
     /// Removes the waiting completions that `doomed` picks, of a queue that has been reset or
     /// destroyed. The others keep their order.
     pub(crate) fn purge(&mut self, doomed: impl FnMut(&Completion) -> bool) {
+        self.last_count = 0;
         match &mut self.path {
             Path::Mlx5(ring) => ring.purge(doomed),
             Path::Verbs(poller) => poller.purge(doomed),

@@ -2,6 +2,7 @@
 //! library's in `plain`.
 
 pub(crate) mod card;
+mod clock;
 mod completions;
 mod mlx5;
 pub(crate) mod objects;

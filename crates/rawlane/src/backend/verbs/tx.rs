@@ -311,7 +311,7 @@ impl<P: SendPath> TxQueue for CardQueue<P> {
     }
 
     fn is_ready_and_quiet(&mut self) -> bool {
-        self.events.glance();
+        self.events.poll_now_and_then();
         !self.has_trouble()
             && self.context().is_link_up()
             && self.hardware.completions.peek().is_none()
@@ -366,7 +366,7 @@ impl<P: SendPath> TxQueue for CardQueue<P> {
 
     fn reap(&mut self, account: &mut TxAccount) -> Option<Loss> {
         // A card completes sends into a dead link, so its events come before its completions.
-        self.events.glance();
+        self.events.poll_now_and_then();
         if self.has_trouble() {
             return self.reap_trouble(account);
         }

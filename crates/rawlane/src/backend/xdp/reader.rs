@@ -100,6 +100,7 @@ impl Reader {
                 if self.timestamps {
                     self.stamp();
                 }
+                tap.lent_to = Some(self.identity());
                 return true;
             }
             self.release(tap);
@@ -162,16 +163,23 @@ impl Reader {
     #[inline]
     pub(crate) fn release(&mut self, tap: &mut Tap) {
         self.records.clear();
+        tap.lent_to = None;
         let ring = &mut tap.rings[self.queue];
         let addresses = (0..self.taken).map(|ahead| ring.peek(ahead).address);
         (self.port).recycle(self.queue, addresses, &tap.sockets.0[self.queue]);
         ring.consume(std::mem::take(&mut self.taken));
     }
 
-    /// # Safety
-    /// The batch's tap is neither purged nor dropped before the batch is released.
+    /// Tells this reader from any other.
     #[inline]
-    pub(crate) unsafe fn batch(&self) -> Filled<'_> {
+    fn identity(&self) -> usize {
+        self.records.as_ptr().addr()
+    }
+
+    /// The batch, which came from `tap`. Borrowing that keeps it from being purged or dropped.
+    #[inline]
+    pub(crate) fn batch<'a>(&'a self, tap: &'a Tap) -> Filled<'a> {
+        assert!(tap.lent_to == Some(self.identity()));
         let chunk = if self.is_copied {
             &self.copies.0
         } else {

@@ -43,6 +43,8 @@ pub(crate) struct Tap {
     pub(super) rings: Vec<Ring<Descriptor>>,
     pub(super) sockets: Metered<Sockets>,
     pub(super) next_queue: usize,
+    /// The reader whose batch is of its frames.
+    pub(super) lent_to: Option<usize>,
     port: Arc<Port>,
 }
 
@@ -96,6 +98,7 @@ impl Tap {
             rings,
             sockets: device.drops.meter(Sockets(sockets)),
             next_queue: 0,
+            lent_to: None,
             port: Arc::clone(port),
         })
     }
@@ -130,6 +133,7 @@ impl Tap {
 
     /// Discards the frames that are waiting, and tells how many.
     pub(crate) fn purge(&mut self) -> u64 {
+        self.lent_to = None;
         let mut frames = 0;
         for (queue, ring) in self.rings.iter_mut().enumerate() {
             let waiting = ring.available();

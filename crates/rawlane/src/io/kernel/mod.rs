@@ -3,9 +3,7 @@
 //! A lane of datagrams on XDP has a UDP socket too. That holds its port and its group, and takes
 //! what the filter cannot: fragments, and what comes from this host or another interface.
 
+mod joining;
 mod lanes;
-mod polling;
-mod source;
 
-pub(crate) use lanes::Lanes;
-pub(crate) use source::LentSource;
+pub(crate) use lanes::KernelLanes;

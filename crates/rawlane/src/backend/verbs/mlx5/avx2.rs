@@ -4,20 +4,21 @@
 
 use std::arch::x86_64::*;
 
-use super::entry::{self, FIELDS_SIZE};
+use super::cqe::{self, CQE64};
 use super::segment::Segment;
-use crate::memory::{Avx2, Span, Summary};
+use crate::host::Avx2;
+use crate::memory::{Span, Summary};
 use crate::queue::Sge;
 
 /// Completions that one vector holds a word of, and frames to a turn of a loop.
 const GROUP: usize = 8;
 
-/// Of eight entries, the words at 12 bytes and at 28 bytes from `offset`.
+/// Of eight CQEs, the words at 12 bytes and at 28 bytes from `offset`.
 ///
 /// A gather would be one instruction, and several times slower.
 ///
 /// # Safety
-/// The entries are in the ring, and `offset` leaves 32 bytes of them.
+/// The CQEs are in the ring, and `offset` leaves 32 bytes of them.
 #[inline]
 #[target_feature(enable = "avx2")]
 unsafe fn words(first: *const u8, offset: usize) -> (__m256i, __m256i) {
@@ -26,8 +27,8 @@ unsafe fn words(first: *const u8, offset: usize) -> (__m256i, __m256i) {
     struct Unaligned(__m256i);
 
     let row = |index: usize| {
-        let row = first.wrapping_add(index * FIELDS_SIZE + offset);
-        // SAFETY: the caller vouches for the bytes. Only entries that the card may be writing are
+        let row = first.wrapping_add(index * CQE64 + offset);
+        // SAFETY: the caller vouches for the bytes. Only CQEs that the card may be writing are
         // read from the middle on.
         unsafe {
             match offset {
@@ -49,20 +50,20 @@ unsafe fn words(first: *const u8, offset: usize) -> (__m256i, __m256i) {
     )
 }
 
-/// How many leading entries are plain successes with this owner bit. It looks only at whole groups
+/// How many leading CQEs are plain successes with this owner bit. It looks only at whole groups
 /// of the first `most`.
 ///
 /// # Safety
-/// So many entries of 64 bytes are in the ring, which is aligned to them.
+/// So many CQEs of 64 bytes are in the ring, which is aligned to them.
 #[inline(always)]
 pub(super) unsafe fn count_plain(avx2: Avx2, first: *const u8, most: usize, owner: u8) -> usize {
-    // SAFETY: the CPU has AVX2, and the caller vouches for the entries.
+    // SAFETY: the CPU has AVX2, and the caller vouches for the CQEs.
     avx2.run(move || unsafe {
         let top_byte = |byte: u8| _mm256_set1_epi32(i32::from(byte) << 24);
-        let (mask, wanted) = (top_byte(entry::PLAIN_MASK), top_byte(owner));
+        let (mask, wanted) = (top_byte(cqe::PLAIN_MASK), top_byte(owner));
         let mut count = 0;
         while count + GROUP <= most {
-            let (_, flags) = words(first.add(count * FIELDS_SIZE), 32);
+            let (_, flags) = words(first.add(count * CQE64), 32);
             let is_plain = _mm256_cmpeq_epi32(_mm256_and_si256(flags, mask), wanted);
             match _mm256_movemask_epi8(is_plain) {
                 -1 => count += GROUP,
@@ -73,25 +74,25 @@ pub(super) unsafe fn count_plain(avx2: Avx2, first: *const u8, most: usize, owne
     })
 }
 
-/// Summarises the whole groups that `summaries` has room for, and tells how many entries that was.
+/// Summarises the whole groups that `summaries` has room for, and tells how many CQEs that was.
 ///
 /// # Safety
-/// So many entries of 64 bytes are ready and not released.
+/// So many CQEs of 64 bytes are ready and not released.
 #[inline(always)]
 pub(super) unsafe fn summarise(avx2: Avx2, first: *const u8, summaries: &mut [Summary]) -> usize {
-    const { assert!(entry::CHECKS == 16 + 12 && entry::BYTE_COUNT == 16 + 28) };
-    // SAFETY: the CPU has AVX2, the caller vouches for the entries, and a summary is any `u32`.
+    const { assert!(cqe::HDS_IP_EXT == 16 + 12 && cqe::BYTE_CNT == 16 + 28) };
+    // SAFETY: the CPU has AVX2, the caller vouches for the CQEs, and a summary is any `u32`.
     avx2.run(move || unsafe {
         let swap = _mm256_broadcastsi128_si256(_mm_set_epi64x(
             0x0c0d_0e0f_0809_0a0b,
             0x0405_0607_0001_0203,
         ));
-        let mask = _mm256_set1_epi32(entry::SOUND_UDP_MASK.into());
-        let sound = _mm256_set1_epi32(entry::SOUND_UDP.into());
+        let mask = _mm256_set1_epi32(cqe::SOUND_UDP_MASK.into());
+        let sound = _mm256_set1_epi32(cqe::SOUND_UDP.into());
         let unsound = _mm256_set1_epi32(Summary::UNSOUND as i32);
         let (groups, _) = summaries.as_chunks_mut::<GROUP>();
         for (index, group) in groups.iter_mut().enumerate() {
-            let (checks, counts) = words(first.add(index * GROUP * FIELDS_SIZE), 16);
+            let (checks, counts) = words(first.add(index * GROUP * CQE64), 16);
             let is_sound = _mm256_cmpeq_epi32(_mm256_and_si256(checks, mask), sound);
             let flagged = _mm256_or_si256(_mm256_shuffle_epi8(counts, swap), unsound);
             let summary = _mm256_andnot_si256(_mm256_and_si256(is_sound, unsound), flagged);
@@ -127,7 +128,7 @@ fn moving([(first, first_step), (second, second_step)]: [(Sge, u64); 2]) -> [__m
     ]
 }
 
-/// Writes two entries of `count` receive descriptors, which are `stride` segments apart.
+/// Writes two data segments of `count` receive WQEs, which are `stride` segments apart.
 ///
 /// # Safety
 /// They are in the ring, and the card is done with them.

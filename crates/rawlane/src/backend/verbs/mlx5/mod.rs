@@ -1,5 +1,5 @@
-//! Our own data path on a ConnectX card: libmlx5 makes the queues, and we write their descriptors
-//! and read their completions.
+//! Our own data path on a ConnectX card: libmlx5 makes the queues, and we write their work queue
+//! entries (WQEs) and read their completion queue entries (CQEs). The names here are rdma-core's.
 //!
 //! Layouts follow rdma-core's `mlx5dv.h` and are compared with bytes that libmlx5 wrote. All of it
 //! has run on the software NIC, and none of it on a card.
@@ -7,7 +7,7 @@
 #[cfg_attr(not(target_arch = "x86_64"), path = "no_avx2.rs")]
 mod avx2;
 mod completion_ring;
-mod entry;
+mod cqe;
 mod receive_ring;
 mod segment;
 mod send;

@@ -3,7 +3,8 @@
 #![allow(unsafe_code)]
 
 use super::segment::Segment;
-use crate::memory::{Avx2, Span, Summary};
+use crate::host::Avx2;
+use crate::memory::{Span, Summary};
 use crate::queue::Sge;
 
 type Columns = [(Sge, u64); 2];

@@ -1,14 +1,15 @@
-//! The ring of receive descriptors: a scatter list for each.
+//! The ring of receive WQEs: a scatter list for each.
 
 #![allow(unsafe_code)]
 
 use super::avx2;
 use super::segment::Segment;
 use crate::backend::verbs::objects::QueueMemory;
-use crate::memory::{Avx2, barrier};
+use crate::host::Avx2;
+use crate::memory::barrier;
 use crate::queue::Sge;
 
-/// Ends a list that does not fill its descriptor.
+/// Ends a list that does not fill its WQE.
 const TERMINATOR: Sge = Sge {
     address: 0,
     len: 0,
@@ -16,17 +17,17 @@ const TERMINATOR: Sge = Sge {
 };
 
 pub(crate) struct ReceiveRing {
-    /// The first descriptor's first scatter entry.
+    /// The first WQE's first data segment.
     segments: *mut Segment,
-    segments_per_descriptor: usize,
+    segments_per_wqe: usize,
     entries: usize,
     depth: usize,
-    record: *mut u32,
+    dbrec: *mut u32,
     avx2: Option<Avx2>,
 }
 
 impl ReceiveRing {
-    /// `None` unless there are `depth` descriptors with room for `entries` entries.
+    /// `None` unless there are `depth` WQEs with room for `entries` data segments.
     ///
     /// # Safety
     /// The memory stays valid and is this ring's alone.
@@ -36,16 +37,16 @@ impl ReceiveRing {
         entries: u32,
         is_striding: bool,
     ) -> Option<Self> {
-        let segments_per_descriptor = memory.entry_size as usize / size_of::<Segment>();
-        // A striding descriptor starts with a segment that the card ignores.
+        let segments_per_wqe = memory.entry_size as usize / size_of::<Segment>();
+        // A striding WQE starts with a segment that the card ignores.
         let skipped = usize::from(is_striding);
-        let room = segments_per_descriptor.checked_sub(skipped)?;
+        let room = segments_per_wqe.checked_sub(skipped)?;
         (memory.count == depth && room >= entries as usize).then_some(Self {
             segments: memory.entries.cast::<Segment>().wrapping_add(skipped),
-            segments_per_descriptor,
+            segments_per_wqe,
             entries: room,
             depth: depth as usize,
-            record: memory.record,
+            dbrec: memory.record,
             avx2: None,
         })
     }
@@ -54,27 +55,27 @@ impl ReceiveRing {
         Self { avx2, ..self }
     }
 
-    /// Sets one entry of `count` descriptors, each `step` bytes after the one before.
+    /// Sets one data segment of `count` WQEs, each `step` bytes after the one before.
     ///
     /// # Safety
-    /// The card is done with these descriptors.
+    /// The card is done with these WQEs.
     #[inline(always)]
     pub(crate) unsafe fn set(
         &mut self,
         first: usize,
         count: usize,
         entry: usize,
-        mut pointer: Sge,
+        mut sge: Sge,
         step: u64,
     ) {
         assert!(first + count <= self.depth && entry < self.entries);
-        let stride = self.segments_per_descriptor;
+        let stride = self.segments_per_wqe;
         let mut segment = self.segments.wrapping_add(first * stride + entry);
         for _ in 0..count {
-            // SAFETY: the entry is in the ring, and the caller vouches for the rest.
-            unsafe { segment.write(Segment::pointer(pointer)) };
+            // SAFETY: the segment is in the ring, and the caller vouches for the rest.
+            unsafe { segment.write(Segment::pointer(sge)) };
             segment = segment.wrapping_add(stride);
-            pointer.address += step;
+            sge.address += step;
         }
     }
 
@@ -92,18 +93,18 @@ impl ReceiveRing {
     ) {
         assert!(first + count <= self.depth && entry + 1 < self.entries);
         if let Some(avx2) = self.avx2 {
-            let stride = self.segments_per_descriptor;
+            let stride = self.segments_per_wqe;
             let at = self.segments.wrapping_add(first * stride + entry);
-            // SAFETY: the entries are in the ring, and the caller vouches for the rest.
+            // SAFETY: the segments are in the ring, and the caller vouches for the rest.
             return unsafe { avx2::write_pairs(avx2, at, (count, stride), columns) };
         }
-        for (entry, (pointer, step)) in (entry..).zip(columns) {
+        for (entry, (sge, step)) in (entry..).zip(columns) {
             // SAFETY: the caller vouches for it.
-            unsafe { self.set(first, count, entry, pointer, step) };
+            unsafe { self.set(first, count, entry, sge, step) };
         }
     }
 
-    /// Ends the lists of `count` descriptors after `entries` entries.
+    /// Ends the lists of `count` WQEs after `entries` data segments.
     ///
     /// # Safety
     /// As for [`Self::set`].
@@ -115,15 +116,15 @@ impl ReceiveRing {
         }
     }
 
-    /// Tells the card how many descriptors there have been in all.
+    /// Tells the card how many WQEs there have been in all.
     ///
     /// # Safety
     /// The queue is ready, and the card may write the memory that they name until each completes.
     #[inline]
     pub(crate) unsafe fn ring_doorbell(&mut self, posted: u32) {
-        // The card may fetch the descriptors as soon as it sees the new count.
+        // The card may fetch the WQEs as soon as it sees the new count.
         barrier::to_device();
-        // SAFETY: the record is valid, and its first word is the receive count.
-        unsafe { self.record.write_volatile((posted & 0xffff).to_be()) };
+        // SAFETY: the doorbell record is valid, and its first word is the receive count.
+        unsafe { self.dbrec.write_volatile((posted & 0xffff).to_be()) };
     }
 }

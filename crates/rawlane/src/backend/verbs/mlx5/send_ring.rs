@@ -6,7 +6,8 @@
 use super::avx2;
 use super::segment::Segment;
 use crate::backend::verbs::objects::QueueMemory;
-use crate::memory::{Avx2, Span, barrier};
+use crate::host::Avx2;
+use crate::memory::{Span, barrier};
 use crate::queue::{Run, Sge};
 
 /// How much of a frame older cards need inside the WQE: Ethernet and one VLAN tag.

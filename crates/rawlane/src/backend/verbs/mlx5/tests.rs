@@ -9,7 +9,7 @@ use super::send::min_frame_len;
 use super::send_ring::{INLINE_LEN, SendRing};
 use crate::backend::verbs::objects::QueueMemory;
 #[cfg(target_arch = "x86_64")]
-use crate::memory::Avx2;
+use crate::host::Avx2;
 use crate::memory::Span;
 use crate::queue::{Run, Sge};
 

@@ -288,8 +288,13 @@ impl Context {
     /// Packets that found a receive queue empty, for all verbs programs on the port, since the
     /// card was opened. It wraps at 2^32. This waits for the card's firmware.
     pub(crate) fn drops(&self) -> Option<u64> {
-        let drops = read_number(&self.drop_counter)?.wrapping_sub(self.drops_at_start?);
-        Some((drops as u32).into())
+        self.drop_reader()()
+    }
+
+    /// Reads [`Self::drops`] without keeping the card open.
+    pub(crate) fn drop_reader(&self) -> impl Fn() -> Option<u64> + Send + use<> {
+        let (counter, at_start) = (self.drop_counter.clone(), self.drops_at_start);
+        move || Some((read_number(&counter)?.wrapping_sub(at_start?) as u32).into())
     }
 
     /// A recent reading of the card's tick counter, and the time then.

@@ -14,8 +14,7 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use super::{Context, created, device_error};
 use crate::backend::verbs::sys;
 use crate::error::{Error, Result};
-use crate::host::{Poller, wait_until_readable};
-use crate::memory::Ticker;
+use crate::host::{Poller, Ticker, wait_until_readable};
 
 /// How often an owner that polls and never sleeps looks for trouble.
 const LOOK_EVERY: Duration = Duration::from_millis(1);
@@ -194,7 +193,7 @@ impl Events {
 
     /// For an owner that has found no completion: reads the card's events now and then.
     #[inline]
-    pub(crate) fn glance(&self) {
+    pub(crate) fn poll_now_and_then(&self) {
         if self.looks.is_due() {
             self.context.read_events();
         }

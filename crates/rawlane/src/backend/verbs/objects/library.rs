@@ -16,9 +16,10 @@ const INSTALL: &str = "install rdma-core (Debian and Ubuntu: `sudo apt-get insta
 macro_rules! library {
     ($table:ident from $file:literal or $variable:literal {
         $($name:ident($($argument:ty),*) $(-> $result:ty)?;)*
-    }) => {
+    } $(if it has { $($optional:ident: $signature:ty;)* })?) => {
         pub(crate) struct $table {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            $($(pub $optional: Option<$signature>,)*)?
             _library: Library,
         }
 
@@ -34,6 +35,8 @@ macro_rules! library {
                     Ok(Self {
                         // SAFETY: the signatures are the header's, and the library stays loaded.
                         $($name: *unsafe { library.get(stringify!($name)) }.map_err(too_old)?,)*
+                        // SAFETY: as above.
+                        $($($optional: unsafe { library.get(stringify!($optional)) }.ok().map(|it| *it),)*)?
                         _library: library,
                     })
                 };
@@ -73,6 +76,9 @@ library! {
         ibv_query_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int, *mut ibv_qp_init_attr_ex) -> c_int;
         ibv_qp_to_qp_ex(*mut ibv_qp) -> *mut ibv_qp_ex;
         ibv_destroy_qp(*mut ibv_qp) -> c_int;
+    } if it has {
+        // From rdma-core 28 on. It drops the optional access flags that the kernel does not know.
+        ibv_reg_mr_iova2: unsafe extern "C" fn(*mut ibv_pd, *mut c_void, usize, u64, c_uint) -> *mut ibv_mr;
     }
 }
 

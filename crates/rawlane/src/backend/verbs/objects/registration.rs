@@ -1,5 +1,6 @@
 //! Memory that a card may reach.
 
+use std::ffi::c_void;
 use std::mem;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use crate::backend::verbs::sys;
 use crate::error::Result;
 use crate::memory::Region;
 
-/// A region with the key that descriptors name it by.
+/// A region with the lkey that descriptors name it by.
 pub(crate) struct Registration {
     pub lkey: u32,
     pub region: Arc<Region>,
@@ -36,11 +37,20 @@ impl Registration {
         };
         // Pinned pages cannot move.
         region.prefer_node(context.numa_node);
-        let (start, len) = (region.at(0, region.len()).cast(), region.len());
+        let (start, len) = (region.at(0, region.len()).cast::<c_void>(), region.len());
+        let (verbs, domain) = (context.verbs, context.domain);
+        let is_relaxed = context.abilities.tunings.relaxed_ordering;
         // SAFETY: the region stays mapped for as long as the registration lives.
-        let handle =
-            created(unsafe { (context.verbs.ibv_reg_mr)(context.domain, start, len, access) })
-                .map_err(|cause| pinning_error(&format!("register {} KiB", len >> 10), &cause))?;
+        let handle = created(unsafe {
+            match verbs.ibv_reg_mr_iova2.filter(|_| is_relaxed) {
+                Some(register) => {
+                    let access = access | sys::IBV_ACCESS_RELAXED_ORDERING;
+                    register(domain, start, len, start.addr() as u64, access as _)
+                }
+                None => (verbs.ibv_reg_mr)(domain, start, len, access),
+            }
+        })
+        .map_err(|cause| pinning_error(&format!("register {} KiB", len >> 10), &cause))?;
         Ok(Self {
             // SAFETY: the library has just filled in the structure.
             lkey: unsafe { handle.as_ref().lkey },
@@ -53,7 +63,7 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        // SAFETY: each queue that used the key kept this registration until the card was done.
+        // SAFETY: each queue that used the lkey kept this registration until the card was done.
         if unsafe { (self.context.verbs.ibv_dereg_mr)(self.handle.as_ptr()) } != 0 {
             mem::forget((Arc::clone(&self.region), Arc::clone(&self.context)));
         }

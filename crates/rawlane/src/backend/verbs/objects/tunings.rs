@@ -4,7 +4,7 @@ use std::env;
 
 use crate::backend::verbs::sys;
 use crate::error::{Error, Result};
-use crate::memory::Avx2;
+use crate::host::{Avx2, suits_relaxed_ordering};
 
 const VARIABLE: &str = "RAWLANE_WITHOUT";
 
@@ -16,6 +16,8 @@ pub(crate) struct Tunings {
     /// Enhanced multi-packet sends.
     pub empw: bool,
     pub avx2: Option<Avx2>,
+    /// Of the card's reads and writes of packets, on either data path.
+    pub relaxed_ordering: bool,
 }
 
 impl Tunings {
@@ -28,6 +30,7 @@ impl Tunings {
             },
             empw: card.flags & empw == empw,
             avx2: Avx2::detect(),
+            relaxed_ordering: suits_relaxed_ordering(),
         }
     }
 
@@ -42,10 +45,11 @@ impl Tunings {
                 "compression" => self.compression = 0,
                 "empw" => self.empw = false,
                 "avx2" => self.avx2 = None,
+                "relaxed-ordering" => self.relaxed_ordering = false,
                 _ => {
                     return Err(Error::invalid(format!(
-                        "{VARIABLE} names {name:?}; it takes compression, empw and avx2, with \
-                         commas between them"
+                        "{VARIABLE} names {name:?}; it takes compression, empw, avx2 and \
+                         relaxed-ordering, with commas between them"
                     )));
                 }
             }
@@ -64,12 +68,14 @@ mod tests {
             compression: 7,
             empw: true,
             avx2: Avx2::detect(),
+            relaxed_ordering: true,
         };
         let left = |names| all.without(names).map(|left| (left.compression, left.empw));
         assert_eq!(left("").unwrap(), (7, true));
         assert_eq!(left("eMPW").unwrap(), (7, false));
         assert_eq!(left("avx2, compression,").unwrap(), (0, true));
         assert!(all.without("avx2").unwrap().avx2.is_none());
+        assert!(!all.without("relaxed-ordering").unwrap().relaxed_ordering);
         assert!(left("mpw").unwrap_err().to_string().contains("\"mpw\""));
     }
 }

@@ -16,6 +16,8 @@ pub(crate) struct Poller {
     has_timestamps: bool,
     /// Taken from the library, and not yet consumed.
     polled: VecDeque<Completion>,
+    summaries: Box<[Summary; BATCH]>,
+    last_times: Vec<u64>,
 }
 
 fn completion(done: &sys::ibv_wc, time: u64) -> Completion {
@@ -43,6 +45,8 @@ impl Poller {
             queue: Arc::clone(queue),
             has_timestamps,
             polled: VecDeque::with_capacity(BATCH),
+            summaries: Box::new([Summary::new(0, false); BATCH]),
+            last_times: Vec::with_capacity(BATCH),
         }
     }
 
@@ -118,25 +122,33 @@ impl Poller {
             .take(most)
             .take_while(|one| accept(one))
             .count();
-        self.polled.drain(..accepted);
-        accepted
+        self.consume(accepted)
+    }
+
+    #[inline]
+    fn consume(&mut self, count: usize) -> usize {
+        let consumed = self.polled.drain(..count);
+        if self.has_timestamps {
+            self.last_times.clear();
+            self.last_times.extend(consumed.map(|done| done.time));
+        }
+        count
+    }
+
+    /// Of the completions that the last skim or scan consumed.
+    pub(crate) fn last_times(&self) -> &[u64] {
+        &self.last_times
     }
 
     #[inline(never)]
-    pub(crate) fn skim(
-        &mut self,
-        summaries: &mut [Summary],
-        take: impl FnOnce(&[Summary]) -> usize,
-    ) -> usize {
+    pub(crate) fn skim(&mut self, most: usize, take: impl FnOnce(&[Summary]) -> usize) -> usize {
         self.peek();
         let successes = (self.polled.iter()).take_while(|done| done.status == Status::Done);
-        let pairs = successes.zip(summaries.iter_mut());
+        let pairs = successes.zip(&mut self.summaries[..most.min(BATCH)]);
         let count = pairs
             .map(|(done, summary)| *summary = done.summary())
             .count();
-        self.polled
-            .drain(..take(&summaries[..count]).min(count))
-            .len()
+        self.consume(take(&self.summaries[..count]).min(count))
     }
 
     pub(crate) fn purge(&mut self, mut doomed: impl FnMut(&Completion) -> bool) {

@@ -1,13 +1,12 @@
 //! A card's receive queues.
 
-mod clock;
 mod lanes;
-mod lent_source;
+mod monitor;
 mod overlap;
 mod receive_queue;
 mod scatter_source;
 mod subscription;
 
-pub(crate) use lanes::Lanes;
-pub(crate) use lent_source::LentSource;
+pub(crate) use lanes::CardLanes;
+pub(crate) use monitor::CardMonitor;
 pub(crate) use scatter_source::ScatterSource;

@@ -10,29 +10,25 @@ use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::lent_source::Troubles;
+use super::CardMonitor;
 use super::receive_queue::{Column, QueueSpec, ReceiveQueue};
 use super::subscription::Subscription;
 use crate::backend::verbs::card::Card;
 use crate::backend::verbs::completions::Completions;
 use crate::backend::verbs::objects::{CompletionSpec, Events, InterleavedKey, Registration};
 use crate::error::{Error, Result};
-use crate::memory::{CACHE_LINE, Lease, Region, Summary, Table, count_leading};
+use crate::memory::{CACHE_LINE, Lease, Region, Table, count_leading};
 use crate::queue::{
-    Arrival, Completion, Content, Defect, KeySetup, Posted, Sge, Sieve, SlotQueue, Source, Status,
-    ring_depth,
+    Arrival, Completion, Content, Defect, KeySetup, Monitor, Posted, Sge, SlotQueue, SoundUdp,
+    Source, Status, UdpCheck, ring_depth,
 };
-use crate::wire::PlainUdp;
-
-/// Shorter frames are padded on the wire.
-const MIN_FRAME_LEN: u32 = 60;
 
 /// How leases are posted.
 struct Target {
     table: Arc<Table>,
     columns: Vec<Column>,
     slot_len: u32,
-    expected: PlainUdp,
+    expected: SoundUdp,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,9 +56,9 @@ pub(crate) struct ScatterSource {
     scratch: Arc<Registration>,
     scratch_len: u32,
     blocks: Option<Arc<Registration>>,
-    sieve: Sieve,
+    check: UdpCheck,
     state: State,
-    troubles: Troubles,
+    monitor: CardMonitor,
     device: Card,
 }
 
@@ -70,7 +66,7 @@ impl ScatterSource {
     /// A queue for payloads of so many `pieces`. It takes no packets until it is started.
     pub(crate) fn open(
         device: Card,
-        sieve: Sieve,
+        check: UdpCheck,
         ring: usize,
         pieces: usize,
         interleaved: Option<KeySetup>,
@@ -112,9 +108,9 @@ impl ScatterSource {
             scratch: Arc::new(Registration::new(context, &scratch, true)?),
             scratch_len: scratch_len as u32,
             blocks: None,
-            sieve,
+            check,
             state: State::Running,
-            troubles: Troubles::new(&device, &sieve),
+            monitor: CardMonitor::new(&device, &check)?,
             device,
         })
     }
@@ -143,7 +139,7 @@ impl ScatterSource {
     pub(crate) fn start(&mut self) -> Result<()> {
         self.subscription = Some(Subscription::new(
             &self.device,
-            self.sieve.rule,
+            self.check.rule,
             &[&self.queue],
         )?);
         Ok(())
@@ -168,18 +164,19 @@ impl ScatterSource {
         };
         let (headers, expected) = (target.table.extra(), target.expected);
         let (mut header, stride) = (headers.at(lease.first_slot()), headers.stride as usize);
-        let fitting = Summary::new(target.slot_len.max(MIN_FRAME_LEN), true);
         self.completions.skim(
             most.min(lease.len()),
             #[inline(always)]
             move |frames| {
-                let has_landed = |&&frame: &&Summary| {
+                for (landed, &frame) in frames.iter().enumerate() {
                     // SAFETY: the card has completed this slot, which is in the lease.
                     let row = unsafe { slice::from_raw_parts(header, stride) };
+                    if !expected.matches(row, frame) {
+                        return landed;
+                    }
                     header = header.wrapping_add(stride);
-                    expected.matches(row) && frame == fitting
-                };
-                frames.iter().take_while(has_landed).count()
+                }
+                frames.len()
             },
         )
     }
@@ -191,20 +188,18 @@ impl ScatterSource {
         let (Some(lease), Some(target)) = (self.posted.front(), &self.target) else {
             return 0;
         };
-        let (table, framing) = (&target.table, self.sieve.framing);
+        let (table, framing) = (&target.table, self.check.framing);
         let mut next_slot = lease.first_slot();
         self.completions.scan(most.min(lease.len()), |done| {
             let slot = next_slot;
             next_slot += 1;
-            if done.status != Status::Done || done.byte_count != target.slot_len.max(MIN_FRAME_LEN)
-            {
+            if done.status != Status::Done {
                 return false;
             }
             // SAFETY: the card has completed this slot, which is in the lease.
             let pieces = |skip| table.pieces(slot, skip).map(|piece| unsafe { &*piece });
             pieces(0).next().is_some_and(|headers| {
-                target.expected.matches(headers)
-                    && framing.checksums_are_valid(headers, pieces(framing.len()))
+                (target.expected).matches_unvouched(headers, done.byte_count, pieces(framing.len()))
             })
         })
     }
@@ -232,7 +227,7 @@ impl ScatterSource {
         if let Some(content) = content {
             return Ok(Arrival::Other(content, spent));
         }
-        self.troubles.note_packet();
+        self.monitor.note_packet();
         let len = done.byte_count.min(self.scratch_len) as usize;
         let start = self
             .scratch
@@ -250,7 +245,7 @@ impl ScatterSource {
                 front = rest;
             }
         }
-        let content = self.sieve.content(frame, done.is_sound_udp);
+        let content = self.check.content(frame, done.is_sound_udp);
         Ok(Arrival::Other(content, spent))
     }
 
@@ -258,7 +253,7 @@ impl ScatterSource {
     #[cold]
     fn recover(&mut self, cause: &str) -> Result<()> {
         self.device.context.ensure_present()?;
-        self.troubles.note_reset(Error::reset("receive", cause))?;
+        self.monitor.note_reset(Error::reset("receive", cause))?;
         // Only now is the card done with the leases.
         self.queue.reset()?;
         let spec = CompletionSpec::compressed(self.spec.depth);
@@ -276,7 +271,7 @@ impl ScatterSource {
 
     /// Why no completion is waiting, if there is more to it than silence.
     fn look_for_trouble(&mut self) -> Result<()> {
-        self.completions.queue().events.glance();
+        self.completions.queue().events.poll_now_and_then();
         self.device.context.check_present()?;
         if self.completions.has_overrun() {
             if self.state == State::Running {
@@ -340,7 +335,7 @@ impl Source for ScatterSource {
                 false => self.scan_unchecked(most),
             }
         {
-            self.troubles.note_packet();
+            self.monitor.note_packet();
             return Ok(self.posted.complete(landed).map(Arrival::Landed));
         }
         self.completions
@@ -361,13 +356,11 @@ impl Source for ScatterSource {
         most: usize,
         mut take: impl FnMut(&[u8]) -> bool,
     ) -> usize {
-        if len > self.sieve.max_datagram {
+        let Some(expected) = self.check.expect(len) else {
             return 0;
-        }
-        let (framing, stride) = (self.sieve.framing, self.scratch_len as usize);
-        let (expected, start) = (PlainUdp::new(framing, len), framing.len());
+        };
+        let (start, stride) = (self.check.framing.len(), self.scratch_len as usize);
         assert!(start + len <= stride);
-        let fitting = Summary::new(MIN_FRAME_LEN.max((start + len) as u32), true);
         let first = self.oldest_index();
         let most = most.min(self.posted.len()).min(self.depth() - first);
         let most = count_leading(&self.is_scratch[first..][..most], true);
@@ -386,7 +379,7 @@ impl Source for ScatterSource {
                             slice::from_raw_parts(next.add(start), len),
                         )
                     };
-                    if !(expected.matches(headers) && summary == fitting && take(payload)) {
+                    if !(expected.matches(headers, summary) && take(payload)) {
                         break;
                     }
                     (next, taken) = (next.wrapping_add(stride), taken + 1);
@@ -395,7 +388,7 @@ impl Source for ScatterSource {
             },
         );
         if taken > 0 {
-            self.troubles.note_packet();
+            self.monitor.note_packet();
             self.posted.complete(taken);
         }
         taken
@@ -429,11 +422,15 @@ impl Source for ScatterSource {
     }
 
     fn host_drops(&self) -> Option<u64> {
-        self.device.context.drops()
+        self.monitor.host_drops()
+    }
+
+    fn recent_host_drops(&self) -> Option<u64> {
+        self.monitor.recent_host_drops()
     }
 
     fn warnings(&self) -> Vec<String> {
-        self.troubles.warnings(&self.device)
+        self.monitor.warnings()
     }
 }
 
@@ -450,12 +447,12 @@ impl SlotQueue for ScatterSource {
         };
         let slot_len = table.slot_len();
         let fits = columns.len() < self.spec.entries as usize && slot_len < self.scratch_len;
-        let framing = self.sieve.framing;
+        let framing = self.check.framing;
         self.target = fits.then(|| Target {
             table: Arc::clone(table),
             columns,
             slot_len,
-            expected: PlainUdp::new(framing, slot_len as usize - framing.len()),
+            expected: SoundUdp::new(framing, slot_len as usize - framing.len()),
         });
         Ok(fits)
     }

@@ -57,6 +57,7 @@ fn size_of_field<Whole, Part>(_: fn(&Whole) -> &Part) -> u64 {
 fn verbs_claims() -> Claims {
     let mut c = Claims::default();
     constants!(c: IBV_ACCESS_LOCAL_WRITE, IBV_DEVICE_RAW_IP_CSUM, IBV_PORT_ACTIVE, IBV_EVENT_CQ_ERR,
+        IBV_ACCESS_RELAXED_ORDERING,
         IBV_EVENT_DEVICE_FATAL, IBV_EVENT_PORT_ACTIVE, IBV_EVENT_PORT_ERR, IBV_QPT_RC,
         IBV_QPT_RAW_PACKET, IBV_QP_INIT_ATTR_PD, IBV_QP_INIT_ATTR_IND_TABLE,
         IBV_QP_INIT_ATTR_RX_HASH, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS, IBV_QP_EX_WITH_SEND,

@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 pub const IBV_ACCESS_LOCAL_WRITE: c_int = 1;
+pub const IBV_ACCESS_RELAXED_ORDERING: c_int = 1 << 20;
 pub const IBV_DEVICE_RAW_IP_CSUM: u32 = 1 << 26;
 pub const IBV_PORT_ACTIVE: u32 = 4;
 pub const IBV_EVENT_CQ_ERR: u32 = 0;

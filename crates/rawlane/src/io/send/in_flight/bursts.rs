@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 
 use super::InFlight;
 use crate::error::{Error, Result};
+use crate::host::Avx2;
 use crate::io::Adapter;
 use crate::io::send::UdpSink;
 use crate::io::send::registry::LkeyCache;
-use crate::memory::{Avx2, Fifo, Span, Spans};
+use crate::memory::{Fifo, Span, Spans};
 use crate::pieces::Pieces;
 use crate::queue::{Datagrams, Rows, SendFailure, SendSpec, Sge};
 

@@ -40,7 +40,7 @@ impl Taker<'_> {
 
     /// Refuses what is no frame, or does not fit.
     #[inline(always)]
-    fn take(&mut self, frame: Summary, time: u64) -> bool {
+    fn take(&mut self, frame: Summary) -> bool {
         let (len, slots, is_exact) = match self.stride_bits {
             None => (frame.byte_count(), 1, true),
             Some(bits) => {
@@ -58,7 +58,7 @@ impl Taker<'_> {
             self.records.push(Record {
                 slot: self.slot,
                 summary: Summary::new(len, frame.is_sound_udp()),
-                time,
+                time: 0,
             });
             self.slot += slots;
         }
@@ -82,34 +82,30 @@ impl Taker<'_> {
         }
         let first = self.slot;
         self.slot += frames.len() as u32;
-        let record = |(nth, &summary): (usize, &Summary)| Record {
-            slot: first + nth as u32,
-            summary,
-            time: 0,
-        };
+        let record = |(nth, &summary)| Record::untimed(first + nth as u32, summary);
         self.records.extend(frames.iter().enumerate().map(record));
         frames.len()
     }
 
     #[inline(never)]
     fn take_each(&mut self, frames: &[Summary]) -> usize {
-        frames
-            .iter()
-            .take_while(|&&frame| self.take(frame, 0))
-            .count()
+        frames.iter().take_while(|&&frame| self.take(frame)).count()
     }
 
-    /// As `take_all`, where a summary does not tell enough.
+    /// As `take_all` where a summary does not tell enough: our completions are those that name
+    /// `queue`. If the first of ours is no frame, it is consumed and returned.
     #[inline(never)]
     pub(super) fn scan(
         &mut self,
         completions: &mut Completions,
-        has_time: bool,
-        is_ours: impl Fn(&Completion) -> bool,
-    ) -> usize {
-        completions.scan(MAX_BATCH, |done| {
-            let time = if has_time { done.time } else { 0 };
-            done.status == Status::Done && is_ours(done) && self.take(done.summary(), time)
-        })
+        queue: Option<u32>,
+    ) -> Option<Completion> {
+        let is_ours = |done: &Completion| queue.is_none_or(|queue| done.queue == queue);
+        // First, so that what the scan leaves is known not to be a frame that came meanwhile.
+        completions.peek().filter(is_ours)?;
+        let taken = completions.scan(MAX_BATCH, |done| {
+            done.status == Status::Done && is_ours(done) && self.take(done.summary())
+        });
+        if taken == 0 { completions.pop() } else { None }
     }
 }

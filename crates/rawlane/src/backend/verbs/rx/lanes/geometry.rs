@@ -32,15 +32,15 @@ pub(super) struct Geometry {
 }
 
 impl Geometry {
-    pub(super) fn new(device: &Card, options: &LaneOptions) -> Result<Self> {
-        let (context, pattern) = (&device.context, &options.pattern);
-        let max_frame_len = options.frame_len_on(device)?;
+    pub(super) fn new(card: &Card, options: &LaneOptions) -> Result<Self> {
+        let (context, pattern) = (&card.context, &options.pattern);
+        let max_frame_len = options.frame_len_on(card)?;
         let has_pattern = pattern.piece_count() > 0;
         let packets = ring_depth(options.ring)?;
         let plain_slot_len =
             pattern.len() + (max_frame_len - pattern.len()).next_multiple_of(CACHE_LINE);
         let (slot_len, chunk_slots, posted_chunks, strides) = if options.queue == Queue::Striding {
-            let strides = strides(device, max_frame_len, has_pattern)?;
+            let strides = strides(card, max_frame_len, has_pattern)?;
             // As many of the longest frames as the plain ring would hold.
             let frames_per_chunk = STRIDES / max_frame_len.div_ceil(strides.len as usize);
             let chunks = packets.div_ceil(frames_per_chunk).next_power_of_two();
@@ -109,8 +109,8 @@ impl Geometry {
     }
 }
 
-fn strides(device: &Card, max_frame_len: usize, has_pattern: bool) -> Result<Strides> {
-    let context = &device.context;
+fn strides(card: &Card, max_frame_len: usize, has_pattern: bool) -> Result<Strides> {
+    let context = &card.context;
     context.mlx5_for("striding receive queue")?;
     let limits = context.abilities.striding.filter(|limits| {
         let counts =

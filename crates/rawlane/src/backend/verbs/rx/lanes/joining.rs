@@ -2,39 +2,27 @@
 
 use std::sync::Arc;
 
-use super::Lanes;
+use super::CardLanes;
 use super::lane::{Entry, Outlet};
 use super::ring::ChunkRing;
-use crate::backend::verbs::card::Card;
 use crate::backend::verbs::completions::Completions;
 use crate::backend::verbs::objects::InterleavedKey;
 use crate::backend::verbs::rx::subscription::Subscription;
 use crate::error::{Error, Result};
-use crate::queue::{Lane, LaneOptions, Rule, check_spread};
+use crate::queue::{Lane, Lanes, Rule};
 
-impl Lanes {
-    /// `count` receivers with one lane each, which share the rule's packets by sender.
-    pub(crate) fn spread(
-        device: &Card,
-        options: &LaneOptions,
-        rule: Rule,
-        count: usize,
-    ) -> Result<Vec<Self>> {
-        check_spread(&rule, count)?;
-        let new = |_| {
-            let mut lanes = Self::new(device.clone(), options.clone())?;
-            let entry = lanes.build(0, true, None)?;
-            Ok((lanes, entry))
-        };
-        let all = (0..count).map(new).collect::<Result<Vec<_>>>()?;
-        let queues: Vec<_> = all.iter().map(|(_, entry)| &entry.ring.queue).collect();
-        let subscription = Arc::new(Subscription::new(device, rule, &queues)?);
-        let finish = |(mut lanes, mut entry): (Self, Entry)| {
+impl CardLanes {
+    /// Gives each receiver a lane, and shares the rule's packets between those by sender.
+    pub(crate) fn spread(all: &mut [Self], rule: Rule) -> Result<()> {
+        let entries = all.iter_mut().map(|lanes| lanes.build(0, true, None));
+        let entries = entries.collect::<Result<Vec<_>>>()?;
+        let queues: Vec<_> = entries.iter().map(|entry| &entry.ring.queue).collect();
+        let subscription = Arc::new(Subscription::new(&all[0].card, rule, &queues)?);
+        for (lanes, mut entry) in all.iter_mut().zip(entries) {
             entry.subscription = Some(Arc::clone(&subscription));
-            lanes.insert(entry);
-            lanes
-        };
-        Ok(all.into_iter().map(finish).collect())
+            lanes.insert(lanes.table.vacant(), entry);
+        }
+        Ok(())
     }
 
     /// A lane with a full ring and no rule.
@@ -51,7 +39,7 @@ impl Lanes {
             geometry.completions.compression = None;
         }
         let mut key = match (geometry.key_setup, key) {
-            (Some(setup), None) => Some(InterleavedKey::new(&self.device.context, setup)?),
+            (Some(setup), None) => Some(InterleavedKey::new(&self.card.context, setup)?),
             (setup, key) => setup.and(key),
         };
         let mut outlet = match self.shared {
@@ -65,7 +53,6 @@ impl Lanes {
             *name = ring.queue.name_in_completions()?;
         }
         Ok(Entry {
-            lane: Lane::new(place),
             subscription: None,
             ring,
             key,
@@ -73,19 +60,16 @@ impl Lanes {
         })
     }
 
-    pub(super) fn insert(&mut self, entry: Entry) {
-        let place = entry.lane.place as usize;
-        self.route(&entry, Some(place));
-        self.entries
-            .resize_with(self.entries.len().max(place + 1), || None);
-        self.entries[place] = Some(entry);
+    pub(super) fn insert(&mut self, lane: Lane, entry: Entry) {
+        self.route(&entry, Some(lane.place as usize));
+        self.table.insert(lane, entry);
     }
 
     /// No route may outlive its lane, as a poll would never get past a completion that takes it.
-    pub(super) fn remove(&mut self, place: usize) -> Option<Entry> {
-        let entry = self.entries[place].take()?;
+    pub(super) fn remove(&mut self, place: usize) -> Option<(Lane, Entry)> {
+        let (lane, entry) = self.table.remove(place)?;
         self.route(&entry, None);
-        Some(entry)
+        Some((lane, entry))
     }
 
     fn route(&mut self, entry: &Entry, place: Option<usize>) {
@@ -94,48 +78,19 @@ impl Lanes {
         }
     }
 
-    pub(crate) fn join(&mut self, rule: Rule) -> Result<Lane> {
-        self.device.context.ensure_present()?;
-        let place = self
-            .entries
-            .iter()
-            .position(Option::is_none)
-            .unwrap_or(self.entries.len());
+    /// Makes a lane that is vacant, and steers the rule's frames to it.
+    pub(super) fn subscribe(&mut self, lane: Lane, rule: Rule) -> Result<()> {
+        let place = lane.place as usize;
         if self.options.sharing_lanes.is_some_and(|most| place >= most) {
             return Err(Error::invalid(format!(
                 "the shared completions have room for {place} lanes; leave one, or share among more"
             )));
         }
         let mut entry = self.build(place, false, None)?;
-        let subscription = Subscription::new(&self.device, rule, &[&entry.ring.queue]);
-        let lane = entry.lane;
-        match subscription {
-            Ok(subscription) => {
-                entry.subscription = Some(Arc::new(subscription));
-                self.insert(entry);
-                Ok(lane)
-            }
-            Err(error) => {
-                // Its rule may have let frames in for a moment.
-                self.insert(entry);
-                self.leave(lane).and(Err(error))
-            }
-        }
-    }
-
-    /// Takes no more frames on the lane. Those that have come are still delivered.
-    pub(crate) fn unsubscribe(&mut self, lane: Lane) -> Result<()> {
-        let place = self.place_of(lane)?;
-        self.entries[place]
-            .iter_mut()
-            .for_each(|entry| entry.subscription = None);
-        Ok(())
-    }
-
-    pub(crate) fn leave(&mut self, lane: Lane) -> Result<()> {
-        self.unsubscribe(lane)?;
-        let stopped = self.stop(lane.place as usize);
-        self.remove(lane.place as usize);
-        stopped.or_else(|error| self.device.context.ensure_present().and(Err(error)))
+        let subscription = Subscription::new(&self.card, rule, &[&entry.ring.queue]);
+        let subscribed = subscription.map(|it| entry.subscription = Some(Arc::new(it)));
+        self.insert(lane, entry);
+        // A rule that was then given up may have let frames in for a moment.
+        subscribed.or_else(|error| self.leave(lane).and(Err(error)))
     }
 }

@@ -7,11 +7,9 @@ use super::routes::Routes;
 use crate::backend::verbs::completions::Completions;
 use crate::backend::verbs::objects::InterleavedKey;
 use crate::backend::verbs::rx::subscription::Subscription;
-use crate::queue::Lane;
 
 /// In the order of teardown.
 pub(super) struct Entry {
-    pub lane: Lane,
     pub subscription: Option<Arc<Subscription>>,
     pub ring: ChunkRing,
     pub key: Option<InterleavedKey>,

@@ -11,55 +11,51 @@ mod routes;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use geometry::Geometry;
 use lane::{Entry, Shared};
-use ring::Batch;
 use routes::Routes;
 
-use super::clock::Clock;
 use crate::backend::verbs::card::Card;
+use crate::backend::verbs::clock::Clock;
 use crate::backend::verbs::completions::Completions;
 use crate::backend::verbs::objects::Events;
 use crate::error::Result;
-use crate::queue::{Counts, Lane, LaneOptions};
+use crate::memory::{Filled, Pattern};
+use crate::queue::{Counts, Lane, LaneOptions, LaneTable, Lanes, Link, Rule};
 
-pub(crate) struct Lanes {
-    entries: Vec<Option<Entry>>,
+pub(crate) struct CardLanes {
+    table: LaneTable<Entry>,
     shared: Option<Shared>,
-    batch: Batch,
     /// The lane that the batch is of.
     lending: Option<usize>,
-    next_to_poll: usize,
     /// Polls of a lane that had nothing, modulo 256.
     silent_polls: u8,
     counts: Counts,
     geometry: Geometry,
     options: LaneOptions,
     events: Arc<Events>,
-    device: Card,
+    card: Card,
 }
 
-impl Lanes {
-    pub(crate) fn new(device: Card, options: LaneOptions) -> Result<Self> {
-        device.context.ensure_present()?;
-        let geometry = Geometry::new(&device, &options)?;
+impl CardLanes {
+    pub(crate) fn new(card: Card, options: LaneOptions) -> Result<Self> {
+        card.context.ensure_present()?;
+        let geometry = Geometry::new(&card, &options)?;
         if options.timestamps {
-            Clock::now(&device.context)?;
+            Clock::now(&card.context)?;
         }
-        let events = Events::new(&device.context)?;
         let mut lanes = Self {
-            entries: Vec::new(),
+            table: LaneTable::new(),
             shared: None,
-            batch: Batch::new(),
             lending: None,
-            next_to_poll: 0,
             silent_polls: 0,
             counts: Counts::default(),
             geometry,
             options,
-            events,
-            device,
+            events: Events::new(&card.context)?,
+            card,
         };
         lanes.renew_shared()?;
         Ok(lanes)
@@ -75,29 +71,90 @@ impl Lanes {
         }
         Ok(())
     }
+}
 
-    pub(crate) fn lanes(&self) -> impl Iterator<Item = Lane> {
-        self.entries.iter().flatten().map(|entry| entry.lane)
+impl Lanes for CardLanes {
+    fn link(&self) -> &Link {
+        &self.card
     }
 
-    fn place_of(&self, lane: Lane) -> Result<usize> {
-        match self.entries.get(lane.place as usize) {
-            Some(Some(entry)) if entry.lane == lane => Ok(lane.place as usize),
-            _ => Err(Lane::unknown()),
+    fn lanes(&self) -> Vec<Lane> {
+        self.table.lanes()
+    }
+
+    fn join(&mut self, rule: Rule) -> Result<Lane> {
+        self.card.context.ensure_present()?;
+        let lane = self.table.vacant();
+        self.subscribe(lane, rule).map(|()| lane)
+    }
+
+    fn unsubscribe(&mut self, lane: Lane) -> Result<()> {
+        self.table.find(lane)?.1.subscription = None;
+        Ok(())
+    }
+
+    fn leave(&mut self, lane: Lane) -> Result<()> {
+        self.unsubscribe(lane)?;
+        let stopped = self.stop(lane.place as usize);
+        self.remove(lane.place as usize);
+        stopped.or_else(|error| self.card.context.ensure_present().and(Err(error)))
+    }
+
+    fn reset(&mut self, lane: Lane) -> Result<()> {
+        let (place, _) = self.table.find(lane)?;
+        self.reset_or_leave(place)
+    }
+
+    fn set_pattern(&mut self, pattern: Pattern) -> Result<()> {
+        self.rebuild_for(LaneOptions {
+            pattern,
+            ..self.options.clone()
+        })
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) -> Result<bool> {
+        self.lending = None;
+        let has_batch = match self.shared {
+            Some(_) => self.poll_shared()?,
+            None => self.poll_in_turn()?,
+        };
+        if !has_batch {
+            self.look_for_trouble()?;
         }
+        Ok(has_batch)
     }
 
     #[inline]
-    pub(crate) fn counts(&self) -> Counts {
-        self.counts
+    fn batch(&self) -> Option<(Lane, Filled<'_>)> {
+        let (lane, entry) = self.table.get(self.lending?)?;
+        Some((*lane, entry.ring.batch()))
     }
 
-    pub(crate) fn device(&self) -> &Card {
-        &self.device
+    fn arm(&mut self) -> Result<bool> {
+        // A caller who sleeps on our descriptor has not read its events.
+        self.events.wait(Duration::ZERO);
+        self.arm_all()
+    }
+
+    fn wait(&mut self, timeout: Duration) -> Result<()> {
+        if self.arm_all()? {
+            self.events.wait(timeout);
+        }
+        Ok(())
+    }
+
+    fn spin(&self) -> Duration {
+        Duration::from_micros(50)
+    }
+
+    #[inline]
+    fn counts(&self) -> Counts {
+        self.counts
     }
 }
 
-impl AsFd for Lanes {
+impl AsFd for CardLanes {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.events.as_fd()
     }

@@ -4,18 +4,17 @@ use std::sync::Arc;
 
 use super::geometry::Geometry;
 use super::lane::{Entry, Outlet};
-use super::{Lanes, completion_to_frame};
+use super::{CardLanes, completion_to_frame};
 use crate::backend::verbs::completions::{Completions, OVERRUN};
 use crate::backend::verbs::objects::InterleavedKey;
 use crate::error::{Error, Result};
-use crate::memory::Pattern;
 use crate::queue::{Completion, Lane, LaneOptions, Status};
 
-impl Lanes {
+impl CardLanes {
     /// Empties the lane's queue, and purges its completions.
     pub(super) fn stop(&mut self, place: usize) -> Result<()> {
-        self.end_batch();
-        let Some(entry) = &mut self.entries[place] else {
+        self.lending = None;
+        let Some(entry) = self.table.get_mut(place) else {
             return Ok(());
         };
         let (completions, name) = entry.outlet.open(&mut self.shared);
@@ -35,9 +34,8 @@ impl Lanes {
     }
 
     /// A lane for which this fails is left, as it would stay silent.
-    pub(crate) fn reset(&mut self, lane: Lane) -> Result<()> {
-        let place = self.place_of(lane)?;
-        self.device.context.ensure_present()?;
+    pub(super) fn reset_or_leave(&mut self, place: usize) -> Result<()> {
+        self.card.context.ensure_present()?;
         let outcome = self.stop(place).and_then(|()| self.restart(place));
         if outcome.is_err() {
             self.remove(place);
@@ -46,7 +44,7 @@ impl Lanes {
     }
 
     fn restart(&mut self, place: usize) -> Result<()> {
-        let Some(entry) = &mut self.entries[place] else {
+        let Some(entry) = self.table.get_mut(place) else {
             return Ok(());
         };
         if let Outlet::Own(completions) = &mut entry.outlet
@@ -68,22 +66,26 @@ impl Lanes {
     fn rebuild(&mut self, needs_it: impl Fn(&Entry) -> bool) -> Result<()> {
         let mut old = Vec::new();
         let mut outcome = Ok(());
-        for place in 0..self.entries.len() {
-            if self.entries[place].as_ref().is_some_and(&needs_it) {
+        for place in 0..self.table.places() {
+            if self
+                .table
+                .get(place)
+                .is_some_and(|(_, entry)| needs_it(entry))
+            {
                 let stopped = self.stop(place);
                 old.extend(self.remove(place).filter(|_| stopped.is_ok()));
                 outcome = outcome.and(stopped);
             }
         }
         self.renew_shared()?;
-        for entry in old {
-            outcome = outcome.and(self.replace(entry));
+        for (lane, entry) in old {
+            outcome = outcome.and(self.replace(lane, entry));
         }
         outcome
     }
 
     /// Puts a new lane in the place of one that has been stopped and removed.
-    fn replace(&mut self, mut old: Entry) -> Result<()> {
+    fn replace(&mut self, lane: Lane, mut old: Entry) -> Result<()> {
         if old.ring.is_one_of_many() {
             return Err(Error::device(format!(
                 "the card stopped a receive queue because {OVERRUN}; packets are spread over it \
@@ -91,35 +93,32 @@ impl Lanes {
                  anew"
             )));
         }
-        let mut entry = self.build(old.lane.place as usize, false, old.key.take())?;
-        (entry.lane, entry.subscription) = (old.lane, old.subscription.take());
+        let mut entry = self.build(lane.place as usize, false, old.key.take())?;
+        entry.subscription = old.subscription.take();
         if let Some(subscription) = entry.subscription.as_mut().and_then(Arc::get_mut) {
             subscription.move_to(&entry.ring.queue)?;
         }
-        self.insert(entry);
+        self.insert(lane, entry);
         Ok(())
     }
 
-    pub(crate) fn set_pattern(&mut self, pattern: Pattern) -> Result<()> {
+    /// Rebuilds every lane for options with another pattern.
+    pub(super) fn rebuild_for(&mut self, options: LaneOptions) -> Result<()> {
         let is_spread = |entry: &Entry| entry.ring.is_one_of_many();
-        if self.entries.iter().flatten().any(is_spread) {
+        if self.table.iter().any(is_spread) {
             return Err(Error::invalid(
                 "receivers over which packets are spread keep their pattern; spread anew with the \
                  other one",
             ));
         }
-        let options = LaneOptions {
-            pattern,
-            ..self.options.clone()
-        };
         // An overrun has to be told, and the rebuilding would hide it.
-        self.device.context.read_events();
+        self.card.context.read_events();
         self.look_for_trouble()?;
-        let geometry = Geometry::new(&self.device, &options)?;
+        let geometry = Geometry::new(&self.card, &options)?;
         // Whatever the card may refuse comes first, so that a refusal leaves the lanes running.
-        for entry in self.entries.iter_mut().flatten() {
+        for entry in self.table.iter_mut() {
             if let (Some(setup), None) = (geometry.key_setup, &entry.key) {
-                entry.key = Some(InterleavedKey::new(&self.device.context, setup)?);
+                entry.key = Some(InterleavedKey::new(&self.card.context, setup)?);
             }
         }
         (self.geometry, self.options) = (geometry, options);
@@ -128,26 +127,26 @@ impl Lanes {
 
     /// Resets a lane that has had an error completion, and tells the caller.
     #[cold]
-    pub(super) fn recover(&mut self, lane: Lane, done: &Completion) -> Error {
+    pub(super) fn recover(&mut self, place: usize, cause: &str) -> Error {
         // A removed card and a dead completion queue stop a queue too.
-        self.device.context.read_events();
+        self.card.context.read_events();
         let reset = self.look_for_trouble().and_then(|()| {
             self.counts.resets += 1;
-            self.reset(lane)
+            self.reset_or_leave(place)
         });
         reset
             .err()
-            .unwrap_or_else(|| Error::reset("receive", &done.cause()))
+            .unwrap_or_else(|| Error::reset("receive", cause))
     }
 
     /// Why no completion is waiting, if there is more to it than silence.
     pub(super) fn look_for_trouble(&mut self) -> Result<()> {
-        self.events.glance();
-        self.device.context.check_present()?;
+        self.events.poll_now_and_then();
+        self.card.context.check_present()?;
         let shared = self.shared.as_ref();
         let is_shared_dead = shared.is_some_and(|shared| shared.completions.has_overrun());
         let is_dead = |entry: &Entry| is_shared_dead || entry.outlet.has_own_overrun();
-        if is_shared_dead || self.entries.iter().flatten().any(is_dead) {
+        if is_shared_dead || self.table.iter().any(is_dead) {
             self.counts.resets += 1;
             self.rebuild(is_dead)?;
             return Err(Error::reset("receive", OVERRUN));

@@ -13,12 +13,15 @@ use crate::error::Result;
 use crate::memory::{Chunk, Extra, Filled, Pattern, Record, Region, Spares, Table};
 use crate::queue::{Completion, MAX_BATCH, Status};
 
-/// What a completion that is no frame comes to.
-pub(super) enum Oddity {
+/// What a poll has consumed.
+pub(super) enum Polled {
+    Nothing,
+    /// So many, which are now the batch.
+    Frames(usize),
     Filler,
     TooLong,
-    /// The queue has to be reset.
-    Stopped,
+    /// The queue has to be reset, for this reason.
+    Stopped(String),
 }
 
 pub(super) struct ChunkRing {
@@ -34,6 +37,9 @@ pub(super) struct ChunkRing {
     /// The chunk being filled, and how many of its slots are used.
     front: usize,
     used: usize,
+    /// The frames of the last poll, and whether a user who holds one may keep its chunk.
+    records: Vec<Record>,
+    may_share: bool,
     geometry: Geometry,
 }
 
@@ -80,6 +86,8 @@ impl ChunkRing {
             spares,
             front: 0,
             used: 0,
+            records: Vec::with_capacity(MAX_BATCH),
+            may_share: false,
             geometry: geometry.clone(),
         };
         ring.fill(completions)?;
@@ -100,6 +108,7 @@ impl ChunkRing {
     /// Posts every chunk to a queue that is ready and empty.
     pub(super) fn fill(&mut self, completions: &mut Completions) -> Result<()> {
         self.spares.replace_if_held(&mut self.chunks[self.front]);
+        self.records.clear();
         (self.front, self.used) = (0, 0);
         for chunk in 0..self.chunks.len() {
             // SAFETY: the queue is empty, and the user holds no frame of these chunks.
@@ -141,78 +150,84 @@ impl ChunkRing {
         self.queue.commit(completions)
     }
 
-    /// Takes the next frames. Where completions are shared, ours are those that name `queue`.
-    /// Returns the next completion if it is ours and no frame; that one is consumed too.
-    #[inline]
+    /// Takes the next frames, or else one completion that is no frame. Where completions are
+    /// shared, ours are those that name `queue`.
+    #[inline(always)]
     pub(super) fn poll(
         &mut self,
         completions: &mut Completions,
         queue: Option<u32>,
-        batch: &mut Batch,
-    ) -> Result<Option<(Oddity, Completion)>> {
-        batch.records.clear();
+    ) -> Result<Polled> {
+        self.records.clear();
         self.refill(completions)?;
         let first_slot = self.chunks[self.front].first_slot();
         let mut taker = Taker {
-            records: &mut batch.records,
+            records: &mut self.records,
             slot: (first_slot + self.used) as u32,
             end: (first_slot + self.geometry.chunk_slots) as u32,
             max_len: self.geometry.max_frame_len,
             stride_bits: (self.geometry.queue.strides).map(|strides| strides.len.trailing_zeros()),
         };
-        let has_time = self.geometry.completions.timestamps;
-        let is_usual = !has_time && queue.is_none();
-        if !(is_usual
+        let room = taker.room();
+        if !(queue.is_none()
             && completions.skim(
-                taker.room(),
+                room,
                 #[inline(always)]
                 |frames| taker.take_all(frames),
             ) > 0)
         {
-            let is_ours = |done: &Completion| queue.is_none_or(|queue| done.queue == queue);
-            // First, so that what the scan leaves is known not to be a frame that came meanwhile.
-            let Some(first) = completions.peek().filter(is_ours) else {
-                return Ok(None);
-            };
-            if taker.scan(completions, has_time, is_ours) == 0 {
-                completions.pop();
-                return Ok(Some((self.pass_over(&first), first)));
+            if let Some(done) = taker.scan(completions, queue) {
+                return Ok(self.pass_over(&done));
+            }
+            if taker.records.is_empty() {
+                return Ok(Polled::Nothing);
             }
         }
         self.used = taker.slot as usize - first_slot;
-        batch.may_share = self.spares.has_one();
+        self.may_share = self.spares.has_one();
         if self.geometry.pattern.piece_count() > 0 {
-            self.deal_out(&batch.records);
-            self.clear_short_rows(&batch.records);
+            self.deal_out();
+            self.clear_short_rows();
         }
-        Ok(None)
+        if self.geometry.completions.timestamps {
+            self.stamp(completions)?;
+        }
+        Ok(Polled::Frames(self.records.len()))
+    }
+
+    #[inline(never)]
+    fn stamp(&mut self, completions: &mut Completions) -> Result<()> {
+        let pairs = self.records.iter_mut().zip(completions.last_times()?);
+        pairs.for_each(|(record, &time)| record.time = time);
+        Ok(())
     }
 
     #[cold]
-    fn pass_over(&mut self, done: &Completion) -> Oddity {
+    fn pass_over(&mut self, done: &Completion) -> Polled {
         let (len, strides) = unpack(done.byte_count);
-        let (oddity, slots) = match (done.status, self.geometry.queue.strides) {
-            (Status::Done | Status::TooLong, None) => (Oddity::TooLong, 1),
-            (Status::Done, Some(_)) if is_filler(done) => (Oddity::Filler, strides),
+        let (polled, slots) = match (done.status, self.geometry.queue.strides) {
+            (Status::Done | Status::TooLong, None) => (Polled::TooLong, 1),
+            (Status::Done, Some(_)) if is_filler(done) => (Polled::Filler, strides),
             (Status::Done, Some(_)) if len > self.geometry.max_frame_len => {
-                (Oddity::TooLong, strides)
+                (Polled::TooLong, strides)
             }
             // How many strides an error uses up is not known, so it ends a striding ring too.
-            _ => return Oddity::Stopped,
+            _ => return Polled::Stopped(done.cause()),
         };
         self.used += slots as usize;
         if self.used > self.geometry.chunk_slots {
-            Oddity::Stopped
+            Polled::Stopped(done.cause())
         } else {
-            oddity
+            polled
         }
     }
 
-    fn deal_out(&self, records: &[Record]) {
+    #[inline(never)]
+    fn deal_out(&self) {
         let Some(landing) = &self.landing else {
             return;
         };
-        for record in records {
+        for record in &self.records {
             let (slot, mut left) = (record.slot as usize, record.len());
             let mut from = landing.extra().at(slot);
             for piece in self.table.pieces(slot, 0) {
@@ -226,9 +241,14 @@ impl ChunkRing {
     }
 
     /// A short frame fills a prefix of its rows, and leaves an earlier frame's bytes behind it.
-    fn clear_short_rows(&self, records: &[Record]) {
+    #[inline(never)]
+    fn clear_short_rows(&self) {
         let pattern_len = self.geometry.pattern.len();
-        for record in records.iter().filter(|record| record.len() < pattern_len) {
+        for record in self
+            .records
+            .iter()
+            .filter(|record| record.len() < pattern_len)
+        {
             for piece in self.table.pieces(record.slot as usize, record.len()) {
                 // SAFETY: the card has completed the slot, and it has not been lent yet.
                 unsafe { &mut *piece }.fill(0);
@@ -236,13 +256,12 @@ impl ChunkRing {
         }
     }
 
-    /// # Safety
-    /// `batch` is from this ring's last poll, and it has not been filled since.
+    /// The frames of the last poll.
     #[inline]
-    pub(super) unsafe fn lend<'a>(&'a self, batch: &'a Batch) -> Filled<'a> {
+    pub(super) fn batch(&self) -> Filled<'_> {
         // SAFETY: `poll` took the frames of consecutive completions and checked that they lie in
-        // the front chunk, which is posted again only through `&mut self`.
-        unsafe { Filled::new(&self.chunks[self.front], &batch.records, batch.may_share) }
+        // the front chunk. Whatever posts that again clears the records.
+        unsafe { Filled::new(&self.chunks[self.front], &self.records, self.may_share) }
     }
 }
 
@@ -251,19 +270,4 @@ fn new_table(slots: usize, pattern: &Pattern, rest_len: usize) -> Result<Arc<Tab
     let (once, per_slot) = Table::size(pattern, rest);
     let region = Arc::new(Region::new(once + per_slot * slots)?);
     Ok(Arc::new(Table::new(region, slots, pattern, rest)))
-}
-
-/// The frames of one poll.
-pub(super) struct Batch {
-    pub records: Vec<Record>,
-    may_share: bool,
-}
-
-impl Batch {
-    pub(super) fn new() -> Self {
-        Self {
-            records: Vec::with_capacity(MAX_BATCH),
-            may_share: false,
-        }
-    }
 }

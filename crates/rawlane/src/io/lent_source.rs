@@ -1,90 +1,87 @@
-//! One UDP stream from a socket or from XDP, for the placer to copy.
+//! One UDP stream from a queue that lends its packets, for the placer to copy.
 
+use std::mem;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use super::Lanes;
-use crate::error::Result;
-use crate::io::Adapter;
+use crate::error::{ErrorKind, Result};
 use crate::queue::{
-    Arrival, Content, Defect, Lane, LaneOptions, Level, LinkTrouble, Origin, Received, Sieve,
-    Source,
+    Arrival, Content, Defect, Lane, Lanes, Monitor, Origin, Received, Source, UdpCheck,
 };
 
-pub(crate) struct LentSource {
-    lanes: Lanes,
+pub(crate) struct LentSource<L, M> {
+    lanes: L,
     lane: Option<Lane>,
-    sieve: Sieve,
+    check: UdpCheck,
     destination: SocketAddr,
     /// The present batch's packets, and how many of them have been given out.
     len: usize,
     given: usize,
-    /// Frames that were too long, and have yet to be reported.
+    /// Frames that were too long, and have been reported.
     too_long: u64,
     /// Since a turn was last begun, if one ever was.
     has_polled: Option<bool>,
     is_stopping: bool,
     has_ended: bool,
-    link: LinkTrouble,
+    monitor: M,
 }
 
-impl LentSource {
-    /// It takes no packets until it is started.
-    pub(crate) fn open(
-        device: Adapter,
-        mut sieve: Sieve,
-        destination: SocketAddr,
-        options: LaneOptions,
-    ) -> Result<Self> {
-        let lanes = Lanes::new(device, options, Level::Datagrams)?;
-        // Only now, as attaching a filter may have reset the link.
-        let link = LinkTrouble::new(lanes.device())?;
-        sieve.takes_unfinished = lanes.has_single_packets();
-        Ok(Self {
+impl<L: Lanes, M: Monitor> LentSource<L, M> {
+    /// For a rule that names a UDP address. It takes no packets until it is started.
+    pub(crate) fn new(lanes: L, monitor: M, mut check: UdpCheck) -> Self {
+        check.takes_unfinished = lanes.takes_unfinished_checksums();
+        Self {
             lanes,
             lane: None,
-            sieve,
-            destination,
+            check,
+            destination: check.rule.udp.expect("a rule for UDP").address(),
             len: 0,
             given: 0,
             too_long: 0,
             has_polled: None,
             is_stopping: false,
             has_ended: false,
-            link,
-        })
+            monitor,
+        }
     }
 
     pub(crate) fn start(&mut self) -> Result<()> {
-        self.lane = Some(self.lanes.join(self.sieve.rule)?);
+        self.lane = Some(self.lanes.join(self.check.rule)?);
         Ok(())
     }
 
     #[inline(never)]
     fn poll(&mut self) -> Result<()> {
-        (self.len, self.given) = (0, 0);
-        let before = self.lanes.counts().too_long;
-        let polled = match self
+        let has_polled = self
             .has_polled
             .as_mut()
-            .is_some_and(|has| std::mem::replace(has, true))
-        {
-            true if !self.is_stopping => self.lanes.poll_again(),
-            _ => self.lanes.poll(),
+            .is_some_and(|has| mem::replace(has, true));
+        let polled = match has_polled && !self.is_stopping {
+            true => self.lanes.poll_again(),
+            false => self.lanes.poll(),
         };
-        self.too_long += self.lanes.counts().too_long - before;
-        self.len = self.lanes.batch_len();
-        polled.map(drop)
+        let len = self
+            .lanes
+            .batch()
+            .map(|(_, packets)| packets.records().len());
+        (self.len, self.given) = (len.unwrap_or(0), 0);
+        match polled {
+            Ok(true) => self.monitor.note_packet(),
+            Ok(false) => {}
+            Err(error) if error.kind() == ErrorKind::Reset => self.monitor.note_reset(error)?,
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
 }
 
-impl Source for LentSource {
+impl<L: Lanes, M: Monitor> Source for LentSource<L, M> {
     const IS_LIVE: bool = true;
-    const IS_IN_KERNEL: bool = true;
+    const IS_IN_KERNEL: bool = M::IS_IN_KERNEL;
 
     fn name(&self) -> &'static str {
-        self.lanes.device().backend().name()
+        self.lanes.link().backend().name()
     }
 
     #[inline]
@@ -92,8 +89,8 @@ impl Source for LentSource {
         if self.given == self.len {
             self.poll()?;
         }
-        if self.too_long > 0 {
-            self.too_long -= 1;
+        if self.too_long < self.lanes.counts().too_long {
+            self.too_long += 1;
             return Ok(Some(Arrival::Other(
                 Content::Defect(Defect::LongerThanMtu),
                 None,
@@ -104,6 +101,7 @@ impl Source for LentSource {
             return Ok(None);
         };
         let packet = packets.one(self.given);
+        let record = packet.records()[0];
         let mut content = match self.lanes.senders().get(self.given) {
             Some(&sender) => {
                 let destination = self.destination;
@@ -113,11 +111,13 @@ impl Source for LentSource {
                 };
                 Content::Datagram(Received::new(packet.rest(), origin))
             }
-            None => self.sieve.content(packet.rest(), false),
+            None => self
+                .check
+                .content(packet.rest(), record.summary.is_sound_udp()),
         };
         self.given += 1;
         if let Content::Datagram(received) = &mut content {
-            received.time = Some(packet.records()[0].time).filter(|&time| time != 0);
+            received.time = Some(record.time).filter(|&time| time != 0);
         }
         Ok(Some(Arrival::Other(content, None)))
     }
@@ -144,7 +144,7 @@ impl Source for LentSource {
         };
         let wanted = self.given..self.len.min(self.given + most);
         let taken = if self.lanes.senders().is_empty() {
-            self.sieve.lend_while((packets, wanted), len, take)
+            self.check.lend_while((packets, wanted), len, take)
         } else {
             let payloads = wanted.map(|index| packets.one(index).rest());
             payloads
@@ -165,23 +165,29 @@ impl Source for LentSource {
     }
 
     fn wait(&mut self, timeout: Duration) -> Result<()> {
-        if self.given == self.len {
-            self.lanes.wait(timeout);
+        match self.given == self.len {
+            true => self.lanes.wait(timeout),
+            false => Ok(()),
         }
-        Ok(())
     }
 
     fn arm(&mut self) -> Result<Option<BorrowedFd<'_>>> {
-        Ok((self.given == self.len && self.lanes.arm()).then(|| self.lanes.as_fd()))
+        Ok((self.given == self.len && self.lanes.arm()?).then(|| self.lanes.as_fd()))
     }
 
     fn host_drops(&self) -> Option<u64> {
-        self.lanes.device().host_drops()
+        self.monitor.host_drops()
+    }
+
+    fn recent_host_drops(&self) -> Option<u64> {
+        self.monitor.recent_host_drops()
+    }
+
+    fn drop_counter(&self) -> Option<&str> {
+        self.monitor.drop_counter()
     }
 
     fn warnings(&self) -> Vec<String> {
-        let mut warnings = self.lanes.warnings();
-        warnings.extend(self.link.warning());
-        warnings
+        [self.lanes.warnings(), self.monitor.warnings()].concat()
     }
 }

@@ -1,7 +1,7 @@
 //! From a completion's timestamp to nanoseconds since 1970, on the card's own (PTP) clock.
 
-use crate::backend::verbs::objects::Context;
-use crate::backend::verbs::sys;
+use super::objects::Context;
+use super::sys;
 use crate::error::Result;
 
 #[derive(Debug, Clone, Copy)]
@@ -28,6 +28,7 @@ impl Clock {
         })
     }
 
+    #[inline(always)]
     pub(super) fn nanoseconds(&self, time: u64) -> u64 {
         match *self {
             Self::Nanoseconds => time,
@@ -39,9 +40,7 @@ impl Clock {
                     (time.wrapping_sub(reading.last_cycles) << unused_bits) as i64 >> unused_bits;
                 let scaled =
                     i128::from(ticks) * i128::from(reading.mult) + i128::from(reading.frac);
-                reading
-                    .nsec
-                    .wrapping_add((scaled >> reading.shift.min(127)) as u64)
+                (reading.nsec).wrapping_add((scaled >> (reading.shift & 63)) as u64)
             }
         }
     }

@@ -1,5 +1,7 @@
 //! What this CPU offers beyond what the program was built for.
 
+#![allow(unsafe_code)]
+
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -58,6 +60,31 @@ pub(crate) fn tuned<T>(avx2: Option<Avx2>, work: impl FnOnce() -> T) -> T {
         Some(avx2) => avx2.run(work),
         None => work(),
     }
+}
+
+/// Whether a card may write packets to memory out of order (PCIe relaxed ordering). Completions
+/// still follow their packets. Intel's Haswell and Broadwell are slower with it, and some Arm hosts
+/// report errors.
+pub(crate) fn suits_relaxed_ordering() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[allow(unused_unsafe, reason = "older compilers need it")]
+        // SAFETY: every x86-64 CPU has this leaf.
+        let signature = unsafe { std::arch::x86_64::__cpuid(1) }.eax;
+        !is_haswell_or_broadwell(signature)
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// By CPUID's family and model. No other maker has these in a 64-bit CPU that takes such a card.
+#[cfg(target_arch = "x86_64")]
+fn is_haswell_or_broadwell(signature: u32) -> bool {
+    let (family, model) = (
+        signature >> 8 & 0xf,
+        signature >> 12 & 0xf0 | signature >> 4 & 0xf,
+    );
+    family == 6 && [0x3c, 0x3f, 0x45, 0x46, 0x3d, 0x47, 0x4f, 0x56].contains(&model)
 }
 
 /// A clock that is cheaper than the system's. It may step when a thread changes cores.
@@ -126,6 +153,17 @@ impl Ticker {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn relaxed_ordering_is_kept_from_two_generations_of_xeon() {
+        // Ivy Bridge, Haswell, Broadwell, Skylake and Zen 3.
+        let signatures = [0x306e4, 0x306f2, 0x406f1, 0x50654, 0xa00f11];
+        assert_eq!(
+            signatures.map(is_haswell_or_broadwell),
+            [false, true, true, false, false]
+        );
+    }
 
     #[test]
     fn a_ticker_is_due_at_once_and_then_after_its_period() {
