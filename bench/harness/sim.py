@@ -14,7 +14,8 @@ CASES = {"frames": ["sim-frame"], "regions": ["sim-register", "sim-frame-4000-re
 
 def run() -> list[Result]:
     tools.install_packages("libibverbs-dev")
-    program = tools.compile_c("bench/mlx5/sim_speed.c", "-libverbs", "-lmlx5", "-ldl")
+    # It borrows the tests' header, which is not written for these warnings.
+    program = tools.compile_c("bench/mlx5/sim_speed.c", "-Wno-extra", "-libverbs", "-lmlx5", "-ldl")
     sim: tools.Command = [tools.program("rawlane"), "sim", "--strict", "--"]
     results = []
     for case, names in CASES.items():

@@ -11,7 +11,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 use super::{Interface, Interfaces};
 use crate::error::{Error, Result};
 
-const GLANCE: Duration = Duration::from_millis(1);
+const POLL_EVERY: Duration = Duration::from_millis(1);
 const NETLINK_HEADER_LEN: usize = 16;
 
 pub(crate) struct LinkWatch {
@@ -61,8 +61,8 @@ impl LinkWatch {
 
     /// Reads the news, at most once a millisecond.
     #[inline]
-    pub(crate) fn glance(&mut self) {
-        if self.last_read.elapsed() >= GLANCE {
+    pub(crate) fn poll_events(&mut self) {
+        if self.last_read.elapsed() >= POLL_EVERY {
             self.read_news();
         }
     }

@@ -22,6 +22,8 @@ impl Span {
     }
 }
 
+const GROUP: usize = 8;
+
 pub(crate) struct Spans {
     frames: Box<[Span]>,
     avx2: Option<Avx2>,
@@ -55,10 +57,11 @@ impl Spans {
                 address: start,
                 len: shortest,
             };
-            let (listed, excess) = list_groups(avx2, packets, &span, frames, least)?;
+            // SAFETY: the CPU has AVX2.
+            let excess = unsafe { list_groups(avx2, packets, &span, frames, least) };
             // The bound is exact enough for a pool. Otherwise they are looked at one by one.
             if fits(excess.address, excess.len.saturating_add(shortest)) {
-                done = listed;
+                done = packets.len() / GROUP * GROUP;
             }
         }
         for (frame, packet) in frames[done..].iter_mut().zip(&packets[done..]) {
@@ -68,52 +71,55 @@ impl Spans {
     }
 }
 
-/// Lists whole groups of packets. Tells how many packets that was, and a bound on how far their
-/// addresses and lengths lie above `least`. One that lies below it counts as very far above.
+/// Lists whole groups of packets, and gives a bound on how far their addresses and lengths lie above
+/// `least`. One that lies below it, or has no span, counts as very far above.
 #[cfg(target_arch = "x86_64")]
-#[inline(always)]
+#[target_feature(enable = "avx2")]
 fn list_groups<P>(
-    avx2: Avx2,
+    _: Avx2,
     packets: &[P],
     span: impl Fn(&P) -> Option<Span>,
     frames: &mut [Span],
     least: Span,
-) -> Option<(usize, Span)> {
+) -> Span {
     use std::arch::x86_64::*;
     use std::mem::transmute;
 
-    const GROUP: usize = 8;
-    // SAFETY: the CPU has AVX2, and two frames are four words, like a vector.
-    avx2.run(move || unsafe {
-        let (groups, rows) = (
-            packets.as_chunks::<GROUP>().0,
-            frames.as_chunks_mut::<GROUP>().0,
-        );
+    let (groups, rows) = (
+        packets.as_chunks::<GROUP>().0,
+        frames.as_chunks_mut::<GROUP>().0,
+    );
+    // SAFETY: two spans are four words, like a vector.
+    unsafe {
         let least = transmute::<[Span; 2], __m256i>([least; 2]);
         let mut excess = _mm256_setzero_si256();
         for (row, group) in rows.iter_mut().zip(groups) {
             for nth in [0, 2, 4, 6] {
-                let pair = [span(&group[nth])?, span(&group[nth + 1])?];
-                let pair = transmute::<[Span; 2], __m256i>(pair);
+                let (Some(first), Some(second)) = (span(&group[nth]), span(&group[nth + 1])) else {
+                    return Span {
+                        address: u64::MAX,
+                        len: u64::MAX,
+                    };
+                };
+                let pair = transmute::<[Span; 2], __m256i>([first, second]);
                 _mm256_storeu_si256(row[nth..].as_mut_ptr().cast(), pair);
                 // AVX2 has no maximum of whole words. That of each half is no smaller.
                 excess = _mm256_max_epu32(excess, _mm256_sub_epi64(pair, least));
             }
         }
         let halves = transmute::<__m256i, [__m128i; 2]>(excess);
-        let excess = transmute::<__m128i, Span>(_mm_max_epu32(halves[0], halves[1]));
-        Some((groups.len() * GROUP, excess))
-    })
+        transmute::<__m128i, Span>(_mm_max_epu32(halves[0], halves[1]))
+    }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn list_groups<P>(
+unsafe fn list_groups<P>(
     avx2: Avx2,
     _: &[P],
     _: impl Fn(&P) -> Option<Span>,
     _: &mut [Span],
     _: Span,
-) -> Option<(usize, Span)> {
+) -> Span {
     avx2.never()
 }
 

@@ -3,11 +3,11 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::mem;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, mem};
 
 use super::completions::{Completions, OVERRUN};
 use super::mlx5::SendWqes;
@@ -101,7 +101,7 @@ struct CardQueue<P> {
     /// As of the last time that packets in flight answered for them.
     link_downs: u64,
     /// Why the library took only part of a burst.
-    refusal: Option<String>,
+    refusal: Option<io::Error>,
     /// Why the queue can never send again.
     fatal: Option<Error>,
 }
@@ -231,7 +231,7 @@ impl<P: SendPath> CardQueue<P> {
     fn reap_trouble(&mut self, account: &mut TxAccount) -> Option<Loss> {
         let (link_downs, in_flight) = (self.context().link_downs(), account.in_flight());
         let link_fell = mem::replace(&mut self.link_downs, link_downs) != link_downs;
-        let refusal = self.refusal.take();
+        let refusal = (self.refusal.take()).map(|cause| format!("it refused a burst: {cause}"));
         if let Some(error) = self.fatal.clone() {
             // Packets stay in flight only if the reset failed. It may work now, or not be needed.
             let can_give_back = in_flight > 0 && self.stop().is_ok();
@@ -360,7 +360,7 @@ impl<P: SendPath> TxQueue for CardQueue<P> {
         self.signal();
         // SAFETY: the caller vouches for it.
         if let Err(cause) = unsafe { self.hardware.path.ring_doorbell() } {
-            self.refusal = Some(format!("it refused a burst: {cause}"));
+            self.refusal = Some(cause);
         }
     }
 

@@ -206,7 +206,7 @@ impl TxQueue for KernelQueue {
 
     fn reap(&mut self, account: &mut TxAccount) -> Option<Loss> {
         // The kernel takes packets for a dead link, so its news comes first.
-        self.link.glance();
+        self.link.poll_events();
         if self.link.is_up() {
             self.offer(account);
         }

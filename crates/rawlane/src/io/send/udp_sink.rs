@@ -9,7 +9,7 @@ use crate::backend::socket;
 use crate::error::{Error, Result};
 use crate::host::{self, Route};
 use crate::io::Adapter;
-use crate::memory::Span;
+use crate::memory::{CACHE_LINE, Span};
 use crate::queue::{Backend, TxQueue};
 use crate::wire::{Framing, UdpHeader};
 
@@ -133,14 +133,15 @@ impl UdpSink {
         self.framing.set_payload_len(slot, payload_len as u16);
     }
 
-    /// Likewise for each payload, in slots that are `stride` bytes apart.
+    /// Likewise for each payload, in slots that are `stride` bytes apart and never held a checksum.
     #[inline(never)]
     pub(crate) fn write_all(&self, slots: &mut [u8], stride: usize, payloads: &[Span]) {
-        // Copies, which the compiler keeps in registers.
-        let (template, fields) = (self.template, self.framing.length_fields());
+        // Only the longest headers' checksum lies past the first cache line, and that stays 0.
+        const { assert!(MAX_UDP_HEADERS_LEN - 2 == CACHE_LINE) };
+        let fields = self.framing.length_fields();
         for (slot, payload) in slots.chunks_exact_mut(stride).zip(payloads) {
-            let slot = &mut slot[..MAX_UDP_HEADERS_LEN];
-            slot.copy_from_slice(&template);
+            let slot = &mut slot[..CACHE_LINE];
+            slot.copy_from_slice(&self.template[..CACHE_LINE]);
             for (offset, counted) in fields {
                 let len = (payload.len as u16).wrapping_add(counted);
                 slot[offset..offset + 2].copy_from_slice(&len.to_be_bytes());

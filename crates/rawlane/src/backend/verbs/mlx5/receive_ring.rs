@@ -73,7 +73,7 @@ impl ReceiveRing {
         let mut segment = self.segments.wrapping_add(first * stride + entry);
         for _ in 0..count {
             // SAFETY: the segment is in the ring, and the caller vouches for the rest.
-            unsafe { segment.write(Segment::pointer(sge)) };
+            unsafe { segment.write(Segment::data(sge)) };
             segment = segment.wrapping_add(stride);
             sge.address += step;
         }

@@ -19,16 +19,13 @@ impl Segment {
     }
 
     #[inline(always)]
-    pub(super) const fn pointer(pointer: Sge) -> Self {
-        let [first, second] = Self::words_of(pointer);
+    pub(super) const fn data(sge: Sge) -> Self {
+        let [first, second] = Self::words_of(sge);
         Self::from_words(first, second)
     }
 
     #[inline(always)]
-    pub(super) const fn words_of(pointer: Sge) -> [u64; 2] {
-        [
-            (pointer.len as u64) << 32 | pointer.lkey as u64,
-            pointer.address,
-        ]
+    pub(super) const fn words_of(sge: Sge) -> [u64; 2] {
+        [(sge.len as u64) << 32 | sge.lkey as u64, sge.address]
     }
 }

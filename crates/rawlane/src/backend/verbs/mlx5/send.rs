@@ -135,7 +135,7 @@ impl SendPath for SendWqes {
             ) {
                 (None, 1..) => ring.post_run(None, run, checksums),
                 (Some(header), 1..) => ring.post_run(Some(&header), run, checksums),
-                (_, 0) => self.post(run.packets(), false),
+                (header, 0) => ring.post_run(header.as_ref(), run, checksums),
             }
         }
     }

@@ -230,7 +230,7 @@ impl SendRing {
         // SAFETY: the caller vouches for the WQEBBs.
         unsafe {
             let mut ds = self.begin(ethernet(header, checksums));
-            after(header, pieces).for_each(|piece| self.append(&mut ds, Segment::pointer(piece)));
+            after(header, pieces).for_each(|piece| self.append(&mut ds, Segment::data(piece)));
             self.finish(OPCODE_SEND, ds);
         }
     }
@@ -273,7 +273,7 @@ impl SendRing {
     }
 
     /// As `post` for each packet of the run. Their headers are longer than `header`, and all start
-    /// with it. Their payloads are not empty.
+    /// with it.
     ///
     /// # Safety
     /// As for `post`.
@@ -284,6 +284,11 @@ impl SendRing {
         mut run: Run,
         checksums: bool,
     ) {
+        if run.payload.len == 0 {
+            // SAFETY: the caller vouches for it.
+            return (run.packets())
+                .for_each(|pieces| unsafe { self.post(header, &pieces, checksums) });
+        }
         let inlined = header.map_or(0, |_| INLINE_LEN as u32);
         run.header.address += u64::from(inlined);
         run.header.len -= inlined;
@@ -314,8 +319,8 @@ impl SendRing {
             // SAFETY: the caller vouches for the WQEBBs.
             unsafe {
                 let mut ds = ring.begin(ethernet);
-                ring.append(&mut ds, Segment::pointer(first));
-                ring.append(&mut ds, Segment::pointer(second));
+                ring.append(&mut ds, Segment::data(first));
+                ring.append(&mut ds, Segment::data(second));
                 ring.finish(OPCODE_SEND, ds);
             }
         }
@@ -362,7 +367,7 @@ impl SendRing {
             let at = self.segment(self.posted, ds);
             let done = (self.avx2).map_or(0, |avx2| avx2::write_spans(avx2, at, frames, lkey));
             for (nth, frame) in (done..).zip(&frames[done..]) {
-                at.add(nth).write(Segment::pointer(frame.sge(lkey)));
+                at.add(nth).write(Segment::data(frame.sge(lkey)));
             }
             self.finish(OPCODE_EMPW, ds + frames.len() as u32);
         }

@@ -376,7 +376,7 @@ impl<P: Pieces> Packets<P> {
             (pieces.next().filter(|_| pieces.next().is_none())).map(Span::new)
         };
         let first = span(packets.first()?)?.address as usize;
-        let range = self.lkeys.range_of(first, first.checked_add(1)?)?;
+        let range = self.lkeys.range_of(first, first.wrapping_add(1))?;
         Some((
             self.spans
                 .list(packets, span, range.start..range.end, lens)?,
