@@ -63,7 +63,11 @@ impl Progress {
         static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
         let mut warned = WARNED.lock().unwrap_or_else(PoisonError::into_inner);
         for warning in warnings {
-            if warned.insert(warning.clone()) {
+            // One that ends in a running count is said once.
+            let counted = warning
+                .strip_suffix(" so far)")
+                .and_then(|text| text.rsplit_once('('));
+            if warned.insert(counted.map_or(warning.as_str(), |(text, _)| text).into()) {
                 self.line
                     .suspend(|| say!("warning: {}", crate::text::printable(warning)));
             }

@@ -2,6 +2,8 @@
 
 mod common;
 
+use std::collections::BTreeSet;
+
 use common::{Scratch, assert_reports, in_empty_network, in_sim};
 use etherparse::{LinkSlice, NetSlice, SlicedPacket, TransportSlice};
 use serde_json::{Value, json};
@@ -34,7 +36,7 @@ fn every_check_passes_and_only_harmless_frames_are_sent() {
     let run = running
         .finish()
         .exits(0)
-        .says("OK: 29 passed, 0 failed, 0 absent");
+        .says("OK: 33 passed, 0 failed, 0 absent");
     assert!(!run.stderr.contains("rawlane sim: "), "{}", run.stderr);
     let report = scratch.json("report.json");
     assert_reports(
@@ -47,13 +49,18 @@ fn every_check_passes_and_only_harmless_frames_are_sent() {
     }
 
     let capture = scratch.read("wire.pcap");
-    let (mut frames, mut bytes) = (0, 0);
+    let (mut frames, mut bytes, mut to_group) = (0, 0, 0);
     for frame in frames_of(&capture) {
         let packet = SlicedPacket::from_ethernet(frame).unwrap();
         let Some(LinkSlice::Ethernet2(link)) = &packet.link else {
             panic!("{packet:?}");
         };
-        assert_eq!([link.source(), link.destination()], [common::nic::MAC; 2]);
+        assert_eq!(link.source(), common::nic::MAC);
+        let is_multicast = link.destination() != common::nic::MAC;
+        // The kernel's reports of the group.
+        if is_multicast && packet.ip_payload().unwrap().ip_number == etherparse::IpNumber::IGMP {
+            continue;
+        }
         assert!(packet.vlan_ids().iter().all(|id| id.value() == 0));
         assert!(matches!(packet.transport, Some(TransportSlice::Udp(_))));
         let (to, ttl) = match packet.net.unwrap() {
@@ -67,10 +74,20 @@ fn every_check_passes_and_only_harmless_frames_are_sent() {
             }
             other => panic!("{other:?}"),
         };
-        assert!(["198.19.0.1", "2001:2:0:1::1", "192.0.2.1"].contains(&&*to) && ttl == 1);
+        let own = ["198.19.0.1", "2001:2:0:1::1", "192.0.2.1"].contains(&&*to);
+        assert!(
+            ttl == 1
+                && if is_multicast {
+                    to == "233.252.0.99"
+                } else {
+                    own
+                }
+        );
+        to_group += usize::from(is_multicast);
         (frames, bytes) = (frames + 1, bytes + frame.len());
     }
     assert_eq!(report["frames_sent"], frames);
+    assert_eq!(to_group, 144);
     assert!(
         frames <= 400_000 && bytes <= 100_000_000,
         "{frames} {bytes}"
@@ -85,6 +102,7 @@ fn what_a_card_lacks_is_absent_and_no_failure() {
         ("--without striding", "striding"),
         ("--nic cx4", "key-by-umr key-by-devx rate-limit"),
         ("--nic cx7 --lossless --memlock 16M", ""),
+        ("--port uplink", "drop-counter"),
         ("--no-roce", "key-by-umr"),
         ("--no-devx", "key-by-umr key-by-devx shared-completions"),
     ] {
@@ -94,6 +112,43 @@ fn what_a_card_lacks_is_absent_and_no_failure() {
         let found = names_with(&scratch.json("report.json"), "absent").join(" ");
         assert_eq!(found, absent, "{options}");
     }
+}
+
+#[test]
+fn the_report_says_how_much_was_really_compressed() {
+    for (options, result) in [
+        ("", "pass"),
+        ("--cqe-block 1", "absent"),
+        ("--without compression", "absent"),
+    ] {
+        let scratch = Scratch::new();
+        let script = format!("sim --summary {options} -- {SELFTEST} --only long-burst,compression");
+        let (run, report) = (scratch.run(&script).exits(0), scratch.json("report.json"));
+        assert_eq!(report["checks"][2]["result"], result, "{options}");
+        run.says(&format!(
+            " compressed={} ",
+            report["compressed_completions"]
+        ));
+    }
+}
+
+/// The partner is another name for the one port, with an Ethernet address of its own.
+#[test]
+fn with_a_partner_frames_go_between_the_two_ports() {
+    let scratch = Scratch::new();
+    let card = "/sys/class/infiniband/mlx5_0/device/net";
+    let script = format!(
+        "ip link add sim1 address 02:00:00:00:00:11 type veth peer other && ip link set sim1 up &&
+         cp -r {card}/sim0 {card}/sim1 && {SELFTEST} --partner sim1 --only scatter,send,send-blocks"
+    );
+    scratch.write("script", script.as_bytes());
+    let run = scratch.run("sim --tap wire.pcap -- sh script");
+    run.exits(0).says("3 passed, 0 failed, 1 absent");
+    let capture = scratch.read("wire.pcap");
+    let ends: BTreeSet<_> = frames_of(&capture)
+        .map(|frame| (frame[5], frame[11]))
+        .collect();
+    assert_eq!(ends, [(0x01, 0x11), (0x11, 0x01)].into());
 }
 
 #[test]

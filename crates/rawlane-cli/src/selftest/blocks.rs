@@ -10,6 +10,7 @@ use super::rig::{BURST, RING, Trial};
 use super::traffic::{compare, datagram};
 
 pub const NO_ADDRESS: &str = "the interface has no IP address to send from";
+pub const NO_PARTNER: &str = "it runs only on one port, without --partner";
 const KEY_LEN: usize = 8;
 const PAYLOAD_LEN: usize = 1024;
 const PACKETS: usize = 3000;
@@ -90,6 +91,7 @@ fn check_block(block: &Block, next_key: &mut usize) -> Result<()> {
 /// This sender builds its own headers, so the stream goes to one of the interface's addresses.
 pub fn send(trial: &Trial) -> Result<String> {
     let port = trial.port;
+    ensure!(!port.has_partner(), NO_PARTNER);
     let address = *port.device.addresses().first().context(NO_ADDRESS)?;
     let any = match address.is_ipv6() {
         true => std::net::Ipv6Addr::UNSPECIFIED.into(),

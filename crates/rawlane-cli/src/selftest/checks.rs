@@ -5,7 +5,7 @@ use rawlane::{KeySetup, Queue};
 
 use super::report::Verdict;
 use super::rig::Trial;
-use super::{blocks, receiving, sending, steering};
+use super::{blocks, multicast, receiving, sending, steering};
 
 pub struct Check {
     pub name: &'static str,
@@ -41,6 +41,12 @@ pub const CHECKS: &[Check] = &[
     check(LOOPBACK, receiving::plain, &[]),
     check("receive", receiving::plain, &[]),
     check("receive-wrap", receiving::wrap, &[]),
+    check("long-burst", receiving::long_burst, &[]),
+    check(
+        "compression",
+        receiving::compression,
+        &[receiving::NOT_COMPRESSED],
+    ),
     check("wide-completions", receiving::wide_completions, &[]),
     check("checksum-status", receiving::checksum_status, &[]),
     check("long-frames", receiving::long_frames, &[]),
@@ -67,8 +73,18 @@ pub const CHECKS: &[Check] = &[
     ),
     check("wake-up", receiving::wake_up, &[]),
     check("timestamps", receiving::timestamps, &[NO_CLOCK]),
-    check("drop-counter", receiving::drop_counter, &[]),
+    check(
+        "drop-counter",
+        receiving::drop_counter,
+        &[receiving::NO_DROP_COUNTER],
+    ),
     check("flow-rules", steering::flow_rules, &[]),
+    check("multicast", multicast::shared_group, &[]),
+    check(
+        "multicast-from-host",
+        multicast::from_this_host,
+        &[blocks::NO_ADDRESS],
+    ),
     check("ipv6", steering::ipv6, &[NO_IPV6]),
     check("reset", steering::reset, &[]),
     check(
@@ -94,7 +110,11 @@ pub const CHECKS: &[Check] = &[
     check("send-inline", sending::inline, &[]),
     check("send-checksums", sending::checksums, &[NO_CHECKSUMS]),
     check("rate-limit", sending::rate_limit, &[NO_PACING]),
-    check("send-blocks", blocks::send, &[blocks::NO_ADDRESS]),
+    check(
+        "send-blocks",
+        blocks::send,
+        &[blocks::NO_ADDRESS, blocks::NO_PARTNER],
+    ),
 ];
 
 impl Check {

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod checks;
+mod multicast;
 mod receiving;
 mod report;
 mod rig;
@@ -12,6 +13,7 @@ mod traffic;
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -34,6 +36,10 @@ pub struct Args {
     /// A ConnectX port, which test frames may leave. Under `rawlane sim` none is needed
     interface: Option<String>,
 
+    /// A second port, cabled to the first, for a host whose port does not loop frames back
+    #[arg(long, value_name = "INTERFACE")]
+    partner: Option<String>,
+
     /// Write the report to standard output, and the table to standard error
     #[arg(long)]
     json: bool,
@@ -55,7 +61,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         false => Box::new(io::stdout()),
     };
     let start = Instant::now();
-    let ran = run_checks(&checks, args.patience, &mut report, &mut table);
+    let ran = run_checks(&checks, args, &mut report, &mut table);
     report.finish(start.elapsed(), ran.as_ref().err());
     if args.json {
         let json = serde_json::to_string_pretty(&report)?;
@@ -98,16 +104,24 @@ fn chosen_interface(args: &Args) -> Result<&str> {
 
 fn run_checks(
     checks: &[&Check],
-    patience: Duration,
+    args: &Args,
     report: &mut Report,
     table: &mut dyn Write,
 ) -> Result<()> {
-    let port = Arc::new(Port::open(&report.interface, patience)?);
+    let port = Arc::new(Port::open(
+        &report.interface,
+        args.partner.as_deref(),
+        args.patience,
+    )?);
     if !report.card.as_ref().is_some_and(Card::is_software) {
         say!(
             "Test frames will be sent on {}, and may leave the port: up to 400,000, or 100 MB, \
-             from and to its own Ethernet address.",
-            report.interface
+             to {}, and 144 to a multicast group.",
+            report.interface,
+            match port.has_partner() {
+                true => "its partner and back",
+                false => "its own Ethernet address",
+            }
         );
     }
     report.mtu = Some(port.device.mtu());
@@ -119,6 +133,7 @@ fn run_checks(
             .context("cannot write the table")?;
         let row = run_check(check, &port);
         report.frames_sent = port.frames_sent();
+        report.compressed_completions = port.compressed.load(Relaxed);
         let rest = row.as_ref().map(Row::rest).unwrap_or_default();
         writeln!(table, "{rest}").context("cannot write the table")?;
         let row = row?;
@@ -133,7 +148,9 @@ fn run_checks(
         if has_failed && check.is_loopback() {
             bail!(
                 "plain verbs did not get its frames from one context of {0} to another, so there \
-                 is nothing to compare with; `rawlane doctor {0}` checks the host",
+                 is nothing to compare with; `rawlane doctor {0}` checks the host. A port in \
+                 switchdev mode may loop nothing back: cable a second one to it, and name that with \
+                 --partner",
                 report.interface
             );
         }

@@ -1,18 +1,23 @@
 //! Checks of receive queues and their completions. Plain verbs sends.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use rawlane::frames::{self, Frame};
-use rawlane::{KeySetup, Pattern, Queue};
+use rawlane::{Backend, KeySetup, Pattern, Queue};
 
-use super::rig::{BURST, Trial, bursts, is_due};
+use super::rig::{BURST, Trial, bursts, filled, is_due};
 use super::traffic::{IP_CHECKSUM, MIN_FRAME_LEN, UDP_CHECKSUM, compare, mixed_len};
 
 /// Enough for every ring to go round more than twice.
 const FRAMES: usize = 1000;
 pub const PAST_16_BITS: usize = 66_000;
+pub const NO_DROP_COUNTER: &str = "the port has no out_of_buffer counter that counts";
+const LONG_BURST: usize = 2048;
+const LONG_BURSTS: usize = 4;
+pub const NOT_COMPRESSED: &str = "the card compressed no completion, so that stays untried";
 
 fn exchange(
     trial: &Trial,
@@ -54,6 +59,44 @@ pub fn striding(trial: &Trial) -> Result<String> {
 pub fn wrap(trial: &Trial) -> Result<String> {
     exchange(trial, trial.tested_receiver()?, PAST_16_BITS, |_| 64)?;
     Ok(format!("{PAST_16_BITS} frames, past the 16-bit counters"))
+}
+
+/// Gives how many of the frames' completions were compressed. A card compresses when it falls
+/// behind, so each burst goes to it with one doorbell.
+fn long_bursts(trial: &Trial) -> Result<u64> {
+    let port = trial.port;
+    let builder = trial.tested_receiver()?.ring(2 * LONG_BURST);
+    let mut receiver = builder.max_frame_len(128).build()?;
+    let (flow, _) = port.join(&mut receiver)?;
+    let device = trial.reference()?;
+    let mut sender = frames::Sender::builder(&device).depth(LONG_BURST).build()?;
+    let mut pool = device.pool(LONG_BURST, 128)?;
+    for first in (0..LONG_BURSTS).map(|round| round * LONG_BURST) {
+        let frame = |number| flow.frame(number, MIN_FRAME_LEN + number % 61);
+        let burst: Vec<_> = (first..first + LONG_BURST).map(frame).collect();
+        let buffers = burst.iter().map(|frame| filled(&mut pool, frame));
+        port.count_sent(sender.send(&mut buffers.collect::<Result<_>>()?)?);
+        port.flush(&mut sender)?;
+        port.expect(&mut receiver, &burst)?;
+    }
+    let compressed = receiver.counts().compressed;
+    port.compressed.fetch_add(compressed, Relaxed);
+    Ok(compressed)
+}
+
+pub fn long_burst(trial: &Trial) -> Result<String> {
+    long_bursts(trial)?;
+    Ok(format!("{LONG_BURSTS} bursts of {LONG_BURST} frames"))
+}
+
+/// Plain verbs never asks for it, and only takes the same traffic.
+pub fn compression(trial: &Trial) -> Result<String> {
+    let (compressed, all) = (long_bursts(trial)?, LONG_BURSTS * LONG_BURST);
+    ensure!(
+        compressed > 0 || trial.backend != Backend::Mlx5,
+        NOT_COMPRESSED
+    );
+    Ok(format!("{compressed} of {all} completions were compressed"))
 }
 
 pub fn checksum_status(trial: &Trial) -> Result<String> {
@@ -213,7 +256,7 @@ pub fn drop_counter(trial: &Trial) -> Result<String> {
     loop {
         receiver.recv_timeout(Duration::from_millis(5))?;
         let received = receiver.counts().delivered;
-        let dropped = (device.host_drops()).context("the port has no out_of_buffer counter")?;
+        let dropped = (device.host_drops()).context(NO_DROP_COUNTER)?;
         let account = format!("of {BURST} frames, {received} came and {dropped} count as dropped");
         if received + dropped >= BURST as u64 {
             port.flush(&mut feeder.sender)?;

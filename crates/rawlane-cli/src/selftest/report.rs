@@ -17,6 +17,7 @@ pub struct Report {
     pub passed: bool,
     error: Option<String>,
     pub frames_sent: u64,
+    pub compressed_completions: u64,
     seconds: f64,
     pub checks: Vec<Row>,
 }
@@ -91,6 +92,7 @@ impl Report {
             passed: false,
             error: None,
             frames_sent: 0,
+            compressed_completions: 0,
             seconds: 0.0,
             checks: Vec::new(),
         }

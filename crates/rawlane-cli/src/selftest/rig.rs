@@ -1,4 +1,5 @@
-//! The two ends of a check: two contexts of one port, of which one is always plain verbs.
+//! The two ends of a check, of which one is always plain verbs: two contexts of one port, or of two
+//! ports that are cabled together.
 //!
 //! Linux turns a ConnectX port's loopback on once a second context is open. Its own test of that
 //! loopback sends to the port's Ethernet address, as this does.
@@ -22,13 +23,33 @@ const MAX_MTU: usize = 9000;
 
 pub struct Port {
     pub device: Device,
+    /// The reference end's, which is the same port unless a partner was named.
+    pub partner: Device,
     pub patience: Duration,
     frames_sent: AtomicU64,
+    /// Completions that came in compressed blocks.
+    pub compressed: AtomicU64,
 }
 
 impl Port {
-    pub fn open(interface: &str, patience: Duration) -> Result<Self> {
-        let device = Device::open(interface, Backend::Mlx5).map_err(|error| {
+    pub fn open(interface: &str, partner: Option<&str>, patience: Duration) -> Result<Self> {
+        let device = Self::open_one(interface, Backend::Mlx5)?;
+        let partner = partner.map(|name| Self::open_one(name, Backend::Verbs));
+        Ok(Self {
+            partner: partner.transpose()?.unwrap_or_else(|| device.clone()),
+            device,
+            patience,
+            frames_sent: AtomicU64::new(0),
+            compressed: AtomicU64::new(0),
+        })
+    }
+
+    pub fn has_partner(&self) -> bool {
+        self.partner.interface() != self.device.interface()
+    }
+
+    fn open_one(interface: &str, backend: Backend) -> Result<Device> {
+        let device = Device::open(interface, backend).map_err(|error| {
             match error.to_string().split_once("; ") {
                 // This command has no such option.
                 Some((cause, advice)) if advice.contains("--interface") => {
@@ -51,11 +72,7 @@ impl Port {
             "the test needs an MTU of {MIN_MTU}; raise it with `sudo ip link set {interface} mtu \
              1500`"
         );
-        Ok(Self {
-            device,
-            patience,
-            frames_sent: AtomicU64::new(0),
-        })
+        Ok(device)
     }
 
     pub fn frames_sent(&self) -> u64 {
@@ -67,7 +84,7 @@ impl Port {
     }
 
     pub fn longest_frame(&self) -> usize {
-        self.device.mtu().min(MAX_MTU) + 14
+        self.device.mtu().min(self.partner.mtu()).min(MAX_MTU) + 14
     }
 
     pub fn mixed_len(&self, number: usize) -> usize {
@@ -78,7 +95,7 @@ impl Port {
     pub fn flow_to(&self, address: IpAddr) -> Result<Flow> {
         let unused = UdpSocket::bind((address, 0)).and_then(|socket| socket.local_addr())?;
         Ok(Flow {
-            mac: self.device.mac(),
+            macs: [self.device.mac(), self.partner.mac()],
             to: unused,
             source_port: 9,
             is_tagged: false,
@@ -174,7 +191,7 @@ impl<'a> Trial<'a> {
     }
 
     pub fn reference(&self) -> Result<Device> {
-        Ok(Device::open(self.port.device.interface(), Backend::Verbs)?)
+        Ok(Device::open(self.port.partner.interface(), Backend::Verbs)?)
     }
 
     /// Plain verbs takes the same traffic with its one kind of queue.
@@ -192,7 +209,8 @@ impl<'a> Trial<'a> {
     pub fn reference_receiver(&self) -> Result<(frames::Receiver, Flow)> {
         let builder = frames::Receiver::builder(&self.reference()?);
         let mut receiver = builder.ring(RING).build()?;
-        let (flow, _) = self.port.join(&mut receiver)?;
+        let (mut flow, _) = self.port.join(&mut receiver)?;
+        flow.macs.reverse();
         Ok((receiver, flow))
     }
 

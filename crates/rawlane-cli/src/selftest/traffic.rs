@@ -11,17 +11,22 @@ pub const UDP_CHECKSUM: usize = 40;
 const UDP: u8 = 17;
 const TIME_TO_LIVE: u8 = 1;
 /// These ranges are set aside for benchmarks (RFC 2544, RFC 5180).
-const IPV4: [Ipv4Addr; 2] = [Ipv4Addr::new(198, 18, 0, 1), Ipv4Addr::new(198, 19, 0, 1)];
+pub const IPV4: [Ipv4Addr; 2] = [Ipv4Addr::new(198, 18, 0, 1), Ipv4Addr::new(198, 19, 0, 1)];
 const IPV6: [Ipv6Addr; 2] = [
     Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 1),
     Ipv6Addr::new(0x2001, 2, 0, 1, 0, 0, 0, 1),
 ];
 
-/// UDP from and to one Ethernet address, which a switch forwards nowhere.
+/// Set aside for tests (RFC 5771).
+pub const GROUP: Ipv4Addr = Ipv4Addr::new(233, 252, 0, 99);
+const GROUP_MAC: [u8; 6] = [1, 0, 0x5e, 0x7c, 0, 99];
+
+/// UDP between the ports of the test.
 #[derive(Clone, Copy)]
 pub struct Flow {
-    pub mac: [u8; 6],
-    /// Any address of one family, and a port.
+    /// The receiving port's, and then the sending port's.
+    pub macs: [[u8; 6]; 2],
+    /// [`GROUP`] or any address of one family, and a port.
     pub to: SocketAddr,
     pub source_port: u16,
     /// With a priority tag, which names no VLAN.
@@ -37,7 +42,11 @@ impl Flow {
 
     pub fn frame_of(&self, datagram: &[u8]) -> Vec<u8> {
         let udp_len = 8 + datagram.len() as u16;
-        let mut frame = [self.mac, self.mac].concat();
+        let (mut macs, mut ipv4) = (self.macs, IPV4);
+        if self.to.ip().is_multicast() {
+            (macs[0], ipv4[1]) = (GROUP_MAC, GROUP);
+        }
+        let mut frame = macs.concat();
         if self.is_tagged {
             frame.extend([0x81, 0, 0, 0]);
         }
@@ -49,7 +58,7 @@ impl Flow {
         } else {
             let [high, low] = (20 + udp_len).to_be_bytes();
             let start = [0x45, 0, high, low, 0, 0, 0x40, 0, TIME_TO_LIVE, UDP];
-            let addresses = IPV4.map(|address| address.octets()).concat();
+            let addresses = ipv4.map(|address| address.octets()).concat();
             frame.extend([0x08, 0]);
             frame.extend(start);
             frame.extend(checksum(&[&start, &addresses]).to_be_bytes());

@@ -49,6 +49,11 @@ fn frames_come_whole_and_in_order() {
 #[test]
 fn a_pattern_deals_frames_out_and_short_ones_end_in_zeros() {
     on_every_card(|kind| {
+        // A striding queue deals frames out through an interleaved key, which a ConnectX-4 lacks.
+        let pci_id = std::fs::read_to_string("/sys/class/infiniband/mlx5_0/device/device");
+        if kind.queue == rawlane::Queue::Striding && pci_id.unwrap().trim() == "0x1013" {
+            return;
+        }
         let path = Path::unicast(5000);
         for (pieces, longest) in patterns()
             .into_iter()

@@ -1,10 +1,20 @@
 //! What a real host and port do around the data path.
 
+use std::net::UdpSocket;
+
 use rawlane::frames::Filter;
+use serde_json::{Value, json};
 
 use crate::common::*;
-use crate::kinds::PLAIN;
+use crate::kinds::{PLAIN, UMR, finish, layout, take_blocks};
 use crate::traffic::Path;
+
+fn warnings_with(report: &Value, text: &str) -> usize {
+    let warnings = report["warnings"].as_array().unwrap().iter();
+    warnings
+        .filter(|one| one.as_str().unwrap().contains(text))
+        .count()
+}
 
 /// Sends payloads of `len` bytes from the second station's socket.
 fn send_from_peer(scratch: &Scratch, to: &str, count: u64, len: usize) {
@@ -69,6 +79,109 @@ fn every_kind_of_rule_for_a_group_gets_exactly_its_packets() {
 }
 
 #[test]
+fn a_socket_on_this_host_reaches_a_group_and_is_told_why_not_an_address() {
+    in_sim("--lossless", || {
+        let scratch = Scratch::new();
+        let running = scratch.listen(&format!("udp://{GROUP} {LAYOUT} --packets 100"));
+        send_all(GROUP, (0..100).map(|key| datagram(key, 100)));
+        running.finish().exits(0).says("using the mlx5 back end");
+        scratch.assert_holds("out", &payloads(0..100, 100));
+        assert_reports(&scratch.json("report.json"), json!({"warnings": []}));
+
+        for (address, any) in [
+            ("192.0.2.1:5000", "0.0.0.0:0"),
+            ("[2001:db8::1]:5000", "[::]:0"),
+        ] {
+            let scratch = Scratch::new();
+            let mut running = scratch.listen(&format!("'udp://{address}' {LAYOUT}"));
+            let socket = UdpSocket::bind(any).unwrap();
+            socket.send_to(&datagram(0, 100), address).unwrap();
+            running.wait_for_line("warning: datagrams come from a socket on this host");
+        }
+    });
+}
+
+#[test]
+fn send_reaches_whoever_listens_on_this_host_or_says_why_not() {
+    in_sim("--lossless", || {
+        let scratch = Scratch::new();
+        scratch.write("in", &payloads(0..10, 1024));
+        let datagrams: Vec<_> = (0..10).map(|key| datagram(key, 1024)).collect();
+        for address in [GROUP, "192.0.2.1:5000"] {
+            let send = format!("send in udp://{address} --report sent.json");
+            let socket = UdpSocket::bind(address).unwrap();
+            if address == GROUP {
+                (socket.join_multicast_v4(&[239, 1, 2, 3].into(), &[0; 4].into())).unwrap();
+            }
+            scratch
+                .run(&send)
+                .exits(0)
+                .says("using the socket back end");
+            assert_eq!(receive_all(&socket, 10), datagrams);
+            scratch.run(&format!("{send} --backend mlx5")).exits(0);
+            assert_eq!(
+                warnings_with(&scratch.json("sent.json"), "a socket on this host"),
+                1
+            );
+            drop(socket);
+
+            let receiver = Scratch::new();
+            let running = receiver.listen(&format!("udp://{address} {LAYOUT} --packets 10"));
+            scratch.run(&send).exits(0).says("using the mlx5 back end");
+            assert_reports(&scratch.json("sent.json"), json!({"warnings": []}));
+            running.finish().exits(0);
+            receiver.assert_holds("out", &payloads(0..10, 1024));
+        }
+    });
+}
+
+#[test]
+fn what_the_port_drops_is_named_from_its_counters() {
+    in_sim("--lossless", || {
+        let (scratch, to) = (Scratch::new(), format!("udp://{GROUP}"));
+        scratch.shell("ip link set sim0 mtu 1500").exits(0);
+        // From before the start, so not this run's.
+        send_from_peer(&scratch, &to, 3, 8192);
+        wait_until("the port has counted", || {
+            String::from_utf8_lossy(&scratch.shell("ethtool -S sim0").stdout)
+                .contains("pkts_phy: 3")
+        });
+        let running = scratch.listen(&format!("{to} {LAYOUT} --packets 5"));
+        send_from_peer(&scratch, &to, 20, 8192);
+        scratch.run("sim --fault discard:2").exits(0);
+        send_from_peer(&scratch, &to, 7, 100);
+        running.finish().exits(0).says("exceed its MTU of 1500");
+        let report = scratch.ledger("report.json");
+        let counted = ["smaller packets (20 so far)", "slot (2 so far)"];
+        assert_eq!(
+            counted.map(|text| warnings_with(&report, text)),
+            [1, 1],
+            "{report}"
+        );
+    });
+}
+
+#[test]
+fn fragmented_datagrams_are_counted_though_they_would_fit_this_ports_mtu() {
+    in_sim("--lossless", || {
+        let narrow = "sim --peer -- ip link set peer0 mtu 1500";
+        Scratch::new().run(narrow).exits(0);
+        for to in ["192.0.2.1", "239.1.2.3", "[2001:db8::1]", "[ff15::1]"] {
+            let scratch = Scratch::new();
+            let running = scratch.listen(&format!("'udp://{to}:5000' {LAYOUT} --packets 1"));
+            send_from_peer(&scratch, &format!("udp://{to}:5001"), 5, 4000);
+            send_from_peer(&scratch, &format!("udp://{to}:5000"), 30, 4000);
+            send_from_peer(&scratch, &format!("udp://{to}:5000"), 1, 100);
+            let run = running.finish().exits(0);
+            assert_eq!(run.stderr.matches("come as IP fragments").count(), 1);
+            let report = scratch.ledger("report.json");
+            assert_reports(&report, json!({"received": 1, "host_drops": 30}));
+            assert_eq!(warnings_with(&report, "(30 so far)"), 1, "{report}");
+        }
+    });
+}
+
+#[test]
 fn auto_leaves_the_card_where_its_queues_would_carry_nothing() {
     for (options, cause) in [
         ("--port infiniband", "IPoIB"),
@@ -112,5 +225,35 @@ fn registered_memory_is_not_kept_from_a_forked_child() {
         let mut lines = maps.lines().skip_while(|line| !holds_it(line));
         let flags = lines.find(|line| line.starts_with("VmFlags:")).unwrap();
         assert!(!flags.contains(" dc"), "{flags}");
+    });
+}
+
+#[test]
+fn a_completion_out_of_step_costs_a_reset_and_no_wrong_byte() {
+    in_sim("", || {
+        let path = Path::unicast(5000);
+        for kind in [PLAIN, UMR] {
+            let builder = kind.blocks(layout().payload_len(100));
+            let mut receiver = builder.listen(path.endpoint()).unwrap();
+            let mut present = Vec::new();
+            let mut check = |block: rawlane::Block| {
+                let slots = block.payload().chunks(100).zip(block.present());
+                for (key, (bytes, _)) in
+                    (block.first_key()..).zip(slots).filter(|(_, slot)| *slot.1)
+                {
+                    assert_eq!(bytes, payload(key, 100));
+                    present.push(key);
+                }
+            };
+            nic::fault("lost-completion:200");
+            for key in 0..400 {
+                path.inject([key], 100);
+                take_blocks(&mut receiver, &mut check);
+            }
+            finish(&mut receiver, &mut check);
+            assert_eq!(present, (0..199).chain(201..400).collect::<Vec<_>>());
+            let warnings = &receiver.report().warnings;
+            assert!(warnings[0].contains("another descriptor"), "{warnings:?}");
+        }
     });
 }

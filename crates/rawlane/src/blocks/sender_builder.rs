@@ -8,7 +8,7 @@ use super::faults::Dice;
 use super::local_backpressure::LocalBackpressure;
 use super::pace::Pacer;
 use super::sender::{BUFFERS, Plan};
-use crate::host::SocketGauge;
+use crate::host::{LocalReceiver, SocketGauge};
 use crate::io::Adapter;
 use crate::io::auto::{Choice, Demand, Job, choose};
 use crate::io::send::{STREAM_DEPTH, SendStream, StreamSpec, UdpOptions};
@@ -133,10 +133,16 @@ impl SenderBuilder {
         let usual_route = (self.backend == Backend::Auto)
             .then(find_route)
             .transpose()?;
+        let job = match (usual_route.as_ref())
+            .map(|route| (LocalReceiver::of(address, route), route.is_local))
+        {
+            Some((LocalReceiver::Socket, _) | (LocalReceiver::Unknown, true)) => Job::SendingHere,
+            _ => Job::Sending,
+        };
         let usual_interface = usual_route.map(|route| route.interface);
         let demand = Demand {
             backend: self.backend,
-            job: Job::Sending,
+            job,
             interfaces: Some(usual_interface.as_slice()),
             needs_card: self.card_pacing || self.udp.vlan.is_some(),
         };
@@ -168,6 +174,14 @@ impl SenderBuilder {
         let (device, framing, stream) = opened;
         let window = packet_rate.map_or(STREAM_DEPTH, |rate| (rate * LEAD_SECONDS) as usize);
         let route = find_route()?;
+        let misses_socket =
+            device.card().is_some() && LocalReceiver::of(address, &route) == LocalReceiver::Socket;
+        let warning = warning.or(misses_socket.then(|| {
+            format!(
+                "a socket on this host has {address}, and the kernel keeps what the card sends from \
+                 it; use --backend socket to reach it"
+            )
+        }));
         let may_be_here = route.is_local || address.ip().is_multicast();
         let gauge = (may_be_here && device.backend() == Backend::Socket)
             .then(|| SocketGauge::new(address, &route.interface));

@@ -74,6 +74,25 @@ pub(super) fn ethtool(interface: &str, command: u32) -> io::Result<[u32; 8]> {
     }
 }
 
+/// Has a packet socket see every frame of one interface.
+pub(super) fn bind_to_all_frames(socket: &Socket, interface_index: u32) -> io::Result<()> {
+    let address = libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET as u16,
+        sll_protocol: (libc::ETH_P_ALL as u16).to_be(),
+        sll_ifindex: interface_index as i32,
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 0,
+        sll_addr: [0; 8],
+    };
+    let len = size_of_val(&address) as libc::socklen_t;
+    // SAFETY: the kernel only reads the address, whose size it is told.
+    match unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), len) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
 /// Sets an option, given by its level and name, whose value holds no address.
 pub(crate) fn set_option<T: IntoBytes + Immutable>(
     socket: impl AsFd,

@@ -17,6 +17,8 @@ pub(crate) enum Job {
         is_everywhere: bool,
     },
     Sending,
+    /// To a receiver on this host that is not known to use the card.
+    SendingHere,
     /// Whatever the user of a device does.
     Any,
 }
@@ -65,6 +67,10 @@ pub(crate) fn choose<T>(
     }
     let (not_card, is_card_there) = match interfaces.iter().find_map(lack_of_card) {
         Some(lack) => (lack, interfaces.iter().any(is_on_card)),
+        None if matches!(demand.job, Job::SendingHere) && !demand.needs_card => {
+            let reason = "no other reaches a socket on this host".into();
+            return choice(open(Backend::Socket)?.0, Some(reason));
+        }
         None => match open(Backend::Auto) {
             Ok((opened, Backend::Mlx5)) => return choice(opened, Some("none is faster".into())),
             Ok((opened, _)) => {
@@ -153,7 +159,9 @@ fn objection_to_xdp(interface: &Interface, job: Job) -> Option<String> {
         Err(error) => return Some(cause(&error)),
     };
     let frame_len = match job {
-        Job::Sending => return Some("a socket with segmentation offload sends faster".into()),
+        Job::Sending | Job::SendingHere => {
+            return Some("a socket with segmentation offload sends faster".into());
+        }
         Job::Receiving {
             is_everywhere: true,
             ..

@@ -157,7 +157,9 @@ impl<L: Lanes, M: Monitor> Source for LentSource<L, M> {
 
     fn stop(&mut self) -> Result<()> {
         self.is_stopping = true;
-        (self.lane).map_or(Ok(()), |lane| self.lanes.unsubscribe(lane))
+        (self.lane).map_or(Ok(()), |lane| self.lanes.unsubscribe(lane))?;
+        self.monitor.note_stop();
+        Ok(())
     }
 
     fn has_ended(&self) -> bool {

@@ -61,6 +61,9 @@ impl Completion {
             Status::Done => "it completed a descriptor that was not due",
             Status::TooLong => "a frame had a wrong length",
             Status::Forbidden => "it was refused access to memory",
+            Status::Failed if self.codes[0] == 0 => {
+                "a completion was of another descriptor than was due, so compression is now off"
+            }
             Status::Failed => "it met an error",
             Status::Flushed => "the queue had been put in the error state",
         };

@@ -119,4 +119,6 @@ pub struct Counts {
     pub purged: u64,
     /// Not packets: how often the card stopped a queue.
     pub resets: u64,
+    /// Not an outcome: how many completions a ConnectX gave in compressed form.
+    pub compressed: u64,
 }

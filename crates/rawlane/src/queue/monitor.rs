@@ -18,6 +18,9 @@ pub(crate) trait Monitor: Send {
         Err(reset)
     }
 
+    /// The queue takes no more packets. This may wait for a card's firmware.
+    fn note_stop(&mut self) {}
+
     fn host_drops(&self) -> Option<u64>;
 
     fn recent_host_drops(&self) -> Option<u64> {

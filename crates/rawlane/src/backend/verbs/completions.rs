@@ -34,12 +34,21 @@ pub(crate) struct Completions {
 
 impl Completions {
     pub(crate) fn new(events: &Arc<Events>, spec: CompletionSpec) -> Result<Self> {
-        let queue = CompletionQueue::new(events, spec)?;
+        let record = Arc::clone(&events.compression);
+        let compression = spec.compression.filter(|_| !record.has_failed());
+        let queue = CompletionQueue::new(
+            events,
+            CompletionSpec {
+                compression,
+                ..spec
+            },
+        )?;
+        let compression = compression.filter(|_| queue.is_compressed);
         let path = match events.context.mlx5 {
             Some(_) => {
                 let (memory, avx2) = (queue.memory()?, events.context.abilities.tunings.avx2);
                 // SAFETY: the queue is new, and is kept for as long as the ring.
-                Path::Mlx5(unsafe { CompletionRing::new(memory, queue.is_compressed, avx2) })
+                Path::Mlx5(unsafe { CompletionRing::new(memory, compression, record, avx2) })
             }
             None => Path::Verbs(Poller::new(&queue, spec.timestamps)),
         };

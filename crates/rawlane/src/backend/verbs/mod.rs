@@ -4,6 +4,7 @@
 pub(crate) mod card;
 mod clock;
 mod completions;
+pub(crate) mod compression_record;
 mod mlx5;
 pub(crate) mod objects;
 mod plain;

@@ -3,12 +3,15 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::avx2;
 use super::cqe::{
     self, COMPRESSED, CQE64, LOW_24_BITS, MINIS_PER_ARRAY, OP_OWN, OPCODE_INVALID, OPCODE_MASK,
     OWNER_BIT, PLAIN_MASK, decode,
 };
+use crate::backend::verbs::compression_record::CompressionRecord;
+use crate::backend::verbs::objects::Compression;
 use crate::backend::verbs::sys;
 use crate::host::{Avx2, tuned};
 use crate::memory::{Summary, barrier};
@@ -26,6 +29,9 @@ pub(crate) struct CompletionRing {
     /// The ring no longer describes those. It is `0..0` if there are none.
     ahead: Range<usize>,
     longest_block: u32,
+    /// Whether CQE n is of WQE n, as on a plain queue's own CQ, which is replaced at a reset.
+    is_in_step: bool,
+    record: Arc<CompressionRecord>,
     avx2: Option<Avx2>,
 }
 
@@ -35,10 +41,15 @@ unsafe impl Send for CompletionRing {}
 impl CompletionRing {
     /// # Safety
     /// The memory stays valid and is this ring's alone.
-    pub(crate) unsafe fn new(cq: sys::mlx5dv_cq, is_compressed: bool, avx2: Option<Avx2>) -> Self {
+    pub(crate) unsafe fn new(
+        cq: sys::mlx5dv_cq,
+        compression: Option<Compression>,
+        record: Arc<CompressionRecord>,
+        avx2: Option<Avx2>,
+    ) -> Self {
         assert!(cq.cqe_cnt.is_power_of_two() && cq.cqe_size as usize >= CQE64);
         let is_packed = cq.cqe_size as usize == CQE64;
-        let longest_block = if is_compressed { cq.cqe_cnt } else { 0 };
+        let longest_block = compression.map_or(0, |_| cq.cqe_cnt);
         let room = MAX_BATCH + longest_block as usize + MINIS_PER_ARRAY;
         Self {
             avx2: avx2.filter(|_| is_packed && cq.buf.addr().is_multiple_of(CQE64)),
@@ -47,6 +58,8 @@ impl CompletionRing {
             summaries: vec![Summary::new(0, false); room].into(),
             ahead: 0..0,
             longest_block,
+            is_in_step: matches!(compression, Some(Compression::Plain)),
+            record,
         }
     }
 
@@ -78,7 +91,28 @@ impl CompletionRing {
         }
         // The rest of the CQE, and its packet, are to be read only after that byte.
         barrier::from_device();
+        // SAFETY: the CQE is ready and not consumed.
+        let done = unsafe { decode(self.cqe(number)) };
+        // A miscounted block would have every later packet looked for in another's place.
+        if self.is_in_step && done.index != number as u16 && done.status == Status::Done {
+            // SAFETY: as above.
+            return Some(unsafe { self.distrust(number) });
+        }
         Some(op_own)
+    }
+
+    /// Makes a CQE an error that has the queue replaced, and gives its new `op_own`.
+    ///
+    /// # Safety
+    /// It is ready and not consumed.
+    #[cold]
+    unsafe fn distrust(&self, number: u32) -> u8 {
+        self.record.note_failure();
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            cqe::make_fatal(self.cqe(number));
+            self.cqe(number).add(OP_OWN).read()
+        }
     }
 
     /// How many plain successes are ready from `number` on: up to `most`, and as far as the ring's
@@ -116,7 +150,8 @@ impl CompletionRing {
         let room = self.longest_block.min(self.cq.cqe_cnt - known as u32);
         if !(2..=room).contains(&title.byte_count) {
             // SAFETY: as above. Nothing behind it can be trusted, and the queue will be replaced.
-            return unsafe { cqe::make_fatal(first) };
+            unsafe { self.distrust(number) };
+            return;
         }
         if title.status != Status::Done {
             return self.repeat_error(number, title.byte_count);
@@ -130,6 +165,7 @@ impl CompletionRing {
                 self.read_wrapped(number, count, into);
             }
         }
+        self.record.note_block(title.byte_count);
         self.ahead.end = known + count;
     }
 
@@ -370,7 +406,7 @@ mod tests {
             ..Default::default()
         };
         // SAFETY: the CQEs outlive it, and it is never released.
-        unsafe { CompletionRing::new(memory, true, avx2) }
+        unsafe { CompletionRing::new(memory, Some(Compression::Striding), Arc::default(), avx2) }
     }
 
     /// The bytes around each field are random, as they are not on the software NIC.

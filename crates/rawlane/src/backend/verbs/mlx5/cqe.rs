@@ -104,10 +104,10 @@ pub(super) unsafe fn read_minis(
     }
 }
 
-/// Makes a title a plain error that stops the queue.
+/// Makes a CQE a plain error that stops the queue. Its syndrome is 0, which no card gives.
 ///
 /// # Safety
-/// The title is ours.
+/// The CQE is ours.
 pub(super) unsafe fn make_fatal(title: *mut u8) {
     // SAFETY: the caller vouches for it.
     unsafe {

@@ -12,6 +12,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{OFlags, fcntl_setfl};
 
 use super::{Context, created, device_error};
+use crate::backend::verbs::compression_record::CompressionRecord;
 use crate::backend::verbs::sys;
 use crate::error::{Error, Result};
 use crate::host::{Poller, Ticker, wait_until_readable};
@@ -133,6 +134,8 @@ pub(crate) struct Events {
     all: Poller,
     looks: Ticker,
     pub context: Arc<Context>,
+    /// Of all the queues that use the channel.
+    pub compression: Arc<CompressionRecord>,
 }
 
 // SAFETY: libibverbs's calls on a channel are thread-safe.
@@ -153,6 +156,7 @@ impl Events {
                 .map_err(failure)?,
             looks: Ticker::new(LOOK_EVERY),
             context: Arc::clone(context),
+            compression: Arc::default(),
         };
         fcntl_setfl(events.descriptors()[0], OFlags::NONBLOCK)
             .map_err(|cause| failure(cause.into()))?;

@@ -136,7 +136,8 @@ impl Flow {
                     pair.context.name
                 )),
                 Some(libc::EOPNOTSUPP) => Error::unavailable(format!(
-                    "{}'s card or function has no flow steering; use --backend socket",
+                    "{}'s card or function has no flow steering, and refuses every flow rule; \
+                     use --backend socket",
                     pair.context.name
                 )),
                 _ => privilege_error("create a flow rule", &cause),

@@ -1,6 +1,7 @@
 //! A card's receive queues.
 
 mod lanes;
+mod missed;
 mod monitor;
 mod overlap;
 mod receive_queue;

@@ -1,9 +1,11 @@
 //! What befalls one stream on a card, apart from its packets.
 
+use std::sync::Arc;
+
+use super::missed::Missed;
 use crate::backend::verbs::card::Card;
-use crate::endpoint::Endpoint;
 use crate::error::{Error, Result};
-use crate::host::{FragmentWatch, Sampled};
+use crate::host::Sampled;
 use crate::queue::{Monitor, UdpCheck};
 
 /// A queue that is stopped this often with no packet in between will not work again.
@@ -12,20 +14,24 @@ const MAX_FRUITLESS_RESETS: u32 = 3;
 pub(crate) struct CardMonitor {
     first_reset: Option<Error>,
     fruitless_resets: u32,
-    fragments: Option<FragmentWatch>,
+    missed: Arc<Missed>,
     drops: Sampled<Option<u64>>,
     card: Card,
 }
 
 impl CardMonitor {
     pub(crate) fn new(card: &Card, check: &UdpCheck) -> Result<Self> {
-        let watch =
-            |udp: Endpoint| FragmentWatch::new(udp.address(), check.max_datagram, &card.interface);
+        let missed = Arc::new(Missed::new(check.rule.udp, &card.interface));
+        let (watched, read_drops) = (Arc::clone(&missed), card.context.drop_reader());
+        let sample = move || {
+            watched.look(false);
+            read_drops()
+        };
         Ok(Self {
             first_reset: None,
             fruitless_resets: 0,
-            fragments: check.rule.udp.and_then(watch),
-            drops: Sampled::start(card.context.drop_reader())?,
+            missed,
+            drops: Sampled::start(sample)?,
             card: card.clone(),
         })
     }
@@ -50,12 +56,16 @@ impl Monitor for CardMonitor {
         Ok(())
     }
 
+    fn note_stop(&mut self) {
+        self.missed.look(true);
+    }
+
     fn host_drops(&self) -> Option<u64> {
-        self.card.context.drops()
+        Some(self.card.context.drops()? + self.missed.fragmented())
     }
 
     fn recent_host_drops(&self) -> Option<u64> {
-        self.drops.latest()
+        Some(self.drops.latest()? + self.missed.fragmented())
     }
 
     fn drop_counter(&self) -> Option<&str> {
@@ -67,19 +77,11 @@ impl Monitor for CardMonitor {
         card.context.read_events();
         let has_been_down = card.context.link_downs() > 0 || !card.context.is_link_up();
         let link = has_been_down.then(|| card.link_warning());
-        let fragments = (self.fragments.as_ref()).filter(|watch| watch.has_seen_any()).map(|_| {
-            format!(
-                "datagrams come as IP fragments, which the card does not reassemble, so they are \
-                 lost; raise the MTU of {} and along the path, send smaller packets, or use \
-                 --backend socket",
-                card.interface()
-            )
-        });
         self.first_reset
             .iter()
             .map(Error::to_string)
             .chain(link)
-            .chain(fragments)
+            .chain(self.missed.warnings(&card.interface))
             .collect()
     }
 }

@@ -9,6 +9,7 @@ use std::fs;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
+use crate::host;
 use crate::queue::Rule;
 
 /// A rule as it is given to the card.
@@ -50,6 +51,7 @@ fn announce(group: &str, kind: u16) -> Option<UnixDatagram> {
     let ours = format!("{kind}/");
     let name = format!("{group}{ours}{:x}", fastrand::u64(..));
     let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name).ok()?).ok()?;
+    host::keep_from_children(&socket);
     let names = fs::read("/proc/thread-self/net/unix").ok()?;
     let names = String::from_utf8_lossy(&names);
     let mut kinds = names.split(group).skip(1);

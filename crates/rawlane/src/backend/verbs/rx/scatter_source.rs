@@ -396,6 +396,7 @@ impl Source for ScatterSource {
 
     fn stop(&mut self) -> Result<()> {
         self.subscription = None;
+        self.monitor.note_stop();
         if self.state == State::Recovering {
             self.state = State::Abandoning;
             return Ok(());

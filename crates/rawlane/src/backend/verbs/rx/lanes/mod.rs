@@ -150,7 +150,10 @@ impl Lanes for CardLanes {
 
     #[inline]
     fn counts(&self) -> Counts {
-        self.counts
+        Counts {
+            compressed: self.events.compression.completions(),
+            ..self.counts
+        }
     }
 }
 
