@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsFd, AsRawFd};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use rawlane::ErrorKind;
 use rawlane::frames::{self, Filter};
@@ -93,6 +93,46 @@ fn timestamps_are_wall_clock_time() {
             let batch = receiver.recv_timeout(HANG).unwrap().unwrap();
             let time = batch.iter().next().unwrap().timestamp().unwrap();
             assert!(during.contains(&time), "{time:?} is not in {during:?}");
+        }
+    });
+}
+
+#[test]
+fn each_frame_of_a_batch_has_its_own_time_wherever_the_ring_wraps() {
+    on_every_card(|kind| {
+        let path = Path::unicast(5000);
+        let mut receiver = joined(kind.frames().timestamps(true), path);
+        let mut times = Vec::new();
+        for first in (0..300).step_by(15) {
+            path.inject(first..first + 15, 100);
+            while let Some(batch) = receiver.recv_timeout(Duration::ZERO).unwrap() {
+                times.extend(batch.iter().map(|frame| frame.timestamp().unwrap()));
+            }
+        }
+        assert!(times.len() == 300 && times.is_sorted_by(|one, next| one < next));
+    });
+}
+
+/// Reading the counter would wait for the firmware, and would show each drop at once.
+#[test]
+fn a_running_report_takes_host_drops_from_another_thread() {
+    in_sim("", || {
+        let path = Path::unicast(5000);
+        for kind in KINDS {
+            let device = kind.open();
+            let builder = kind.blocks(layout().payload_len(8900));
+            let mut blocks = builder.listen(path.endpoint()).unwrap();
+            path.inject(0..300, 8900);
+            let is_behind = |key| {
+                path.inject([key], 8900);
+                blocks.report().host_drops < device.host_drops()
+            };
+            assert!((300..320).any(is_behind));
+            let start = Instant::now();
+            while blocks.report().host_drops != device.host_drops() {
+                assert!(start.elapsed() < HANG);
+                std::thread::sleep(Duration::from_millis(20));
+            }
         }
     });
 }

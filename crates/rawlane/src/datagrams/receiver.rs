@@ -9,7 +9,7 @@ use crate::device::Device;
 use crate::endpoint::Endpoint;
 use crate::error::Result;
 use crate::frames::{self, Filter};
-use crate::memory::{Record, Slices};
+use crate::memory::{Slices, Summary};
 use crate::queue::{
     Counts, KeySetup, Lane, Lanes, Level, MAX_BATCH, Queue, Rule, SoundUdp, UdpCheck,
 };
@@ -97,9 +97,10 @@ impl Receiver {
     #[inline]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Batch<'_>>> {
         let mut start = None;
-        while self.lanes.poll_until(&mut start, timeout)? {
-            if let Some(first) = self.skip_malformed() {
-                return Ok(self.sift(first));
+        while let Some((lane, frames)) = self.lanes.poll_until(&mut start, timeout)? {
+            let (_, usual) = &self.checks[lane.place as usize];
+            if usual.matches(frames.rest(), frames.records()[0].summary) || self.has_a_datagram() {
+                return Ok(self.sift());
             }
             if start.get_or_insert_with(Instant::now).elapsed() > timeout.max(FLOOD_PATIENCE) {
                 break;
@@ -108,54 +109,37 @@ impl Receiver {
         Ok(None)
     }
 
-    /// Counts the malformed frames that the batch starts with, and gives the index of the next.
+    /// Counts the batch as malformed if it has none.
     #[inline(never)]
-    fn skip_malformed(&mut self) -> Option<usize> {
-        let (lane, frames) = self.lanes.batch()?;
-        let (check, usual) = &self.checks[lane.place as usize];
-        let first = frames.iter_from(0).position(|(frame, summary)| {
-            usual.matches(frame, summary)
-                || !self.lanes.senders().is_empty()
-                || check.payload(frame, summary.is_sound_udp()).is_ok()
-        });
-        self.malformed += first.unwrap_or(frames.records().len()) as u64;
-        first
+    fn has_a_datagram(&mut self) -> bool {
+        let Some((lane, frames)) = self.lanes.batch() else {
+            return false;
+        };
+        let (check, _) = &self.checks[lane.place as usize];
+        let is_sound =
+            |(frame, summary): (_, Summary)| check.payload(frame, summary.is_sound_udp()).is_ok();
+        let has_one = !self.lanes.senders().is_empty() || frames.iter_from(0).any(is_sound);
+        if !has_one {
+            self.malformed += frames.records().len() as u64;
+        }
+        has_one
     }
 
-    /// Finds the payloads of the batch's frames, from `next` on.
-    #[inline(never)]
-    fn sift(&mut self, mut next: usize) -> Option<Batch<'_>> {
+    /// Finds the payloads of the batch's frames.
+    #[inline(always)]
+    fn sift(&mut self) -> Option<Batch<'_>> {
         let ((lane, frames), senders) = (self.lanes.batch()?, self.lanes.senders());
         let (check, usual) = &mut self.checks[lane.place as usize];
-        let records = frames.records();
-        let (payloads, mut len) = (self.payloads.list(records.len()), 0);
-        if !senders.is_empty() {
-            let pairs = payloads.iter_mut().zip(frames.iter_from(0));
-            pairs.for_each(|(place, (payload, _))| *place = payload);
-            (next, len) = (records.len(), records.len());
-        }
-        while let Some(&Record { summary, .. }) = records.get(next) {
-            if usual.has_summary(summary)
-                && let run @ 1.. = usual.list(&frames, next, &mut payloads[len..])
-            {
-                (next, len) = (next + run, len + run);
-                continue;
+        let (len, mut list) = (frames.records().len(), self.payloads.list());
+        if senders.is_empty() {
+            let listed = usual.list(&frames, 0, &mut list);
+            if listed < len {
+                self.malformed += check.list_all(usual, &frames, listed, &mut list);
             }
-            match check.payload(frames.one(next).rest(), summary.is_sound_udp()) {
-                Ok(payload) => {
-                    (payloads[len], len) = (payload, len + 1);
-                    if records
-                        .get(next + 1)
-                        .is_some_and(|then| then.summary == summary)
-                    {
-                        *usual = SoundUdp::new(check.framing, payload.len());
-                    }
-                }
-                Err(_) => self.malformed += 1,
-            }
-            next += 1;
+        } else {
+            list.extend(len, |index| Some(frames.one(index).rest()));
         }
-        let payloads = &payloads[..len];
+        let payloads = list.finish();
         Some(Batch {
             lane,
             frames,

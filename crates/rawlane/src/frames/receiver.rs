@@ -73,8 +73,8 @@ impl Receiver {
     /// receiver works again.
     #[inline]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Batch<'_>>> {
-        self.0.poll_until(&mut None, timeout)?;
-        Ok(self.0.batch().map(|(lane, frames)| Batch { lane, frames }))
+        let batch = self.0.poll_until(&mut None, timeout)?;
+        Ok(batch.map(|(lane, frames)| Batch { lane, frames }))
     }
 
     /// For epoll and async runtimes: makes the receiver's [descriptor](AsFd) readable at the next

@@ -3,6 +3,8 @@
 //! A user who keeps a frame keeps its chunk, and a spare takes the chunk's place in the ring. When
 //! no spare is left the frame is copied instead, so the ring never waits for the user.
 
+use std::ops::Range;
+use std::ptr::NonNull;
 use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
@@ -10,7 +12,7 @@ use std::sync::atomic::fence;
 
 use zerocopy::FromBytes;
 
-use super::Table;
+use super::{SliceList, Table};
 
 /// Consecutive slots. Counting its clones tells whether the user still has a frame in it.
 #[derive(Debug, Clone)]
@@ -151,7 +153,7 @@ impl Record {
 pub(crate) struct Filled<'a> {
     chunk: &'a Chunk,
     records: &'a [Record],
-    rest: *const u8,
+    rest: NonNull<u8>,
     rest_stride: usize,
     pattern_len: u32,
     may_share: bool,
@@ -172,7 +174,8 @@ impl<'a> Filled<'a> {
         Self {
             chunk,
             records,
-            rest: rest.start,
+            // SAFETY: it is in a region.
+            rest: unsafe { NonNull::new_unchecked(rest.start) },
             rest_stride: rest.stride as usize,
             pattern_len: chunk.table().pattern_len(),
             may_share,
@@ -203,10 +206,47 @@ impl<'a> Filled<'a> {
     /// What the pattern left of the first frame.
     #[inline]
     pub(crate) fn rest(&self) -> &'a [u8] {
-        let (slot, len) = (self.records[0].slot, self.records[0].summary.byte_count());
-        let start = self.rest.wrapping_add(slot as usize * self.rest_stride);
+        let record = &self.records[0];
+        // SAFETY: it is one of ours, and has that length.
+        unsafe { self.rest_of(record, self.rest_len(record.summary)) }
+    }
+
+    #[inline(always)]
+    fn rest_len(&self, summary: Summary) -> usize {
+        summary.byte_count().saturating_sub(self.pattern_len) as usize
+    }
+
+    /// # Safety
+    /// The record is one of ours, and its rest has `len` bytes or more.
+    #[inline(always)]
+    unsafe fn rest_of(&self, record: &Record, len: usize) -> &'a [u8] {
         // SAFETY: `new`'s caller vouched for the frame.
-        unsafe { slice::from_raw_parts(start, len.saturating_sub(self.pattern_len) as usize) }
+        unsafe {
+            let start = self.rest.add(record.slot as usize * self.rest_stride);
+            slice::from_raw_parts(start.as_ptr(), len)
+        }
+    }
+
+    /// Lists one `part` of the rest of each frame from `first` on, for as long as they have that
+    /// summary and `is_wanted` says so of what is in front of the part. Tells how many.
+    #[inline(always)]
+    pub(crate) fn list_alike(
+        self,
+        (first, summary): (usize, Summary),
+        part: Range<usize>,
+        list: &mut SliceList<'a>,
+        is_wanted: impl Fn(&[u8]) -> bool,
+    ) -> usize {
+        if part.start > part.end || part.end > self.rest_len(summary) {
+            return 0;
+        }
+        let records = &self.records[first..];
+        list.extend(records.len(), |nth| {
+            let record = Some(&records[nth]).filter(|record| record.summary == summary)?;
+            // SAFETY: it is one of ours, and its summary says that it is long enough.
+            let (front, part) = unsafe { self.rest_of(record, part.end) }.split_at(part.start);
+            is_wanted(front).then_some(part)
+        })
     }
 
     /// The frames' rows in one of the pattern's arrays.

@@ -35,7 +35,7 @@ pub use pool::{Buffer, Pool};
 pub(crate) use region::Region;
 pub use registered::Memory;
 pub(crate) use shape::{Run, Shape, Slot};
-pub(crate) use slices::Slices;
+pub(crate) use slices::{SliceList, Slices};
 pub(crate) use slots::foreign::{ForeignSlots, Geometry, Whereabouts};
 pub(crate) use slots::{Filler, Lease, Slots, View, count_leading};
 pub(crate) use spans::{Span, Spans};

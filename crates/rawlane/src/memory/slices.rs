@@ -10,12 +10,42 @@ impl Slices {
         Self(Box::new_uninit_slice(capacity))
     }
 
-    /// A list of `len` empty slices.
+    /// An empty list.
     #[inline(always)]
-    pub(crate) fn list<'a>(&'a mut self, len: usize) -> &'a mut [&'a [u8]] {
-        let room = &mut self.0[..len];
-        room.fill(MaybeUninit::new(&[]));
-        // SAFETY: they have just been written, and what the list leaves is never read.
-        unsafe { slice::from_raw_parts_mut(room.as_mut_ptr().cast(), len) }
+    pub(crate) fn list(&mut self) -> SliceList<'_> {
+        // SAFETY: the types differ only in a lifetime, and what a list leaves is never read.
+        let room = unsafe { slice::from_raw_parts_mut(self.0.as_mut_ptr().cast(), self.0.len()) };
+        SliceList { room, len: 0 }
+    }
+}
+
+pub(crate) struct SliceList<'a> {
+    room: &'a mut [MaybeUninit<&'a [u8]>],
+    len: usize,
+}
+
+impl<'a> SliceList<'a> {
+    /// Adds `slice(0)`, `slice(1)` and so on, up to `most` or the first `None`, and tells how many.
+    #[inline(always)]
+    pub(crate) fn extend(
+        &mut self,
+        most: usize,
+        slice: impl Fn(usize) -> Option<&'a [u8]>,
+    ) -> usize {
+        let (room, mut count) = (&mut self.room[self.len..][..most], 0);
+        while count < most
+            && let Some(slice) = slice(count)
+        {
+            room[count].write(slice);
+            count += 1;
+        }
+        self.len += count;
+        count
+    }
+
+    #[inline(always)]
+    pub(crate) fn finish(self) -> &'a [&'a [u8]] {
+        // SAFETY: `extend` has written so many.
+        unsafe { slice::from_raw_parts(self.room.as_ptr().cast(), self.len) }
     }
 }

@@ -68,20 +68,24 @@ pub(crate) trait Lanes: AsFd + Send {
     /// Polls until there is a batch, or `timeout` has passed since `start`, which is set when it is
     /// first needed.
     #[inline]
-    fn poll_until(&mut self, start: &mut Option<Instant>, timeout: Duration) -> Result<bool> {
+    fn poll_until(
+        &mut self,
+        start: &mut Option<Instant>,
+        timeout: Duration,
+    ) -> Result<Option<(Lane, Filled<'_>)>> {
         while !self.poll()? {
             let waited = match timeout {
                 Duration::ZERO => timeout,
                 _ => start.get_or_insert_with(Instant::now).elapsed(),
             };
             if waited >= timeout {
-                return Ok(false);
+                return Ok(None);
             }
             match waited < self.spin() {
                 true => hint::spin_loop(),
                 false => self.wait(timeout - waited)?,
             }
         }
-        Ok(true)
+        Ok(self.batch())
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::options::MIN_FRAME_LEN;
 use super::{Content, Defect, Link, Origin, Received, Rule};
 use crate::error;
-use crate::memory::{Filled, Summary};
+use crate::memory::{Filled, Record, SliceList, Summary};
 use crate::wire::{self, Flaw, Framing, PlainUdp};
 
 /// Recognises the frames of sound UDP datagrams with plain headers and a payload of one length.
@@ -32,15 +32,10 @@ impl SoundUdp {
         }
     }
 
-    #[inline(always)]
-    pub(crate) fn has_summary(&self, summary: Summary) -> bool {
-        summary == self.summary
-    }
-
     /// For a frame that starts with `headers`, and of which a card has said `summary`.
     #[inline(always)]
     pub(crate) fn matches(&self, headers: &[u8], summary: Summary) -> bool {
-        self.headers.matches(headers) && self.has_summary(summary)
+        self.headers.matches(headers) && summary == self.summary
     }
 
     /// As `matches`, with the checksums verified here. `payload` may lie in pieces.
@@ -62,25 +57,18 @@ impl SoundUdp {
         &self,
         frames: &Filled<'a>,
         first: usize,
-        list: &mut [&'a [u8]],
+        list: &mut SliceList<'a>,
     ) -> usize {
-        let (this, mut count) = (*self, 0);
-        for ((frame, summary), place) in frames.iter_from(first).zip(list) {
-            // The summary comes first: with the lengths equal, the bounds are checked only once.
-            if !this.has_summary(summary) || !this.headers.matches(frame) {
-                break;
-            }
-            let Some(payload) = this.payload(frame) else {
-                break;
-            };
-            (*place, count) = (payload, count + 1);
-        }
-        count
+        let (headers, start) = (self.headers, self.headers.len());
+        let payload = start..start + self.payload_len as usize;
+        frames.list_alike((first, self.summary), payload, list, |front| {
+            headers.matches(front)
+        })
     }
 
     #[inline(always)]
     fn payload<'a>(&self, frame: &'a [u8]) -> Option<&'a [u8]> {
-        frame.get(self.framing.len()..self.framing.len() + self.payload_len as usize)
+        frame.get(self.headers.len()..self.headers.len() + self.payload_len as usize)
     }
 }
 
@@ -139,6 +127,33 @@ impl UdpCheck {
     #[inline]
     pub(crate) fn expect(&self, len: usize) -> Option<SoundUdp> {
         (len <= self.max_datagram).then(|| SoundUdp::new(self.framing, len))
+    }
+
+    /// Lists the payloads of all the frames from `next` on, and tells how many had none. `usual` is
+    /// what the last run of like frames was like.
+    #[inline(never)]
+    pub(crate) fn list_all<'a>(
+        &self,
+        usual: &mut SoundUdp,
+        frames: &Filled<'a>,
+        mut next: usize,
+        list: &mut SliceList<'a>,
+    ) -> u64 {
+        let mut malformed = 0;
+        while let Some((frame, summary)) = frames.iter_from(next).next() {
+            next += 1;
+            let Ok(payload) = self.payload(frame, summary.is_sound_udp()) else {
+                malformed += 1;
+                continue;
+            };
+            list.extend(1, |_| Some(payload));
+            let is_alike = |then: &Record| then.summary == summary;
+            if summary.is_sound_udp() && frames.records().get(next).is_some_and(is_alike) {
+                *usual = SoundUdp::new(self.framing, payload.len());
+                next += usual.list(frames, next, list);
+            }
+        }
+        malformed
     }
 
     /// Shows `take` the payloads of the `wanted` frames, for as long as they are plain, sound and of

@@ -195,19 +195,26 @@ impl PlainUdp {
         }
     }
 
+    /// Of all the headers.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        // It is never less. Saying so spares a check of bounds.
+        usize::from(self.headers_len).max(Framing::untagged(false).len())
+    }
+
     /// Whether `headers` starts with such headers. The tag may name any VLAN.
     #[inline(always)]
     pub fn matches(&self, headers: &[u8]) -> bool {
         // The bounds come before any content, so that a loop over equal lengths checks them once.
         let (Some(window), Some(&[high, low, _, _])) = (
             read::<16>(headers, WINDOW),
-            (headers.get(..self.headers_len.into())).and_then(<[u8]>::last_chunk),
+            (headers.get(..self.len())).and_then(<[u8]>::last_chunk),
         ) else {
             return false;
         };
         // In this form the compiler makes it one comparison of vectors.
         let difference = |at: usize| window[at] & self.mask[at] ^ self.value[at];
-        (0..16).fold(0, |any, at| any | difference(at)) == 0 && [high, low] == self.udp_len
+        [high, low] == self.udp_len && (0..16).fold(0, |any, at| any | difference(at)) == 0
     }
 }
 

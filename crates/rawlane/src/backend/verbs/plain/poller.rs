@@ -143,7 +143,8 @@ impl Poller {
     #[inline(never)]
     pub(crate) fn skim(&mut self, most: usize, take: impl FnOnce(&[Summary]) -> usize) -> usize {
         self.peek();
-        let successes = (self.polled.iter()).take_while(|done| done.status == Status::Done);
+        let successes =
+            (self.polled.make_contiguous().iter()).take_while(|done| done.status == Status::Done);
         let pairs = successes.zip(&mut self.summaries[..most.min(BATCH)]);
         let count = pairs
             .map(|(done, summary)| *summary = done.summary())

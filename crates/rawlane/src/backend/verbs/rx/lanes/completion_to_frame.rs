@@ -89,7 +89,14 @@ impl Taker<'_> {
 
     #[inline(never)]
     fn take_each(&mut self, frames: &[Summary]) -> usize {
-        frames.iter().take_while(|&&frame| self.take(frame)).count()
+        // A copy stays in registers.
+        let mut this = Taker {
+            records: &mut *self.records,
+            ..*self
+        };
+        let taken = frames.iter().take_while(|&&frame| this.take(frame)).count();
+        self.slot = this.slot;
+        taken
     }
 
     /// As `take_all` where a summary does not tell enough: our completions are those that name
