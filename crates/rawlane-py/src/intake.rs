@@ -112,7 +112,7 @@ impl Intake {
                 Ok(None) => {
                     (quiet_since, look) = (Instant::now(), self.review(&mut receiver, look))
                 }
-                Err(error) => self.lock().failure = Some(error.into()),
+                Err(error) => self.lock().failure = Some(error),
             }
         }
         self.publish(&mut receiver);

@@ -158,7 +158,7 @@ fn open(
     intake: &Intake,
 ) -> Result<rawlane::Receiver> {
     if let Some(name) = attached_name(source, false)? {
-        return Ok(rawlane::Receiver::attach(name)?);
+        return rawlane::Receiver::attach(name);
     }
     let builder = args.builder()?.timestamps(timestamps);
     let receiver = args.open(builder, source, intake.stop_flag())?;

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 import rawlane
-from streams import LAYOUT, free_address, payload, plain, send_to
+from streams import LAYOUT, free_address, payload, plain, python_in_sim, send_to
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -115,3 +115,23 @@ def test_a_killed_consumers_blocks_come_back_while_its_child_lives(capture):
         with subprocess.Popen(hoard, stdin=subprocess.PIPE) as hoarder:
             assert recv.wait(60) == 0
             assert hoarder.wait() == -9
+
+
+ON_THE_CARD = """
+import os, rawlane
+group, data = "udp://239.1.2.3:5000", os.urandom(100_000)
+options = {"header_len": 8, "seq": "0:u64be", "payload_len": 1000, "backend": "mlx5"}
+with rawlane.Receiver(group, **options) as receiver:
+    with rawlane.Sender(group, **options) as sender:
+        sender.send(data)
+    blocks = []
+    while sum(map(len, blocks)) < 100:
+        blocks.append(next(receiver))
+    if (child := os.fork()) == 0:
+        os._exit(b"".join(block.tobytes() for block in blocks) != data)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
+def test_a_child_can_read_a_block_that_the_card_wrote():
+    assert python_in_sim(ON_THE_CARD) == "0\n"

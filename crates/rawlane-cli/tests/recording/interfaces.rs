@@ -1,7 +1,9 @@
 //! An interface that is deleted and made again while it is listened on.
 
 use std::fs;
+use std::time::Duration;
 
+use rawlane::{Backend, Device, ErrorKind, datagrams};
 use serde_json::json;
 
 use crate::*;
@@ -73,5 +75,22 @@ fn a_stream_that_can_still_come_goes_on() {
         send("239.2.2.3:5000", 0..50);
         recv.finish().exits(0);
         scratch.assert_holds("out", &payloads(0..50, 100));
+    });
+}
+
+#[test]
+fn a_receiver_of_datagrams_is_woken_and_told() {
+    in_empty_network(|| {
+        let scratch = Scratch::new();
+        make(&scratch, 1);
+        let device = Device::open("v1", Backend::Socket).unwrap();
+        let mut receiver = datagrams::Receiver::builder(&device).build().unwrap();
+        receiver
+            .join("udp://239.1.2.3:5000".parse().unwrap())
+            .unwrap();
+        let removing = scratch.start_shell("sleep 0.1 && ip link delete v1");
+        let outcome = receiver.recv_timeout(Duration::from_secs(60)).map(drop);
+        assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Device);
+        removing.finish().exits(0);
     });
 }

@@ -1,7 +1,5 @@
 //! Which source a live block receiver gets.
 
-use std::net::IpAddr;
-
 use super::pump::Pumping;
 use super::receiver::{Live, Receiver, ReceiverBuilder};
 use crate::backend::verbs::card::Card;
@@ -37,13 +35,9 @@ fn merged<S: Source + 'static>(sources: Vec<S>, names: Vec<String>) -> Started {
     }
 }
 
-/// A socket for an address of this host is tied to no interface, and so outlives any.
-fn watch(device: &Adapter, address: IpAddr) -> Result<Option<LinkWatch>> {
-    let is_tied = device.backend() != Backend::Socket
-        || address.is_multicast()
-        || address.is_unspecified()
-        || host::is_link_local(address);
-    (is_tied && !device.interface.is_any())
+fn watch(device: &Adapter, endpoint: Endpoint) -> Result<Option<LinkWatch>> {
+    let is_tied = device.ties_to_interface(Some(endpoint));
+    is_tied
         .then(|| LinkWatch::new(&device.interface))
         .transpose()
 }
@@ -123,7 +117,7 @@ impl ReceiverBuilder {
             .map(|((endpoint, _), (device, _))| format!("{endpoint} on {}", device.interface()))
             .collect();
         let links = (legs.iter().zip(&opened))
-            .map(|((endpoint, _), (device, _))| watch(device, endpoint.address().ip()))
+            .map(|((endpoint, _), (device, _))| watch(device, *endpoint))
             .collect::<Result<_>>()?;
         let (device, check) = opened[0].clone();
         let (source, placer) = match device.card() {

@@ -65,6 +65,11 @@ pub(crate) trait Lanes: AsFd + Send {
         Vec::new()
     }
 
+    /// Fails if the interface has been removed, where polling would not show that.
+    fn check_present(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Polls until there is a batch, or `timeout` has passed since `start`, which is set when it is
     /// first needed.
     #[inline]
@@ -74,6 +79,7 @@ pub(crate) trait Lanes: AsFd + Send {
         timeout: Duration,
     ) -> Result<Option<(Lane, Filled<'_>)>> {
         while !self.poll()? {
+            self.check_present()?;
             let waited = match timeout {
                 Duration::ZERO => timeout,
                 _ => start.get_or_insert_with(Instant::now).elapsed(),

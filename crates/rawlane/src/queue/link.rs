@@ -1,8 +1,12 @@
 //! What every back end knows of the interface that it works on.
 
+use std::net::IpAddr;
+
 use super::{Backend, Drops};
+use crate::endpoint::Endpoint;
 use crate::error::{Error, Result};
 use crate::host::Interface;
+use crate::host::is_link_local;
 use crate::wire::Framing;
 
 const VLAN_IDS: std::ops::RangeInclusive<u16> = 1..=4094;
@@ -18,6 +22,14 @@ pub(crate) struct Link {
 }
 
 impl Link {
+    /// Whether what is received at `udp`, or as frames, ends for good with the interface. A socket
+    /// for an address of this host hears it on any interface, and so on one that is made again.
+    pub(crate) fn ties_to_interface(&self, udp: Option<Endpoint>) -> bool {
+        let is_scoped = |ip: IpAddr| ip.is_multicast() || ip.is_unspecified() || is_link_local(ip);
+        let is_scoped = udp.is_none_or(|udp| is_scoped(udp.address().ip()));
+        !self.interface.is_any() && (is_scoped || self.backend != Backend::Socket)
+    }
+
     pub(crate) fn new(interface: Interface, backend: Backend) -> Self {
         Self {
             interface,

@@ -9,7 +9,7 @@ use socket2::Socket;
 use crate::backend::socket::{Inbox, Listener};
 use crate::backend::xdp::{Reader, Tap};
 use crate::error::Result;
-use crate::host::Poller;
+use crate::host::{LinkWatch, Poller};
 use crate::memory::{Filled, Pattern};
 use crate::queue::{Counts, Lane, LaneOptions, LaneTable, Lanes, Level, Link, Rule, ring_depth};
 
@@ -50,6 +50,8 @@ pub(crate) struct KernelLanes {
     streak: u8,
     /// Its tokens are places.
     pub(super) poller: Poller,
+    /// Its news ends a wait, under a token that is no place.
+    watch: LinkWatch,
     /// The longest datagram that came by socket though its lane has a tap.
     longest_detour: Option<usize>,
     pub(super) counts: Counts,
@@ -66,6 +68,8 @@ impl KernelLanes {
     ) -> Result<Self> {
         ring_depth(options.ring)?;
         options.socket.check()?;
+        let (poller, watch) = (Poller::new()?, LinkWatch::new(&link.interface)?);
+        poller.watch_reading(&watch, usize::MAX)?;
         Ok(Self {
             table: LaneTable::new(),
             reader: (uses_xdp.then(|| Reader::new(link, &options))).transpose()?,
@@ -73,7 +77,8 @@ impl KernelLanes {
             lending: None,
             inbox_place: 0,
             streak: 0,
-            poller: Poller::new()?,
+            poller,
+            watch,
             longest_detour: None,
             counts: Counts::default(),
             options,
@@ -257,6 +262,12 @@ impl Lanes for KernelLanes {
 
     fn arm(&mut self) -> Result<bool> {
         self.end_batch();
+        // A caller must not sleep on a removal whose news has just been read.
+        let was_present = self.watch.check_present().is_ok();
+        self.watch.glance();
+        if was_present && self.watch.check_present().is_err() {
+            return Ok(false);
+        }
         self.streak = MAX_STREAK;
         let mut taps = self.table.iter().flat_map(|entry| &entry.tap);
         Ok(!(taps.any(Tap::has_frames) || self.inbox.as_ref().is_some_and(Inbox::has_more)))
@@ -267,6 +278,15 @@ impl Lanes for KernelLanes {
             self.poller.wait(timeout);
         }
         Ok(())
+    }
+
+    fn check_present(&mut self) -> Result<()> {
+        self.watch.glance();
+        let is_tied = |entry: &Entry| self.link.ties_to_interface(entry.rule.udp);
+        match self.watch.check_present() {
+            Err(removal) if self.table.iter().any(is_tied) => Err(removal),
+            _ => Ok(()),
+        }
     }
 
     /// The kernel may need this very core to bring the next packets.
