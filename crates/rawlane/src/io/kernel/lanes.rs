@@ -264,7 +264,7 @@ impl Lanes for KernelLanes {
         self.end_batch();
         // A caller must not sleep on a removal whose news has just been read.
         let was_present = self.watch.check_present().is_ok();
-        self.watch.glance();
+        self.watch.poll_events();
         if was_present && self.watch.check_present().is_err() {
             return Ok(false);
         }
@@ -281,7 +281,7 @@ impl Lanes for KernelLanes {
     }
 
     fn check_present(&mut self) -> Result<()> {
-        self.watch.glance();
+        self.watch.poll_events();
         let is_tied = |entry: &Entry| self.link.ties_to_interface(entry.rule.udp);
         match self.watch.check_present() {
             Err(removal) if self.table.iter().any(is_tied) => Err(removal),
