@@ -197,7 +197,9 @@ fn the_command_fails_when_the_link_or_the_card_goes() {
             ("remove", "has been removed"),
         ] {
             scratch.run("sim --fault link-up").exits(0);
-            let mut running = scratch.start(&format!("send - udp://{GROUP} --report sent.json"));
+            let mut running = scratch.start(&format!(
+                "send - udp://{GROUP} --backend mlx5 --report sent.json"
+            ));
             let mut pipe = running.stdin();
             pipe.write_all(&payload(0, 1024)).unwrap();
             assert_eq!(receive_all(&socket, 1), [datagram(0, 1024)]);

@@ -132,7 +132,7 @@ fn mistakes_get_one_message_with_the_remedy() {
         (
             "--fault send-error",
             1,
-            "name link-down, link-up, link-flap or remove",
+            "name link-down, link-up, link-flap, remove or discard:N",
         ),
         ("--fault remove -- true", 2, "cannot be used with"),
         ("--cqe-version 2 -- true", 2, "0..=1"),
