@@ -6,7 +6,7 @@ use crate::backend::verbs::card::Card;
 use crate::backend::verbs::rx::{CardLanes, CardMonitor, ScatterSource};
 use crate::backend::{socket, xdp};
 use crate::host::LinkWatch;
-use crate::io::auto::{Choice, Demand, Job, choose};
+use crate::io::auto::{Choice, Job, Requirements, choose};
 use crate::io::{Adapter, Legs, LentSource};
 use crate::layout::MAX_DATAGRAM;
 use crate::place::Placer;
@@ -61,7 +61,7 @@ impl ReceiverBuilder {
             host::receiving_interface(endpoint.address().ip(), named).ok()
         };
         let interfaces: Option<Vec<_>> = legs.iter().map(find).collect();
-        let demand = Demand {
+        let requirements = Requirements {
             backend: self.backend,
             job: self.job(&legs),
             interfaces: interfaces.as_deref(),
@@ -71,7 +71,7 @@ impl ReceiverBuilder {
             opened,
             reason,
             warning,
-        } = choose(demand, |backend| self.open(&legs, backend))?;
+        } = choose(requirements, |backend| self.open(&legs, backend))?;
         let (source, placer, device) = opened;
         let live = Live {
             interface: device.interface().into(),

@@ -10,7 +10,7 @@ use super::pace::Pacer;
 use super::sender::{BUFFERS, Plan};
 use crate::host::{LocalReceiver, SocketGauge};
 use crate::io::Adapter;
-use crate::io::auto::{Choice, Demand, Job, choose};
+use crate::io::auto::{Choice, Job, Requirements, choose};
 use crate::io::send::{STREAM_DEPTH, SendStream, StreamSpec, UdpOptions};
 use crate::layout::{KeyWriter, MAX_DATAGRAM};
 use crate::{Backend, Endpoint, Error, Faults, Layout, Rate, Result, Sender, host};
@@ -140,7 +140,7 @@ impl SenderBuilder {
             _ => Job::Sending,
         };
         let usual_interface = usual_route.map(|route| route.interface);
-        let demand = Demand {
+        let requirements = Requirements {
             backend: self.backend,
             job,
             interfaces: Some(usual_interface.as_slice()),
@@ -150,7 +150,7 @@ impl SenderBuilder {
             opened,
             reason,
             warning,
-        } = choose(demand, |backend| {
+        } = choose(requirements, |backend| {
             let device = Adapter::on(backend, || match backend {
                 Backend::Socket => find_route()?.socket_interface(),
                 _ => Ok(find_route()?.interface),

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::auto::{Choice, Demand, Job, choose};
+use super::auto::{Choice, Job, Requirements, choose};
 use super::send::Registry;
 use crate::backend::verbs::card::Card;
 use crate::backend::verbs::objects::{Cards, Context};
@@ -37,13 +37,13 @@ impl Adapter {
     pub(crate) fn open(interface: &str, backend: Backend) -> Result<Self> {
         let find = || host::interface(interface);
         let interfaces = (backend == Backend::Auto).then(find).transpose()?;
-        let demand = Demand {
+        let requirements = Requirements {
             backend,
             job: Job::Any,
             interfaces: Some(interfaces.as_slice()),
             needs_card: false,
         };
-        let Choice { opened, reason, .. } = choose(demand, |attempt| {
+        let Choice { opened, reason, .. } = choose(requirements, |attempt| {
             let device = Self::on(attempt, find)?;
             if backend == Backend::Auto {
                 device.check_privileges()?;

@@ -23,7 +23,7 @@ pub(crate) enum Job {
     Any,
 }
 
-pub(crate) struct Demand<'a> {
+pub(crate) struct Requirements<'a> {
     pub backend: Backend,
     pub job: Job,
     /// Those that the packets take. `None` if they take no particular one.
@@ -44,7 +44,7 @@ pub(crate) struct Choice<T> {
 /// Calls `open` with the named back end, or for `auto` with each in turn until one works. There,
 /// [`Backend::Auto`] stands for the card's best.
 pub(crate) fn choose<T>(
-    demand: Demand<'_>,
+    requirements: Requirements<'_>,
     mut open: impl FnMut(Backend) -> Result<(T, Backend)>,
 ) -> Result<Choice<T>> {
     let choice = |opened, reason| {
@@ -54,10 +54,10 @@ pub(crate) fn choose<T>(
             warning: None,
         })
     };
-    if demand.backend != Backend::Auto {
-        return choice(open(demand.backend)?.0, None);
+    if requirements.backend != Backend::Auto {
+        return choice(open(requirements.backend)?.0, None);
     }
-    let Some(interfaces) = demand.interfaces else {
+    let Some(interfaces) = requirements.interfaces else {
         let reason = "no other listens on all interfaces".into();
         return choice(open(Backend::Socket)?.0, Some(reason));
     };
@@ -67,7 +67,7 @@ pub(crate) fn choose<T>(
     }
     let (not_card, is_card_there) = match interfaces.iter().find_map(lack_of_card) {
         Some(lack) => (lack, interfaces.iter().any(is_on_card)),
-        None if matches!(demand.job, Job::SendingHere) && !demand.needs_card => {
+        None if matches!(requirements.job, Job::SendingHere) && !requirements.needs_card => {
             let reason = "no other reaches a socket on this host".into();
             return choice(open(Backend::Socket)?.0, Some(reason));
         }
@@ -78,12 +78,14 @@ pub(crate) fn choose<T>(
                 let lack = lack.map_or("the card is no ConnectX".into(), |error| cause(&error));
                 return choice(opened, Some(format!("not mlx5, as {lack}")));
             }
-            Err(error) if leaves_others(&error) && !demand.needs_card => (error.to_string(), true),
+            Err(error) if leaves_others(&error) && !requirements.needs_card => {
+                (error.to_string(), true)
+            }
             Err(error) => return Err(error),
         },
     };
     let mut reason = format!("not mlx5 or verbs, as {not_card}");
-    let (opened, backend) = match try_xdp(interfaces, demand.job, &mut open)? {
+    let (opened, backend) = match try_xdp(interfaces, requirements.job, &mut open)? {
         Ok(opened) => (opened, Backend::Xdp),
         Err(not_xdp) => {
             // That advice is being followed.

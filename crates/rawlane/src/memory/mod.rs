@@ -9,7 +9,6 @@ mod backing;
 pub(crate) mod barrier;
 mod chunks;
 mod copy;
-mod fifo;
 mod fork_copy;
 mod limit;
 mod locked;
@@ -20,12 +19,10 @@ mod registered;
 mod shape;
 mod slices;
 mod slots;
-mod spans;
 mod table;
 
 pub(crate) use backing::Backing;
 pub(crate) use chunks::{Chunk, Filled, Kept, Record, Spares, Summary};
-pub(crate) use fifo::Fifo;
 pub use fork_copy::ForkCopy;
 pub use limit::{check_room, share_heap_if_limited};
 pub(crate) use locked::{lockable_bytes, locked_memory_limit};
@@ -38,7 +35,6 @@ pub(crate) use shape::{Run, Shape, Slot};
 pub(crate) use slices::{SliceList, Slices};
 pub(crate) use slots::foreign::{ForeignSlots, Geometry, Whereabouts};
 pub(crate) use slots::{Filler, Lease, Slots, View, count_leading};
-pub(crate) use spans::{Span, Spans};
 pub(crate) use table::{Extra, Table};
 
 pub(crate) const CACHE_LINE: usize = 64;

@@ -7,7 +7,7 @@ pub(crate) enum Status {
     Done,
     /// The frame did not fit. A ConnectX's receive queue carries on with the next descriptor.
     TooLong,
-    /// A key or an address was wrong. This stops the queue, like the next.
+    /// An lkey or an address was wrong. This stops the queue, like the next.
     Forbidden,
     Failed,
     /// The queue had been stopped.

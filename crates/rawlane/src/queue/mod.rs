@@ -12,6 +12,7 @@ mod posted_slots;
 mod rule;
 mod sge;
 mod source;
+mod spans;
 mod tx;
 mod udp_check;
 mod xdp_mode;
@@ -35,6 +36,7 @@ pub(crate) use sge::Sge;
 pub(crate) use source::{
     Arrival, Content, Defect, Origin, QueueGeometry, Received, SlotQueue, Source,
 };
+pub(crate) use spans::{Span, Spans};
 pub(crate) use tx::{Datagrams, Rows, Run, SendSpec, TxAccount, TxQueue};
 pub(crate) use udp_check::{SoundUdp, UdpCheck};
 pub use xdp_mode::XdpMode;

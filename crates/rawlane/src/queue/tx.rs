@@ -6,9 +6,8 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 use std::{ptr, slice};
 
-use super::{Loss, SendFailure, Sge};
+use super::{Loss, SendFailure, Sge, Span};
 use crate::error::{Error, Result};
-use crate::memory::Span;
 
 /// What a send queue is made for.
 #[derive(Debug, Clone, Copy)]

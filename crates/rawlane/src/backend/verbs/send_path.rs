@@ -6,8 +6,10 @@ use std::io;
 
 use super::objects::QueuePair;
 use crate::error::Result;
-use crate::memory::Span;
-use crate::queue::{Datagrams, Run, SendSpec, Sge};
+use crate::queue::{Datagrams, Run, SendSpec, Sge, Span};
+
+/// How much of a frame older cards need inside the WQE: Ethernet and one VLAN tag.
+pub(super) const INLINE_LEN: usize = 18;
 
 /// A way to give a card frames. Each work request (WQE) has an index, which its completion names.
 pub(super) trait SendPath: Sized + Send {

@@ -16,9 +16,8 @@ use super::plain::SendRequests;
 use super::send_path::SendPath;
 use super::sys;
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::Span;
 use crate::queue::{
-    Completion, Datagrams, Loss, Rows, Run, SendFailure, SendSpec, Status, TxAccount, TxQueue,
+    Completion, Datagrams, Loss, Rows, Run, SendFailure, SendSpec, Span, Status, TxAccount, TxQueue,
 };
 
 /// In a long burst, so that its first packets come back while the rest keep the card busy.

@@ -15,7 +15,7 @@ mod tx;
 
 pub(crate) use port::{Port, mode};
 pub(crate) use reader::Reader;
-pub(crate) use rx_sockets::Tap;
+pub(crate) use rx_sockets::RxSockets;
 pub(crate) use support::{
     SINGLE_BUFFER_LEN, XdpSupport, carries_vlans, check_sending, check_tags_are_kept,
 };

@@ -1,4 +1,4 @@
-//! Batches of frames from taps: where the kernel put them, or else copied and made whole.
+//! Batches of frames from AF_XDP sockets (XSKs): where the kernel put them, or else copied and made whole.
 
 #![allow(unsafe_code)]
 
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::ring::{Descriptor, Ring};
-use super::{Port, Tap};
+use super::{Port, RxSockets};
 use crate::error::Result;
 use crate::memory::{Chunk, Extra, Filled, Pattern, Record, Region, Summary, Table};
 use crate::queue::{LaneOptions, Link, MAX_BATCH, Rule};
@@ -54,10 +54,15 @@ impl Reader {
         })
     }
 
-    /// `count` taps, which share the rule's frames by sender.
-    pub(crate) fn tap(&self, device: &Link, rule: Rule, count: usize) -> Result<Vec<Tap>> {
+    /// The sockets of `count` lanes, which share the rule's frames by sender.
+    pub(crate) fn open_sockets(
+        &self,
+        device: &Link,
+        rule: Rule,
+        count: usize,
+    ) -> Result<Vec<RxSockets>> {
         let (entries, _) = self.port.ring_for(self.ring, device.max_frame_len());
-        Tap::open(device, &self.port, rule, entries, count)
+        RxSockets::open(device, &self.port, rule, entries, count)
     }
 
     pub(crate) fn port(&self) -> &Port {
@@ -76,17 +81,17 @@ impl Reader {
         Ok(())
     }
 
-    /// Takes a batch from the tap's next queue that has one, and tells whether it did. The last
+    /// Takes a batch from the next of the sockets that has one, and tells whether it did. The last
     /// batch must have been released.
     #[inline]
-    pub(crate) fn read(&mut self, tap: &mut Tap) -> bool {
+    pub(crate) fn read(&mut self, xsks: &mut RxSockets) -> bool {
         assert_eq!(self.taken, 0);
-        for _ in 0..tap.rings.len() {
-            self.queue = tap.next_queue;
-            tap.next_queue = Some(self.queue + 1)
-                .filter(|&next| next < tap.rings.len())
+        for _ in 0..xsks.rings.len() {
+            self.queue = xsks.next_queue;
+            xsks.next_queue = Some(self.queue + 1)
+                .filter(|&next| next < xsks.rings.len())
                 .unwrap_or(0);
-            let ring = &tap.rings[self.queue];
+            let ring = &xsks.rings[self.queue];
             let available = ring.available();
             if available == 0 {
                 continue;
@@ -100,10 +105,10 @@ impl Reader {
                 if self.timestamps {
                     self.stamp();
                 }
-                tap.lent_to = Some(self.identity());
+                xsks.lent_to = Some(self.identity());
                 return true;
             }
-            self.release(tap);
+            self.release(xsks);
         }
         false
     }
@@ -159,14 +164,14 @@ impl Reader {
         (self.records.iter_mut()).for_each(|record| record.time = now.as_nanos() as u64);
     }
 
-    /// Ends the batch, which came from `tap`.
+    /// Ends the batch, which came from `xsks`.
     #[inline]
-    pub(crate) fn release(&mut self, tap: &mut Tap) {
+    pub(crate) fn release(&mut self, xsks: &mut RxSockets) {
         self.records.clear();
-        tap.lent_to = None;
-        let ring = &mut tap.rings[self.queue];
+        xsks.lent_to = None;
+        let ring = &mut xsks.rings[self.queue];
         let addresses = (0..self.taken).map(|ahead| ring.peek(ahead).address);
-        (self.port).recycle(self.queue, addresses, &tap.sockets.0[self.queue]);
+        (self.port).recycle(self.queue, addresses, &xsks.sockets.0[self.queue]);
         ring.consume(std::mem::take(&mut self.taken));
     }
 
@@ -176,10 +181,10 @@ impl Reader {
         self.records.as_ptr().addr()
     }
 
-    /// The batch, which came from `tap`. Borrowing that keeps it from being purged or dropped.
+    /// The batch, which came from `xsks`. Borrowing those keeps them from being purged or dropped.
     #[inline]
-    pub(crate) fn batch<'a>(&'a self, tap: &'a Tap) -> Filled<'a> {
-        assert!(tap.lent_to == Some(self.identity()));
+    pub(crate) fn batch<'a>(&'a self, xsks: &'a RxSockets) -> Filled<'a> {
+        assert!(xsks.lent_to == Some(self.identity()));
         let chunk = if self.is_copied {
             &self.copies.0
         } else {

@@ -37,8 +37,8 @@ impl Gauge for Sockets {
     }
 }
 
-pub(crate) struct Tap {
-    /// With the tap's own row of the socket map.
+pub(crate) struct RxSockets {
+    /// With the lane's own row of the socket map.
     route: Option<(Arc<Route>, usize)>,
     pub(super) rings: Vec<Ring<Descriptor>>,
     pub(super) sockets: Metered<Sockets>,
@@ -48,8 +48,8 @@ pub(crate) struct Tap {
     port: Arc<Port>,
 }
 
-impl Tap {
-    /// `count` taps with rings of `entries`, which share the rule's frames by sender.
+impl RxSockets {
+    /// With rings of `entries`, for `count` lanes that share the rule's frames by sender.
     pub(super) fn open(
         device: &Link,
         port: &Arc<Port>,
@@ -61,11 +61,11 @@ impl Tap {
         let vlan = rule.vlan.or(rule.udp.map(|_| UNTAGGED));
         let rule = Rule { vlan, ..rule };
         let failed = |cause| refusal("open a lane's AF_XDP sockets", cause);
-        let taps = (0..count).map(|_| Self::bind(device, port, entries));
-        let mut taps = taps.collect::<io::Result<Vec<_>>>().map_err(failed)?;
+        let all_xsks = (0..count).map(|_| Self::bind(device, port, entries));
+        let mut all_xsks = all_xsks.collect::<io::Result<Vec<_>>>().map_err(failed)?;
         let first_row = port.with_filter(|filter| {
             let first_row = filter.room_for(&rule, count)?;
-            let sockets = taps.iter().flat_map(|tap| &tap.sockets.0);
+            let sockets = all_xsks.iter().flat_map(|xsks| &xsks.sockets.0);
             for (index, socket) in (first_row * port.pools.len()..).zip(sockets) {
                 filter.sockets.insert(index, socket).map_err(failed)?;
             }
@@ -78,10 +78,10 @@ impl Tap {
         })?;
         let port = Arc::clone(port);
         let route = Arc::new(Route { port, first_row });
-        for (row, tap) in (first_row..).zip(&mut taps) {
-            tap.route = Some((Arc::clone(&route), row));
+        for (row, xsks) in (first_row..).zip(&mut all_xsks) {
+            xsks.route = Some((Arc::clone(&route), row));
         }
-        Ok(taps)
+        Ok(all_xsks)
     }
 
     fn bind(device: &Link, port: &Arc<Port>, entries: usize) -> io::Result<Self> {
@@ -150,7 +150,7 @@ impl Tap {
     }
 }
 
-impl Drop for Tap {
+impl Drop for RxSockets {
     fn drop(&mut self) {
         if self.port.is_inherited() {
             return;

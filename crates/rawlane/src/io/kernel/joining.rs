@@ -2,7 +2,7 @@
 
 use super::lanes::{Entry, KernelLanes};
 use crate::backend::socket::{self, Inbox, Listener, Sharing};
-use crate::backend::xdp::Tap;
+use crate::backend::xdp::RxSockets;
 use crate::endpoint::Endpoint;
 use crate::error::{Error, Result};
 use crate::host;
@@ -22,9 +22,9 @@ impl KernelLanes {
             let options = (self.options.socket, self.options.timestamps);
             Listener::open(link, endpoint, options, sharing)
         };
-        let entry = |tap, listener, port| Entry {
+        let entry = |xsks, listener, port| Entry {
             rule,
-            tap,
+            xsks,
             listener,
             _port: port,
         };
@@ -42,7 +42,7 @@ impl KernelLanes {
                     _ => {}
                 }
                 // The socket comes second, so that a running stream never reaches it.
-                let taps = reader.tap(link, rule, count)?;
+                let all_xsks = reader.open_sockets(link, rule, count)?;
                 let (mut listener, port) = match (udp, &self.inbox) {
                     (Some(udp), Some(_)) => (Some(listen(udp, Sharing::BehindFilter)?), None),
                     (udp, _) => (None, udp.map(hold).transpose()?),
@@ -52,9 +52,9 @@ impl KernelLanes {
                 let keep = |_| kept.map(host::duplicate).transpose();
                 let ports = (0..count).map(keep).collect::<std::io::Result<Vec<_>>>();
                 let ports = ports.map_err(|cause| Error::io("share a socket", cause))?;
-                let lanes = taps.into_iter().zip(ports);
+                let lanes = all_xsks.into_iter().zip(ports);
                 Ok(lanes
-                    .map(|(tap, port)| entry(Some(tap), listener.take(), port))
+                    .map(|(xsks, port)| entry(Some(xsks), listener.take(), port))
                     .collect())
             }
             (None, udp) => {
@@ -86,7 +86,7 @@ impl KernelLanes {
         let Some(entry) = self.table.get_mut(place) else {
             return Ok(());
         };
-        self.counts.purged += entry.tap.as_mut().map_or(0, Tap::purge);
+        self.counts.purged += entry.xsks.as_mut().map_or(0, RxSockets::purge);
         if let Some(listener) =
             (entry.listener.as_ref()).filter(|one| host::has_datagram(one.socket()))
         {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use socket2::Socket;
 
 use crate::backend::socket::{Inbox, Listener};
-use crate::backend::xdp::{Reader, Tap};
+use crate::backend::xdp::{Reader, RxSockets};
 use crate::error::Result;
 use crate::host::{LinkWatch, Poller};
 use crate::memory::{Filled, Pattern};
@@ -18,7 +18,7 @@ const MAX_STREAK: u8 = 32;
 
 pub(super) struct Entry {
     pub rule: Rule,
-    pub tap: Option<Tap>,
+    pub xsks: Option<RxSockets>,
     pub listener: Option<Listener>,
     /// Holds the group or the port, for a lane that has no listener to do so.
     pub _port: Option<Socket>,
@@ -27,7 +27,10 @@ pub(super) struct Entry {
 impl Entry {
     pub(super) fn sockets(&self) -> impl Iterator<Item = &Socket> {
         let listener = self.listener.iter().map(Listener::socket);
-        self.tap.iter().flat_map(Tap::sockets).chain(listener)
+        self.xsks
+            .iter()
+            .flat_map(RxSockets::sockets)
+            .chain(listener)
     }
 }
 
@@ -52,7 +55,7 @@ pub(crate) struct KernelLanes {
     pub(super) poller: Poller,
     /// Its news ends a wait, under a token that is no place.
     watch: LinkWatch,
-    /// The longest datagram that came by socket though its lane has a tap.
+    /// The longest datagram that came by socket though its lane is on XDP.
     longest_detour: Option<usize>,
     pub(super) counts: Counts,
     pub(super) options: LaneOptions,
@@ -89,10 +92,12 @@ impl KernelLanes {
     #[inline]
     fn end_batch(&mut self) {
         if let Some((place, Via::Xdp)) = self.lending.take()
-            && let Some(Entry { tap: Some(tap), .. }) = self.table.get_mut(place)
+            && let Some(Entry {
+                xsks: Some(xsks), ..
+            }) = self.table.get_mut(place)
             && let Some(reader) = &mut self.reader
         {
-            reader.release(tap);
+            reader.release(xsks);
         }
     }
 
@@ -105,14 +110,16 @@ impl KernelLanes {
     }
 
     #[inline]
-    fn poll_taps(&mut self) -> bool {
+    fn poll_xdp(&mut self) -> bool {
         let Some(reader) = &mut self.reader else {
             return false;
         };
         for _ in 0..self.table.places() {
             let place = self.table.next_in_turn();
-            if let Some(Entry { tap: Some(tap), .. }) = self.table.get_mut(place)
-                && reader.read(tap)
+            if let Some(Entry {
+                xsks: Some(xsks), ..
+            }) = self.table.get_mut(place)
+                && reader.read(xsks)
             {
                 self.lending = Some((place, Via::Xdp));
                 self.streak += 1;
@@ -177,7 +184,7 @@ impl Lanes for KernelLanes {
         let (_, entry) = self.table.find(lane)?;
         // The socket first, as it would get what the filter no longer takes.
         let closed = entry.listener.as_ref().map_or(Ok(()), Listener::close);
-        entry.tap.iter_mut().for_each(Tap::close);
+        entry.xsks.iter_mut().for_each(RxSockets::close);
         closed
     }
 
@@ -220,8 +227,8 @@ impl Lanes for KernelLanes {
         let is_sockets_turn =
             self.streak >= MAX_STREAK || self.inbox.as_ref().is_some_and(|inbox| inbox.has_more());
         let has_batch = match is_sockets_turn {
-            true => self.poll_sockets()? || self.poll_taps(),
-            false => self.poll_taps() || self.poll_sockets()?,
+            true => self.poll_sockets()? || self.poll_xdp(),
+            false => self.poll_xdp() || self.poll_sockets()?,
         };
         Ok(has_batch && self.count_batch())
     }
@@ -233,7 +240,7 @@ impl Lanes for KernelLanes {
             return self.poll();
         }
         self.end_batch();
-        Ok(self.poll_taps() && self.count_batch())
+        Ok(self.poll_xdp() && self.count_batch())
     }
 
     #[inline]
@@ -241,7 +248,7 @@ impl Lanes for KernelLanes {
         let (place, via) = self.lending?;
         let (lane, entry) = self.table.get(place)?;
         let packets = match via {
-            Via::Xdp => self.reader.as_ref()?.batch(entry.tap.as_ref()?),
+            Via::Xdp => self.reader.as_ref()?.batch(entry.xsks.as_ref()?),
             Via::Socket => self.inbox.as_ref()?.batch(),
         };
         Some((*lane, packets))
@@ -269,8 +276,9 @@ impl Lanes for KernelLanes {
             return Ok(false);
         }
         self.streak = MAX_STREAK;
-        let mut taps = self.table.iter().flat_map(|entry| &entry.tap);
-        Ok(!(taps.any(Tap::has_frames) || self.inbox.as_ref().is_some_and(Inbox::has_more)))
+        let mut all_xsks = self.table.iter().flat_map(|entry| &entry.xsks);
+        Ok(!(all_xsks.any(RxSockets::has_frames)
+            || self.inbox.as_ref().is_some_and(Inbox::has_more)))
     }
 
     fn wait(&mut self, timeout: Duration) -> Result<()> {
@@ -316,8 +324,8 @@ impl Lanes for KernelLanes {
             }
         }
         if entries()
-            .flat_map(|entry| &entry.tap)
-            .any(Tap::has_starved_the_card)
+            .flat_map(|entry| &entry.xsks)
+            .any(RxSockets::has_starved_the_card)
         {
             warnings.push(format!(
                 "host_drops is a lower bound, as the card ran out of our buffers; `ethtool -S {}` \

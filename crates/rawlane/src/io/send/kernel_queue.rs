@@ -9,9 +9,8 @@ use std::{io, ptr, thread};
 use crate::backend::{socket, xdp};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{LinkWatch, Poller};
-use crate::memory::Span;
 use crate::queue::{
-    Datagrams, Link, Loss, Rows, Run, SendFailure, SendSpec, Sge, TxAccount, TxQueue,
+    Datagrams, Link, Loss, Rows, Run, SendFailure, SendSpec, Sge, Span, TxAccount, TxQueue,
 };
 use crate::wire::ethernet;
 

@@ -9,8 +9,8 @@ use crate::backend::socket;
 use crate::error::{Error, Result};
 use crate::host::{self, Route};
 use crate::io::Adapter;
-use crate::memory::{CACHE_LINE, Span};
-use crate::queue::{Backend, TxQueue};
+use crate::memory::CACHE_LINE;
+use crate::queue::{Backend, Span, TxQueue};
 use crate::wire::{Framing, UdpHeader};
 
 /// With IPv6 and a tag.

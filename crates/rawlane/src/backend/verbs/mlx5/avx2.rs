@@ -7,8 +7,8 @@ use std::arch::x86_64::*;
 use super::cqe::{self, CQE64};
 use super::segment::Segment;
 use crate::host::Avx2;
-use crate::memory::{Span, Summary};
-use crate::queue::Sge;
+use crate::memory::Summary;
+use crate::queue::{Sge, Span};
 
 /// Completions that one vector holds a word of, and frames to a turn of a loop.
 const GROUP: usize = 8;
@@ -193,13 +193,13 @@ pub(super) unsafe fn write_spans(_: Avx2, at: *mut Segment, frames: &[Span], lke
         // The length's lower half, four zeros for the lkey, and the address.
         let order = _mm_setr_epi8(11, 10, 9, 8, -1, -1, -1, -1, 7, 6, 5, 4, 3, 2, 1, 0);
         let order = _mm256_broadcastsi128_si256(order);
-        let keys = big_endian(vector([lkey.into(), 0, lkey.into(), 0]));
+        let lkeys = big_endian(vector([lkey.into(), 0, lkey.into(), 0]));
         for group in groups {
             for pair in group.as_chunks::<2>().0 {
                 // SAFETY: two frames are four words, and the caller vouches for the segments.
                 unsafe {
                     let pair = _mm256_shuffle_epi8(_mm256_loadu_si256(pair.as_ptr().cast()), order);
-                    _mm256_storeu_si256(at.cast(), _mm256_or_si256(pair, keys));
+                    _mm256_storeu_si256(at.cast(), _mm256_or_si256(pair, lkeys));
                     at = at.add(2);
                 }
             }

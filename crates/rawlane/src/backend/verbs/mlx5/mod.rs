@@ -18,4 +18,3 @@ mod tests;
 pub(crate) use completion_ring::CompletionRing;
 pub(crate) use receive_ring::ReceiveRing;
 pub(crate) use send::SendWqes;
-pub(crate) use send_ring::INLINE_LEN;

@@ -4,8 +4,8 @@
 
 use super::segment::Segment;
 use crate::host::Avx2;
-use crate::memory::{Span, Summary};
-use crate::queue::Sge;
+use crate::memory::Summary;
+use crate::queue::{Sge, Span};
 
 type Columns = [(Sge, u64); 2];
 

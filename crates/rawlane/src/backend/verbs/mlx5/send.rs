@@ -4,12 +4,11 @@
 
 use std::io;
 
-use super::send_ring::{INLINE_LEN, SendRing};
+use super::send_ring::SendRing;
 use crate::backend::verbs::objects::{QueuePair, Tunings};
-use crate::backend::verbs::send_path::SendPath;
+use crate::backend::verbs::send_path::{INLINE_LEN, SendPath};
 use crate::error::{Error, Result};
-use crate::memory::Span;
-use crate::queue::{Datagrams, Run, SendSpec, Sge};
+use crate::queue::{Datagrams, Run, SendSpec, Sge, Span};
 use crate::wire::ethernet;
 
 pub(super) fn min_frame_len(needs_header: bool) -> usize {

@@ -6,12 +6,10 @@
 use super::avx2;
 use super::segment::Segment;
 use crate::backend::verbs::objects::QueueMemory;
+use crate::backend::verbs::send_path::INLINE_LEN;
 use crate::host::Avx2;
-use crate::memory::{Span, barrier};
-use crate::queue::{Run, Sge};
-
-/// How much of a frame older cards need inside the WQE: Ethernet and one VLAN tag.
-pub(crate) const INLINE_LEN: usize = 18;
+use crate::memory::barrier;
+use crate::queue::{Run, Sge, Span};
 
 const SEGMENT_SIZE: usize = size_of::<Segment>();
 const DS_PER_WQEBB: u32 = 4;

@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use super::receive_ring::ReceiveRing;
 use super::send::min_frame_len;
-use super::send_ring::{INLINE_LEN, SendRing};
+use super::send_ring::SendRing;
 use crate::backend::verbs::objects::QueueMemory;
 #[cfg(target_arch = "x86_64")]
+use crate::backend::verbs::send_path::INLINE_LEN;
 use crate::host::Avx2;
-use crate::memory::Span;
-use crate::queue::{Run, Sge};
+use crate::queue::{Run, Sge, Span};
 
 /// What the vectors' memory held before libmlx5 wrote to it.
 const UNWRITTEN: u8 = 0xcc;

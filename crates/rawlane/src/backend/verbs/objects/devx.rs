@@ -6,7 +6,7 @@ use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::interleaved_key::Repeat;
+use super::interleaved_mkey::Repeat;
 use super::{Context, QueuePair, WorkQueue, created, device_error, succeeded};
 use crate::backend::verbs::sys;
 use crate::error::{Error, Result};
@@ -23,7 +23,7 @@ const LEN: usize = 10;
 const LIST_CAPACITY: usize = 17;
 const LIST_LEN: usize = 24;
 const LIST: usize = 68;
-const KEY_INDEX: usize = 2;
+const MKEY_INDEX: usize = 2;
 
 const LOCAL_READ_AND_WRITE: u32 = 0xc00;
 const INDIRECT: u32 = 0x200;
@@ -46,15 +46,15 @@ pub(super) fn refusal(context: &Context, feature: &str, instead: &str, cause: &i
     ))
 }
 
-/// An interleaved key that one command made.
-pub(super) struct CommandKey {
-    pub key: u32,
+/// An interleaved mkey that one command made.
+pub(super) struct DevxMkey {
+    pub lkey: u32,
     handle: NonNull<sys::mlx5dv_devx_obj>,
     destroy: unsafe extern "C" fn(*mut sys::mlx5dv_devx_obj) -> i32,
     _context: Arc<Context>,
 }
 
-impl CommandKey {
+impl DevxMkey {
     pub(super) fn new(context: &Arc<Context>, repeat: &Repeat) -> Result<Self> {
         let mlx5 = context.mlx5_for("interleaved keys")?;
         // SAFETY: the kind, the object and the answer belong together.
@@ -78,18 +78,18 @@ impl CommandKey {
             )
         });
         Ok(Self {
-            // libmlx5 has made an indirect key by now, so the card does not lack them.
+            // libmlx5 has made an indirect mkey by now, so the card does not lack them.
             handle: handle.map_err(|cause| device_error("create a key by DevX", &cause))?,
-            key: u32::from_be(answer[KEY_INDEX]) << 8,
+            lkey: u32::from_be(answer[MKEY_INDEX]) << 8,
             destroy: mlx5.mlx5dv_devx_obj_destroy,
             _context: Arc::clone(context),
         })
     }
 }
 
-impl Drop for CommandKey {
+impl Drop for DevxMkey {
     fn drop(&mut self) {
-        // SAFETY: the object is ours, and no queue uses its key any more.
+        // SAFETY: the object is ours, and no queue uses its mkey any more.
         unsafe { (self.destroy)(self.handle.as_ptr()) };
     }
 }
@@ -110,7 +110,7 @@ fn list(repeat: &Repeat) -> Vec<u32> {
         let stride_and_len = u32::from(entry.stride) << 16 | u32::from(entry.len);
         words.extend([
             stride_and_len,
-            repeat.key,
+            repeat.lkey,
             (entry.address >> 32) as u32,
             entry.address as u32,
         ]);

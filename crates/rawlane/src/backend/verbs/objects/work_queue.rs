@@ -15,7 +15,7 @@ use super::{
 use crate::backend::verbs::sys;
 use crate::error::Result;
 
-/// Any key spreads. This one is irregular, so that similar addresses and ports do not cancel out.
+/// Any RSS key spreads. This one is irregular, so that similar addresses and ports do not cancel out.
 const HASH_KEY: [u8; 40] = {
     let (mut key, mut state, mut index) = ([0; 40], 0x9e37_79b9_u32, 0);
     while index < key.len() {

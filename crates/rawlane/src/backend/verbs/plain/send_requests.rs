@@ -4,9 +4,8 @@ use std::io;
 use std::ptr::{self, NonNull};
 
 use super::request_id;
-use crate::backend::verbs::mlx5::INLINE_LEN;
 use crate::backend::verbs::objects::{QueuePair, succeeded};
-use crate::backend::verbs::send_path::SendPath;
+use crate::backend::verbs::send_path::{INLINE_LEN, SendPath};
 use crate::backend::verbs::sys;
 use crate::error::Result;
 use crate::queue::{SendSpec, Sge};

@@ -44,7 +44,7 @@ impl Column {
         columns.collect()
     }
 
-    /// One entry through an interleaved key, whose addresses count from 0.
+    /// One entry through an interleaved mkey, whose addresses count from 0.
     pub(super) fn interleaving(table: &Table, lkey: u32) -> Vec<Self> {
         let (address, len) = (0, table.slot_len());
         vec![Self {

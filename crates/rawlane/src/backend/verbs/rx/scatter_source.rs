@@ -15,7 +15,7 @@ use super::receive_queue::{Column, QueueSpec, ReceiveQueue};
 use super::subscription::Subscription;
 use crate::backend::verbs::card::Card;
 use crate::backend::verbs::completions::Completions;
-use crate::backend::verbs::objects::{CompletionSpec, Events, InterleavedKey, Registration};
+use crate::backend::verbs::objects::{CompletionSpec, Events, InterleavedMkey, Registration};
 use crate::error::{Error, Result};
 use crate::memory::{CACHE_LINE, Lease, Region, Table, count_leading};
 use crate::queue::{
@@ -46,7 +46,7 @@ pub(crate) struct ScatterSource {
     queue: ReceiveQueue,
     spec: QueueSpec,
     completions: Completions,
-    key: Option<InterleavedKey>,
+    mkey: Option<InterleavedMkey>,
     target: Option<Target>,
     posted: Posted,
     /// How many of the last descriptors were aimed. After a whole lap, their spill entries stand.
@@ -98,8 +98,8 @@ impl ScatterSource {
             queue,
             spec,
             completions,
-            key: interleaved
-                .map(|setup| InterleavedKey::new(context, setup))
+            mkey: interleaved
+                .map(|setup| InterleavedMkey::new(context, setup))
                 .transpose()?,
             target: None,
             posted: Posted::new(depth),
@@ -442,8 +442,8 @@ impl SlotQueue for ScatterSource {
             .as_ref()
             .filter(|blocks| Arc::ptr_eq(&blocks.region, table.region()));
         let blocks = blocks.expect("slots in the registered region");
-        let columns = match &mut self.key {
-            Some(key) => Column::interleaving(table, key.configure(table, blocks)?),
+        let columns = match &mut self.mkey {
+            Some(mkey) => Column::interleaving(table, mkey.configure(table, blocks)?),
             None => Column::scattering(table, blocks.lkey),
         };
         let slot_len = table.slot_len();

@@ -10,14 +10,14 @@ use std::ptr;
 use std::time::{Duration, Instant};
 
 use super::InFlight;
+use super::fifo::Fifo;
 use crate::error::{Error, Result};
 use crate::host::Avx2;
 use crate::io::Adapter;
 use crate::io::send::UdpSink;
 use crate::io::send::registry::LkeyCache;
-use crate::memory::{Fifo, Span, Spans};
 use crate::pieces::Pieces;
-use crate::queue::{Datagrams, Rows, SendFailure, SendSpec, Sge};
+use crate::queue::{Datagrams, Rows, SendFailure, SendSpec, Sge, Span, Spans};
 
 /// What became of one packet.
 pub(crate) type Outcome = std::result::Result<(), SendFailure>;

@@ -8,6 +8,7 @@
 
 mod buffers;
 mod bursts;
+mod fifo;
 mod header_slots;
 
 use std::mem::ManuallyDrop;

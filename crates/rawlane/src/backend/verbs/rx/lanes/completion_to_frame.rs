@@ -23,7 +23,7 @@ pub(super) fn unpack(byte_count: u32) -> (u32, u32) {
 }
 
 /// Gives frames their slots in the front chunk.
-pub(super) struct Taker<'a> {
+pub(super) struct FrameLister<'a> {
     pub records: &'a mut Vec<Record>,
     /// The next one, and the one after the chunk's last.
     pub slot: u32,
@@ -32,7 +32,7 @@ pub(super) struct Taker<'a> {
     pub stride_bits: Option<u32>,
 }
 
-impl Taker<'_> {
+impl FrameLister<'_> {
     #[inline(always)]
     pub(super) fn room(&self) -> usize {
         MAX_BATCH.min((self.end - self.slot) as usize)
@@ -90,7 +90,7 @@ impl Taker<'_> {
     #[inline(never)]
     fn take_each(&mut self, frames: &[Summary]) -> usize {
         // A copy stays in registers.
-        let mut this = Taker {
+        let mut this = FrameLister {
             records: &mut *self.records,
             ..*self
         };

@@ -56,12 +56,12 @@ impl Geometry {
         };
         let rest_len = slot_len - pattern.len();
 
-        let has_key = match options.queue {
+        let has_mkey = match options.queue {
             Queue::Plain => false,
             Queue::Striding => has_pattern,
             Queue::Interleaved => context.mlx5.is_some(),
         };
-        let entries = if has_key {
+        let entries = if has_mkey {
             1
         } else {
             pattern.piece_count() + usize::from(rest_len > 0)
@@ -93,7 +93,7 @@ impl Geometry {
                     None => Compression::Plain,
                 }),
             },
-            key_setup: has_key.then_some(options.key_setup),
+            key_setup: has_mkey.then_some(options.key_setup),
             pattern: pattern.clone(),
             is_copied,
             rest_len,
@@ -127,7 +127,7 @@ fn strides(card: &Card, max_frame_len: usize, has_pattern: bool) -> Result<Strid
         1 << limits.min_single_stride_log_num_of_bytes,
         1 << limits.max_single_stride_log_num_of_bytes,
     );
-    // A key knows nothing of packets, so with a pattern each must take exactly one stride. Without,
+    // An mkey knows nothing of packets, so with a pattern each must take exactly one stride. Without,
     // short strides waste little on short frames, and long ones keep the completion queue small.
     let len = if has_pattern {
         max_frame_len

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::CardLanes;
-use super::lane::{Entry, Outlet};
+use super::lane::{CqUse, Entry};
 use super::ring::ChunkRing;
 use crate::backend::verbs::completions::Completions;
-use crate::backend::verbs::objects::InterleavedKey;
+use crate::backend::verbs::objects::InterleavedMkey;
 use crate::backend::verbs::rx::subscription::Subscription;
 use crate::error::{Error, Result};
 use crate::queue::{Lane, Lanes, Rule};
@@ -30,7 +30,7 @@ impl CardLanes {
         &mut self,
         place: usize,
         is_one_of_many: bool,
-        key: Option<InterleavedKey>,
+        mkey: Option<InterleavedMkey>,
     ) -> Result<Entry> {
         let mut geometry = self.geometry.clone();
         geometry.queue.is_one_of_many = is_one_of_many;
@@ -38,25 +38,25 @@ impl CardLanes {
             // Its queue cannot be replaced, as a reset with compression asks.
             geometry.completions.compression = None;
         }
-        let mut key = match (geometry.key_setup, key) {
-            (Some(setup), None) => Some(InterleavedKey::new(&self.card.context, setup)?),
-            (setup, key) => setup.and(key),
+        let mut mkey = match (geometry.key_setup, mkey) {
+            (Some(setup), None) => Some(InterleavedMkey::new(&self.card.context, setup)?),
+            (setup, mkey) => setup.and(mkey),
         };
-        let mut outlet = match self.shared {
-            Some(_) => Outlet::Shared { name: 0 },
-            None => Outlet::Own(Completions::new(&self.events, geometry.completions)?),
+        let mut cq_use = match self.shared {
+            Some(_) => CqUse::Shared { name: 0 },
+            None => CqUse::Own(Completions::new(&self.events, geometry.completions)?),
         };
-        let (completions, _) = outlet.open(&mut self.shared);
-        let ring = ChunkRing::new(completions, &geometry, place as u32, key.as_mut())?;
-        key.iter_mut().for_each(InterleavedKey::close_queue);
-        if let Outlet::Shared { name } = &mut outlet {
+        let (completions, _) = cq_use.open(&mut self.shared);
+        let ring = ChunkRing::new(completions, &geometry, place as u32, mkey.as_mut())?;
+        mkey.iter_mut().for_each(InterleavedMkey::close_queue);
+        if let CqUse::Shared { name } = &mut cq_use {
             *name = ring.queue.name_in_completions()?;
         }
         Ok(Entry {
             subscription: None,
             ring,
-            key,
-            outlet,
+            mkey,
+            cq_use,
         })
     }
 
@@ -73,7 +73,7 @@ impl CardLanes {
     }
 
     fn route(&mut self, entry: &Entry, place: Option<usize>) {
-        if let (Some(shared), Outlet::Shared { name }) = (&mut self.shared, &entry.outlet) {
+        if let (Some(shared), CqUse::Shared { name }) = (&mut self.shared, &entry.cq_use) {
             shared.routes.set(*name, place);
         }
     }

@@ -5,38 +5,38 @@ use std::sync::Arc;
 use super::ring::ChunkRing;
 use super::routes::Routes;
 use crate::backend::verbs::completions::Completions;
-use crate::backend::verbs::objects::InterleavedKey;
+use crate::backend::verbs::objects::InterleavedMkey;
 use crate::backend::verbs::rx::subscription::Subscription;
 
 /// In the order of teardown.
 pub(super) struct Entry {
     pub subscription: Option<Arc<Subscription>>,
     pub ring: ChunkRing,
-    pub key: Option<InterleavedKey>,
-    pub outlet: Outlet,
+    pub mkey: Option<InterleavedMkey>,
+    pub cq_use: CqUse,
 }
 
 /// Where a lane's completions go.
-pub(super) enum Outlet {
+pub(super) enum CqUse {
     Own(Completions),
-    /// To the receiver's [`Shared`] ones, where they carry this name.
+    /// To the receiver's [`SharedCq`], where they carry this name.
     Shared {
         name: u32,
     },
 }
 
 /// The completions of all a receiver's lanes.
-pub(super) struct Shared {
+pub(super) struct SharedCq {
     pub completions: Completions,
     pub routes: Routes,
 }
 
-impl Outlet {
+impl CqUse {
     /// The lane's completions, and its name in them if they are shared.
     #[inline]
     pub(super) fn open<'a>(
         &'a mut self,
-        shared: &'a mut Option<Shared>,
+        shared: &'a mut Option<SharedCq>,
     ) -> (&'a mut Completions, Option<u32>) {
         match self {
             Self::Own(own) => (own, None),

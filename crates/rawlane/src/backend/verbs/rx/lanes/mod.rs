@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use geometry::Geometry;
-use lane::{Entry, Shared};
+use lane::{Entry, SharedCq};
 use routes::Routes;
 
 use crate::backend::verbs::card::Card;
@@ -27,7 +27,7 @@ use crate::queue::{Counts, Lane, LaneOptions, LaneTable, Lanes, Link, Rule};
 
 pub(crate) struct CardLanes {
     table: LaneTable<Entry>,
-    shared: Option<Shared>,
+    shared: Option<SharedCq>,
     /// The lane that the batch is of.
     lending: Option<usize>,
     /// Polls of a lane that had nothing, modulo 256.
@@ -64,7 +64,7 @@ impl CardLanes {
     fn renew_shared(&mut self) -> Result<()> {
         if self.options.sharing_lanes.is_some() {
             let completions = Completions::new(&self.events, self.geometry.completions)?;
-            self.shared = Some(Shared {
+            self.shared = Some(SharedCq {
                 completions,
                 routes: Routes::new(),
             });

@@ -1,7 +1,7 @@
 //! Taking batches from the lanes in turn, and arming them when they have none.
 
 use super::CardLanes;
-use super::lane::Outlet;
+use super::lane::CqUse;
 use super::resetting::is_packet;
 use super::ring::Polled;
 use crate::error::Result;
@@ -38,7 +38,7 @@ impl CardLanes {
                 self.events.poll_now_and_then();
             }
             let entry = self.table.get_mut(place);
-            if entry.is_some_and(|entry| entry.outlet.has_own_overrun()) {
+            if entry.is_some_and(|entry| entry.cq_use.has_own_overrun()) {
                 self.look_for_trouble()?;
             }
         }
@@ -48,7 +48,7 @@ impl CardLanes {
     #[inline(always)]
     fn poll_lane(&mut self, place: usize) -> Result<bool> {
         while let Some(entry) = self.table.get_mut(place) {
-            let (completions, name) = entry.outlet.open(&mut self.shared);
+            let (completions, name) = entry.cq_use.open(&mut self.shared);
             match entry.ring.poll(completions, name)? {
                 Polled::Nothing => break,
                 Polled::Frames(count) => {
@@ -71,7 +71,7 @@ impl CardLanes {
         }
         let mut is_idle = true;
         for entry in self.table.iter_mut() {
-            if let Outlet::Own(completions) = &mut entry.outlet {
+            if let CqUse::Own(completions) = &mut entry.cq_use {
                 is_idle &= completions.arm()?;
             }
         }

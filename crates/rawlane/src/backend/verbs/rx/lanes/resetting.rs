@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::geometry::Geometry;
-use super::lane::{Entry, Outlet};
+use super::lane::{CqUse, Entry};
 use super::{CardLanes, completion_to_frame};
 use crate::backend::verbs::completions::{Completions, OVERRUN};
-use crate::backend::verbs::objects::InterleavedKey;
+use crate::backend::verbs::objects::InterleavedMkey;
 use crate::error::{Error, Result};
 use crate::queue::{Completion, Lane, LaneOptions, Status};
 
@@ -17,7 +17,7 @@ impl CardLanes {
         let Some(entry) = self.table.get_mut(place) else {
             return Ok(());
         };
-        let (completions, name) = entry.outlet.open(&mut self.shared);
+        let (completions, name) = entry.cq_use.open(&mut self.shared);
         let counts = &mut self.counts;
         let mut purge = || {
             completions.purge(|done| {
@@ -47,7 +47,7 @@ impl CardLanes {
         let Some(entry) = self.table.get_mut(place) else {
             return Ok(());
         };
-        if let Outlet::Own(completions) = &mut entry.outlet
+        if let CqUse::Own(completions) = &mut entry.cq_use
             && completions.queue().is_compressed
         {
             // A card holds a block open for a while, and no source says that a reset closes it. Its
@@ -58,7 +58,7 @@ impl CardLanes {
             return subscription.map_or(Ok(()), |rule| rule.move_to(&entry.ring.queue));
         }
         entry.ring.queue.start()?;
-        entry.ring.fill(entry.outlet.open(&mut self.shared).0)
+        entry.ring.fill(entry.cq_use.open(&mut self.shared).0)
     }
 
     /// Gives the lanes that `needs_it` picks a new queue and memory. A lane for which that fails
@@ -93,7 +93,7 @@ impl CardLanes {
                  anew"
             )));
         }
-        let mut entry = self.build(lane.place as usize, false, old.key.take())?;
+        let mut entry = self.build(lane.place as usize, false, old.mkey.take())?;
         entry.subscription = old.subscription.take();
         if let Some(subscription) = entry.subscription.as_mut().and_then(Arc::get_mut) {
             subscription.move_to(&entry.ring.queue)?;
@@ -117,8 +117,8 @@ impl CardLanes {
         let geometry = Geometry::new(&self.card, &options)?;
         // Whatever the card may refuse comes first, so that a refusal leaves the lanes running.
         for entry in self.table.iter_mut() {
-            if let (Some(setup), None) = (geometry.key_setup, &entry.key) {
-                entry.key = Some(InterleavedKey::new(&self.card.context, setup)?);
+            if let (Some(setup), None) = (geometry.key_setup, &entry.mkey) {
+                entry.mkey = Some(InterleavedMkey::new(&self.card.context, setup)?);
             }
         }
         (self.geometry, self.options) = (geometry, options);
@@ -145,7 +145,7 @@ impl CardLanes {
         self.card.context.check_present()?;
         let shared = self.shared.as_ref();
         let is_shared_dead = shared.is_some_and(|shared| shared.completions.has_overrun());
-        let is_dead = |entry: &Entry| is_shared_dead || entry.outlet.has_own_overrun();
+        let is_dead = |entry: &Entry| is_shared_dead || entry.cq_use.has_own_overrun();
         if is_shared_dead || self.table.iter().any(is_dead) {
             self.counts.resets += 1;
             self.rebuild(is_dead)?;

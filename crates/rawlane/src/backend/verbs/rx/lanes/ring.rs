@@ -4,10 +4,10 @@
 
 use std::sync::Arc;
 
-use super::completion_to_frame::{Taker, is_filler, unpack};
+use super::completion_to_frame::{FrameLister, is_filler, unpack};
 use super::geometry::Geometry;
 use crate::backend::verbs::completions::Completions;
-use crate::backend::verbs::objects::{InterleavedKey, Registration};
+use crate::backend::verbs::objects::{InterleavedMkey, Registration};
 use crate::backend::verbs::rx::receive_queue::{Column, ReceiveQueue};
 use crate::error::Result;
 use crate::memory::{Chunk, Extra, Filled, Pattern, Record, Region, Spares, Table};
@@ -44,12 +44,12 @@ pub(super) struct ChunkRing {
 }
 
 impl ChunkRing {
-    /// A full ring. `key` is configured for it, and must be kept while it runs.
+    /// A full ring. `mkey` is configured for it, and must be kept while it runs.
     pub(super) fn new(
         completions: &mut Completions,
         geometry: &Geometry,
         tag: u32,
-        key: Option<&mut InterleavedKey>,
+        mkey: Option<&mut InterleavedMkey>,
     ) -> Result<Self> {
         let queue = ReceiveQueue::new(completions, geometry.queue, tag)?;
         let table = new_table(geometry.slots(), &geometry.pattern, geometry.rest_len)?;
@@ -65,8 +65,8 @@ impl ChunkRing {
         let written = landing.as_ref().unwrap_or(&table);
         let context = completions.queue().context();
         let memory = Arc::new(Registration::new(context, written.region(), true)?);
-        let mut columns = match key {
-            Some(key) => Column::interleaving(written, key.configure(written, &memory)?),
+        let mut columns = match mkey {
+            Some(mkey) => Column::interleaving(written, mkey.configure(written, &memory)?),
             None => Column::scattering(written, memory.lkey),
         };
         if let Some(strides) = geometry.queue.strides {
@@ -161,29 +161,29 @@ impl ChunkRing {
         self.records.clear();
         self.refill(completions)?;
         let first_slot = self.chunks[self.front].first_slot();
-        let mut taker = Taker {
+        let mut lister = FrameLister {
             records: &mut self.records,
             slot: (first_slot + self.used) as u32,
             end: (first_slot + self.geometry.chunk_slots) as u32,
             max_len: self.geometry.max_frame_len,
             stride_bits: (self.geometry.queue.strides).map(|strides| strides.len.trailing_zeros()),
         };
-        let room = taker.room();
+        let room = lister.room();
         if !(queue.is_none()
             && completions.skim(
                 room,
                 #[inline(always)]
-                |frames| taker.take_all(frames),
+                |frames| lister.take_all(frames),
             ) > 0)
         {
-            if let Some(done) = taker.scan(completions, queue) {
+            if let Some(done) = lister.scan(completions, queue) {
                 return Ok(self.pass_over(&done));
             }
-            if taker.records.is_empty() {
+            if lister.records.is_empty() {
                 return Ok(Polled::Nothing);
             }
         }
-        self.used = taker.slot as usize - first_slot;
+        self.used = lister.slot as usize - first_slot;
         self.may_share = self.spares.has_one();
         if self.geometry.pattern.piece_count() > 0 {
             self.deal_out();

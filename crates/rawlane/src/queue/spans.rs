@@ -1,5 +1,7 @@
 //! The usual burst of packets: each in one piece, and all in one stretch of memory.
 
+#![allow(unsafe_code)]
+
 use std::ops::{Range, RangeInclusive};
 
 use crate::host::Avx2;

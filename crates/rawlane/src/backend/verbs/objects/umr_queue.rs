@@ -1,4 +1,4 @@
-//! The hidden queue pair that configures keys.
+//! The hidden queue pair that configures mkeys, by user-mode memory registration (UMR).
 //!
 //! libmlx5 builds UMR requests only on a reliable connection, and a card runs requests only once
 //! that is ready to send. So this one is connected to itself, though no packet ever crosses it.
@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::interleaved_key::{MAX_ENTRIES, Repeat, RequestKey};
+use super::interleaved_mkey::{MAX_ENTRIES, Repeat, UmrMkey};
 use super::{
     CompletionQueue, CompletionSpec, Context, Events, QueuePair, created, device_error, devx,
     succeeded,
@@ -20,12 +20,12 @@ use crate::error::{Error, Result};
 const TIMEOUT: Duration = Duration::from_secs(2);
 const ENTRY_SIZE: usize = 16;
 
-pub(super) struct KeyQueue {
+pub(super) struct UmrQueue {
     pair: QueuePair,
     completions: Arc<CompletionQueue>,
 }
 
-impl KeyQueue {
+impl UmrQueue {
     pub(super) fn new(context: &Arc<Context>) -> Result<Self> {
         let mlx5 = context.mlx5_for("interleaved keys")?;
         let completions = CompletionQueue::new(&Events::new(context)?, CompletionSpec::plain(4))?;
@@ -66,11 +66,11 @@ impl KeyQueue {
         self.completions.state.has_overrun.load(Relaxed)
     }
 
-    /// Returns the key that descriptors then use.
-    pub(super) fn configure(&mut self, key: &RequestKey, repeat: &Repeat) -> Result<u32> {
+    /// Returns the lkey that descriptors then use.
+    pub(super) fn configure(&mut self, mkey: &UmrMkey, repeat: &Repeat) -> Result<u32> {
         // libmlx5 copies the list into a descriptor that has room for so many.
         assert!(repeat.entries.len() <= MAX_ENTRIES);
-        let key = key.handle;
+        let mkey = mkey.handle;
         let mlx5 = self.pair.context.mlx5_for("interleaved keys")?;
         let entries = repeat
             .entries
@@ -79,31 +79,31 @@ impl KeyQueue {
                 addr: entry.address,
                 bytes_count: entry.len.into(),
                 bytes_skip: (entry.stride - entry.len).into(),
-                lkey: repeat.key,
+                lkey: repeat.lkey,
             });
         let mut entries: Vec<_> = entries.collect();
         let (access, count) = (sys::IBV_ACCESS_LOCAL_WRITE as u32, entries.len() as u16);
-        // SAFETY: the queue pair was made with this builder, and the key and entries are alive.
+        // SAFETY: the queue pair was made with this builder, and the mkey and entries are alive.
         self.run(|builders| unsafe {
             let builders = (mlx5.mlx5dv_qp_ex_from_ibv_qp_ex)(builders);
             let build = (*builders).wr_mr_interleaved;
             build(
                 builders,
-                key.as_ptr(),
+                mkey.as_ptr(),
                 access,
                 repeat.cycles,
                 count,
                 entries.as_mut_ptr(),
             );
         })?;
-        // SAFETY: the key is alive.
-        Ok(unsafe { key.as_ref().lkey })
+        // SAFETY: the mkey is alive.
+        Ok(unsafe { mkey.as_ref().lkey })
     }
 
-    pub(super) fn invalidate(&mut self, key: &RequestKey) -> Result<()> {
-        let key = key.handle;
-        // SAFETY: the queue pair was made with this builder, and the key is alive.
-        self.run(|builders| unsafe { ((*builders).wr_local_inv)(builders, key.as_ref().lkey) })
+    pub(super) fn invalidate(&mut self, mkey: &UmrMkey) -> Result<()> {
+        let mkey = mkey.handle;
+        // SAFETY: the queue pair was made with this builder, and the mkey is alive.
+        self.run(|builders| unsafe { ((*builders).wr_local_inv)(builders, mkey.as_ref().lkey) })
     }
 
     /// Posts one request, and waits for its completion. After a failure the queue is of no use.
