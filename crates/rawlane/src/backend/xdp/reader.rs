@@ -61,7 +61,7 @@ impl Reader {
         rule: Rule,
         count: usize,
     ) -> Result<Vec<RxSockets>> {
-        let (entries, _) = self.port.ring_for(self.ring, device.max_frame_len());
+        let (entries, _) = self.port.plan.ring_for(self.ring, device.max_frame_len());
         RxSockets::open(device, &self.port, rule, entries, count)
     }
 
