@@ -6,7 +6,7 @@ mod rig;
 
 use std::net::UdpSocket;
 
-use rawlane::{Backend, Device, XdpMode, frames};
+use rawlane::{Backend, Device, XdpMode, datagrams, frames};
 use serde_json::{Value, json};
 
 use common::{LAYOUT, assert_reports};
@@ -129,6 +129,9 @@ fn a_start_that_is_refused_does_not_reset_the_link() {
     let recv = format!("recv {} {LAYOUT} --backend xdp -o out", rig.unicast());
     let holder = UdpSocket::bind("0.0.0.0:5000").unwrap();
     rig.start(Root, &recv).finish().exits(1).says("in use");
+    let device = Device::open(&rig.name, Backend::Xdp).unwrap();
+    let spread = datagrams::Receiver::builder(&device).spread(rig.unicast().parse().unwrap(), 2);
+    assert!(spread.unwrap_err().to_string().contains("in use"));
     drop(holder);
     let without_memory =
         format!("ulimit -l 64; exec setpriv --bounding-set -ipc_lock rawlane {recv}");

@@ -1,7 +1,7 @@
 //! Opening the lanes of a receiver of frames or datagrams, on any back end.
 
 use super::Adapter;
-use super::kernel::KernelLanes;
+use super::kernel::{self, KernelLanes};
 use crate::backend::verbs::rx::CardLanes;
 use crate::error::{Error, Result};
 use crate::queue::{LaneOptions, Lanes, Level, Rule};
@@ -45,6 +45,10 @@ impl Adapter {
                 all.into_iter().map(boxed).collect()
             }
             None => {
+                if self.uses_xdp(level)? {
+                    // Before the filter comes, which may reset the link.
+                    kernel::check_port(self, rule, level)?;
+                }
                 let all = (0..count).map(|_| self.kernel_lanes(options, level));
                 let mut all = all.collect::<Result<Vec<_>>>()?;
                 KernelLanes::spread(&mut all, rule)?;

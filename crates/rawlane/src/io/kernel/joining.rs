@@ -6,7 +6,18 @@ use crate::backend::xdp::RxSockets;
 use crate::endpoint::Endpoint;
 use crate::error::{Error, Result};
 use crate::host;
-use crate::queue::{Lane, Rule};
+use crate::queue::{Lane, Level, Link, Rule};
+
+/// Refuses a lane on XDP whose port is taken.
+pub(crate) fn check_port(link: &Link, rule: Rule, level: Level) -> Result<()> {
+    match (rule.udp, level) {
+        (Some(udp), Level::Datagrams) => Listener::check_free(link, udp, Sharing::BehindFilter),
+        (Some(udp), _) if !udp.address().ip().is_multicast() => {
+            host::hold_port(udp.address(), udp.sender(), &link.interface).map(drop)
+        }
+        _ => Ok(()),
+    }
+}
 
 impl KernelLanes {
     /// Gives each receiver a lane, and shares the rule's packets between those by sender.
@@ -36,11 +47,8 @@ impl KernelLanes {
             )),
             (Some(reader), udp) => {
                 // A start that will be refused must take nobody else's packets meanwhile.
-                match (udp, &self.inbox) {
-                    (Some(udp), Some(_)) => Listener::check_free(link, udp, Sharing::BehindFilter)?,
-                    (Some(udp), None) if !udp.address().ip().is_multicast() => _ = hold(udp)?,
-                    _ => {}
-                }
+                let level = (self.inbox.as_ref()).map_or(Level::Frames, |_| Level::Datagrams);
+                check_port(link, rule, level)?;
                 // The socket comes second, so that a running stream never reaches it.
                 let all_xsks = reader.open_sockets(link, rule, count)?;
                 let (mut listener, port) = match (udp, &self.inbox) {

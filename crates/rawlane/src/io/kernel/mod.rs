@@ -6,4 +6,5 @@
 mod joining;
 mod lanes;
 
+pub(crate) use joining::check_port;
 pub(crate) use lanes::KernelLanes;
