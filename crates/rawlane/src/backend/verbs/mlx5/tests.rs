@@ -8,8 +8,8 @@ use super::receive_ring::ReceiveRing;
 use super::send::min_frame_len;
 use super::send_ring::SendRing;
 use crate::backend::verbs::objects::QueueMemory;
-#[cfg(target_arch = "x86_64")]
 use crate::backend::verbs::send_path::INLINE_LEN;
+#[cfg(target_arch = "x86_64")]
 use crate::host::Avx2;
 use crate::queue::{Run, Sge, Span};
 
