@@ -193,6 +193,18 @@ fn live_from_an_ordinary_socket() {
 
 #[test]
 #[ignore = "needs the captures in RAWLANE_CAPTURES"]
+fn difi_with_inexact_timestamps_is_predicted() {
+    let (stream, scratch) = (Stream::new("difi_1msps.pcap"), Scratch::new());
+    stream.read(&scratch, "--format difi");
+    assert_read_in_full(&scratch.ledger("report.json"), 4);
+    in_sim("--lossless", || {
+        stream.receive_live(&scratch, "--format difi --force");
+        assert_read_in_full(&scratch.ledger("report.json"), 4);
+    });
+}
+
+#[test]
+#[ignore = "needs the captures in RAWLANE_CAPTURES"]
 fn the_tiles_together_and_one_alone() {
     let (stream, scratch) = (Stream::new(TILES), Scratch::new());
     stream.read(&scratch, ALL_TILES);

@@ -101,7 +101,7 @@ impl ReceiveArgs {
 
     fn listen(&self, builder: ReceiverBuilder, endpoint: Endpoint) -> Result<Receiver> {
         let interface = self.backup.backup_interface.as_deref();
-        Ok((self.socket.apply(builder))
+        (self.socket.apply(builder))
             .backend(self.network.backend())
             .optional(
                 self.network.interface.as_deref(),
@@ -114,7 +114,7 @@ impl ReceiveArgs {
             .optional(self.live_backup(endpoint)?, |builder, backup| {
                 builder.backup(backup, interface)
             })
-            .listen(endpoint)?)
+            .listen(endpoint)
     }
 
     fn live_backup(&self, main: Endpoint) -> Result<Option<Endpoint>> {
@@ -171,6 +171,6 @@ impl ReceiveArgs {
                 capture.backup_to(backup)
             }
         };
-        Ok(builder.read(capture)?)
+        builder.read(capture)
     }
 }

@@ -98,11 +98,11 @@ pub(crate) struct TuningArgs {
     #[arg(long, value_name = "SIZE", value_parser = values::size::<usize>)]
     pub(crate) memory: Option<usize>,
 
-    /// Slots in a whole block [default: a power of two that gives up to 2MiB and 4096 slots]
+    /// Slots in a whole block, also after a loss [default: a power of two that gives up to 2MiB and 4096 slots]
     #[arg(long, value_name = "N", value_parser = values::positive_count::<usize>)]
     pub(crate) block_packets: Option<usize>,
 
-    /// Packets that the card's receive ring holds
+    /// Packets that the card's receive ring holds [default: 16MiB of payloads]
     #[arg(long, value_name = "N", value_parser = values::positive_count::<usize>)]
     pub(crate) ring: Option<usize>,
 

@@ -20,9 +20,10 @@ mod device;
 mod doctor;
 mod endpoint;
 mod error;
+mod format;
 mod host;
 mod io;
-mod layout;
+
 mod memory;
 mod pieces;
 mod place;
@@ -37,8 +38,8 @@ pub use device::Device;
 pub use doctor::{Finding, Severity, diagnose};
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
+pub use format::{Field, Format, Layout, Sample, SourceField, SourceList};
 pub use host::Cores;
-pub use layout::{Field, Format, Layout, SourceField, SourceList};
 pub use memory::{Buffer, Memory, Pattern, Pool};
 #[doc(hidden)]
 pub use memory::{ForkCopy, check_room, share_heap_if_limited};

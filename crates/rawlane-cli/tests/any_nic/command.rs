@@ -216,8 +216,7 @@ fn what_a_back_end_cannot_do_is_refused() {
             .exits(1)
             .says("does not answer ARP");
         let _first = scratch.listen(&format!("{UNICAST} {LAYOUT}"));
-        recv("udp://192.0.2.1:5000 --force")
-            .exits(1)
-            .says("port 5000 is in use");
+        let second = format!("recv udp://192.0.2.1:5000 {LAYOUT} -o second");
+        (scratch.run(&second)).exits(1).says("port 5000 is in use");
     });
 }

@@ -236,6 +236,14 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 }
 
 /// Asserts that every field of `expected`, at any depth, has that value in `report`.
+/// Of the placed packets, at most so many were not predicted.
+#[track_caller]
+pub fn assert_read_in_full(report: &Value, most: u64) {
+    let count = |value: &Value| value.as_u64().unwrap();
+    let in_full = count(&report["outcomes"]["placed"]) - count(&report["predicted"]);
+    assert!(in_full <= most, "{in_full} were read in full: {report}");
+}
+
 #[track_caller]
 pub fn assert_reports(report: &Value, expected: Value) {
     fn matches(actual: &Value, expected: &Value) -> bool {

@@ -97,10 +97,9 @@ fn the_limit_on_sources_is_met_and_passed_within_4_gib() {
 
     scratch.write("in.pcap", &of_sources(5000, 2, 8));
     scratch.shell(recv).exits(2).says("--max-sources");
-    assert_reports(
-        &scratch.ledger("report.json"),
-        json!({"outcomes": {"foreign": 4097}}),
-    );
+    // The refused run has replaced nothing.
+    assert_eq!(scratch.read("out").len(), 4096 * 8000);
+    assert_reports(&scratch.ledger("report.json"), json!({"received": 4096}));
     scratch.shell(&format!("{recv} --max-sources 5k")).exits(0);
     assert_reports(
         &scratch.ledger("report.json"),

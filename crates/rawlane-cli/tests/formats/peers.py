@@ -32,6 +32,27 @@ def send_heaps(address_bits, size, descriptor_interval, repeats_pointers):
     Path("sent").write_bytes(heaps.tobytes())
 
 
+def send_data(heaps, heap_packets, repeats_pointers):
+    """As an instrument does: no descriptors, and a time in each heap."""
+    import spead2
+    import spead2.send
+
+    header_len = 8 + 8 * 6
+    config = spead2.send.StreamConfig(max_packet_size=header_len + 1024, rate=20e6)
+    stream = spead2.send.UdpStream(spead2.ThreadPool(), [("239.1.2.3", 5000)], config, ttl=1)
+    group = spead2.send.ItemGroup(flavour=spead2.Flavour(4, 64, 48, 0))
+    size = heap_packets * 1024
+    data = group.add_item(0x1000, "data", "samples", shape=(size,), dtype=np.uint8)
+    time = group.add_item(0x1600, "time", "a counter", shape=(), format=[("u", 48)])
+    sent = np.random.default_rng(1).integers(0, 256, (heaps, size), np.uint8)
+    for index, values in enumerate(sent):
+        data.value, time.value = values, index * size
+        heap = group.get_heap(descriptors="none")
+        heap.repeat_pointers = bool(repeats_pointers)
+        stream.send_heap(heap)
+    Path("sent").write_bytes(sent.tobytes())
+
+
 def open_vdif(name, mode, **options):
     import astropy.units as u
     from astropy.utils import iers

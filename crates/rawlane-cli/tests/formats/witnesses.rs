@@ -1,4 +1,4 @@
-//! Streams that spead2 sends, and files that baseband writes and reads.
+//! Streams that spead2 and ffmpeg send, and files that baseband writes and reads.
 
 use std::env;
 
@@ -36,6 +36,55 @@ fn spead2_s_heaps_come_out_as_their_data() {
                 &scratch.ledger("report.json"),
                 json!({"lost": 0, "warnings": []}),
             );
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs the programs that scripts/witnesses installs"]
+fn spead2_s_packets_are_predicted() {
+    in_sim("--lossless", || {
+        for (heap_packets, repeats_pointers) in [(1, 0), (16, 1), (16, 0)] {
+            let scratch = Scratch::new();
+            let options = "--backend mlx5 --format spead --idle-timeout 2s";
+            let running = scratch.listen(&format!("udp://{GROUP} {options}"));
+            let heaps = 8000 / heap_packets;
+            peer(
+                &scratch,
+                &format!("send_data {heaps} {heap_packets} {repeats_pointers}"),
+            );
+            running.finish().exits(0);
+            scratch.assert_holds("out", &scratch.read("sent"));
+            // Unless pointers are repeated, a heap's first and last packets have other lengths, and
+            // its second shows the usual header again.
+            let each_heap = if heap_packets > 1 && repeats_pointers == 0 {
+                3
+            } else {
+                0
+            };
+            assert_read_in_full(&scratch.ledger("report.json"), 8 + each_heap * heaps);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs the programs that scripts/witnesses installs"]
+fn ffmpeg_s_packets_are_predicted() {
+    let audio = "-f lavfi -i sine=r=48000:d=20:samples_per_frame=240 -c:a pcm_s16be -f rtp";
+    let transport = "-f lavfi -i testsrc=d=4 -c:v mpeg2video -q:v 1 -g 1 -f rtp_mpegts";
+    in_sim("--lossless", || {
+        for stream in [audio, transport] {
+            let scratch = Scratch::new();
+            let options = "--backend mlx5 --format rtp --idle-timeout 2s";
+            let running = scratch.listen(&format!("udp://{GROUP} {options}"));
+            let send =
+                format!("ffmpeg -nostdin -v error -readrate 10 {stream} 'rtp://{GROUP}?ttl=1'");
+            scratch.shell(&send).exits(0);
+            running.finish().exits(0);
+            let report = scratch.ledger("report.json");
+            assert!(report["received"].as_u64() > Some(1000), "{report}");
+            assert_reports(&report, json!({"lost": 0, "warnings": []}));
+            assert_read_in_full(&report, 8);
         }
     });
 }

@@ -140,6 +140,7 @@ fn model(packets: &[Packet], pattern: Option<&Pieces>) -> (Output, [u64; 5]) {
 fn comparable(report: &Report) -> Report {
     let mut report = report.clone();
     (report.copied, report.hit_rate, report.backend) = (0, 0.0, String::new());
+    report.predicted = 0;
     report.host_drops = report.host_drops.or(Some(0));
     report
 }

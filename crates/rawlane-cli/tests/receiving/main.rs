@@ -14,6 +14,7 @@ mod host;
 mod keys;
 mod lanes;
 mod long_runs;
+mod ring;
 mod striding;
 mod tunings;
 mod waiting;

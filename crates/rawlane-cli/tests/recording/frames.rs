@@ -95,7 +95,12 @@ fn live_frames_reach_the_file_while_the_stream_is_idle() {
         running.finish();
         assert_eq!(read_back(&scratch, "out.pcapng"), (datagrams, Vec::new()));
         let mut capture = rawlane::Capture::open(scratch.path("out.pcapng")).unwrap();
-        let time = capture.next_packet().unwrap().unwrap().timestamp().unwrap();
-        assert!((start..std::time::SystemTime::now()).contains(&time));
+        let mut times = Vec::new();
+        while let Some(packet) = capture.next_packet().unwrap() {
+            times.push(packet.timestamp().unwrap());
+        }
+        // The host's clock would give all of a batch one time.
+        assert!(times.is_sorted_by(|one, next| one < next));
+        assert!((start..std::time::SystemTime::now()).contains(&times[0]));
     });
 }

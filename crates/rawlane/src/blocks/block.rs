@@ -4,36 +4,43 @@ use std::fmt;
 
 use crate::error::Result;
 use crate::memory::ForkCopy;
-use crate::place::{Len, Piece};
+use crate::place::{BlockData, Len};
 
 /// The payloads of consecutive keys, back to back, with a slot for each key.
 ///
 /// Blocks come in key order, and follow each other without a gap except at a restart and across a
 /// gap too large to fill. A whole block starts at a key that is a multiple of its length. Blocks
-/// are shorter at the ends of a stream, around a jump, and when they are delivered early.
+/// are shorter at the ends of a stream, around a jump, and when they are delivered early. Unless
+/// [`block_packets`](crate::ReceiverBuilder::block_packets) is set, a live stream's are also cut at
+/// a loss, which spares a copy.
 ///
 /// With several sources, or with frames, a block is made of whole rows: for one time, each source
 /// in turn with the packets of its frame. Only [`packets`](crate::ReceiverBuilder::packets) can cut
 /// a row short. Where the key counts messages, each packet has a slot, and a block has no gap.
 ///
 /// The memory goes back to the receiver when the block is dropped, on any thread.
-pub struct Block(pub(super) Piece);
+pub struct Block(pub(super) BlockData);
 
 impl Block {
     /// The first slot's key. Keys keep rising where the counter wraps.
     pub fn first_key(&self) -> u64 {
-        self.0.blank.grid.packet_key(self.0.first_key, 0)
+        self.0.format.grid.packet_key(self.0.first_key, 0)
+    }
+
+    /// Which segment of the stream it is in, counted from 0. A restart begins the next one.
+    pub fn segment(&self) -> u64 {
+        self.0.segment
     }
 
     /// The sources in a row, in the order of [`Report::sources`](crate::Report::sources).
     pub fn sources(&self) -> usize {
-        self.0.blank.grid.sources
+        self.0.format.grid.sources
     }
 
     /// The packets in a frame of SLS or GVSP or a heap of SPEAD, and otherwise 1. A frame's keys
     /// start at its number times this.
     pub fn packets_per_frame(&self) -> usize {
-        self.0.blank.grid.parts
+        self.0.format.grid.parts
     }
 
     /// Which source a slot belongs to.
@@ -46,7 +53,7 @@ impl Block {
     pub fn timestamps(&self) -> Option<&[u64]> {
         match &self.0.view {
             Some(view) => view.times(),
-            None => Some(&self.0.blank.times.as_ref()?[..self.len()]),
+            None => Some(&self.0.format.times.as_ref()?[..self.len()]),
         }
     }
 
@@ -58,13 +65,13 @@ impl Block {
 
     /// The size of a slot in [`payload`](Self::payload).
     pub fn payload_len(&self) -> usize {
-        self.0.blank.pattern.row_lens()[0]
+        self.0.format.pattern.row_lens()[0]
     }
 
     /// The length that a slot's payload usually has. A frame's first and last packets may be shorter
     /// than their slots.
     pub fn usual_len(&self, slot: usize) -> usize {
-        (self.0.blank.grid).usual_len(slot % self.packets_per_frame(), self.payload_len())
+        (self.0.format.grid).usual_len(slot % self.packets_per_frame(), self.payload_len())
     }
 
     /// All slots. Those of lost packets, and the ends of short payloads, hold the fill byte, or 0.
@@ -76,22 +83,22 @@ impl Block {
 
     /// One of a [`Pattern`](crate::Pattern)'s arrays, with a row for each slot.
     pub fn array(&self, array: usize) -> Option<&[u8]> {
-        let row_len = self.0.blank.pattern.row_lens().get(array)?;
+        let row_len = self.0.format.pattern.row_lens().get(array)?;
         match &self.0.view {
             Some(view) => view.array(array),
-            None => Some(&self.0.blank.bytes[..self.len() * row_len]),
+            None => Some(&self.0.format.bytes[..self.len() * row_len]),
         }
     }
 
     pub(super) fn is_dealt_out(&self) -> bool {
-        self.0.blank.pattern.piece_count() > 1
+        self.0.format.pattern.piece_count() > 1
     }
 
     /// Which slots have a packet.
     pub fn present(&self) -> &[bool] {
         match &self.0.view {
             Some(view) => view.present(),
-            None => &self.0.blank.absent[..self.len()],
+            None => &self.0.format.absent[..self.len()],
         }
     }
 

@@ -1,6 +1,6 @@
 //! Deliberate loss, reordering and duplicates, for testing receivers.
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// The chance that a sender drops, delays or repeats each packet. A seed gives the same faults
 /// every time.

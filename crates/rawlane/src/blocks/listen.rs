@@ -2,19 +2,22 @@
 
 use super::pump::Pumping;
 use super::receiver::{Live, Receiver, ReceiverBuilder};
+use super::ring_size::LEAST_DEFAULT;
 use crate::backend::verbs::card::Card;
 use crate::backend::verbs::rx::{CardLanes, CardMonitor, ScatterSource};
 use crate::backend::{socket, xdp};
-use crate::host::LinkWatch;
+use crate::endpoint::Endpoint;
+use crate::error::{Error, Result};
+use crate::host::{self, LinkWatch};
 use crate::io::auto::{Choice, Job, Requirements, choose};
 use crate::io::{Adapter, Legs, LentSource};
-use crate::layout::MAX_DATAGRAM;
+use crate::memory::Pattern;
 use crate::place::Placer;
-use crate::queue::{KernelMonitor, LaneOptions, Level, QueueGeometry, Rule, Source, UdpCheck};
-use crate::wire::Framing;
-use crate::{Backend, Endpoint, Error, Pattern, Queue, Result, host};
-
-const DEFAULT_RING: usize = 2048;
+use crate::queue::{
+    Backend, KernelMonitor, LaneOptions, Level, Queue, QueueGeometry, Rule, SlotQueue, Source,
+    UdpCheck,
+};
+use crate::wire::{Framing, MAX_DATAGRAM};
 
 /// Where packets come, and the interface if the user named it.
 type Leg<'a> = (Endpoint, Option<&'a str>);
@@ -24,6 +27,13 @@ type Started = Box<dyn FnOnce(ReceiverBuilder, Placer) -> Box<dyn Pumping>>;
 
 fn started(source: impl Source + 'static) -> Started {
     Box::new(|builder, placer| builder.pump(source, placer))
+}
+
+fn warning_of(warning: Option<String>, source: Started) -> Started {
+    Box::new(|mut builder, placer| {
+        builder.warnings.extend(warning);
+        source(builder, placer)
+    })
 }
 
 /// There are one or two, each with its name.
@@ -148,26 +158,36 @@ impl ReceiverBuilder {
         let pattern = self.settings.layout.pattern.as_ref();
         let pieces = pattern.map_or(1, Pattern::piece_count);
         let interleaved = (self.queue == Queue::Interleaved).then_some(self.key_setup);
-        let ring = self.ring.unwrap_or(DEFAULT_RING);
-        let mut source = ScatterSource::open(device, check, ring, pieces, interleaved)?;
-        let supply = QueueGeometry {
-            depth: source.depth(),
-            prefix_len: check.framing.len(),
-            max_datagram: check.max_datagram,
+        let wants = (pieces, self.wants_times() && device.has_clock());
+        let open = |ring: usize| {
+            let queue = QueueGeometry {
+                depth: self.ring.map_or(ring.min(LEAST_DEFAULT), |_| ring),
+                max_depth: ring,
+                framing_len: check.framing.len(),
+                max_datagram: check.max_datagram,
+            };
+            let memory_len = self.settings.memory_for_any(queue)?;
+            let mut source = ScatterSource::open(device.clone(), check, ring, wants, interleaved)?;
+            if self.settings.layout.payload_len.is_none() {
+                // Until the size is known, every packet has to be copied.
+                source.set_depth(queue.depth);
+            }
+            // Registering takes long enough to lose packets, so it cannot wait for their size.
+            let memory = self.settings.backing.take(memory_len)?;
+            source.register(memory.region())?;
+            let mut placer = Placer::new(self.settings.clone(), queue, Some(memory))?;
+            placer.post(&mut source)?;
+            source.start()?;
+            Ok((started(source), placer))
         };
-        // Registering takes long enough to lose packets, so it cannot wait for their size.
-        let region = (self.settings.backing).region(self.settings.memory_for_any(supply)?)?;
-        source.register(&region)?;
-        let mut placer = Placer::new(self.settings.clone(), supply, Some(region))?;
-        placer.aim(&mut source)?;
-        source.start()?;
-        Ok((started(source), placer))
+        let ((source, placer), warning) = self.with_ring(device.max_frame_len(), open)?;
+        Ok((warning_of(warning, source), placer))
     }
 
     fn lane_options(&self) -> LaneOptions {
         LaneOptions {
             queue: self.queue,
-            ring: self.ring.unwrap_or(DEFAULT_RING),
+            ring: self.ring.unwrap_or(LEAST_DEFAULT),
             is_ring_unasked: self.ring.is_none(),
             key_setup: self.key_setup,
             socket: self.socket,
@@ -184,15 +204,26 @@ impl ReceiverBuilder {
         let supply = QueueGeometry::lent(longest.unwrap_or(0));
         self.settings.memory_for_any(supply)?;
         let cards = (opened.iter()).filter_map(|(device, check)| Some((device.card()?, *check)));
-        let open = |(card, check)| {
+        let frame_lens = opened.iter().map(|(device, _)| device.max_frame_len());
+        let frame_len = frame_lens.max().unwrap_or(0);
+        let open_leg = |(card, check): (Card, _), ring| {
+            let options = LaneOptions {
+                ring,
+                timestamps: self.wants_times() && card.has_clock(),
+                ..self.lane_options()
+            };
             let monitor = CardMonitor::new(&card, &check)?;
-            let lanes = CardLanes::new(card, self.lane_options())?;
+            let lanes = CardLanes::new(card, options)?;
             Ok(LentSource::new(lanes, monitor, check))
         };
-        let mut sources = cards.map(open).collect::<Result<Vec<_>>>()?;
         let placer = Placer::new(self.settings.clone(), supply, None)?;
-        sources.iter_mut().try_for_each(LentSource::start)?;
-        Ok((merged(sources, names), placer))
+        let (sources, warning) = self.with_ring(frame_len, |ring| {
+            let legs = cards.clone().map(|leg| open_leg(leg, ring));
+            let mut sources = legs.collect::<Result<Vec<_>>>()?;
+            sources.iter_mut().try_for_each(LentSource::start)?;
+            Ok(sources)
+        })?;
+        Ok((warning_of(warning, merged(sources, names)), placer))
     }
 
     fn copy_from_kernel(

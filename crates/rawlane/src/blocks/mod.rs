@@ -7,6 +7,7 @@ mod local_backpressure;
 mod pace;
 mod pump;
 mod receiver;
+mod ring_size;
 mod sender;
 mod sender_builder;
 mod share;

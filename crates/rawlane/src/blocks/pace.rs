@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// After a longer pause, in seconds, the lost time is not made up. That keeps any five seconds
 /// within 0.5% of the rate.

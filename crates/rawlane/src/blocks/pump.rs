@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant, SystemTime};
 use std::{hint, thread};
 
-use crate::place::{Flow, Piece, Placer, Report, WhenFull};
-use crate::queue::Source;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::memory::Slices;
+use crate::place::{BlockData, Flow, Placer, Report, WhenFull};
+use crate::queue::{Arrival, MOST_LENT, Source};
 
 /// Batches between two looks at the clock.
 const BATCHES_PER_TURN: usize = 8;
@@ -30,7 +31,7 @@ pub(super) struct Timing {
 
 /// A [`Pump`] of any source.
 pub(super) trait Pumping: Send {
-    fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<Piece>>;
+    fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<BlockData>>;
     fn stop(&mut self);
     fn is_finished(&self) -> bool;
     fn report(&mut self) -> &mut Report;
@@ -62,7 +63,11 @@ enum Turn {
 pub(super) struct Pump<S> {
     source: S,
     placer: Placer,
+    /// Room for those of one arrival.
+    datagrams: Slices,
     timing: Timing,
+    /// Those that were known before the stream began.
+    pub warnings: Vec<String>,
     phase: Phase,
     when_full: WhenFull,
     /// Given to the caller after the last block.
@@ -88,7 +93,9 @@ impl<S: Source> Pump<S> {
         Self {
             source,
             placer,
+            datagrams: Slices::new(MOST_LENT),
             timing,
+            warnings: Vec::new(),
             phase: Phase::Running,
             when_full: WhenFull::Wait,
             failure: None,
@@ -109,38 +116,33 @@ impl<S: Source> Pump<S> {
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
             self.placer.set_time(now.as_nanos() as u64);
         }
-        let (mut left, mut is_after_run) = (S::BATCH, false);
+        let mut left = S::BATCH;
         let turn = loop {
-            if !self.placer.catch_up(self.when_full)? {
-                break Turn::Blocked;
-            }
-            if left == 0 {
-                break Turn::Busy;
-            }
-            // What has ended a run needs to go by itself.
-            if self.source.can_lend() && !std::mem::take(&mut is_after_run) {
-                let taken = self.placer.take_run(&mut self.source, left)?;
-                (left, is_after_run) = (left - taken, taken > 0);
-                if is_after_run {
-                    continue;
-                }
-            }
+            let most = match self.placer.catch_up(self.when_full)? {
+                0 => break Turn::Blocked,
+                _ if left == 0 => break Turn::Busy,
+                most => most.min(left),
+            };
             self.source.prefer_leg(self.placer.leg_behind());
-            let Some(arrival) = self.source.next(left)? else {
+            let mut datagrams = self.datagrams.list();
+            let Some(arrival) = self.source.next(most, &mut datagrams)? else {
                 break match self.placer.has_backlog() {
                     true => Turn::Busy,
                     false => Turn::Empty,
                 };
             };
-            left -= arrival.len();
-            self.placer.take(arrival)?;
+            left -= match &arrival {
+                Arrival::Landed(lease, _) => lease.len(),
+                Arrival::Lent(_) | Arrival::Nothing(..) => datagrams.len().max(1),
+            };
+            self.placer.take(arrival, datagrams.finish())?;
         };
         self.has_new_packets |= left < S::BATCH;
-        self.placer.settle();
+        self.placer.end_batch();
         if turn != Turn::Blocked
             && let Some(queue) = self.source.slot_queue()
         {
-            self.placer.aim(queue)?;
+            self.placer.post(queue)?;
         }
         Ok(turn)
     }
@@ -279,7 +281,7 @@ impl<S: Source> Pump<S> {
 }
 
 impl<S: Source> Pumping for Pump<S> {
-    fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<Piece>> {
+    fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<BlockData>> {
         let mut called = None;
         loop {
             if self.placer.has_ready() {
@@ -319,7 +321,7 @@ impl<S: Source> Pumping for Pump<S> {
     }
 
     fn spare_slots(&self) -> usize {
-        self.placer.spare_slots
+        self.placer.spare_slots()
     }
 
     fn report(&mut self) -> &mut Report {
@@ -330,6 +332,7 @@ impl<S: Source> Pumping for Pump<S> {
         report.host_drops = self
             .final_drops
             .unwrap_or_else(|| self.source.recent_host_drops());
+        report.warnings.extend_from_slice(&self.warnings);
         report.warnings.extend(self.source.warnings());
         report
     }

@@ -1,23 +1,22 @@
 //! Receiving a stream as blocks.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::Block;
 use super::pump::{Pump, Pumping, Timing};
 use super::share::{Attached, Lender};
 use super::watched::Watched;
-use crate::backend::capture::Replay;
+use crate::backend::capture::{Capture, Replay};
+use crate::endpoint::Endpoint;
+use crate::error::{Error, Result};
+use crate::format::Layout;
 use crate::host::LinkWatch;
 use crate::io::Supplied;
-use crate::layout::MAX_DATAGRAM;
 use crate::memory::Region;
-use crate::place::{GapHook, Placer, Settings, TapHook};
-use crate::queue::{QueueGeometry, SocketOptions, Source, XdpMode};
-use crate::{
-    Backend, Capture, Endpoint, Error, Fill, Gap, KeySetup, Layout, Queue, Report, Result, Tapped,
-};
+use crate::place::{Fill, Gap, GapHook, Placer, Report, Settings, TapHook, Tapped};
+use crate::queue::{Backend, KeySetup, Queue, QueueGeometry, SocketOptions, Source, XdpMode};
+use crate::wire::MAX_DATAGRAM;
 
 /// Receives one sequenced stream, and delivers its payloads in key order.
 ///
@@ -68,6 +67,7 @@ impl Receiver {
             key_setup: KeySetup::Umr,
             vlan: None,
             backup: None,
+            warnings: Vec::new(),
             tap: None,
             on_gap: None,
             lender: None,
@@ -161,6 +161,8 @@ pub struct ReceiverBuilder {
     pub(super) key_setup: KeySetup,
     pub(super) vlan: Option<u16>,
     pub(super) backup: Option<(Endpoint, Option<String>)>,
+    /// Of how the source was set up.
+    pub(super) warnings: Vec<String>,
     tap: Option<TapHook>,
     on_gap: Option<GapHook>,
     lender: Option<Lender>,
@@ -253,7 +255,7 @@ impl ReceiverBuilder {
     pub fn memory_in(mut self, owner: impl AsMut<[u8]> + Send + 'static) -> Self {
         let region = Region::of_exclusive(owner);
         self.settings.memory = Some(region.len());
-        self.settings.backing.users = Some(Arc::new(region));
+        self.settings.backing.set_users(region);
         self
     }
 
@@ -270,9 +272,10 @@ impl ReceiverBuilder {
     }
 
     /// How many packets the card can take while the receiver is not called: from 2 to 32,768,
-    /// rounded up to a power of two. By default 2,048, or up to 8,192 on XDP.
+    /// rounded up to a power of two. Each locks a frame of memory.
     ///
-    /// Each costs a frame of memory, and each loss makes about this many payloads need a copy.
+    /// By default it holds 16 MiB of payloads once their size is known, and shrinks with a warning
+    /// where locked memory is short. A feed has 2,048, and XDP up to 8,192.
     pub fn ring(mut self, packets: usize) -> Self {
         self.ring = Some(packets);
         self
@@ -294,6 +297,9 @@ impl ReceiverBuilder {
 
     /// The slots in a whole block, at most 1,048,576. By default a power of two that gives up to
     /// 2 MiB and 4,096 slots.
+    ///
+    /// If it is set, blocks keep this size after a loss too. Each loss then makes about a
+    /// [`ring`](Self::ring)'s worth of payloads need a copy.
     pub fn block_packets(mut self, packets: usize) -> Self {
         self.settings.block_packets = Some(packets);
         self
@@ -308,8 +314,8 @@ impl ReceiverBuilder {
         self
     }
 
-    /// Has blocks say [when](Block::timestamps) each packet came: by a capture's or the kernel's
-    /// record, or else by the host's clock when its batch was taken from the card.
+    /// Has blocks say [when](Block::timestamps) each packet came: by the card's clock, or a
+    /// capture's or the kernel's record. On XDP it is the host's clock when the batch was read.
     pub fn timestamps(mut self, wanted: bool) -> Self {
         self.settings.has_times = wanted;
         self
@@ -413,7 +419,9 @@ impl ReceiverBuilder {
         mut placer: Placer,
     ) -> Box<dyn Pumping> {
         placer.connect(source.legs(), self.tap, self.on_gap);
-        let pump = Watched::around(Box::new(Pump::new(source, placer, self.timing)), self.links);
+        let mut pump = Pump::new(source, placer, self.timing);
+        pump.warnings = self.warnings;
+        let pump = Watched::around(Box::new(pump), self.links);
         match self.lender {
             Some(lender) => lender.lend_from(pump, self.settings.can_wait),
             None => pump,

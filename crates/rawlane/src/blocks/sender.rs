@@ -12,11 +12,12 @@ use super::SenderBuilder;
 use super::faults::Dice;
 use super::local_backpressure::LocalBackpressure;
 use super::pace::Pacer;
+use crate::error::{Error, Result};
+use crate::format::KeyWriter;
 use crate::io::Adapter;
 use crate::io::send::{FailedSends, SendStream};
-use crate::layout::KeyWriter;
+use crate::memory::Buffer;
 use crate::wire::Framing;
-use crate::{Buffer, Error, Result};
 
 /// With the rings, four buffers of 1 MiB fit in the usual 8 MiB of locked memory.
 pub(super) const BUFFERS: usize = 4;

@@ -4,16 +4,19 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use super::faults::Dice;
+use super::faults::{Dice, Faults};
 use super::local_backpressure::LocalBackpressure;
-use super::pace::Pacer;
-use super::sender::{BUFFERS, Plan};
-use crate::host::{LocalReceiver, SocketGauge};
+use super::pace::{Pacer, Rate};
+use super::sender::{BUFFERS, Plan, Sender};
+use crate::endpoint::Endpoint;
+use crate::error::{Error, Result};
+use crate::format::{KeyWriter, Layout};
+use crate::host::{self, LocalReceiver, SocketGauge};
 use crate::io::Adapter;
 use crate::io::auto::{Choice, Job, Requirements, choose};
 use crate::io::send::{STREAM_DEPTH, SendStream, StreamSpec, UdpOptions};
-use crate::layout::{KeyWriter, MAX_DATAGRAM};
-use crate::{Backend, Endpoint, Error, Faults, Layout, Rate, Result, Sender, host};
+use crate::queue::Backend;
+use crate::wire::MAX_DATAGRAM;
 
 const DEFAULT_PAYLOAD_LEN: usize = 1024;
 const BUFFER_BYTES: usize = 1 << 20;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::pump::Pumping;
 use crate::error::{Error, Result};
 use crate::host::LinkWatch;
-use crate::place::{Piece, Report};
+use crate::place::{BlockData, Report};
 
 /// While no block comes.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -54,7 +54,7 @@ impl Watched {
 }
 
 impl Pumping for Watched {
-    fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<Piece>> {
+    fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<BlockData>> {
         let (was_finished, mut left) = (self.pump.is_finished(), timeout.unwrap_or(Duration::MAX));
         loop {
             let slice = left.min(LOOK_EVERY);

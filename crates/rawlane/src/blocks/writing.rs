@@ -20,25 +20,25 @@ impl Block {
 
     /// As [`write_to`](Self::write_to), for those of these slots that the block has.
     pub fn write_slots(&self, slots: Range<usize>, writer: &mut impl Write) -> io::Result<()> {
-        let (slots, blank) = (slots.start..slots.end.min(self.len()), &self.0.blank);
+        let (slots, format) = (slots.start..slots.end.min(self.len()), &self.0.format);
         if slots.is_empty() {
             return Ok(());
         }
-        if slots.start == 0 && blank.fill != Fill::Skip {
-            writer.write_all(&blank.bytes[..self.0.padding_before])?;
+        if slots.start == 0 && format.fill != Fill::Skip {
+            writer.write_all(&format.bytes[..self.0.padding_before])?;
         }
         // Slots that go out as they lie are written together.
         let whole = |slots: Range<usize>| match slots.is_empty() {
             true => &[][..],
             false => {
-                &self.payload()[slots.start * blank.payload_len..slots.end * blank.payload_len]
+                &self.payload()[slots.start * format.payload_len..slots.end * format.payload_len]
             }
         };
         let mut first_whole = slots.start;
         for slot in slots.clone() {
             let len = self.written_len(slot);
-            let is_made_up = self.0.forge.is_some() && !self.present()[slot];
-            if len != blank.payload_len || is_made_up || self.is_dealt_out() {
+            let is_made_up = self.0.missing_headers.is_some() && !self.present()[slot];
+            if len != format.payload_len || is_made_up || self.is_dealt_out() {
                 writer.write_all(whole(first_whole..slot))?;
                 self.write_slot(slot, len, writer)?;
                 first_whole = slot + 1;
@@ -48,36 +48,38 @@ impl Block {
     }
 
     fn written_len(&self, slot: usize) -> usize {
-        let blank = &self.0.blank;
+        let format = &self.0.format;
         let view = self.0.view.as_ref().filter(|view| view.present()[slot]);
         let usual = || {
-            blank
+            format
                 .grid
-                .usual_len(slot % blank.grid.parts, blank.payload_len)
+                .usual_len(slot % format.grid.parts, format.payload_len)
         };
         match view.map(|view| (view, Len(view.lens()[slot]))) {
-            Some((_, len)) if len.get() == blank.payload_len => len.get(),
-            Some((_, len)) if blank.fill == Fill::Skip || len.ends_frame() => len.get(),
+            Some((_, len)) if len.get() == format.payload_len => len.get(),
+            Some((_, len)) if format.fill == Fill::Skip || len.ends_frame() => len.get(),
             // The next block pads it, as it may be the stream's last.
-            Some((view, len)) if slot + 1 == self.len() && blank.unpadded(view) > 0 => len.get(),
+            Some((view, len)) if slot + 1 == self.len() && format.unpadded(view) > 0 => len.get(),
             Some((_, len)) => len.get().max(usual()),
-            None if blank.fill == Fill::Skip => 0,
+            None if format.fill == Fill::Skip => 0,
             None => usual(),
         }
     }
 
     fn write_slot(&self, slot: usize, mut len: usize, writer: &mut impl Write) -> io::Result<()> {
-        let (blank, piece) = (&self.0.blank, &self.0);
+        let (format, piece) = (&self.0.format, &self.0);
         let Some(view) = piece.view.as_ref().filter(|view| view.present()[slot]) else {
             let mut header = [0; MAX_HEADER_LEN];
-            let header_len = piece.forge.as_ref().map_or(0, |forge| {
+            let header_len = piece.missing_headers.as_ref().map_or(0, |missing_headers| {
                 let key = piece.first_key.wrapping_add((slot / self.sources()) as u64);
-                forge.write(key, self.source(slot), &mut header).min(len)
+                missing_headers
+                    .write(key, self.source(slot), &mut header)
+                    .min(len)
             });
             writer.write_all(&header[..header_len])?;
-            return writer.write_all(&blank.bytes[..len - header_len]);
+            return writer.write_all(&format.bytes[..len - header_len]);
         };
-        if len > blank.payload_len {
+        if len > format.payload_len {
             return writer.write_all(self.packet(slot).unwrap_or_default());
         }
         for piece in view.pieces(slot) {

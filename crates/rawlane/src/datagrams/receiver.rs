@@ -132,10 +132,14 @@ impl Receiver {
         let (check, usual) = &mut self.checks[lane.place as usize];
         let (len, mut list) = (frames.records().len(), self.payloads.list());
         if senders.is_empty() {
-            let listed = usual.list(&frames, 0, &mut list);
-            if listed < len {
-                self.malformed += check.list_all(usual, &frames, listed, &mut list);
+            let mut skipped = 0;
+            while check
+                .list(usual, (&frames, list.len() + skipped), &mut list)
+                .is_err()
+            {
+                skipped += 1;
             }
+            self.malformed += skipped as u64;
         } else {
             list.extend(len, |index| Some(frames.one(index).rest()));
         }

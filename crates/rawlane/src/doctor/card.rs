@@ -238,7 +238,7 @@ fn describe_works(device: &Device) -> String {
 
 fn locked_memory(device: &Device, privileges: &Privileges, needed: u64) -> Finding {
     let finding = |severity, message| Finding::new(severity, "locked-memory", message);
-    let taken = format!("the {} that a receiver takes by default", size(needed));
+    let taken = format!("the {} that a receiver needs by default", size(needed));
     // Whether a low limit holds for this process is best found out by trying.
     let low_limit = privileges.lock_limit.filter(|&limit| limit < needed);
     match low_limit.filter(|_| device.pool(1, needed as usize).is_err()) {

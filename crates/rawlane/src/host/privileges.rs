@@ -49,14 +49,4 @@ impl Privileges {
     pub(crate) fn has_on_host(&self, capability: Capability) -> bool {
         self.has(capability) && !self.is_in_user_namespace
     }
-
-    /// How many bytes cards have pinned for this process, which counts against its lock limit.
-    pub(crate) fn pinned_bytes() -> u64 {
-        let words = words_after("/proc/self/status", "VmPin:");
-        words
-            .first()
-            .and_then(|kib| kib.parse::<u64>().ok())
-            .unwrap_or(0)
-            << 10
-    }
 }

@@ -1,17 +1,18 @@
-//! Datagrams that the user supplies, as a receiver's source.
+//! LentDatagrams that the user supplies, as a receiver's source.
 
 use std::iter::Fuse;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use crate::error::Result;
-use crate::queue::{Arrival, Content, Defect, Origin, Received, Source};
+use crate::memory::SliceList;
+use crate::queue::{Arrival, Defect, Lent, MOST_LENT, Origin, Origins, Source};
 use crate::wire::MAX_DATAGRAM;
 
 pub(crate) struct Supplied<I: Iterator> {
     datagrams: Fuse<I>,
-    /// Taken from the user, and not given yet.
-    waiting: Option<I::Item>,
-    lent: Option<I::Item>,
+    lent: Vec<I::Item>,
+    /// One that was too long has been taken from the user, and not yet reported.
+    has_too_long: bool,
     has_ended: bool,
 }
 
@@ -19,16 +20,27 @@ impl<I: Iterator> Supplied<I> {
     pub(crate) fn new(datagrams: I) -> Self {
         Self {
             datagrams: datagrams.fuse(),
-            waiting: None,
-            lent: None,
+            lent: Vec::with_capacity(MOST_LENT),
+            has_too_long: false,
             has_ended: false,
+        }
+    }
+}
+
+struct Nowhere;
+
+impl Origins for Nowhere {
+    fn origin(&self, _index: usize) -> Origin<'_> {
+        let nowhere = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
+        Origin::Addresses {
+            sender: nowhere,
+            destination: nowhere,
         }
     }
 }
 
 impl<I: Iterator<Item: AsRef<[u8]> + Send> + Send> Source for Supplied<I> {
     const IS_LIVE: bool = false;
-    const IS_PACKED: bool = true;
     /// It has no ring to refill.
     const BATCH: usize = 512;
 
@@ -37,47 +49,31 @@ impl<I: Iterator<Item: AsRef<[u8]> + Send> + Send> Source for Supplied<I> {
     }
 
     #[inline]
-    fn next(&mut self, _most: usize) -> Result<Option<Arrival<'_>>> {
-        self.lent = self.waiting.take();
-        if self.lent.is_none() && !self.has_ended {
-            self.lent = self.datagrams.next();
-        }
-        self.has_ended |= self.lent.is_none();
-        let nowhere = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
-        let origin = Origin::Addresses {
-            sender: nowhere,
-            destination: nowhere,
-        };
-        let content = self.lent.as_ref().map(|datagram| match datagram.as_ref() {
-            payload if payload.len() > MAX_DATAGRAM => Content::Defect(Defect::LongerThanMtu),
-            payload => Content::Datagram(Received::new(payload, origin)),
-        });
-        Ok(content.map(|content| Arrival::Other(content, None)))
-    }
-
-    #[inline]
-    fn can_lend(&self) -> bool {
-        self.waiting.is_none() && !self.has_ended
-    }
-
-    #[inline(always)]
-    fn lend_while(
-        &mut self,
-        len: usize,
+    fn next<'a>(
+        &'a mut self,
         most: usize,
-        mut take: impl FnMut(&[u8]) -> bool,
-    ) -> usize {
-        for taken in 0..most {
-            let Some(datagram) = self.datagrams.next() else {
-                return taken;
+        datagrams: &mut SliceList<'a>,
+    ) -> Result<Option<Arrival<'a>>> {
+        self.lent.clear();
+        if !self.has_ended && !self.has_too_long {
+            let has_too_long = &mut self.has_too_long;
+            let fits = |datagram: &I::Item| {
+                *has_too_long = datagram.as_ref().len() > MAX_DATAGRAM;
+                !*has_too_long
             };
-            let bytes = datagram.as_ref();
-            if bytes.len() != len || !take(bytes) {
-                self.waiting = Some(datagram);
-                return taken;
-            }
+            (self.lent).extend(self.datagrams.by_ref().take(most).take_while(fits));
         }
-        most
+        if self.lent.is_empty() {
+            let defect = std::mem::take(&mut self.has_too_long).then_some(Defect::LongerThanMtu);
+            self.has_ended |= defect.is_none();
+            return Ok(defect.map(|defect| Arrival::Nothing(Some(defect), None)));
+        }
+        let lent = &self.lent;
+        datagrams.extend(lent.len(), |index| Some(lent[index].as_ref()));
+        Ok(Some(Arrival::Lent(Lent {
+            are_packed: true,
+            ..Lent::from(&Nowhere)
+        })))
     }
 
     fn stop(&mut self) -> Result<()> {
@@ -86,6 +82,6 @@ impl<I: Iterator<Item: AsRef<[u8]> + Send> + Send> Source for Supplied<I> {
     }
 
     fn has_ended(&self) -> bool {
-        self.has_ended && self.waiting.is_none()
+        self.has_ended && !self.has_too_long
     }
 }

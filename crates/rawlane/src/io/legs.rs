@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::error::Result;
 use crate::host;
-use crate::queue::{Arrival, Content, Source};
+use crate::memory::SliceList;
+use crate::queue::{Arrival, Source};
 
 /// Two queues give no order of arrival, so the leg whose keys are behind is read first. Until that
 /// is known, each has turns of this many packets.
@@ -68,7 +69,11 @@ impl<S: Source> Source for Legs<S> {
     }
 
     #[inline]
-    fn next(&mut self, most: usize) -> Result<Option<Arrival<'_>>> {
+    fn next<'a>(
+        &'a mut self,
+        most: usize,
+        datagrams: &mut SliceList<'a>,
+    ) -> Result<Option<Arrival<'a>>> {
         self.calls = self.calls.wrapping_add(1);
         let is_resting = self.calls < self.resting.1;
         let backup_is_first = match self.behind {
@@ -85,11 +90,11 @@ impl<S: Source> Source for Legs<S> {
             if matches!(self.failure, Some((failed, _)) if failed == leg) {
                 continue;
             }
-            match source.next(most) {
+            match source.next(most, datagrams) {
                 Ok(None) => self.resting = (leg, self.calls.saturating_add(REST)),
                 Ok(Some(mut arrival)) => {
-                    if let Arrival::Other(Content::Datagram(received), _) = &mut arrival {
-                        received.leg = leg as u8;
+                    if let Arrival::Lent(lent) = &mut arrival {
+                        lent.leg = leg as u8;
                     }
                     return Ok(Some(arrival));
                 }

@@ -6,18 +6,24 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use crate::error::{ErrorKind, Result};
+use crate::memory::SliceList;
 use crate::queue::{
-    Arrival, Content, Defect, Lane, Lanes, Monitor, Origin, Received, Source, UdpCheck,
+    Arrival, Defect, Lane, Lanes, Lent, MOST_LENT, Monitor, Origin, Origins, SoundUdp, Source,
+    UdpCheck,
 };
 
 pub(crate) struct LentSource<L, M> {
     lanes: L,
     lane: Option<Lane>,
     check: UdpCheck,
+    usual: SoundUdp,
     destination: SocketAddr,
     /// The present batch's packets, and how many of them have been given out.
     len: usize,
     given: usize,
+    /// The first of those that were given last, and their times if they have any.
+    first: usize,
+    times: Vec<u64>,
     /// Frames that were too long, and have been reported.
     too_long: u64,
     /// Since a turn was last begun, if one ever was.
@@ -34,10 +40,13 @@ impl<L: Lanes, M: Monitor> LentSource<L, M> {
         Self {
             lanes,
             lane: None,
+            usual: SoundUdp::new(check.framing, 0),
             check,
             destination: check.rule.udp.expect("a rule for UDP").address(),
             len: 0,
             given: 0,
+            first: 0,
+            times: Vec::with_capacity(MOST_LENT),
             too_long: 0,
             has_polled: None,
             is_stopping: false,
@@ -76,6 +85,19 @@ impl<L: Lanes, M: Monitor> LentSource<L, M> {
     }
 }
 
+impl<L: Lanes, M> Origins for LentSource<L, M> {
+    fn origin(&self, index: usize) -> Origin<'_> {
+        let (index, destination) = (self.first + index, self.destination);
+        match (self.lanes.senders().get(index), self.lanes.batch()) {
+            (Some(&sender), _) => Origin::Addresses {
+                sender,
+                destination,
+            },
+            (None, batch) => Origin::Frame(batch.map_or(&[], |(_, all)| all.one(index).rest())),
+        }
+    }
+}
+
 impl<L: Lanes, M: Monitor> Source for LentSource<L, M> {
     const IS_LIVE: bool = true;
     const IS_IN_KERNEL: bool = M::IS_IN_KERNEL;
@@ -85,74 +107,49 @@ impl<L: Lanes, M: Monitor> Source for LentSource<L, M> {
     }
 
     #[inline]
-    fn next(&mut self, _most: usize) -> Result<Option<Arrival<'_>>> {
+    fn next<'a>(
+        &'a mut self,
+        most: usize,
+        datagrams: &mut SliceList<'a>,
+    ) -> Result<Option<Arrival<'a>>> {
         if self.given == self.len {
             self.poll()?;
         }
         if self.too_long < self.lanes.counts().too_long {
             self.too_long += 1;
-            return Ok(Some(Arrival::Other(
-                Content::Defect(Defect::LongerThanMtu),
-                None,
-            )));
+            return Ok(Some(Arrival::Nothing(Some(Defect::LongerThanMtu), None)));
         }
         let Some((_, packets)) = self.lanes.batch() else {
             self.has_ended = self.is_stopping;
             return Ok(None);
         };
-        let packet = packets.one(self.given);
-        let record = packet.records()[0];
-        let mut content = match self.lanes.senders().get(self.given) {
-            Some(&sender) => {
-                let destination = self.destination;
-                let origin = Origin::Addresses {
-                    sender,
-                    destination,
-                };
-                Content::Datagram(Received::new(packet.rest(), origin))
-            }
-            None => self
-                .check
-                .content(packet.rest(), record.summary.is_sound_udp()),
-        };
-        self.given += 1;
-        if let Content::Datagram(received) = &mut content {
-            received.time = Some(record.time).filter(|&time| time != 0);
+        self.first = self.given;
+        let packets = packets.first(self.first + most);
+        if !self.lanes.senders().is_empty() {
+            let len = packets.records().len() - self.first;
+            datagrams.extend(len, |index| Some(packets.one(self.first + index).rest()));
+        } else if let Err(defect) =
+            (self.check).list(&mut self.usual, (&packets, self.first), datagrams)
+            && datagrams.len() == 0
+        {
+            self.given += 1;
+            return Ok(Some(Arrival::Nothing(Some(defect), None)));
         }
-        Ok(Some(Arrival::Other(content, None)))
+        self.given += datagrams.len();
+        let records = &packets.records()[self.first..self.given];
+        self.times.clear();
+        if records[0].time != 0 {
+            self.times.extend(records.iter().map(|record| record.time));
+        }
+        Ok(Some(Arrival::Lent(Lent {
+            times: &self.times,
+            ..Lent::from(&*self)
+        })))
     }
 
     #[inline]
     fn begin_turn(&mut self) {
         self.has_polled = Some(false);
-    }
-
-    #[inline]
-    fn can_lend(&self) -> bool {
-        self.given < self.len
-    }
-
-    #[inline(always)]
-    fn lend_while(
-        &mut self,
-        len: usize,
-        most: usize,
-        mut take: impl FnMut(&[u8]) -> bool,
-    ) -> usize {
-        let Some((_, packets)) = self.lanes.batch() else {
-            return 0;
-        };
-        let wanted = self.given..self.len.min(self.given + most);
-        let taken = if self.lanes.senders().is_empty() {
-            self.check.lend_while((packets, wanted), len, take)
-        } else {
-            let payloads = wanted.map(|index| packets.one(index).rest());
-            payloads
-                .take_while(|payload| payload.len() == len && take(payload))
-                .count()
-        };
-        self.given += taken;
-        taken
     }
 
     fn stop(&mut self) -> Result<()> {

@@ -6,22 +6,25 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::error::Result;
+use crate::memory::SliceList;
 use crate::memory::{Lease, Table};
-use crate::queue::{Arrival, Content, Origin, Received, SlotQueue, Source};
+use crate::queue::{Arrival, Lent, Origin, Origins, SlotQueue, Source};
 
-pub(crate) const PREFIX_LEN: usize = 42;
+pub(crate) const FRAMING_LEN: usize = 42;
 
 /// Its wire loses nothing: a datagram waits there until a descriptor is free.
 pub(crate) struct ModelQueue {
     pub wire: VecDeque<Vec<u8>>,
-    pub aimed: usize,
     pub drops: u64,
     pub ends_when_empty: bool,
     depth: usize,
     /// `None` is a scratch slot.
     posted: VecDeque<Option<Lease>>,
     committed: usize,
-    lent: Vec<u8>,
+    lent: Vec<Vec<u8>>,
+    /// Each datagram's time is its number, from 1.
+    taken: u64,
+    times: Vec<u64>,
     is_stopping: bool,
     table: Option<Arc<Table>>,
 }
@@ -30,13 +33,14 @@ impl ModelQueue {
     pub(crate) fn new(depth: usize) -> Self {
         Self {
             wire: VecDeque::new(),
-            aimed: 0,
             drops: 0,
             ends_when_empty: false,
             depth,
-            posted: (0..depth).map(|_| None).collect(),
-            committed: depth,
+            posted: VecDeque::new(),
+            committed: 0,
             lent: Vec::new(),
+            taken: 0,
+            times: Vec::new(),
             is_stopping: false,
             table: None,
         }
@@ -49,7 +53,7 @@ impl ModelQueue {
             .as_ref()
             .filter(|table| lease.is_of(table))
             .unwrap();
-        for piece in table.pieces(lease.first_slot(), PREFIX_LEN) {
+        for piece in table.pieces(lease.first_slot(), FRAMING_LEN) {
             // SAFETY: the lease is the only handle to the slot, and we are the only device.
             unsafe { &mut *piece }.fill_with(|| bytes.next().unwrap());
         }
@@ -63,7 +67,7 @@ impl ModelQueue {
         let datagram = self
             .wire
             .front()
-            .filter(|datagram| PREFIX_LEN + datagram.len() == slot_len)?;
+            .filter(|datagram| FRAMING_LEN + datagram.len() == slot_len)?;
         self.write(lease, datagram.iter().copied());
         let lease = self.posted.pop_front()??;
         if let Some(run) = run {
@@ -80,6 +84,12 @@ impl ModelQueue {
     }
 }
 
+impl Origins for ModelQueue {
+    fn origin(&self, _index: usize) -> Origin<'_> {
+        Origin::Frame(&[])
+    }
+}
+
 impl Source for ModelQueue {
     const IS_LIVE: bool = true;
 
@@ -87,60 +97,47 @@ impl Source for ModelQueue {
         "model"
     }
 
-    fn next(&mut self, most: usize) -> Result<Option<Arrival<'_>>> {
-        // A card may write a slot at any time while it holds it.
-        for lease in self.posted.iter().flatten() {
-            self.write(lease, std::iter::repeat(0xdd));
-        }
+    fn next<'a>(
+        &'a mut self,
+        most: usize,
+        datagrams: &mut SliceList<'a>,
+    ) -> Result<Option<Arrival<'a>>> {
         self.is_stopping |= self.ends_when_empty && self.wire.is_empty();
         if self.is_stopping {
             let spent = self.posted.pop_front();
-            return Ok(spent.map(|spent| Arrival::Other(Content::Nothing, spent)));
+            return Ok(spent.map(|spent| Arrival::Nothing(None, spent)));
         }
-        if self.committed == 0 {
+        let (most, mut run) = (most.min(self.committed).min(self.wire.len()), None);
+        if most == 0 {
             return Ok(None);
         }
-        let mut run = None;
-        for _ in 0..most.min(self.committed) {
-            if self.land(&mut run).is_none() {
-                break;
-            }
-        }
-        if let Some(run) = run {
-            return Ok(Some(Arrival::Landed(run)));
-        }
-        let Some(datagram) = self.wire.pop_front() else {
-            return Ok(None);
+        let landed = (0..most).map_while(|_| self.land(&mut run)).count();
+        let in_scratch = self
+            .posted
+            .iter()
+            .take(most)
+            .take_while(|one| one.is_none());
+        let count = if landed > 0 {
+            landed
+        } else {
+            in_scratch.count().max(1)
         };
-        self.lent = datagram;
-        self.committed -= 1;
-        let spent = self.posted.pop_front().flatten();
-        let received = Received::new(&self.lent, Origin::Frame(&[]));
-        Ok(Some(Arrival::Other(Content::Datagram(received), spent)))
-    }
-
-    fn can_lend(&self) -> bool {
-        !self.is_stopping
-    }
-
-    fn lend_while(
-        &mut self,
-        len: usize,
-        most: usize,
-        mut take: impl FnMut(&[u8]) -> bool,
-    ) -> usize {
-        let mut taken = 0;
-        while taken < most.min(self.committed)
-            && let (Some(None), Some(datagram)) = (self.posted.front(), self.wire.front())
-            && datagram.len() == len
-            && take(datagram)
-        {
-            self.posted.pop_front();
-            self.wire.pop_front();
-            taken += 1;
+        self.times = (self.taken + 1..).take(count).collect();
+        self.taken += count as u64;
+        if let Some(run) = run {
+            return Ok(Some(Arrival::Landed(run, &self.times)));
         }
-        self.committed -= taken;
-        taken
+        self.lent = self.wire.drain(..count).collect();
+        self.committed -= count;
+        let spent = self.posted.drain(..count).next().flatten();
+        self.lent
+            .iter()
+            .for_each(|datagram| datagrams.push(datagram));
+        Ok(Some(Arrival::Lent(Lent {
+            times: &self.times,
+            spent,
+            ..Lent::from(&*self)
+        })))
     }
 
     fn stop(&mut self) -> Result<()> {
@@ -167,25 +164,24 @@ impl SlotQueue for ModelQueue {
         Ok(true)
     }
 
+    fn set_depth(&mut self, _depth: usize) {}
+
     fn room(&self) -> usize {
         self.depth - self.posted.len()
     }
 
     fn post(&mut self, mut lease: Lease) {
         assert!((1..=self.room()).contains(&lease.len()));
-        self.aimed += lease.len();
         while lease.len() > 0 {
-            self.posted.push_back(Some(lease.take_front(1)));
+            let slot = lease.take_front(1);
+            // A card may write a slot at any time while it holds it.
+            self.write(&slot, std::iter::repeat(0xdd));
+            self.posted.push_back(Some(slot));
         }
     }
 
-    fn post_scratch(&mut self, count: usize) {
-        assert!(count <= self.room());
-        self.posted.extend((0..count).map(|_| None));
-    }
-
     fn commit(&mut self) -> Result<()> {
-        self.post_scratch(self.room());
+        self.posted.resize_with(self.depth, || None);
         self.committed = self.posted.len();
         Ok(())
     }

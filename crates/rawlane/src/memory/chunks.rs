@@ -117,6 +117,15 @@ impl Summary {
         self.0 & !Self::UNSOUND
     }
 
+    /// One that claims more bytes is cut to so many, and is not vouched for.
+    #[inline(always)]
+    pub(crate) fn at_most(self, len: u32) -> Self {
+        match self.byte_count() > len {
+            true => Self::new(len, false),
+            false => self,
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn is_sound_udp(self) -> bool {
         self.0 & Self::UNSOUND == 0
@@ -185,6 +194,13 @@ impl<'a> Filled<'a> {
     #[inline]
     pub(crate) fn records(&self) -> &'a [Record] {
         self.records
+    }
+
+    /// Up to so many of the first frames.
+    #[inline]
+    pub(crate) fn first(self, most: usize) -> Self {
+        let records = &self.records[..most.min(self.records.len())];
+        Self { records, ..self }
     }
 
     /// Just one of the frames.

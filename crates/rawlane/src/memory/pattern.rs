@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// What fits in the request that sets up an interleaved key, with room to spare.
 pub(crate) const MAX_PIECES: usize = 48;

@@ -286,7 +286,7 @@ mod tests {
     #[test]
     #[should_panic = "must be writable"]
     fn bytes_that_were_lent_to_be_read_cannot_become_buffers() {
-        let _ = Pool::carve(Region::of_shared(&[0; 64]), 8, 8, |_| Ok(()));
+        let _ = Pool::carve(Region::of_shared([0; 64]), 8, 8, |_| Ok(()));
     }
 
     #[test]

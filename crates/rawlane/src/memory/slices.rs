@@ -44,8 +44,19 @@ impl<'a> SliceList<'a> {
     }
 
     #[inline(always)]
+    pub(crate) fn push(&mut self, slice: &'a [u8]) {
+        self.room[self.len].write(slice);
+        self.len += 1;
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
     pub(crate) fn finish(self) -> &'a [&'a [u8]] {
-        // SAFETY: `extend` has written so many.
+        // SAFETY: `extend` and `push` have written so many.
         unsafe { slice::from_raw_parts(self.room.as_ptr().cast(), self.len) }
     }
 }

@@ -2,33 +2,36 @@
 //!
 //! Every access checks that record, so the placement logic above it is safe code: a mistake there
 //! trips an assertion instead of racing with the device or the user.
+//!
+//! Slots are numbered through the whole table, and grouped into buffers. A buffer is lent to the
+//! device, and shared with the user, from its start to its end, so a range records each.
+
+pub(super) mod foreign;
+#[cfg(test)]
+mod tests;
+mod write;
 
 use std::any::Any;
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
-pub(crate) use self::runs::{Filler, count_leading};
-use super::{Region, Run, Shape, Slot, Table};
-use crate::Result;
+pub(crate) use self::write::{Hints, Split};
+use super::backing::Exclusive;
+use super::region::Region;
+use super::shape::Shape;
+use super::table::Table;
+use crate::error::Result;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[repr(u8)]
-enum Holder {
-    Us,
-    /// Back from the device, with a packet that has yet to be dealt with. We may read it.
-    Landed,
-    Device,
-    User,
-}
-
-/// One buffer's part of the arrays. Counting its references tells whether the user still has a view.
+/// Some slots' part of each array. Counting the references to a buffer's tells whether the user
+/// still has a view of it.
 #[derive(Debug)]
 struct Arrays {
     table: Arc<Table>,
     first_slot: usize,
     slots: usize,
-    prefix_len: usize,
+    buffer_len: usize,
+    framing_len: usize,
     header_len: usize,
     times: Option<*mut u64>,
     lens: *mut u32,
@@ -73,14 +76,14 @@ impl Arrays {
     #[inline]
     fn stream_header(&self, index: usize) -> *mut [u8] {
         let record = self.headers(index..index + 1).cast::<u8>();
-        ptr::slice_from_raw_parts_mut(record.wrapping_add(self.prefix_len), self.header_len)
+        ptr::slice_from_raw_parts_mut(record.wrapping_add(self.framing_len), self.header_len)
     }
 
     /// One slot's payload, in the order of the packet.
     #[inline]
     fn pieces(&self, index: usize) -> impl Iterator<Item = *mut [u8]> {
         let slot = self.in_table(index..index + 1).start;
-        self.table.pieces(slot, self.prefix_len + self.header_len)
+        self.table.pieces(slot, self.framing_len + self.header_len)
     }
 
     #[inline(always)]
@@ -107,297 +110,218 @@ impl Arrays {
 
 #[derive(Debug)]
 struct Buffer {
+    /// They reach on through the next buffer, as a view may.
     arrays: Arc<Arrays>,
-    holders: Box<[Holder]>,
-    /// How many slots are with the device or landed.
-    lent: usize,
+    /// The user may be reading the slots before this one.
+    shared_end: usize,
+    /// The slots that the device holds.
+    lent: Range<usize>,
+    /// Whether the notes have to be set to full payloads before it is used again.
+    needs_reset: bool,
 }
 
 impl Buffer {
     #[inline(always)]
-    fn assert_all(&self, slots: Range<usize>, allowed: impl Fn(Holder) -> bool) {
-        // No early exit within a chunk, so that the compiler checks it at once.
-        let (chunks, rest) = self.holders[slots].as_chunks::<16>();
-        let whole = |chunk: &[Holder; 16]| chunk.iter().fold(true, |all, &one| all & allowed(one));
-        assert!(chunks.iter().all(whole) && rest.iter().all(|&one| allowed(one)));
-    }
-
-    #[inline(always)]
-    fn pass(&mut self, slots: Range<usize>, from: Holder, to: Holder) {
-        self.assert_all(slots.clone(), |holder| holder == from);
-        self.holders[slots].fill(to);
+    fn is_lending(&self, slots: &Range<usize>) -> bool {
+        slots.start.max(self.lent.start) < slots.end.min(self.lent.end)
     }
 }
 
+/// A slot's notes say that it has a full payload, until something else is written to it. So a usual
+/// packet costs no note.
 #[derive(Debug)]
 pub(crate) struct Slots {
-    table: Arc<Table>,
+    all: Arrays,
     buffers: Box<[Buffer]>,
-    lending_buffers: usize,
+    buffer_len: usize,
+    is_uniform: bool,
+    fill_byte: u8,
 }
 
 impl Slots {
-    /// Divides `region`, which nothing else may use.
-    pub(crate) fn new(region: Arc<Region>, shape: &Shape) -> Result<Self> {
-        let slots = shape.slots_per_buffer;
-        let table = Arc::new(Table::new(
-            region,
-            shape.buffers * slots,
-            &shape.pattern,
-            shape.headers(),
-        ));
+    pub(crate) fn new(memory: Exclusive, shape: &Shape, fill_byte: u8) -> Result<Self> {
+        let (buffer_len, slots) = (shape.slots_per_buffer, shape.slots());
+        let table = Table::new(memory.into_region(), slots, &shape.pattern, shape.headers());
         let times_size = usize::from(shape.has_times) * slots * size_of::<u64>();
         let lens_size = slots * size_of::<u32>();
         // Apart from the packets, so that no device can write it.
-        let notes = table
-            .region()
-            .another(shape.buffers * (times_size + lens_size + slots))?;
-        let notes = Arc::new(notes);
+        let notes = Arc::new(table.region().another(times_size + lens_size + slots)?);
+        let table = Arc::new(table);
         // The widest come first, which keeps each array aligned.
-        let part = |before: usize, size: usize, buffer: usize| {
-            notes.at(shape.buffers * before + buffer * size, size)
+        let times = notes.at(0, times_size).cast::<u64>();
+        let lens = notes.at(times_size, lens_size).cast::<u32>();
+        let present = notes.at(times_size + lens_size, slots).cast::<bool>();
+        let arrays = |first_slot: usize, most: usize| Arrays {
+            table: Arc::clone(&table),
+            first_slot,
+            slots: most.min(slots - first_slot),
+            buffer_len,
+            framing_len: shape.framing_len,
+            header_len: shape.header_len,
+            times: shape.has_times.then(|| times.wrapping_add(first_slot)),
+            lens: lens.wrapping_add(first_slot),
+            present: present.wrapping_add(first_slot),
+            notes: Arc::clone(&notes),
+            _loan: None,
         };
-        let buffers = (0..shape.buffers).map(|buffer| Buffer {
-            arrays: Arc::new(Arrays {
-                table: Arc::clone(&table),
-                first_slot: buffer * slots,
-                slots,
-                prefix_len: shape.prefix_len,
-                header_len: shape.header_len,
-                times: shape.has_times.then(|| part(0, times_size, buffer).cast()),
-                lens: part(times_size, lens_size, buffer).cast(),
-                present: part(times_size + lens_size, slots, buffer).cast(),
-                notes: Arc::clone(&notes),
-                _loan: None,
-            }),
-            holders: vec![Holder::Us; slots].into(),
-            lent: 0,
+        let buffers = (0..slots).step_by(buffer_len).map(|first| Buffer {
+            arrays: Arc::new(arrays(first, 2 * buffer_len)),
+            shared_end: first,
+            lent: first..first,
+            needs_reset: true,
         });
         Ok(Self {
             buffers: buffers.collect(),
-            table,
-            lending_buffers: 0,
+            all: arrays(0, slots),
+            buffer_len,
+            is_uniform: shape.is_uniform,
+            fill_byte,
         })
     }
 
     /// What a device needs to know to fill leases.
     pub(crate) fn table(&self) -> &Arc<Table> {
-        &self.table
+        &self.all.table
     }
 
-    /// Whether we may write the slot.
-    #[inline]
-    pub(crate) fn is_ours(&self, slot: Slot) -> bool {
-        self.buffers[slot.buffer].holders[slot.index] == Holder::Us
+    #[inline(always)]
+    pub(crate) fn buffer_of(&self, slot: usize) -> usize {
+        slot / self.buffer_len
     }
 
-    /// Whether any slot of the buffer is lent and not yet released.
+    /// Checks that the slots are of one buffer, and not the device's. Gives that buffer.
+    #[inline(always)]
+    fn readable(&self, slots: &Range<usize>) -> usize {
+        let buffer = self.buffer_of(slots.start);
+        assert!(slots.end <= (buffer + 1) * self.buffer_len);
+        assert!(!self.buffers[buffer].is_lending(slots));
+        buffer
+    }
+
+    /// Likewise, and that they are not the user's.
+    #[inline(always)]
+    fn writable(&self, slots: &Range<usize>) -> usize {
+        let buffer = self.readable(slots);
+        assert!(slots.start >= self.buffers[buffer].shared_end);
+        buffer
+    }
+
     pub(crate) fn is_lending(&self, buffer: usize) -> bool {
-        self.buffers[buffer].lent > 0
+        !self.buffers[buffer].lent.is_empty()
     }
 
-    pub(crate) fn lending_buffers(&self) -> usize {
-        self.lending_buffers
-    }
-
+    /// The slots follow those of their buffer that the device still holds.
     #[inline]
-    pub(crate) fn lend(&mut self, run: Run) -> Lease {
-        let buffer = &mut self.buffers[run.first.buffer];
-        buffer.pass(run.indices(), Holder::Us, Holder::Device);
-        self.lending_buffers += usize::from(buffer.lent == 0 && run.len > 0);
-        buffer.lent += run.len;
+    pub(crate) fn lend(&mut self, slots: Range<usize>) -> Lease {
+        let buffer = self.writable(&slots);
+        let lent = &mut self.buffers[buffer].lent;
+        if Range::is_empty(lent) {
+            *lent = slots.start..slots.start;
+        }
+        assert!(self.is_uniform && lent.end == slots.start && slots.start <= slots.end);
+        lent.end = slots.end;
         Lease {
-            run,
-            first_slot: buffer.arrays.first_slot + run.first.index,
-            table: Arc::as_ptr(&self.table).addr(),
+            slots,
+            buffer,
+            table: self.all.table.number(),
         }
     }
 
-    /// Makes the slots readable. They become writable with [`Self::release`].
+    /// A buffer's leases come back in the order in which they were given.
     #[inline]
-    pub(crate) fn take_back(&mut self, lease: Lease) -> Run {
-        assert!(lease.is_of(&self.table), "a foreign lease");
-        let buffer = &mut self.buffers[lease.run.first.buffer];
-        buffer.pass(lease.run.indices(), Holder::Device, Holder::Landed);
-        lease.run
+    pub(crate) fn take_back(&mut self, lease: Lease) -> Range<usize> {
+        assert!(lease.is_of(&self.all.table), "a foreign lease");
+        let lent = &mut self.buffers[lease.buffer].lent;
+        assert!(lent.start == lease.slots.start && lease.slots.end <= lent.end);
+        lent.start = lease.slots.end;
+        lease.slots
     }
 
-    #[inline(always)]
-    pub(crate) fn release(&mut self, run: Run) {
-        let buffer = &mut self.buffers[run.first.buffer];
-        buffer.pass(run.indices(), Holder::Landed, Holder::Us);
-        buffer.lent -= run.len;
-        self.lending_buffers -= usize::from(buffer.lent == 0 && run.len > 0);
-    }
-
-    #[inline(always)]
-    fn readable(&self, run: Run) -> &Arrays {
-        let buffer = &self.buffers[run.first.buffer];
-        buffer.assert_all(run.indices(), |holder| holder != Holder::Device);
-        &buffer.arrays
-    }
-
-    /// The header records, network headers included, or else the first array of payloads.
+    /// The rows of headers, with the network headers in front, or else of the first array.
     #[inline]
-    pub(crate) fn read(&self, run: Run, payloads: bool) -> &[u8] {
-        let arrays = self.readable(run);
-        let rows = payloads.then(|| arrays.rows(0, run.indices())).flatten();
+    pub(crate) fn rows(&self, slots: Range<usize>, of_payloads: bool) -> &[u8] {
+        self.readable(&slots);
+        let rows = of_payloads.then(|| self.all.rows(0, slots.clone()));
         // SAFETY: no device holds these slots, and our own writes need `&mut self`.
-        unsafe { &*rows.unwrap_or_else(|| arrays.headers(run.indices())) }
+        unsafe { &*rows.flatten().unwrap_or_else(|| self.all.headers(slots)) }
     }
 
     #[inline]
-    pub(crate) fn header(&self, slot: Slot) -> &[u8] {
-        // SAFETY: as in `read`.
-        unsafe { &*self.readable(slot.run(1)).stream_header(slot.index) }
-    }
-
-    /// Appends the slot's stream header and payload.
-    pub(crate) fn gather(&self, slot: Slot, datagram: &mut Vec<u8>) {
-        let arrays = self.readable(slot.run(1));
-        for piece in [arrays.stream_header(slot.index)]
-            .into_iter()
-            .chain(arrays.pieces(slot.index))
-        {
-            // SAFETY: as in `read`.
-            datagram.extend_from_slice(unsafe { &*piece });
-        }
+    pub(crate) fn header(&self, slot: usize) -> &[u8] {
+        self.readable(&(slot..slot + 1));
+        // SAFETY: as in `rows`.
+        unsafe { &*self.all.stream_header(slot) }
     }
 
     /// The slot's payload, in the order of the packet.
-    pub(crate) fn pieces(&self, slot: Slot) -> impl Iterator<Item = &[u8]> {
-        let pieces = self.readable(slot.run(1)).pieces(slot.index);
-        // SAFETY: as in `read`.
-        pieces.map(|piece| unsafe { &*piece })
+    pub(crate) fn pieces(&self, slot: usize) -> impl Iterator<Item = &[u8]> {
+        self.readable(&(slot..slot + 1));
+        // SAFETY: as in `rows`.
+        self.all.pieces(slot).map(|piece| unsafe { &*piece })
     }
 
-    /// Writes as much as fits of a stream header, if there is one, and of `payload`, padded with
-    /// `fill`.
+    /// The note of the payload's length.
     #[inline]
-    pub(crate) fn write(
-        &mut self,
-        slot: Slot,
-        header: Option<&[u8]>,
-        mut payload: &[u8],
-        fill: u8,
-    ) {
-        assert!(self.is_ours(slot));
-        let arrays = &self.buffers[slot.buffer].arrays;
-        if let Some(header) = header {
-            // SAFETY: the slot is ours alone.
-            let place = unsafe { &mut *arrays.stream_header(slot.index) };
-            let (used, rest) = place.split_at_mut(header.len().min(place.len()));
-            used.copy_from_slice(&header[..used.len()]);
-            if !rest.is_empty() {
-                rest.fill(0);
-            }
-        }
-        for piece in arrays.pieces(slot.index) {
-            // SAFETY: as above.
-            let piece = unsafe { &mut *piece };
-            let (used, padding) = piece.split_at_mut(piece.len().min(payload.len()));
-            used.copy_from_slice(&payload[..used.len()]);
-            payload = &payload[used.len()..];
-            if !padding.is_empty() {
-                padding.fill(fill);
-            }
-        }
+    pub(crate) fn len(&self, slot: usize) -> u32 {
+        // SAFETY: devices cannot reach the notes, and our own writes need `&mut self`.
+        unsafe { (*self.all.lens(slot..slot + 1))[0] }
     }
 
-    /// Copies the stream header and the payload.
+    /// When the slot's packet came, or 0 if that is not noted.
     #[inline]
-    pub(crate) fn copy(&mut self, from: Slot, to: Slot) {
-        assert!(from != to && self.is_ours(to));
-        let (source, target) = (self.readable(from.run(1)), &self.buffers[to.buffer].arrays);
-        // SAFETY: no device holds `from`, and `to` is another slot and ours alone.
-        let copy = |from: *mut [u8], to: *mut [u8]| unsafe { (*to).copy_from_slice(&*from) };
-        copy(
-            source.stream_header(from.index),
-            target.stream_header(to.index),
-        );
-        let (from, to) = (
-            source.in_table(from.run(1).indices()),
-            target.in_table(to.run(1).indices()),
-        );
-        for array in self.table.arrays() {
-            copy(
-                self.table.rows(array, from.clone()),
-                self.table.rows(array, to.clone()),
-            );
-        }
+    pub(crate) fn time(&self, slot: usize) -> u64 {
+        // SAFETY: as in `len`.
+        (self.all.times(slot..slot + 1)).map_or(0, |times| unsafe { (*times)[0] })
     }
 
+    /// The notes of when the slots' packets came, if the shape has them.
     #[inline]
-    pub(crate) fn present(&self, run: Run) -> &[bool] {
-        let present = self.buffers[run.first.buffer].arrays.present(run.indices());
-        // SAFETY: the array starts zeroed, and is written only as `bool` and through `&mut self`.
-        unsafe { &*present }
+    pub(crate) fn times_mut(&mut self, slots: Range<usize>) -> Option<&mut [u64]> {
+        let times = self.all.times(slots.clone())?;
+        self.writable(&slots);
+        // SAFETY: no view covers these slots, and devices cannot reach the notes.
+        Some(unsafe { &mut *times })
     }
 
-    /// The true length of the slot's payload, if it has one.
-    #[inline]
-    pub(crate) fn len(&self, slot: Slot) -> Option<u32> {
-        let run = slot.run(1);
-        let lens = self.buffers[slot.buffer].arrays.lens(run.indices());
-        // SAFETY: as in `present`.
-        self.present(run)[0].then(|| unsafe { (*lens)[0] })
-    }
-
-    /// Notes payloads of this length in the slots, or none.
-    #[inline(always)]
-    pub(crate) fn mark(&mut self, run: Run, len: Option<u32>) {
-        let buffer = &self.buffers[run.first.buffer];
-        buffer.assert_all(run.indices(), |holder| holder != Holder::User);
-        // SAFETY: no view covers these slots, and devices cannot reach either array.
-        unsafe { &mut *buffer.arrays.present(run.indices()) }.fill(len.is_some());
-        if let Some(len) = len {
-            // SAFETY: as above.
-            unsafe { &mut *buffer.arrays.lens(run.indices()) }.fill(len);
+    /// Hands over up to a buffer's worth of slots, which may run on into the next buffer.
+    pub(crate) fn share(&mut self, slots: Range<usize>) -> View {
+        assert!((1..=self.buffer_len).contains(&slots.len()));
+        let (first, last) = (self.buffer_of(slots.start), self.buffer_of(slots.end - 1));
+        for buffer in &mut self.buffers[first..=last] {
+            assert!(!buffer.is_lending(&slots));
+            buffer.shared_end = buffer.shared_end.max(slots.end);
         }
-    }
-
-    /// Notes when the slots' packets came, if the shape has room for that.
-    pub(crate) fn stamp(&mut self, run: Run, time: u64) {
-        let buffer = &self.buffers[run.first.buffer];
-        buffer.assert_all(run.indices(), |holder| holder != Holder::User);
-        if let Some(times) = buffer.arrays.times(run.indices()) {
-            // SAFETY: as in `mark`.
-            unsafe { &mut *times }.fill(time);
-        }
-    }
-
-    pub(crate) fn time(&self, slot: Slot) -> u64 {
-        let times = self.buffers[slot.buffer]
-            .arrays
-            .times(slot.run(1).indices());
-        // SAFETY: as in `present`.
-        times.map_or(0, |times| unsafe { (*times)[0] })
-    }
-
-    pub(crate) fn share(&mut self, run: Run) -> View {
-        let buffer = &mut self.buffers[run.first.buffer];
-        buffer.pass(run.indices(), Holder::Us, Holder::User);
+        let arrays = |buffer: usize| Arc::clone(&self.buffers[buffer].arrays);
+        let start = slots.start - first * self.buffer_len;
         View {
-            arrays: Arc::clone(&buffer.arrays),
-            slots: run.indices(),
+            arrays: arrays(first),
+            slots: start..start + slots.len(),
+            _next_buffer: (last > first).then(|| arrays(last)),
         }
     }
 
-    /// Empties the buffer for reuse, unless the device or the user still has part of it.
+    /// Makes the whole buffer ours again, unless the device or the user still has part of it.
     pub(crate) fn reclaim(&mut self, index: usize) -> bool {
         let buffer = &mut self.buffers[index];
         // `get_mut` also orders the last view's reads before our next writes.
-        if buffer.lent > 0 || Arc::get_mut(&mut buffer.arrays).is_none() {
-            return false;
+        let is_free = buffer.lent.is_empty() && Arc::get_mut(&mut buffer.arrays).is_some();
+        if is_free {
+            buffer.shared_end = index * self.buffer_len;
         }
-        buffer.holders.fill(Holder::Us);
-        let first = Slot {
-            buffer: index,
-            index: 0,
-        };
-        let whole = first.run(buffer.holders.len());
-        self.mark(whole, None);
-        true
+        is_free
+    }
+
+    /// Readies a buffer that is all ours for new packets.
+    pub(crate) fn reset(&mut self, index: usize) {
+        let slots = index * self.buffer_len..(index + 1) * self.buffer_len;
+        self.writable(&slots);
+        if std::mem::take(&mut self.buffers[index].needs_reset) {
+            // SAFETY: no view covers these slots, and devices cannot reach the notes.
+            unsafe {
+                (*self.all.present(slots.clone())).fill(true);
+                (*self.all.lens(slots)).fill(self.all.table.pattern_len());
+            }
+        }
     }
 }
 
@@ -405,56 +329,56 @@ impl Slots {
 /// lease back only when the device has finished with them.
 #[derive(Debug)]
 pub(crate) struct Lease {
-    run: Run,
-    first_slot: usize,
-    /// The table's address.
-    table: usize,
+    slots: Range<usize>,
+    buffer: usize,
+    /// The table's number, which no other has.
+    table: u64,
 }
 
 impl Lease {
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.run.len
+        self.slots.end - self.slots.start
     }
 
-    /// In the table.
     #[inline]
     pub(crate) fn first_slot(&self) -> usize {
-        self.first_slot
+        self.slots.start
     }
 
     #[inline]
-    pub(crate) fn is_of(&self, table: &Arc<Table>) -> bool {
-        self.table == Arc::as_ptr(table).addr()
+    pub(crate) fn is_of(&self, table: &Table) -> bool {
+        self.table == table.number()
     }
 
     #[inline]
     pub(crate) fn take_front(&mut self, len: usize) -> Lease {
-        let front = Lease {
-            run: self.run.take_front(len),
+        assert!(len <= self.len());
+        self.slots.start += len;
+        Lease {
+            slots: self.slots.start - len..self.slots.start,
             ..*self
-        };
-        self.first_slot += len;
-        front
+        }
     }
 
     /// Takes in `next` if its slots follow directly, and otherwise hands it back.
     #[inline]
     pub(crate) fn join(&mut self, next: Lease) -> Option<Lease> {
-        let same_buffer = next.run.first.buffer == self.run.first.buffer;
-        if !same_buffer || next.run.first.index != self.run.indices().end {
+        if (next.table, next.buffer, next.slots.start) != (self.table, self.buffer, self.slots.end)
+        {
             return Some(next);
         }
-        self.run.len += next.run.len;
+        self.slots.end = next.slots.end;
         None
     }
 }
 
-/// Slots that the user holds. Nothing writes them until every view of their buffer is gone.
+/// Slots that the user holds. Nothing writes them until every view of their buffers is gone.
 #[derive(Debug, Clone)]
 pub(crate) struct View {
     arrays: Arc<Arrays>,
     slots: Range<usize>,
+    _next_buffer: Option<Arc<Arrays>>,
 }
 
 impl View {
@@ -494,8 +418,3 @@ impl View {
         unsafe { &*self.arrays.stream_header(self.slots.start + index) }
     }
 }
-
-pub(super) mod foreign;
-mod runs;
-#[cfg(test)]
-mod tests;

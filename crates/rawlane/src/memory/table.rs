@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{CACHE_LINE, Pattern, Region};
 
@@ -50,6 +51,7 @@ pub(crate) struct Table {
     extra: Stripe,
     pattern_len: u32,
     slots: usize,
+    number: u64,
     region: Arc<Region>,
 }
 
@@ -66,6 +68,7 @@ impl Table {
     }
 
     pub(crate) fn new(region: Arc<Region>, slots: usize, pattern: &Pattern, extra: Extra) -> Self {
+        static TABLES: AtomicU64 = AtomicU64::new(0);
         let mut offset = 0;
         let row_lens = pattern.row_lens().iter().copied().chain([extra.row_len()]);
         let array = |row_len: usize| {
@@ -96,6 +99,7 @@ impl Table {
             extra: last,
             pattern_len: pattern.len() as u32,
             slots,
+            number: TABLES.fetch_add(1, Ordering::Relaxed),
             region,
         }
     }
@@ -108,6 +112,12 @@ impl Table {
 
     pub(crate) fn region(&self) -> &Arc<Region> {
         &self.region
+    }
+
+    /// No other table of this process has had it.
+    #[inline]
+    pub(super) fn number(&self) -> u64 {
+        self.number
     }
 
     pub(crate) fn slots(&self) -> usize {

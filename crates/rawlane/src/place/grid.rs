@@ -1,6 +1,6 @@
 //! The slots that share one key: for each source in turn, a packet or the packets of a frame.
 
-use super::packet::Spot;
+use super::packet::PacketId;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Grid {
@@ -27,8 +27,8 @@ impl Grid {
     }
 
     #[inline]
-    pub(super) fn cell(&self, spot: &Spot) -> u64 {
-        (spot.source * self.parts + spot.part) as u64
+    pub(super) fn cell(&self, id: &PacketId) -> u64 {
+        (id.source * self.parts + id.part) as u64
     }
 
     /// The key that users see, which counts a source's packets rather than its frames.

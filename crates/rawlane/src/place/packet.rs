@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::ops::Range;
 
-use crate::layout::{Head, Mark, Role};
+use crate::format::{Counters, Prefix, Role};
 
 /// What is known of a datagram besides its bytes.
 #[derive(Debug, Clone, Copy, Default)]
@@ -21,9 +21,9 @@ pub(super) struct Envelope {
 
 impl Envelope {
     #[inline]
-    pub(super) fn head<'a>(&self, bytes: &'a [u8]) -> Head<'a> {
+    pub(super) fn prefix<'a>(&self, bytes: &'a [u8]) -> Prefix<'a> {
         let len = bytes.len() + self.missing;
-        Head { bytes, len }
+        Prefix { bytes, len }
     }
 }
 
@@ -34,9 +34,9 @@ pub(super) struct Held {
     pub envelope: Envelope,
 }
 
-/// Where a packet belongs.
+/// Which packet of the stream it is.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Spot {
+pub(super) struct PacketId {
     pub session: u64,
     /// Of its row.
     pub key: u64,
@@ -48,8 +48,8 @@ pub(super) struct Spot {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Packet {
-    pub spot: Spot,
-    pub mark: Mark,
+    pub id: PacketId,
+    pub counters: Counters,
     pub role: Role,
     /// What is delivered of the whole datagram.
     pub payload: Range<usize>,
@@ -64,4 +64,82 @@ impl Packet {
         let kept = &datagram[..self.payload.end.min(datagram.len())];
         kept.split_at(self.payload.start.min(kept.len()))
     }
+}
+
+/// When a batch's packets came, in nanoseconds since 1970.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Times<'a> {
+    /// Empty where the source does not know.
+    pub each: &'a [u64],
+    /// The host's clock when the batch was taken.
+    pub now: u64,
+}
+
+impl Times<'_> {
+    #[inline]
+    pub(super) fn all(now: u64) -> Self {
+        Self { each: &[], now }
+    }
+
+    #[inline]
+    pub(super) fn at(&self, index: usize) -> u64 {
+        self.each.get(index).copied().unwrap_or(self.now)
+    }
+
+    #[inline]
+    pub(super) fn after(self, packets: usize) -> Self {
+        let each = self.each.get(packets..).unwrap_or_default();
+        Self { each, ..self }
+    }
+
+    #[inline]
+    pub(super) fn write(&self, notes: &mut [u64]) {
+        match self.each.get(..notes.len()) {
+            Some(each) => notes.copy_from_slice(each),
+            None => notes.fill(self.now),
+        }
+    }
+}
+
+/// Whole datagrams that a source lends.
+#[derive(Clone, Copy)]
+pub(super) struct LentBatch<'a> {
+    pub datagrams: &'a [&'a [u8]],
+    pub times: Times<'a>,
+    /// By index in the source's batch, of which so many come before these datagrams.
+    pub senders: &'a dyn Fn(usize) -> Option<SocketAddr>,
+    pub skipped: usize,
+    /// The device's slot that the only datagram has used up.
+    pub spent: Option<usize>,
+    pub are_packed: bool,
+}
+
+impl LentBatch<'_> {
+    #[inline]
+    pub(super) fn first(mut self, packets: usize) -> Self {
+        self.datagrams = &self.datagrams[..packets.min(self.datagrams.len())];
+        self
+    }
+
+    pub(super) fn sender(&self, index: usize) -> Option<SocketAddr> {
+        (self.senders)(self.skipped + index)
+    }
+
+    #[inline]
+    pub(super) fn skip(&mut self, packets: usize) {
+        self.datagrams = &self.datagrams[packets..];
+        (self.times, self.skipped) = (self.times.after(packets), self.skipped + packets);
+    }
+}
+
+/// How likely more packets are to come, which decides how much is delivered without them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Flow {
+    /// A flush delivers all before the first hole that may still be filled.
+    Running,
+    /// Likewise, and a stream of a few packets is taken to have started.
+    Paused,
+    /// Holes are given up too.
+    Idle,
+    Ended,
 }

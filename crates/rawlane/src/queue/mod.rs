@@ -28,13 +28,14 @@ pub use loss::SendFailure;
 pub(crate) use monitor::{KernelMonitor, Monitor};
 pub use options::{Backend, KeySetup, Queue};
 pub(crate) use options::{
-    DEFAULT_BUFFER, LaneOptions, Level, MAX_BATCH, MAX_BUFFER, SocketOptions, ring_depth,
+    DEFAULT_BUFFER, LaneOptions, Level, MAX_BATCH, MAX_BUFFER, MAX_DEPTH, SocketOptions, ring_depth,
 };
 pub(crate) use posted_slots::Posted;
 pub(crate) use rule::Rule;
 pub(crate) use sge::Sge;
 pub(crate) use source::{
-    Arrival, Content, Defect, Origin, QueueGeometry, Received, SlotQueue, Source,
+    Arrival, Defect, Lent, MOST_LENT, Origin, Origins, QueueGeometry, SlotQueue, Source,
+    default_depth,
 };
 pub(crate) use spans::{Span, Spans};
 pub(crate) use tx::{Datagrams, Rows, Run, SendSpec, TxAccount, TxQueue};

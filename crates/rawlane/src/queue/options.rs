@@ -8,7 +8,9 @@ use crate::memory::Pattern;
 pub(crate) const MAX_BATCH: usize = 64;
 /// Shorter frames are padded on the wire.
 pub(super) const MIN_FRAME_LEN: usize = 60;
-const DEPTHS: std::ops::RangeInclusive<usize> = 2..=32_768;
+/// The longest ring that a ConnectX has.
+pub(crate) const MAX_DEPTH: usize = 32_768;
+const DEPTHS: std::ops::RangeInclusive<usize> = 2..=MAX_DEPTH;
 /// libmlx5 makes no ring of less than 64 bytes, and a descriptor may have 16.
 const MIN_DEPTH: usize = 4;
 

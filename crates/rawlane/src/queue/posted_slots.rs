@@ -38,6 +38,15 @@ impl Posted {
         }
     }
 
+    /// How many of the oldest places are the source's own.
+    #[inline]
+    pub(crate) fn scratch_at_front(&self) -> usize {
+        match self.stretches.front() {
+            Some(&Stretch::Scratch(count)) => count,
+            _ => 0,
+        }
+    }
+
     /// The slots before the first scratch.
     #[inline]
     pub(crate) fn slots(&self) -> impl Iterator<Item = usize> {

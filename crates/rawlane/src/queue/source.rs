@@ -6,15 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::Result;
-use crate::memory::{Lease, Table};
+use crate::memory::{Lease, SliceList, Table};
 use crate::wire;
+
+/// The most packets in one arrival.
+pub(crate) const MOST_LENT: usize = 64;
+/// What a ring holds by default, in bytes of payload: about 1.3 ms at 100 Gb/s.
+const RING_BYTES: usize = 16 << 20;
 
 /// What the back end dictates.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct QueueGeometry {
-    /// How many slots its device holds at a time; 0 if it only lends packets.
+    /// How many slots its device holds at least, and at most; 0 if it only lends packets.
     pub depth: usize,
-    pub prefix_len: usize,
+    pub max_depth: usize,
+    pub framing_len: usize,
     pub max_datagram: usize,
 }
 
@@ -22,23 +28,20 @@ impl QueueGeometry {
     pub(crate) fn lent(max_datagram: usize) -> Self {
         Self {
             depth: 0,
-            prefix_len: 0,
+            max_depth: 0,
+            framing_len: 0,
             max_datagram,
         }
     }
+
+    pub(crate) fn depth_for(&self, payload_len: usize) -> usize {
+        default_depth(payload_len).clamp(self.depth, self.max_depth)
+    }
 }
 
-/// A datagram that a source lends, and what is known of its journey.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Received<'a> {
-    pub payload: &'a [u8],
-    /// Bytes at the payload's end that a capture's snap length cut off.
-    pub missing: usize,
-    pub origin: Origin<'a>,
-    /// Nanoseconds since 1970, where the source knows better than the host's clock does now.
-    pub time: Option<u64>,
-    /// 1 on the backup leg, else 0.
-    pub leg: u8,
+/// How many payloads of this length a ring should hold to ride out a pause of its receiver.
+pub(crate) fn default_depth(payload_len: usize) -> usize {
+    RING_BYTES.div_ceil(payload_len.max(1)).next_power_of_two()
 }
 
 /// Where a datagram's addresses are. Few layouts need them, so frames are parsed only on demand.
@@ -52,20 +55,6 @@ pub(crate) enum Origin<'a> {
     },
 }
 
-impl<'a> Received<'a> {
-    /// A whole datagram on the first leg.
-    #[inline]
-    pub(crate) fn new(payload: &'a [u8], origin: Origin<'a>) -> Self {
-        Self {
-            payload,
-            missing: 0,
-            origin,
-            time: None,
-            leg: 0,
-        }
-    }
-}
-
 impl Origin<'_> {
     pub(crate) fn sender(&self) -> Option<SocketAddr> {
         match *self {
@@ -75,21 +64,47 @@ impl Origin<'_> {
     }
 }
 
-/// What a source has for the placer, in the order of the wire.
-#[derive(Debug)]
-pub(crate) enum Arrival<'a> {
-    /// Sound datagrams of full size, one in each slot.
-    Landed(Lease),
-    /// Any other completion, and the slot that it used up.
-    Other(Content<'a>, Option<Lease>),
+/// Knows where the datagrams that it has just lent came from.
+pub(crate) trait Origins {
+    fn origin(&self, index: usize) -> Origin<'_>;
 }
 
-#[derive(Debug)]
-pub(crate) enum Content<'a> {
-    Datagram(Received<'a>),
-    Defect(Defect),
-    /// The queue was stopped, and no packet came.
-    Nothing,
+/// What a source has for the placer, in the order of the wire.
+pub(crate) enum Arrival<'a> {
+    /// Sound datagrams of full size, one in each slot, and their times as in [`Lent`].
+    Landed(Lease, &'a [u64]),
+    /// Sound datagrams in the source's own memory.
+    Lent(Lent<'a>),
+    /// A frame with no datagram for the stream, or else a queue's unused place. With its slot.
+    Nothing(Option<Defect>, Option<Lease>),
+}
+
+/// What is known of lent datagrams besides their bytes.
+pub(crate) struct Lent<'a> {
+    pub origins: &'a dyn Origins,
+    /// In nanoseconds since 1970. Empty unless the source knows better than the host's clock now.
+    pub times: &'a [u64],
+    /// Of a single datagram: the slot that it used up, and the bytes that a snap length cut off.
+    pub spent: Option<Lease>,
+    pub missing: usize,
+    /// 1 on the backup leg, else 0.
+    pub leg: u8,
+    /// Whether they are likely to lie back to back, in memory that no cache has.
+    pub are_packed: bool,
+}
+
+impl<'a> Lent<'a> {
+    #[inline]
+    pub(crate) fn from(origins: &'a dyn Origins) -> Self {
+        Self {
+            origins,
+            times: &[],
+            spent: None,
+            missing: 0,
+            leg: 0,
+            are_packed: false,
+        }
+    }
 }
 
 /// Why a frame has no datagram for the stream.
@@ -103,16 +118,6 @@ pub(crate) enum Defect {
     OtherDestination,
 }
 
-impl Arrival<'_> {
-    #[inline]
-    pub(crate) fn len(&self) -> usize {
-        match self {
-            Self::Landed(lease) => lease.len(),
-            Self::Other(..) => 1,
-        }
-    }
-}
-
 /// One stream's datagrams.
 pub(crate) trait Source: Send {
     /// Whether packets come at their own pace, and are lost if they are not taken.
@@ -120,33 +125,22 @@ pub(crate) trait Source: Send {
     /// Whether the kernel brings the packets. It may need this core for that, so polling in vain
     /// does harm; and it counts this source's own drops, finally so only once it is empty.
     const IS_IN_KERNEL: bool = false;
-    /// Whether what it lends is likely to lie back to back, in memory that no cache has.
-    const IS_PACKED: bool = false;
     /// Packets between two refills of its ring.
     const BATCH: usize = 64;
 
     fn name(&self) -> &'static str;
 
-    /// Up to `most` packets, if any are waiting.
-    fn next(&mut self, most: usize) -> Result<Option<Arrival<'_>>>;
+    /// Up to `most` packets, which is from 1 to [`MOST_LENT`], if any are waiting. Those that it
+    /// lends go in `datagrams`, which is empty.
+    fn next<'a>(
+        &'a mut self,
+        most: usize,
+        datagrams: &mut SliceList<'a>,
+    ) -> Result<Option<Arrival<'a>>>;
 
     /// Time has passed, so what it has found empty may be so no longer.
     #[inline]
     fn begin_turn(&mut self) {}
-
-    /// Whether [`Self::lend_while`] may have something.
-    #[inline]
-    fn can_lend(&self) -> bool {
-        false
-    }
-
-    /// A short cut past `next`: shows `take` up to `most` waiting datagrams, each sound and of `len`
-    /// bytes, and tells how many it took before refusing one. It may stop at any, and `next` gives
-    /// what it leaves.
-    #[inline]
-    fn lend_while(&mut self, _len: usize, _most: usize, _take: impl FnMut(&[u8]) -> bool) -> usize {
-        0
-    }
 
     /// Takes no more packets. Those already taken still come from `next`.
     fn stop(&mut self) -> Result<()>;
@@ -207,14 +201,14 @@ pub(crate) trait SlotQueue {
         true
     }
 
+    /// How many places to keep posted from now on, if it has as many.
+    fn set_depth(&mut self, depth: usize);
+
     /// How many more places it takes.
     fn room(&self) -> usize;
 
     fn post(&mut self, lease: Lease);
 
-    /// Posts places of the queue's own, whose packets are then lent.
-    fn post_scratch(&mut self, count: usize);
-
-    /// Fills up with scratch, and tells the device of what was posted.
+    /// Fills up with places of its own, whose packets are then lent, and tells the device of what was posted.
     fn commit(&mut self) -> Result<()>;
 }

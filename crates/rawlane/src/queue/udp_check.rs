@@ -1,9 +1,7 @@
 //! From the frames that a UDP rule lets through to their payloads.
 
-use std::ops::Range;
-
 use super::options::MIN_FRAME_LEN;
-use super::{Content, Defect, Link, Origin, Received, Rule};
+use super::{Defect, Link, Rule};
 use crate::error;
 use crate::memory::{Filled, Record, SliceList, Summary};
 use crate::wire::{self, Flaw, Framing, PlainUdp};
@@ -53,22 +51,12 @@ impl SoundUdp {
     /// Lists the payloads of the frames from `first` on, for as long as they match, and tells how
     /// many.
     #[inline(never)]
-    pub(crate) fn list<'a>(
-        &self,
-        frames: &Filled<'a>,
-        first: usize,
-        list: &mut SliceList<'a>,
-    ) -> usize {
+    fn list<'a>(&self, frames: &Filled<'a>, first: usize, list: &mut SliceList<'a>) -> usize {
         let (headers, start) = (self.headers, self.headers.len());
         let payload = start..start + self.payload_len as usize;
         frames.list_alike((first, self.summary), payload, list, |front| {
             headers.matches(front)
         })
-    }
-
-    #[inline(always)]
-    fn payload<'a>(&self, frame: &'a [u8]) -> Option<&'a [u8]> {
-        frame.get(self.headers.len()..self.headers.len() + self.payload_len as usize)
     }
 }
 
@@ -98,13 +86,40 @@ impl UdpCheck {
         })
     }
 
-    /// What a block receiver is told of a frame.
-    #[inline]
-    pub(crate) fn content<'a>(&self, frame: &'a [u8], is_sound_udp: bool) -> Content<'a> {
-        match self.payload(frame, is_sound_udp) {
-            Ok(payload) => Content::Datagram(Received::new(payload, Origin::Frame(frame))),
-            Err(defect) => Content::Defect(defect),
+    /// Lists the payloads of the frames from `first` on, as far as one with a defect, which it gives.
+    /// `usual` is what the last run of like frames was like.
+    #[inline(always)]
+    pub(crate) fn list<'a>(
+        &self,
+        usual: &mut SoundUdp,
+        (frames, first): (&Filled<'a>, usize),
+        list: &mut SliceList<'a>,
+    ) -> Result<(), Defect> {
+        let next = first + usual.list(frames, first, list);
+        match next < frames.records().len() {
+            true => self.list_unlike(usual, (frames, next), list),
+            false => Ok(()),
         }
+    }
+
+    #[inline(never)]
+    fn list_unlike<'a>(
+        &self,
+        usual: &mut SoundUdp,
+        (frames, mut next): (&Filled<'a>, usize),
+        list: &mut SliceList<'a>,
+    ) -> Result<(), Defect> {
+        while let Some((frame, summary)) = frames.iter_from(next).next() {
+            let payload = self.payload(frame, summary.is_sound_udp())?;
+            list.push(payload);
+            next += 1;
+            let is_alike = |then: &Record| then.summary == summary;
+            if summary.is_sound_udp() && frames.records().get(next).is_some_and(is_alike) {
+                *usual = SoundUdp::new(self.framing, payload.len());
+                next += usual.list(frames, next, list);
+            }
+        }
+        Ok(())
     }
 
     #[inline]
@@ -121,68 +136,6 @@ impl UdpCheck {
             return Err(Defect::LongerThanMtu);
         }
         Ok(payload)
-    }
-
-    /// What recognises this stream's datagrams of `len` bytes, if the link carries such.
-    #[inline]
-    pub(crate) fn expect(&self, len: usize) -> Option<SoundUdp> {
-        (len <= self.max_datagram).then(|| SoundUdp::new(self.framing, len))
-    }
-
-    /// Lists the payloads of all the frames from `next` on, and tells how many had none. `usual` is
-    /// what the last run of like frames was like.
-    #[inline(never)]
-    pub(crate) fn list_all<'a>(
-        &self,
-        usual: &mut SoundUdp,
-        frames: &Filled<'a>,
-        mut next: usize,
-        list: &mut SliceList<'a>,
-    ) -> u64 {
-        let mut malformed = 0;
-        while let Some((frame, summary)) = frames.iter_from(next).next() {
-            next += 1;
-            let Ok(payload) = self.payload(frame, summary.is_sound_udp()) else {
-                malformed += 1;
-                continue;
-            };
-            list.extend(1, |_| Some(payload));
-            let is_alike = |then: &Record| then.summary == summary;
-            if summary.is_sound_udp() && frames.records().get(next).is_some_and(is_alike) {
-                *usual = SoundUdp::new(self.framing, payload.len());
-                next += usual.list(frames, next, list);
-            }
-        }
-        malformed
-    }
-
-    /// Shows `take` the payloads of the `wanted` frames, for as long as they are plain, sound and of
-    /// `len` bytes, and it takes them. Tells how many it took.
-    #[inline(always)]
-    pub(crate) fn lend_while(
-        &self,
-        (frames, wanted): (Filled<'_>, Range<usize>),
-        len: usize,
-        mut take: impl FnMut(&[u8]) -> bool,
-    ) -> usize {
-        let Some(expected) = self.expect(len) else {
-            return 0;
-        };
-        for (taken, (frame, summary)) in frames
-            .iter_from(wanted.start)
-            .take(wanted.len())
-            .enumerate()
-        {
-            let is_taken = expected.payload(frame).is_some_and(|payload| {
-                expected.headers.matches(frame)
-                    && (summary.is_sound_udp() || self.is_intact(frame, payload))
-                    && take(payload)
-            });
-            if !is_taken {
-                return taken;
-            }
-        }
-        wanted.len()
     }
 
     /// For a plain frame that no card vouches for.

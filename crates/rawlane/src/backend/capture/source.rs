@@ -3,11 +3,14 @@
 use super::datagrams::Datagram;
 use super::{Backup, Capture};
 use crate::error::Result;
-use crate::queue::{Arrival, Content, Defect, Received, Source};
+use crate::memory::SliceList;
+use crate::queue::{Arrival, Defect, Lent, Origin, Origins, Source};
 
 pub(crate) struct Replay {
     /// One or two.
     inputs: Vec<Input>,
+    /// The last datagram, and its input.
+    given: Option<(usize, Datagram)>,
     /// One capture ended before the other began.
     are_apart: bool,
     has_ended: bool,
@@ -43,6 +46,7 @@ impl Replay {
         };
         Self {
             inputs: [capture].into_iter().chain(second).map(input).collect(),
+            given: None,
             are_apart: false,
             has_ended: false,
         }
@@ -78,6 +82,14 @@ impl Replay {
     }
 }
 
+impl Origins for Replay {
+    fn origin(&self, _index: usize) -> Origin<'_> {
+        let origin =
+            |(input, datagram): &(usize, _)| self.inputs[*input].capture.datagrams.origin(datagram);
+        self.given.as_ref().map_or(Origin::Frame(&[]), origin)
+    }
+}
+
 impl Source for Replay {
     const IS_LIVE: bool = false;
 
@@ -85,12 +97,16 @@ impl Source for Replay {
         "capture"
     }
 
-    fn next(&mut self, _most: usize) -> Result<Option<Arrival<'_>>> {
+    fn next<'a>(
+        &'a mut self,
+        _most: usize,
+        datagrams: &mut SliceList<'a>,
+    ) -> Result<Option<Arrival<'a>>> {
         if self.has_ended {
             return Ok(None);
         }
         self.read_ahead()?;
-        let waiting = self.inputs.iter_mut().zip(0..);
+        let waiting = self.inputs.iter_mut().zip(0_u8..);
         let earliest = waiting
             .filter(|(input, _)| input.next.is_some())
             .min_by_key(|(input, _)| input.next.as_ref().and_then(|next| next.time));
@@ -101,18 +117,28 @@ impl Source for Replay {
             return Ok(None);
         };
         input.has_given = true;
-        let capture = &input.capture;
-        let content = match capture.datagrams.payload(&datagram) {
-            [] if datagram.missing > 0 => Content::Defect(Defect::CutByCapture),
-            payload => Content::Datagram(Received {
-                payload,
-                missing: datagram.missing,
-                origin: capture.datagrams.origin(&datagram),
-                time: datagram.time,
-                leg: index | u8::from(capture.is_backup(datagram.destination)),
-            }),
-        };
-        Ok(Some(Arrival::Other(content, None)))
+        let (missing, is_backup) = (
+            datagram.missing,
+            input.capture.is_backup(datagram.destination),
+        );
+        let payload = self.inputs[usize::from(index)]
+            .capture
+            .datagrams
+            .payload(&datagram);
+        self.given = Some((index.into(), datagram));
+        if payload.is_empty() && missing > 0 {
+            return Ok(Some(Arrival::Nothing(Some(Defect::CutByCapture), None)));
+        }
+        datagrams.push(payload);
+        Ok(Some(Arrival::Lent(Lent {
+            times: self
+                .given
+                .as_ref()
+                .map_or(&[], |(_, given)| given.time.as_slice()),
+            missing,
+            leg: index | u8::from(is_backup),
+            ..Lent::from(&*self)
+        })))
     }
 
     fn stop(&mut self) -> Result<()> {

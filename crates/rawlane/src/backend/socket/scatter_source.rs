@@ -13,15 +13,17 @@ use super::{Inbox, Listener, Sharing, check_vlan};
 use crate::endpoint::Endpoint;
 use crate::error::Result;
 use crate::host;
+use crate::memory::SliceList;
 use crate::memory::{Lease, Table};
 use crate::queue::{
-    Arrival, Backend, Content, Defect, KernelMonitor, Link, Monitor, Origin, Posted, QueueGeometry,
-    Received, SlotQueue, SocketOptions, Source,
+    Arrival, Backend, Defect, KernelMonitor, Lent, Link, Monitor, Origin, Origins, Posted,
+    QueueGeometry, SlotQueue, SocketOptions, Source,
 };
 use crate::wire::MAX_DATAGRAM;
 
-/// A socket has no headers to put in front of a slot, but the placer reads keys in whole words.
-const PREFIX_LEN: usize = 8;
+/// A socket has no headers to put in front of a slot, but a slot with none would have no room
+/// to compare a short header in.
+const FRAMING_LEN: usize = 8;
 /// A merged run's worth is always left when the placer posts more. A loss displaces as many.
 const DEPTH: usize = 128;
 /// With more, a merged run would need more vectors than a call takes.
@@ -39,6 +41,8 @@ pub(crate) struct ScatterSource {
     /// The inbox's batch, and how much of it has been given out.
     len: usize,
     given: usize,
+    /// The first of those that were given last.
+    first: usize,
     destination: SocketAddr,
     is_stopping: bool,
     /// It is stopping, and the socket is empty.
@@ -49,7 +53,8 @@ pub(crate) struct ScatterSource {
 impl ScatterSource {
     pub(crate) const SUPPLY: QueueGeometry = QueueGeometry {
         depth: DEPTH,
-        prefix_len: PREFIX_LEN,
+        max_depth: DEPTH,
+        framing_len: FRAMING_LEN,
         max_datagram: MAX_DATAGRAM,
     };
 
@@ -70,6 +75,7 @@ impl ScatterSource {
             landed: 0,
             len: 0,
             given: 0,
+            first: 0,
             destination: endpoint.address(),
             is_stopping: false,
             is_drained: false,
@@ -91,7 +97,7 @@ impl ScatterSource {
                     self.landed = unsafe {
                         (self.inbox).land(
                             &self.listener,
-                            (table, PREFIX_LEN),
+                            (table, FRAMING_LEN),
                             self.posted.slots(),
                         )?
                     };
@@ -113,6 +119,15 @@ impl ScatterSource {
     }
 }
 
+impl Origins for ScatterSource {
+    fn origin(&self, index: usize) -> Origin<'_> {
+        Origin::Addresses {
+            sender: self.inbox.senders()[self.first + index],
+            destination: self.destination,
+        }
+    }
+}
+
 impl Source for ScatterSource {
     const IS_LIVE: bool = true;
     const IS_IN_KERNEL: bool = true;
@@ -122,65 +137,46 @@ impl Source for ScatterSource {
     }
 
     #[inline]
-    fn next(&mut self, most: usize) -> Result<Option<Arrival<'_>>> {
+    fn next<'a>(
+        &'a mut self,
+        most: usize,
+        datagrams: &mut SliceList<'a>,
+    ) -> Result<Option<Arrival<'a>>> {
         if !self.has_read_some() {
             self.refill()?;
         }
         if let (1.., Some(lease)) = (self.landed, self.posted.front()) {
             let count = self.landed.min(lease.len()).min(most);
             self.landed -= count;
-            return Ok(self.posted.complete(count).map(Arrival::Landed));
+            let landed = self.posted.complete(count);
+            return Ok(landed.map(|lease| Arrival::Landed(lease, &[])));
         }
         if self.inbox.too_long > 0 {
             self.inbox.too_long -= 1;
-            return Ok(Some(Arrival::Other(
-                Content::Defect(Defect::LongerThanMtu),
-                None,
-            )));
+            return Ok(Some(Arrival::Nothing(Some(Defect::LongerThanMtu), None)));
         }
         if self.given == self.len {
             let gives_back = self.is_drained && self.posted.len() > 0;
-            return Ok(
-                gives_back.then(|| Arrival::Other(Content::Nothing, self.posted.complete(1)))
-            );
+            return Ok(gives_back.then(|| Arrival::Nothing(None, self.posted.complete(1))));
         }
-        let (spent, index) = (self.posted.complete(1), self.given);
-        self.given += 1;
-        let origin = Origin::Addresses {
-            sender: self.inbox.senders()[index],
-            destination: self.destination,
+        let count = match self.posted.len() {
+            0 => most,
+            _ => self.posted.scratch_at_front().clamp(1, most),
         };
-        let received = Received::new(self.inbox.batch().one(index).rest(), origin);
-        Ok(Some(Arrival::Other(Content::Datagram(received), spent)))
+        let count = count.min(self.len - self.given);
+        let spent = self.posted.complete(count);
+        (self.first, self.given) = (self.given, self.given + count);
+        let packets = self.inbox.batch();
+        datagrams.extend(count, |index| Some(packets.one(self.first + index).rest()));
+        Ok(Some(Arrival::Lent(Lent {
+            spent,
+            ..Lent::from(&*self)
+        })))
     }
 
     #[inline]
     fn begin_turn(&mut self) {
         self.inbox.has_emptied = false;
-    }
-
-    #[inline]
-    fn can_lend(&self) -> bool {
-        self.landed == 0 && self.given < self.len && self.posted.front().is_none()
-    }
-
-    #[inline(always)]
-    fn lend_while(
-        &mut self,
-        len: usize,
-        most: usize,
-        mut take: impl FnMut(&[u8]) -> bool,
-    ) -> usize {
-        let (packets, first) = (self.inbox.batch(), self.given);
-        while self.given < self.len.min(first + most) && self.posted.front().is_none() {
-            let payload = packets.one(self.given).rest();
-            if payload.len() != len || !take(payload) {
-                break;
-            }
-            self.posted.complete(1);
-            self.given += 1;
-        }
-        self.given - first
     }
 
     fn stop(&mut self) -> Result<()> {
@@ -218,7 +214,7 @@ impl Source for ScatterSource {
 
 impl SlotQueue for ScatterSource {
     fn prepare(&mut self, table: &Arc<Table>) -> Result<bool> {
-        let len = table.slot_len() as usize - PREFIX_LEN;
+        let len = table.slot_len() as usize - FRAMING_LEN;
         let fits =
             table.stripes().len() <= MAX_PIECES && (LEAST_LANDED..=MAX_DATAGRAM).contains(&len);
         self.table = fits.then(|| Arc::clone(table));
@@ -231,6 +227,9 @@ impl SlotQueue for ScatterSource {
         false
     }
 
+    /// The socket's buffer is what rides out a pause.
+    fn set_depth(&mut self, _depth: usize) {}
+
     #[inline]
     fn room(&self) -> usize {
         DEPTH - self.posted.len()
@@ -242,12 +241,8 @@ impl SlotQueue for ScatterSource {
         self.posted.push(lease);
     }
 
-    fn post_scratch(&mut self, count: usize) {
-        self.posted.push_scratch(count);
-    }
-
     fn commit(&mut self) -> Result<()> {
-        self.post_scratch(self.room());
+        self.posted.push_scratch(self.room());
         Ok(())
     }
 }

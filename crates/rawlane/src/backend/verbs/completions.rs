@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::card::Card;
 use super::clock::Clock;
 use super::mlx5::CompletionRing;
 use super::objects::{CompletionQueue, CompletionSpec, Events};
@@ -30,6 +31,19 @@ pub(crate) struct Completions {
     /// Room for theirs, if the queue has timestamps.
     times: Box<[u64]>,
     queue: Arc<CompletionQueue>,
+}
+
+impl Card {
+    /// Whether its completions can say when each packet came, by the wall clock.
+    pub(crate) fn has_clock(&self) -> bool {
+        let spec = CompletionSpec {
+            timestamps: true,
+            ..CompletionSpec::plain(1)
+        };
+        let queue =
+            Events::new(&self.context).and_then(|events| CompletionQueue::new(&events, spec));
+        queue.is_ok() && Clock::now(&self.context).is_ok()
+    }
 }
 
 impl Completions {

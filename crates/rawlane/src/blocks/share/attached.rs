@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use super::message::{self, BlockNotice, Inbox, Notice, PROTOCOL, Reply};
 use super::socket;
 use crate::blocks::pump::Pumping;
+use crate::error::{Error, ErrorKind, Result};
 use crate::host::wait_until_readable;
 use crate::memory::{ForeignSlots, View};
-use crate::place::{Blank, Piece};
-use crate::{Error, ErrorKind, Report, Result};
+use crate::place::{BlockData, BlockFormat, Report};
 
 /// A receiver answers once it is ready for traffic, which may take it some seconds.
 const WELCOME_WITHIN: Duration = Duration::from_secs(10);
@@ -29,7 +29,7 @@ pub(in crate::blocks) struct Attached {
     /// Read, and yet to be acted on. Reports are not kept waiting here.
     notices: VecDeque<serde_json::Result<Notice>>,
     files: Vec<OwnedFd>,
-    blank: Option<Arc<Blank>>,
+    format: Option<Arc<BlockFormat>>,
     slots: Option<ForeignSlots>,
     next_number: u64,
     report: Report,
@@ -79,7 +79,7 @@ impl Attached {
             inbox: Inbox::default(),
             notices: VecDeque::new(),
             files: Vec::new(),
-            blank: None,
+            format: None,
             slots: None,
             next_number: 0,
             report: Report::default(),
@@ -154,14 +154,14 @@ impl Attached {
         Ok(None)
     }
 
-    fn next_piece(&mut self, timeout: Option<Duration>) -> Result<Option<Piece>> {
+    fn next_piece(&mut self, timeout: Option<Duration>) -> Result<Option<BlockData>> {
         let start = Instant::now();
         while let Some(notice) = self.next_notice(start, timeout)? {
-            match (notice, &self.blank) {
-                (Notice::Outline(outline), None) => self.blank = Some(outline.into_blank()?),
-                (Notice::Memory(geometry), Some(blank)) => {
+            match (notice, &self.format) {
+                (Notice::Outline(outline), None) => self.format = Some(outline.into_format()?),
+                (Notice::Memory(geometry), Some(format)) => {
                     let files = std::mem::take(&mut self.files);
-                    self.slots = Some(ForeignSlots::map(files, geometry, &blank.pattern)?);
+                    self.slots = Some(ForeignSlots::map(files, geometry, &format.pattern)?);
                 }
                 (Notice::Block(block), _) => {
                     return (self.piece(block).map(Some)).ok_or_else(|| self.misunderstanding());
@@ -180,14 +180,14 @@ impl Attached {
         Ok(None)
     }
 
-    fn piece(&mut self, block: BlockNotice) -> Option<Piece> {
+    fn piece(&mut self, block: BlockNotice) -> Option<BlockData> {
         let (connection, number) = (Arc::clone(&self.connection), block.number);
         self.next_number = number.checked_add(1)?;
         if !self.has_heard_all {
             connection.reply(&Reply::Taken);
         }
         self.stopping_since = self.stopping_since.map(|_| Instant::now());
-        let view = match block.whereabouts {
+        let view = match block.offsets {
             Some(place) => Some(
                 self.slots
                     .as_ref()?
@@ -196,25 +196,26 @@ impl Attached {
             None => None,
         };
         // C gets this length beside the view's pointers.
-        let (blank, len) = (self.blank.clone()?, block.len as usize);
+        let (format, len) = (self.format.clone()?, block.len as usize);
         let fits = |view: &View| view.present().len() == len;
-        if len == 0 || !view.as_ref().map_or(len <= blank.absent.len(), fits) {
+        if len == 0 || !view.as_ref().map_or(len <= format.absent.len(), fits) {
             return None;
         }
-        Some(Piece {
+        Some(BlockData {
+            segment: block.segment,
             first_key: block.first_key,
             len: block.len,
             view,
             overlong: block.overlong,
             padding_before: block.padding_before,
-            blank,
-            forge: None,
+            format,
+            missing_headers: None,
         })
     }
 }
 
 impl Pumping for Attached {
-    fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<Piece>> {
+    fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<BlockData>> {
         if self.is_finished {
             return Ok(None);
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::memory::View;
-use crate::place::Piece;
+use crate::place::BlockData;
 
 /// What a consumer needs to make progress: the block that it reads, and the next.
 const LEAST_BLOCKS: usize = 2;
@@ -18,13 +18,13 @@ const AHEAD: usize = 16;
 
 /// A block for the consumers. If none finishes with it, its packets are counted.
 pub(super) struct Offer {
-    pub piece: Piece,
+    pub piece: BlockData,
     pub is_consumed: AtomicBool,
     unconsumed: Arc<AtomicU64>,
 }
 
 impl Offer {
-    pub(super) fn new(piece: Piece, unconsumed: &Arc<AtomicU64>) -> Self {
+    pub(super) fn new(piece: BlockData, unconsumed: &Arc<AtomicU64>) -> Self {
         Self {
             piece,
             is_consumed: AtomicBool::new(false),

@@ -10,7 +10,7 @@ use super::backlog::{Backlog, Held, Offer};
 use super::message::{self, BlockNotice, Inbox, Notice, Outline, PROTOCOL, Reply};
 use super::socket;
 use crate::memory::{Region, View};
-use crate::place::{Piece, Report};
+use crate::place::{BlockData, Report};
 
 /// Far more than any reply takes.
 const MAX_UNREAD: usize = 1 << 20;
@@ -131,9 +131,9 @@ impl Consumer {
         }
     }
 
-    fn tell_block(&mut self, piece: &Piece) {
+    fn tell_block(&mut self, piece: &BlockData) {
         if !std::mem::replace(&mut self.knows_outline, true) {
-            self.tell(&Notice::Outline(Outline::of(&piece.blank)));
+            self.tell(&Notice::Outline(Outline::of(&piece.format)));
         }
         if let Some(view) = &piece.view
             && !std::mem::replace(&mut self.knows_memory, true)
@@ -144,6 +144,7 @@ impl Consumer {
         let follows_miss = std::mem::take(&mut self.follows_miss);
         self.tell(&Notice::Block(BlockNotice {
             number: self.next,
+            segment: piece.segment,
             first_key: piece.first_key,
             len: piece.len,
             padding_before: if follows_miss {
@@ -151,7 +152,7 @@ impl Consumer {
             } else {
                 piece.padding_before
             },
-            whereabouts: piece.view.as_ref().map(View::whereabouts),
+            offsets: piece.view.as_ref().map(View::offsets),
             overlong: piece.overlong.clone(),
         }));
     }

@@ -12,10 +12,10 @@ use super::backlog::{Backlog, Offer};
 use super::server::{Server, Task};
 use super::socket;
 use crate::blocks::pump::Pumping;
+use crate::error::{Error, Result};
 use crate::memory::View;
-use crate::place::Piece;
 use crate::place::SourceReport;
-use crate::{Error, Report, Result};
+use crate::place::{BlockData, Report};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
 /// The gaps that consumers hear of before the end.
@@ -156,7 +156,7 @@ impl Lending {
         }
     }
 
-    fn lend(&mut self, piece: Piece) {
+    fn lend(&mut self, piece: BlockData) {
         self.tell_progress();
         let offer = Offer::new(piece, &self.lender.unconsumed);
         let spare = (!self.can_wait).then(|| self.pump.spare_slots());
@@ -165,7 +165,7 @@ impl Lending {
 
     /// Consumers hear of progress while no block comes. A capture waits without end for those that
     /// hold blocks, though a pump waits for its own user only so long.
-    fn next_from_pump(&mut self, timeout: Option<Duration>) -> Result<Option<Piece>> {
+    fn next_from_pump(&mut self, timeout: Option<Duration>) -> Result<Option<BlockData>> {
         let start = Instant::now();
         loop {
             if timeout.is_none() && self.can_wait && !self.lender.has_blocks_out() {
@@ -192,7 +192,7 @@ impl Lending {
 }
 
 impl Pumping for Lending {
-    fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<Piece>> {
+    fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<BlockData>> {
         if self.awaits_consumer {
             if !wait_until(timeout, || self.lender.has_had_consumer.load(Relaxed)) {
                 return Ok(None);

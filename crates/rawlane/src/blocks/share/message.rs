@@ -5,10 +5,9 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Error;
-use crate::memory::{Geometry, Whereabouts};
-use crate::place::{Blank, Grid, Overlong};
-use crate::{Fill, Pattern, Report, Result};
+use crate::error::{Error, Result};
+use crate::memory::{BlockOffsets, Geometry, Pattern};
+use crate::place::{BlockFormat, Fill, Grid, Overlong, Report};
 
 /// Rises with any change to these messages, or to what the shared memory holds.
 pub(super) const PROTOCOL: u32 = 2;
@@ -37,11 +36,12 @@ pub(super) enum Notice {
 pub(super) struct BlockNotice {
     /// It rises from each block to the next.
     pub number: u64,
+    pub segment: u64,
     pub first_key: u64,
     pub len: u64,
     pub padding_before: usize,
     /// `None` where every key is lost.
-    pub whereabouts: Option<Whereabouts>,
+    pub offsets: Option<BlockOffsets>,
     pub overlong: Overlong,
 }
 
@@ -70,20 +70,20 @@ pub(super) struct Outline {
 }
 
 impl Outline {
-    pub(super) fn of(blank: &Blank) -> Self {
+    pub(super) fn of(format: &BlockFormat) -> Self {
         Self {
-            slots: blank.absent.len(),
-            has_times: blank.times.is_some(),
-            pieces: blank.pattern.recipe().collect(),
-            fill_byte: match blank.fill {
+            slots: format.absent.len(),
+            has_times: format.times.is_some(),
+            pieces: format.pattern.recipe().collect(),
+            fill_byte: match format.fill {
                 Fill::Byte(byte) => Some(byte),
                 Fill::Skip => None,
             },
-            grid: blank.grid,
+            grid: format.grid,
         }
     }
 
-    pub(super) fn into_blank(self) -> Result<Arc<Blank>> {
+    pub(super) fn into_format(self) -> Result<Arc<BlockFormat>> {
         let pattern = match self.pieces[..] {
             [(0, len)] => Pattern::whole(len),
             _ => Pattern::new(self.pieces)?,
@@ -95,7 +95,7 @@ impl Outline {
             ));
         }
         let fill_len = self.slots.saturating_mul(pattern.len());
-        Ok(Arc::new(Blank {
+        Ok(Arc::new(BlockFormat {
             bytes: filled(self.fill_byte.unwrap_or(0), fill_len)?,
             absent: filled(false, self.slots)?,
             times: self.has_times.then(|| filled(0, self.slots)).transpose()?,

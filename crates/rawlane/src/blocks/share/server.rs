@@ -13,8 +13,8 @@ use super::backlog::{Backlog, Offer};
 use super::consumer::Consumer;
 use super::message::{self, Notice};
 use super::socket::{self, RETRY};
-use crate::Report;
 use crate::memory::View;
+use crate::place::Report;
 
 const MAX_CONSUMERS: usize = 64;
 /// How long the end of the stream waits for a consumer that reads nothing.

@@ -13,8 +13,8 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags,
 };
 
+use crate::error::{Error, Result};
 use crate::host::keep_from_children;
-use crate::{Error, Result};
 
 /// Between tries of what failed for want of descriptors or memory.
 pub(super) const RETRY: Duration = Duration::from_millis(10);

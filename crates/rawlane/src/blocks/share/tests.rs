@@ -89,15 +89,9 @@ fn notices_that_would_lead_outside_the_memory_are_refused() {
     assert_eq!(first_block("sound", |_| {}), Ok(16));
     let lies: [&[(&str, Value)]; 6] = [
         &[("/Block/len", json!(17))],
-        &[
-            ("/Block/len", json!(0)),
-            ("/Block/whereabouts", Value::Null),
-        ],
-        &[
-            ("/Block/len", json!(17)),
-            ("/Block/whereabouts", Value::Null),
-        ],
-        &[("/Block/whereabouts/first_slot", json!(1_u64 << 40))],
+        &[("/Block/len", json!(0)), ("/Block/offsets", Value::Null)],
+        &[("/Block/len", json!(17)), ("/Block/offsets", Value::Null)],
+        &[("/Block/offsets/first_slot", json!(1_u64 << 40))],
         &[("/Outline/slots", json!(1_u64 << 62))],
         &[("/Outline/grid/parts", json!(0))],
     ];
@@ -115,8 +109,8 @@ fn notices_that_would_lead_outside_the_memory_are_refused() {
 fn flags_that_are_neither_true_nor_false_are_refused() {
     // The low byte of a length of 1,000 stands where the first flag should.
     let refusal = first_block("flags", |notices| {
-        let lens = field(notices, "/Block/whereabouts/lens").clone();
-        *field(notices, "/Block/whereabouts/present") = lens;
+        let lens = field(notices, "/Block/offsets/lens").clone();
+        *field(notices, "/Block/offsets/present") = lens;
     });
     assert!(refusal.unwrap_err().contains("cannot understand"));
 }

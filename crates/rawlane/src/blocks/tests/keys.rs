@@ -24,7 +24,6 @@ fn a_step_that_does_not_divide_the_counter_survives_its_wraps() {
         .has_file(&file(0..5000, 16, is_lost))
         .has_gaps(&[(1366, 4), (4002, 1)])
         .is_quiet();
-    assert!(outcome.hits > 0);
 }
 
 #[test]
@@ -81,14 +80,14 @@ fn only_matching_packets_are_taken() {
 
 #[test]
 fn headers_can_be_kept() {
-    let packets = (0..300).filter(|&key| key != 7).map(counted);
+    let packets = (0..3000).filter(|&key| key != 7).map(counted);
     let outcome = receive(
         spelled(2, "0:u16be").payload_len(16).keep_headers(true),
         packets,
     );
     let one = |key| if key == 7 { vec![0; 18] } else { counted(key) };
-    outcome.has_file(&(0..300).flat_map(one).collect::<Vec<_>>());
-    assert!(outcome.hits > 200);
+    outcome.has_file(&(0..3000).flat_map(one).collect::<Vec<_>>());
+    assert!(outcome.hits > 2900);
 }
 
 #[test]

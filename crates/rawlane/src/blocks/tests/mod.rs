@@ -4,8 +4,10 @@
 mod feeds;
 mod frames;
 mod hostile;
+mod in_place;
 mod keys;
 mod legs;
+mod prediction;
 mod radio;
 mod sources;
 mod spead;
@@ -14,14 +16,13 @@ mod vlbi;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use super::block::Block;
 use super::pump::Pumping;
-use crate::io::test_queue::{ModelQueue, PREFIX_LEN};
-use crate::memory::Region;
+use crate::io::test_queue::{FRAMING_LEN, ModelQueue};
+use crate::memory::SliceList;
 use crate::place::Placer;
-use crate::queue::{Arrival, Content, Origin, QueueGeometry, Received, Source};
+use crate::queue::{Arrival, Lent, Origin, Origins, QueueGeometry, Source};
 use crate::{Field, Fill, Format, Layout, Receiver, ReceiverBuilder, Report, Result};
 
 const MAX_DATAGRAM: usize = 2000;
@@ -53,6 +54,15 @@ struct Script {
     has_legs: bool,
 }
 
+impl Origins for Script {
+    fn origin(&self, _index: usize) -> Origin<'_> {
+        Origin::Addresses {
+            sender: self.lent.as_ref().unwrap().sender,
+            destination: "239.1.2.3:5000".parse().unwrap(),
+        }
+    }
+}
+
 impl Source for Script {
     const IS_LIVE: bool = false;
 
@@ -60,21 +70,22 @@ impl Source for Script {
         "script"
     }
 
-    fn next(&mut self, _most: usize) -> Result<Option<Arrival<'_>>> {
+    fn next<'a>(
+        &'a mut self,
+        _most: usize,
+        datagrams: &mut SliceList<'a>,
+    ) -> Result<Option<Arrival<'a>>> {
         self.lent = self.packets.pop_front();
         self.time += 1000;
-        Ok(self.lent.as_ref().map(|sent| {
-            let origin = Origin::Addresses {
-                sender: sent.sender,
-                destination: "239.1.2.3:5000".parse().unwrap(),
-            };
-            let received = Received {
+        let this = &*self;
+        Ok(this.lent.as_ref().map(|sent| {
+            datagrams.push(&sent.bytes);
+            Arrival::Lent(Lent {
                 missing: sent.missing,
-                time: Some(self.time),
+                times: std::slice::from_ref(&this.time),
                 leg: sent.leg,
-                ..Received::new(&sent.bytes, origin)
-            };
-            Arrival::Other(Content::Datagram(received), None)
+                ..Lent::from(this)
+            })
         }))
     }
 
@@ -186,15 +197,21 @@ fn by_copying(builder: ReceiverBuilder, packets: &[Sent]) -> Result<Outcome> {
 }
 
 fn by_landing(builder: ReceiverBuilder, packets: &[Sent]) -> Result<Outcome> {
+    on_a_ring(8, builder, packets)
+}
+
+fn on_a_ring(depth: usize, builder: ReceiverBuilder, packets: &[Sent]) -> Result<Outcome> {
     let supply = QueueGeometry {
-        depth: 8,
-        prefix_len: PREFIX_LEN,
+        depth,
+        max_depth: depth,
+        framing_len: FRAMING_LEN,
         max_datagram: MAX_DATAGRAM,
     };
     let is_limited = builder.settings.limit.is_some();
-    let region = Arc::new(Region::new(builder.settings.memory_for_any(supply)?)?);
-    let placer = Placer::new(builder.settings.clone(), supply, Some(region))?;
+    let region = (builder.settings.backing).take(builder.settings.memory_for_any(supply)?)?;
+    let mut placer = Placer::new(builder.settings.clone(), supply, Some(region))?;
     let mut queue = ModelQueue::new(supply.depth);
+    placer.post(&mut queue)?;
     queue
         .wire
         .extend(packets.iter().map(|sent| sent.bytes.clone()));

@@ -29,20 +29,27 @@ fn outcome(builder: ReceiverBuilder, datagrams: &[Vec<u8>]) -> Outcome {
     Outcome::of(receiver.pump, true).unwrap()
 }
 
+/// Gives the outcome of reading every packet in full.
+#[track_caller]
+fn compare(builder: impl Fn() -> ReceiverBuilder, datagrams: &[Vec<u8>]) -> Outcome {
+    let mut in_runs = outcome(builder(), datagrams);
+    let singly = outcome(builder().tap(|_| true), datagrams);
+    assert!(std::mem::take(&mut in_runs.report.predicted) > 0);
+    assert_eq!(in_runs.has_file(&singly.file).report, singly.report);
+    assert_eq!(in_runs.present, singly.present);
+    singly
+}
+
 #[test]
 fn runs_give_what_single_packets_do() {
-    for (payload_len, limit) in [(1, 9000), (9, 2500), (64, 9000), (1316, 9000)] {
-        let datagrams = rough_rtp(payload_len, 5000);
+    for (payload_len, limit) in [(4, 9000), (9, 2500), (64, 9000), (1316, 9000)] {
         let builder = || {
             Receiver::builder(Layout::rtp())
                 .block_packets(100)
                 .packets(limit)
         };
-        let in_runs = outcome(builder(), &datagrams);
-        let singly = outcome(builder().tap(|_| true), &datagrams);
+        let singly = compare(builder, &rough_rtp(payload_len, 5000));
         assert!(singly.report.lost > 0 && singly.report.outcomes.foreign > 0);
-        assert_eq!(in_runs.has_file(&singly.file).report, singly.report);
-        assert_eq!(in_runs.present, singly.present);
     }
 }
 
@@ -86,11 +93,8 @@ fn runs_within_heaps_give_what_single_packets_do() {
     ] {
         let datagrams = rough_spead(size, states_size);
         let builder = || Receiver::builder(Layout::preset(Format::Spead)).window(256);
-        let in_runs = outcome(builder(), &datagrams);
-        let singly = outcome(builder().tap(|_| true), &datagrams);
+        let singly = compare(builder, &datagrams);
         assert!(singly.report.outcomes.placed > datagrams.len() as u64 * 9 / 10);
-        assert_eq!(in_runs.has_file(&singly.file).report, singly.report);
-        assert_eq!(in_runs.present, singly.present);
     }
 }
 
@@ -106,10 +110,8 @@ fn runs_of_several_sources_give_what_single_packets_do() {
                 .window(64)
                 .block_packets(8)
         };
-        let in_runs = outcome(builder(), &datagrams);
-        let singly = outcome(builder().tap(|_| true), &datagrams);
+        let singly = compare(builder, &datagrams);
         assert!(singly.report.sources.len() == 4 && singly.report.outcomes.placed > 4900);
-        assert_eq!(in_runs.has_file(&singly.file).report, singly.report);
     }
 }
 

@@ -7,21 +7,21 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Arrays, View};
-use crate::memory::{Extra, Region, Table};
-use crate::{Error, Pattern, Result};
+use crate::error::{Error, Result};
+use crate::memory::{Extra, Pattern, Region, Table};
 
 /// With the pattern, this gives the table.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Geometry {
     slots: usize,
-    prefix_len: u32,
+    framing_len: u32,
     header_len: u32,
     header_stride: u32,
 }
 
 /// A view's slots in the table, and the offsets of its notes.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Whereabouts {
+pub(crate) struct BlockOffsets {
     first_slot: usize,
     slots: usize,
     times: Option<usize>,
@@ -37,7 +37,8 @@ impl View {
 
     /// The table's slots that cannot be used again while this lives.
     pub(crate) fn footprint(&self) -> Range<usize> {
-        self.arrays.in_table(0..self.arrays.slots)
+        let end = self.slots.end.next_multiple_of(self.arrays.buffer_len);
+        self.arrays.in_table(0..end)
     }
 
     /// All the memory that this shows.
@@ -58,15 +59,15 @@ impl View {
     pub(crate) fn geometry(&self) -> Geometry {
         Geometry {
             slots: self.arrays.table.slots(),
-            prefix_len: self.arrays.prefix_len as u32,
+            framing_len: self.arrays.framing_len as u32,
             header_len: self.arrays.header_len as u32,
             header_stride: self.arrays.table.extra().stride,
         }
     }
 
-    pub(crate) fn whereabouts(&self) -> Whereabouts {
+    pub(crate) fn offsets(&self) -> BlockOffsets {
         let offset = |address: usize| address - self.arrays.notes.at(0, 0).addr();
-        Whereabouts {
+        BlockOffsets {
             first_slot: self.arrays.first_slot + self.slots.start,
             slots: self.slots.len(),
             times: self.times().map(|times| offset(times.as_ptr().addr())),
@@ -94,7 +95,7 @@ impl ForeignSlots {
             ));
         };
         let (packets, notes) = (Region::of_file(packets)?, Region::of_file(notes)?);
-        let len = geometry.prefix_len as usize + geometry.header_len as usize;
+        let len = geometry.framing_len as usize + geometry.header_len as usize;
         let stride = geometry.header_stride as usize;
         let headers = Extra::Header { len, stride };
         let (once, per_slot) = Table::size(pattern, headers);
@@ -121,7 +122,7 @@ impl ForeignSlots {
     /// `loan` is dropped with the view. `None` if there is no such place.
     pub(crate) fn view(
         &self,
-        place: Whereabouts,
+        place: BlockOffsets,
         loan: impl Send + Sync + 'static,
     ) -> Option<View> {
         let slots = place.slots;
@@ -143,7 +144,8 @@ impl ForeignSlots {
             table: Arc::clone(&self.table),
             first_slot: place.first_slot,
             slots,
-            prefix_len: self.geometry.prefix_len as usize,
+            buffer_len: slots.max(1),
+            framing_len: self.geometry.framing_len as usize,
             header_len: self.geometry.header_len as usize,
             times,
             lens: self.note_array(place.lens, slots)?,
@@ -154,6 +156,7 @@ impl ForeignSlots {
         Some(View {
             arrays: Arc::new(arrays),
             slots: 0..slots,
+            _next_buffer: None,
         })
     }
 

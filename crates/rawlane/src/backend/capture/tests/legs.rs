@@ -1,5 +1,5 @@
 use super::*;
-use crate::queue::{Arrival, Content, Origin, Source};
+use crate::queue::{Arrival, Origin, Source};
 
 fn to(port: u16) -> SocketAddr {
     ([239, 1, 2, 3], port).into()
@@ -20,9 +20,15 @@ fn timed(port: u16, times: &[u8]) -> Vec<u8> {
 /// Each packet's payload and leg, and the warnings as one text.
 fn replay(capture: Capture) -> Result<(Vec<(u8, u8)>, String)> {
     let (mut source, mut packets) = (Replay::new(capture), Vec::new());
-    while let Some(Arrival::Other(Content::Datagram(received), _)) = source.next(1)? {
-        assert_eq!(received.time, Some(u64::from(received.payload[0]) * 1000));
-        packets.push((received.payload[0], received.leg));
+    loop {
+        let mut room = crate::memory::Slices::new(1);
+        let mut datagrams = room.list();
+        let Some(Arrival::Lent(lent)) = source.next(1, &mut datagrams)? else {
+            break;
+        };
+        let datagrams = datagrams.finish();
+        assert_eq!(lent.times, [u64::from(datagrams[0][0]) * 1000]);
+        packets.push((datagrams[0][0], lent.leg));
     }
     assert!(source.has_ended());
     assert_eq!(source.legs().len(), 2);
@@ -97,15 +103,17 @@ fn only_a_whole_ethernet_frame_is_given_as_the_origin() {
     );
     let mut source = Replay::new(from_pipe(&Order::Little.pcap(0xa1b2_c3d4, 1, 60, &frames)));
     for (frame, missing) in [(Some(&whole[..]), 0), (None, 82), (None, 0)] {
-        let Ok(Some(Arrival::Other(Content::Datagram(received), _))) = source.next(1) else {
+        let mut room = crate::memory::Slices::new(1);
+        let mut datagrams = room.list();
+        let Ok(Some(Arrival::Lent(received))) = source.next(1, &mut datagrams) else {
             panic!("a datagram is missing");
         };
         assert_eq!(received.missing, missing);
         assert_eq!(
-            received.origin.sender(),
+            received.origins.origin(0).sender(),
             Some(([192, 0, 2, 1], 1234).into())
         );
-        match received.origin {
+        match received.origins.origin(0) {
             Origin::Frame(bytes) => assert_eq!(Some(bytes), frame),
             Origin::Addresses { destination, .. } => {
                 assert_eq!((destination, frame), (to(5000), None))

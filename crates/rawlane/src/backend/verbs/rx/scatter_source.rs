@@ -6,9 +6,9 @@
 
 #![allow(unsafe_code)]
 
-use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{ptr, slice};
 
 use super::CardMonitor;
 use super::receive_queue::{Column, QueueSpec, ReceiveQueue};
@@ -17,10 +17,13 @@ use crate::backend::verbs::card::Card;
 use crate::backend::verbs::completions::Completions;
 use crate::backend::verbs::objects::{CompletionSpec, Events, InterleavedMkey, Registration};
 use crate::error::{Error, Result};
-use crate::memory::{CACHE_LINE, Lease, Region, Table, count_leading};
+use crate::memory::SliceList;
+use crate::memory::{
+    CACHE_LINE, Chunk, Extra, Filled, Lease, Pattern, Record, Region, Summary, Table,
+};
 use crate::queue::{
-    Arrival, Completion, Content, Defect, KeySetup, Monitor, Posted, Sge, SlotQueue, SoundUdp,
-    Source, Status, UdpCheck, ring_depth,
+    Arrival, Completion, Defect, KeySetup, Lent, MOST_LENT, Monitor, Origin, Origins, Posted, Sge,
+    SlotQueue, SoundUdp, Source, Status, UdpCheck, ring_depth,
 };
 
 /// How leases are posted.
@@ -49,11 +52,20 @@ pub(crate) struct ScatterSource {
     mkey: Option<InterleavedMkey>,
     target: Option<Target>,
     posted: Posted,
+    /// How many descriptors are kept posted. The ring may have room for more.
+    depth: usize,
     /// How many of the last descriptors were aimed. After a whole lap, their spill entries stand.
     aimed_in_a_row: usize,
     /// Which of the ring's descriptors point at their scratch slots alone.
     is_scratch: Box<[bool]>,
+    /// The frames that were lent last, and what the last run of like ones was like.
+    lent: Vec<Record>,
+    usual: SoundUdp,
+    has_times: bool,
+    /// Those of the last arrival.
+    times: Vec<u64>,
     scratch: Arc<Registration>,
+    scratch_slots: Chunk,
     scratch_len: u32,
     blocks: Option<Arc<Registration>>,
     check: UdpCheck,
@@ -62,13 +74,21 @@ pub(crate) struct ScatterSource {
     device: Card,
 }
 
+fn completion_spec(queue: QueueSpec, timestamps: bool) -> CompletionSpec {
+    CompletionSpec {
+        timestamps,
+        ..CompletionSpec::compressed(queue.depth)
+    }
+}
+
 impl ScatterSource {
-    /// A queue for payloads of so many `pieces`. It takes no packets until it is started.
+    /// A queue for payloads of so many `pieces`, with the card's clock if it `has_times`. It takes no
+    /// packets until it is started.
     pub(crate) fn open(
         device: Card,
         check: UdpCheck,
         ring: usize,
-        pieces: usize,
+        (pieces, has_times): (usize, bool),
         interleaved: Option<KeySetup>,
     ) -> Result<Self> {
         let (context, depth) = (&device.context, ring_depth(ring)?);
@@ -85,10 +105,8 @@ impl ScatterSource {
             strides: None,
             is_one_of_many: false,
         };
-        let completions = Completions::new(
-            &Events::new(context)?,
-            CompletionSpec::compressed(spec.depth),
-        )?;
+        let completions =
+            Completions::new(&Events::new(context)?, completion_spec(spec, has_times))?;
         let queue = ReceiveQueue::new(&completions, spec, 0)?;
         // At least one byte more than any frame, so that the spill entry is never empty.
         let scratch_len = (device.max_frame_len() + 1).next_multiple_of(CACHE_LINE);
@@ -103,9 +121,20 @@ impl ScatterSource {
                 .transpose()?,
             target: None,
             posted: Posted::new(depth),
+            depth,
             aimed_in_a_row: 0,
+            lent: Vec::with_capacity(MOST_LENT),
+            usual: SoundUdp::new(check.framing, 0),
+            has_times,
+            times: Vec::with_capacity(MOST_LENT),
             is_scratch: vec![false; depth].into(),
             scratch: Arc::new(Registration::new(context, &scratch, true)?),
+            scratch_slots: Chunk::whole(&Arc::new(Table::new(
+                scratch,
+                depth,
+                &Pattern::default(),
+                Extra::Rest { len: scratch_len },
+            ))),
             scratch_len: scratch_len as u32,
             blocks: None,
             check,
@@ -115,7 +144,7 @@ impl ScatterSource {
         })
     }
 
-    pub(crate) fn depth(&self) -> usize {
+    fn capacity(&self) -> usize {
         self.spec.depth as usize
     }
 
@@ -207,35 +236,90 @@ impl ScatterSource {
     /// Where in the ring the oldest descriptor is.
     #[inline]
     fn oldest_index(&self) -> usize {
-        self.queue.next_index().wrapping_sub(self.posted.len()) & (self.depth() - 1)
+        self.queue.next_index().wrapping_sub(self.posted.len()) & (self.capacity() - 1)
+    }
+
+    /// Notes when the packets of the last completions came.
+    #[inline]
+    fn note_packets(&mut self) -> Result<()> {
+        self.monitor.note_packet();
+        if self.has_times {
+            self.times.clear();
+            self.times.extend_from_slice(self.completions.last_times()?);
+        }
+        Ok(())
+    }
+
+    /// Consumes the next completions that are sound datagrams in scratch slots, and lends those.
+    ///
+    /// # Safety
+    /// `self` stays borrowed for `'a`.
+    #[inline(never)]
+    unsafe fn scan_scratch<'a>(&mut self, most: usize, datagrams: &mut SliceList<'a>) -> usize {
+        let first = self.oldest_index();
+        let most = most
+            .min(self.posted.scratch_at_front())
+            .min(self.capacity() - first);
+        let (check, usual, records) = (&self.check, &mut self.usual, &mut self.lent);
+        let (scratch, longest) = (&self.scratch_slots, self.scratch_len);
+        self.completions.skim(
+            most,
+            #[inline(always)]
+            move |summaries| {
+                let record = |(&summary, slot): (&Summary, u32)| Record {
+                    slot,
+                    summary: summary.at_most(longest),
+                    time: 0,
+                };
+                records.clear();
+                records.extend(summaries.iter().zip(first as u32..u32::MAX).map(record));
+                // SAFETY: the descriptors have completed, and their scratch slots are posted again
+                // only through `&mut self`, which the caller rules out for as long.
+                let frames: Filled<'a> = unsafe {
+                    Filled::new(
+                        &*ptr::from_ref(scratch),
+                        &*ptr::from_ref(&records[..]),
+                        false,
+                    )
+                };
+                // One with a defect is left, and goes by itself.
+                _ = check.list(usual, (&frames, 0), datagrams);
+                datagrams.len()
+            },
+        )
     }
 
     /// One completion of any kind.
-    #[inline]
-    fn take_other(&mut self, done: Completion) -> Result<Arrival<'_>> {
+    #[inline(never)]
+    fn take_other<'a>(
+        &'a mut self,
+        done: Completion,
+        datagrams: &mut SliceList<'a>,
+    ) -> Result<Arrival<'a>> {
         let index = self.oldest_index();
-        let content = match done.status {
-            Status::Done => None,
-            Status::TooLong => Some(Content::Defect(Defect::LongerThanMtu)),
-            _ if self.state == State::Stopping => Some(Content::Nothing),
-            _ => {
+        if done.status != Status::Done {
+            let defect = (done.status == Status::TooLong).then_some(Defect::LongerThanMtu);
+            if defect.is_none() && self.state != State::Stopping {
                 self.recover(&done.cause())?;
-                Some(Content::Nothing)
             }
-        };
-        let spent = self.posted.complete(1);
-        if let Some(content) = content {
-            return Ok(Arrival::Other(content, spent));
+            return Ok(Arrival::Nothing(defect, self.posted.complete(1)));
         }
-        self.monitor.note_packet();
-        let len = done.byte_count.min(self.scratch_len) as usize;
-        let start = self
-            .scratch
-            .region
-            .at(index * self.scratch_len as usize, len);
+        self.note_packets()?;
+        let (spent, len) = (
+            self.posted.complete(1),
+            done.byte_count.min(self.scratch_len),
+        );
+        self.lent.clear();
+        self.lent.push(Record {
+            slot: index as u32,
+            summary: Summary::new(len, done.is_sound_udp),
+            time: 0,
+        });
+        let offset = index * self.scratch_len as usize;
+        let start = self.scratch.region.at(offset, len as usize);
         // SAFETY: the descriptor has completed, and its scratch slot is posted again only through
         // `&mut self`.
-        let frame = unsafe { slice::from_raw_parts_mut(start, len) };
+        let frame = unsafe { slice::from_raw_parts_mut(start, len as usize) };
         if let (Some(lease), Some(target)) = (&spent, &self.target) {
             let mut front = &mut frame[..];
             for piece in target.table.pieces(lease.first_slot(), 0) {
@@ -245,8 +329,20 @@ impl ScatterSource {
                 front = rest;
             }
         }
-        let content = self.check.content(frame, done.is_sound_udp);
-        Ok(Arrival::Other(content, spent))
+        match self.check.payload(frame, done.is_sound_udp) {
+            Ok(payload) => datagrams.push(payload),
+            Err(defect) => return Ok(Arrival::Nothing(Some(defect), spent)),
+        }
+        Ok(self.lend(spent))
+    }
+
+    #[inline]
+    fn lend(&self, spent: Option<Lease>) -> Arrival<'_> {
+        Arrival::Lent(Lent {
+            times: &self.times,
+            spent,
+            ..Lent::from(self)
+        })
     }
 
     /// Replaces a queue that the card has stopped, and its completion queue, which may be dead.
@@ -256,7 +352,7 @@ impl ScatterSource {
         self.monitor.note_reset(Error::reset("receive", cause))?;
         // Only now is the card done with the leases.
         self.queue.reset()?;
-        let spec = CompletionSpec::compressed(self.spec.depth);
+        let spec = completion_spec(self.spec, self.has_times);
         let completions = Completions::new(&self.completions.queue().events, spec)?;
         self.queue = ReceiveQueue::new(&completions, self.spec, 0)?;
         self.completions = completions;
@@ -283,19 +379,44 @@ impl ScatterSource {
         Ok(())
     }
 
+    fn post_scratch(&mut self, count: usize) {
+        self.aimed_in_a_row = 0;
+        self.for_each_stretch(count, |this, _, count| {
+            let is_scratch = &mut this.is_scratch[this.queue.next_index()..][..count];
+            if !is_scratch.iter().fold(true, |all, &one| all & one) {
+                is_scratch.fill(true);
+                // SAFETY: there is room for these descriptors.
+                unsafe {
+                    this.queue.set(count, 0, this.scratch_column(0));
+                    this.queue.end(count, 1);
+                }
+            }
+        });
+        self.posted.push_scratch(count);
+    }
+
     /// Writes the next descriptors, without wrapping.
     #[inline(always)]
     fn for_each_stretch(&mut self, count: usize, mut write: impl FnMut(&mut Self, usize, usize)) {
         assert!(count <= self.room());
+        self.lent.clear();
         let mut done = 0;
         while done < count {
-            let now = (count - done).min(self.depth() - self.queue.next_index());
+            let now = (count - done).min(self.capacity() - self.queue.next_index());
             write(self, done, now);
             // SAFETY: there is room. Scratch slots go with their descriptors, and a lease is kept
             // until its descriptors have completed or the queue has been reset.
             unsafe { self.queue.advance(now) };
             done += now;
         }
+    }
+}
+
+impl Origins for ScatterSource {
+    fn origin(&self, index: usize) -> Origin<'_> {
+        // SAFETY: the descriptors have completed, and are forgotten before they are posted again.
+        let frames = unsafe { Filled::new(&self.scratch_slots, &self.lent, false) };
+        Origin::Frame(frames.one(index).rest())
     }
 }
 
@@ -307,13 +428,14 @@ impl Source for ScatterSource {
     }
 
     #[inline]
-    fn next(&mut self, most: usize) -> Result<Option<Arrival<'_>>> {
+    fn next<'a>(
+        &'a mut self,
+        most: usize,
+        datagrams: &mut SliceList<'a>,
+    ) -> Result<Option<Arrival<'a>>> {
         if matches!(self.state, State::Recovering | State::Abandoning) {
             if self.posted.len() > 0 {
-                return Ok(Some(Arrival::Other(
-                    Content::Nothing,
-                    self.posted.complete(1),
-                )));
+                return Ok(Some(Arrival::Nothing(None, self.posted.complete(1))));
             }
             if self.state == State::Recovering {
                 self.state = State::Running;
@@ -327,71 +449,25 @@ impl Source for ScatterSource {
             self.look_for_trouble()?;
             // Silence would end the caller's turn, and leave a new queue without descriptors.
             let is_void = matches!(self.state, State::Recovering | State::Abandoning);
-            return Ok(is_void.then(|| Arrival::Other(Content::Nothing, self.posted.complete(1))));
+            return Ok(is_void.then(|| Arrival::Nothing(None, self.posted.complete(1))));
         };
-        if self.posted.front().is_some()
-            && let landed @ 1.. = match first.is_sound_udp {
-                true => self.scan_landed(most),
-                false => self.scan_unchecked(most),
-            }
-        {
-            self.monitor.note_packet();
-            return Ok(self.posted.complete(landed).map(Arrival::Landed));
-        }
-        self.completions
-            .pop()
-            .map(|done| self.take_other(done))
-            .transpose()
-    }
-
-    #[inline]
-    fn can_lend(&self) -> bool {
-        self.posted.front().is_none() && self.state == State::Running
-    }
-
-    #[inline(always)]
-    fn lend_while(
-        &mut self,
-        len: usize,
-        most: usize,
-        mut take: impl FnMut(&[u8]) -> bool,
-    ) -> usize {
-        let Some(expected) = self.check.expect(len) else {
-            return 0;
+        let count = match self.posted.front() {
+            Some(_) if first.is_sound_udp => self.scan_landed(most),
+            Some(_) => self.scan_unchecked(most),
+            // SAFETY: this call borrows `self` for as long.
+            None => unsafe { self.scan_scratch(most, datagrams) },
         };
-        let (start, stride) = (self.check.framing.len(), self.scratch_len as usize);
-        assert!(start + len <= stride);
-        let first = self.oldest_index();
-        let most = most.min(self.posted.len()).min(self.depth() - first);
-        let most = count_leading(&self.is_scratch[first..][..most], true);
-        let mut next = self.scratch.region.at(first * stride, most * stride);
-        let taken = self.completions.skim(
-            most,
-            #[inline(always)]
-            move |frames| {
-                let mut taken = 0;
-                for &summary in frames {
-                    // SAFETY: the descriptor has completed, and its scratch slot is posted again only
-                    // through `&mut self`.
-                    let (headers, payload) = unsafe {
-                        (
-                            slice::from_raw_parts(next, start),
-                            slice::from_raw_parts(next.add(start), len),
-                        )
-                    };
-                    if !(expected.matches(headers, summary) && take(payload)) {
-                        break;
-                    }
-                    (next, taken) = (next.wrapping_add(stride), taken + 1);
-                }
-                taken
-            },
-        );
-        if taken > 0 {
-            self.monitor.note_packet();
-            self.posted.complete(taken);
+        if count == 0 {
+            let done = self.completions.pop();
+            return done
+                .map(|done| self.take_other(done, datagrams))
+                .transpose();
         }
-        taken
+        self.note_packets()?;
+        Ok(Some(match self.posted.complete(count) {
+            Some(lease) => Arrival::Landed(lease, &self.times),
+            None => self.lend(None),
+        }))
     }
 
     fn stop(&mut self) -> Result<()> {
@@ -458,9 +534,13 @@ impl SlotQueue for ScatterSource {
         Ok(fits)
     }
 
+    fn set_depth(&mut self, depth: usize) {
+        self.depth = depth.min(self.capacity());
+    }
+
     #[inline]
     fn room(&self) -> usize {
-        self.depth() - self.posted.len()
+        self.depth.saturating_sub(self.posted.len())
     }
 
     fn post(&mut self, lease: Lease) {
@@ -473,7 +553,7 @@ impl SlotQueue for ScatterSource {
             // SAFETY: there is room for these descriptors.
             unsafe {
                 (this.queue).aim(count, &target.columns, lease.first_slot() + done);
-                if this.aimed_in_a_row < this.depth() {
+                if this.aimed_in_a_row < this.capacity() {
                     let (spill, entry) =
                         (this.scratch_column(target.slot_len), target.columns.len());
                     this.queue.set(count, entry, spill);
@@ -484,25 +564,6 @@ impl SlotQueue for ScatterSource {
             }
         });
         self.posted.push(lease);
-    }
-
-    fn post_scratch(&mut self, count: usize) {
-        if count == 0 {
-            return;
-        }
-        self.aimed_in_a_row = 0;
-        self.for_each_stretch(count, |this, _, count| {
-            let is_scratch = &mut this.is_scratch[this.queue.next_index()..][..count];
-            if count_leading(is_scratch, true) < count {
-                is_scratch.fill(true);
-                // SAFETY: there is room for these descriptors.
-                unsafe {
-                    this.queue.set(count, 0, this.scratch_column(0));
-                    this.queue.end(count, 1);
-                }
-            }
-        });
-        self.posted.push_scratch(count);
     }
 
     fn commit(&mut self) -> Result<()> {

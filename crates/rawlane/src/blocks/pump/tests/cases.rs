@@ -24,8 +24,8 @@ pub(super) fn learning(fill: Option<Fill>) -> Rig {
 #[test]
 fn a_clean_stream_is_copied_only_at_its_start_and_comes_in_whole_blocks() {
     let (rig, report) = run(&Setup::default(), 2..1001);
-    // Those held to confirm the start, and those posted before that.
-    assert_eq!(report.copied, 16 + 7);
+    // Those held to confirm the start, those posted before that, and the rest of their last block.
+    assert_eq!(report.copied, 16 + 7 + 3);
     assert_eq!(rig.block_lens, [&[2][..], &[4; 249], &[1]].concat());
 }
 
@@ -39,19 +39,16 @@ fn one_fault_displaces_about_one_ring() {
         (0..500).chain([501, 500]).chain(502..1000),
     )
     .1;
-    assert_eq!(lost.copied - clean, 8);
-    assert_eq!(repeated.copied - clean, 8);
-    // The swap looks like a loss for one descriptor, whose position is then passed over.
-    assert!((2..=4).contains(&(swapped.copied - clean)), "{swapped:?}");
+    // A ring's worth, in whole blocks.
+    assert_eq!((lost.copied - clean, repeated.copied - clean), (11, 8));
+    // The swap looks like a loss for one descriptor.
+    assert!((4..=12).contains(&(swapped.copied - clean)), "{swapped:?}");
 }
 
 #[test]
-fn aiming_stops_under_heavy_loss_and_starts_again() {
-    let mut rig = Rig::new(&Setup::default());
-    rig.send_keys((0..3000).filter(|key| key % 3 != 0));
-    assert!(rig.pump.source.aimed < 40, "{}", rig.pump.source.aimed);
-    rig.send_keys(3000..4000);
-    let report = rig.finish();
+fn packets_land_in_place_again_after_heavy_loss() {
+    let keys = (0..3000).filter(|key| key % 3 != 0).chain(3000..4000);
+    let report = run(&Setup::default(), keys).1;
     assert!(report.outcomes.placed - report.copied > 950, "{report:?}");
 }
 

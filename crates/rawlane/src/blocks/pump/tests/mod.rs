@@ -6,12 +6,10 @@ mod intruders;
 mod properties;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use super::*;
 use crate::blocks::block::Block;
-use crate::io::test_queue::{ModelQueue, PREFIX_LEN};
-use crate::memory::Region;
+use crate::io::test_queue::{FRAMING_LEN, ModelQueue};
 use crate::place::Settings;
 use crate::queue::QueueGeometry;
 use crate::{Fill, Layout, Outcomes};
@@ -24,7 +22,8 @@ const FILL: u8 = 0xf1;
 struct Setup {
     key_bits: u32,
     depth: usize,
-    block_packets: usize,
+    /// Without it, blocks are as small as the memory makes them, and are cut at faults.
+    block_packets: Option<usize>,
     window: usize,
     fill: Option<Fill>,
     max_fill: u64,
@@ -37,7 +36,7 @@ impl Default for Setup {
         Self {
             key_bits: 16,
             depth: 8,
-            block_packets: 4,
+            block_packets: Some(4),
             window: 10,
             fill: Some(Fill::Byte(FILL)),
             max_fill: 1 << 20,
@@ -85,29 +84,34 @@ impl Rig {
             window: Some(setup.window),
             max_fill: setup.max_fill,
             limit: setup.limit,
-            block_packets: Some(setup.block_packets),
+            block_packets: setup.block_packets,
             ..Settings::new(layout)
         };
         settings.check().unwrap();
         let supply = QueueGeometry {
             depth: setup.depth,
-            prefix_len: PREFIX_LEN,
+            max_depth: setup.depth,
+            framing_len: FRAMING_LEN,
             max_datagram: 40,
         };
         let fits = |&bytes: &usize| {
             settings.memory = Some(bytes);
             settings.memory_for_any(supply).is_ok()
         };
-        let memory = (64..).step_by(64).find(fits).unwrap();
-        let region = Arc::new(Region::new(memory).unwrap());
-        let placer = Placer::new(settings, supply, Some(region)).unwrap();
+        let least = (64..).step_by(64).find(fits).unwrap();
+        let memory = least * if setup.block_packets.is_some() { 1 } else { 4 };
+        settings.memory = Some(memory);
+        let region = settings.backing.take(memory).unwrap();
+        let mut placer = Placer::new(settings, supply, Some(region)).unwrap();
+        let mut queue = ModelQueue::new(setup.depth);
+        placer.post(&mut queue).unwrap();
         let timing = Timing {
             flush_after: Duration::MAX,
             duration: None,
             idle_timeout: None,
         };
         Self {
-            pump: Pump::new(ModelQueue::new(setup.depth), placer, timing),
+            pump: Pump::new(queue, placer, timing),
             slots: Vec::new(),
             block_lens: Vec::new(),
             written: Vec::new(),

@@ -25,7 +25,7 @@ prop_compose! {
     fn setups()(
         key_bits in prop::sample::select(vec![16, 24, 64]),
         depth in 1..40usize,
-        block_packets in 1..20usize,
+        block_packets in prop::option::weighted(0.6, 1..20usize),
         window in 0..30usize,
         skip: bool,
         max_filled_gap in prop::sample::select(vec![0, 1, 3, 50, 1 << 20]),

@@ -1,0 +1,197 @@
+//! Applying a layout to a datagram, and what follows from a layout for its receiver.
+
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+
+use super::{Key, Layout, SourceField};
+use crate::format::outline::Outline;
+use crate::format::preset::Keying;
+use crate::format::reading::{Counters, Prefix, Reading, Reject, Role};
+use crate::format::template::{Advance, Template};
+
+impl Layout {
+    #[inline]
+    fn read_format(&self, prefix: Prefix<'_>) -> Result<Reading, Reject> {
+        (self.protocol().read)(prefix, self.bus_width.unwrap_or(64) / 8)
+    }
+
+    #[inline]
+    pub(crate) fn read(&self, prefix: Prefix<'_>) -> Result<Reading, Reject> {
+        let reading = self.read_format(prefix);
+        if !self.matches.is_empty() && reading != Err(Reject::Control) {
+            for &(field, value) in &self.matches {
+                if field.require(prefix)? != value {
+                    return Err(Reject::Unmatched);
+                }
+            }
+        }
+        let mut reading = reading?;
+        if let Some(header_len) = self.header_len {
+            reading.payload.start = header_len;
+        }
+        self.read_key(prefix, &mut reading)?;
+        let needed = reading.payload.start + self.trailer_len;
+        if reading.payload.end < needed {
+            return Err(Reject::TooShort { needed });
+        }
+        if self.trailer_len > 0 {
+            reading.payload.end -= self.trailer_len;
+            reading.with_header.end = reading.payload.end;
+        }
+        Ok(reading)
+    }
+
+    #[inline]
+    fn read_key(&self, prefix: Prefix<'_>, reading: &mut Reading) -> Result<(), Reject> {
+        let key = match &self.key {
+            Key::OfFormat | Key::Arrival => None,
+            // The field means nothing in the format's other packets.
+            _ if matches!(reading.role, Role::Trailer | Role::Leader) => {
+                return Err(Reject::Control);
+            }
+            Key::Field(field) => Some(field.require(prefix)?),
+            Key::Function(function, bits) => {
+                let needed = Some(reading.payload.start).filter(|&len| len > 0);
+                let needed = needed.unwrap_or(prefix.len);
+                let header = prefix.bytes.get(..needed);
+                let key = function(header.ok_or(Reject::TooShort { needed })?);
+                Some(key.ok_or(Reject::Control)? & u64::MAX >> (64 - bits))
+            }
+        };
+        let counters = &mut reading.counters;
+        match (self.outer, key) {
+            (None, key) => counters.major = key.unwrap_or(counters.major),
+            (Some(outer), key) => {
+                (counters.major, counters.minor) =
+                    (outer.require(prefix)?, key.unwrap_or(counters.minor));
+            }
+        }
+        if let Some(count) = self.count {
+            counters.count = count.require(prefix)?;
+            if counters.count == 0 {
+                reading.role = Role::Heartbeat;
+                // It may be no more than its key and its count.
+                reading.payload = 0..self.trailer_len;
+            }
+        }
+        Ok(())
+    }
+
+    /// Predicts the packets after a data packet that had these `counters`. `None` if they have to
+    /// be read one by one. [`Template::new`] explains the rest.
+    pub(crate) fn template(
+        &self,
+        (prefix, counters): (Prefix<'_>, Counters),
+        header_len: usize,
+        lens: RangeInclusive<usize>,
+        advance: Advance,
+    ) -> Option<Template> {
+        let (mut outline, reading) = (Outline::default(), self.read_format(prefix).ok()?);
+        (self.protocol().outline)(prefix, &reading, &mut outline)?;
+        self.add_own_fields(&mut outline)?;
+        let lens = reading.payload.start.max(*lens.start())..=*lens.end();
+        Template::new(&mut outline, (prefix, counters), header_len, lens, advance)
+    }
+
+    /// Does to an outline what [`Self::read`] does to a reading.
+    fn add_own_fields(&self, outline: &mut Outline) -> Option<()> {
+        let keying = self.keying();
+        let key = match self.key {
+            Key::Function(..) => return None,
+            Key::Field(field) => Some(field),
+            Key::OfFormat | Key::Arrival => None,
+        };
+        // A format may reject a packet for its own count or number, which would go unseen.
+        let is_framed = matches!(keying, Keying::Framed { .. });
+        let hides_number = is_framed && self.outer.is_some() && key.is_some();
+        if hides_number || (self.count.is_some() && outline.holds_messages.is_some()) {
+            return None;
+        }
+        (outline.major, outline.minor) = match (self.outer, keying) {
+            (_, Keying::Arrival) => (None, None),
+            (Some(outer), _) => (Some(outer), key.or(outline.minor)),
+            (None, Keying::Plain { .. } | Keying::Stepped { .. }) => (key.or(outline.major), None),
+            (None, _) => (key.or(outline.major), outline.minor),
+        };
+        outline.count = self.count.or(outline.count);
+        outline.fix(self.conditions())
+    }
+
+    #[inline]
+    pub(crate) fn takes_sender(&self, sender: Option<SocketAddr>) -> bool {
+        self.sender.is_none_or(|(ip, port)| {
+            sender.is_some_and(|sender| {
+                sender.ip().to_canonical() == ip.to_canonical()
+                    && port.is_none_or(|port| port == sender.port())
+            })
+        })
+    }
+
+    pub(crate) fn keying(&self) -> Keying {
+        let own = self.protocol().keying;
+        let is_framed = matches!(own, Keying::Framed { .. });
+        let max = match (&self.key, self.outer, own) {
+            (Key::Arrival, ..) => return Keying::Arrival,
+            (_, Some(outer), _) if !is_framed => return Keying::Nested { max: outer.max() },
+            (_, Some(field), _) | (&Key::Field(field), ..) => field.max(),
+            (Key::Function(_, bits), ..) => u64::MAX >> (64 - (*bits).clamp(1, 64)),
+            (Key::OfFormat, None, Keying::Plain { max } | Keying::Framed { max }) => max,
+            (Key::OfFormat, None, own) => return own,
+        };
+        match self.step {
+            _ if is_framed => Keying::Framed { max },
+            None | Some(1) => Keying::Plain { max },
+            Some(_) => Keying::Stepped { max },
+        }
+    }
+
+    /// Whether the format's own counters give the key.
+    pub(crate) fn has_own_key(&self) -> bool {
+        matches!(self.key, Key::OfFormat) && self.outer.is_none()
+    }
+
+    pub(crate) fn has_own_header(&self) -> bool {
+        self.header_len.is_none()
+    }
+
+    #[inline]
+    pub(crate) fn counts_messages(&self) -> bool {
+        self.count.is_some() || self.protocol().skip_messages.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn needs_sender(&self) -> bool {
+        self.sender.is_some() || self.source_fields.iter().any(SourceField::is_sender)
+    }
+
+    /// The header's length, unless packets have to show it.
+    pub(crate) fn fixed_header_len(&self) -> Option<usize> {
+        let protocol = self.protocol();
+        (self.header_len).or(protocol.keeps_one_header_len.then_some(protocol.header_len))
+    }
+
+    pub(crate) fn least_header_len(&self) -> usize {
+        self.header_len.unwrap_or(self.protocol().header_len)
+    }
+
+    /// The end of the last field that is read.
+    pub(crate) fn fields_end(&self) -> usize {
+        self.fields().map(|field| field.end()).max().unwrap_or(0)
+    }
+
+    /// The shortest datagram that a link has to carry.
+    pub(crate) fn least_datagram_len(&self) -> usize {
+        let len = self.least_header_len() + self.payload_len.unwrap_or(1) + self.trailer_len;
+        len.max(self.fields_end())
+    }
+
+    /// Whether a device that splits datagrams at one place could leave them as they are wanted.
+    pub(crate) fn can_land(&self) -> bool {
+        let listed = self.listed_sources().ok().flatten();
+        self.trailer_len == 0
+            && !self.counts_messages()
+            && !self.needs_sender()
+            && !matches!(self.key, Key::Arrival)
+            && listed.is_none_or(|(ids, _)| ids.len() == 1)
+    }
+}

@@ -1,0 +1,158 @@
+//! All that the rest of the library knows of a format. Each file in `presets/` fills one in.
+
+use std::ops::Range;
+
+use super::field::Field;
+use super::outline::Outline;
+use super::reading::{Prefix, Reading, Reject};
+
+/// A function of a datagram's start, which fails where that is too short.
+pub(crate) type Probe<T> = fn(Prefix<'_>) -> Result<T, Reject>;
+
+#[derive(Debug)]
+pub(crate) struct Preset {
+    /// On the command line.
+    pub name: &'static str,
+    pub keying: Keying,
+    /// Of the simplest header.
+    pub header_len: usize,
+    /// Whether a block keeps just that much of every header.
+    pub keeps_one_header_len: bool,
+    /// How many numbers of [`Reading::stream`] tell its sources apart.
+    pub stream_parts: usize,
+    /// Whether `read` needs its second argument, the device's bus width in bytes.
+    pub has_bus_width: bool,
+    pub read: fn(Prefix<'_>, usize) -> Result<Reading, Reject>,
+    /// Lists the bits that `read` has used of a data packet. `None` if packets like this one have
+    /// to be read one by one.
+    pub outline: fn(Prefix<'_>, &Reading, &mut Outline) -> Option<()>,
+    pub signature: Signature,
+    pub frames: Frames,
+    /// The frames in a second, where a frame states them.
+    pub stated_rate: fn(&[u8]) -> Option<u64>,
+    pub timestamps: Option<Timestamps>,
+    pub sessions: Option<Sessions>,
+    /// Where the key counts messages: what follows the first so many of a payload.
+    pub skip_messages: Option<SkipMessages>,
+    pub stamper: Option<Stamper>,
+    pub writer: Option<Writer>,
+}
+
+pub(crate) type SkipMessages = fn(&[u8], u64) -> Option<&[u8]>;
+
+impl Preset {
+    /// A header that means nothing by itself. A layout that is spelled out has this preset, and the
+    /// others take from it what they leave out.
+    pub(super) const NONE: Self = Self {
+        name: "",
+        keying: Keying::Arrival,
+        header_len: 0,
+        keeps_one_header_len: false,
+        stream_parts: 0,
+        has_bus_width: false,
+        read: |prefix, _| Ok(Reading::new(prefix, 0, 0)),
+        outline: |_, _, outline| {
+            outline.allows_any_len = true;
+            Some(())
+        },
+        signature: Signature {
+            rank: 0,
+            fits: |_| Ok(false),
+            counter: None,
+        },
+        frames: Frames {
+            highest: |_| None,
+            heap_data: None,
+        },
+        stated_rate: |_| None,
+        timestamps: None,
+        sessions: None,
+        skip_messages: None,
+        stamper: None,
+        writer: None,
+    };
+}
+
+/// How counters become keys. `max` is the highest value of the major counter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Keying {
+    /// The major counter is the key.
+    Plain { max: u64 },
+    /// It rises by a step.
+    Stepped { max: u64 },
+    /// It has 32 bits, unless the sender leaves the high half at 0.
+    Halves,
+    /// The minor counter starts again at each of its values.
+    Nested { max: u64 },
+    /// It numbers frames, which are delivered whole, and the minor one their packets.
+    Framed { max: u64 },
+    /// It counts seconds, and the minor one their fraction.
+    Timed,
+    /// There is none, and packets are numbered as they come.
+    Arrival,
+}
+
+/// How a format shows itself among unknown packets.
+#[derive(Debug)]
+pub(crate) struct Signature {
+    /// The lower, the less likely that other packets fit by chance.
+    pub rank: u8,
+    pub fits: Probe<bool>,
+    /// Where few bits are fixed: a source's id, and a number that has to count as well.
+    pub counter: Option<Probe<(u64, u64)>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Frames {
+    /// The highest frame number, if this packet shows that it has fewer than 64 bits.
+    pub highest: fn(Prefix<'_>) -> Option<u64>,
+    /// Where frames are heaps, whose packets give a byte offset in place of a number.
+    pub heap_data: Option<HeapData>,
+}
+
+/// Which bytes of a heap of this size are data, by its first packet.
+pub(crate) type HeapData = fn(Prefix<'_>, u64) -> Vec<Range<u64>>;
+
+#[derive(Debug)]
+pub(crate) struct Timestamps {
+    /// `None` where this packet's timestamp cannot order packets.
+    pub fraction: fn(Prefix<'_>) -> Option<Fraction>,
+    /// Whether they number the packets even where the packet count disagrees.
+    pub overrule_count: bool,
+}
+
+/// What a timestamp's fraction of a second counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fraction {
+    Picoseconds,
+    /// Samples or ticks, which may start again each second.
+    Ticks,
+}
+
+/// For a format whose senders choose their session at random, and so may differ between legs.
+#[derive(Debug)]
+pub(crate) struct Sessions {
+    /// The session under which this one's packets are sent again.
+    pub resent_as: fn(u64) -> u64,
+}
+
+/// Reads and writes the headers of a format whose files keep them. Each is a whole valid header.
+#[derive(Debug)]
+pub(crate) struct Stamper {
+    /// The second, or period, and the frame within it.
+    pub time: fn(&[u8]) -> (u64, u64),
+    /// Sets the time, and marks the frame as invalid.
+    pub invalidate: fn(&mut [u8], (u64, u64)),
+    /// Sets the leading numbers of the source.
+    pub set_stream: fn(&mut [u8], &[u64]),
+    /// Whether the key runs across the threads, which take turns, rather than being a time.
+    pub threads_take_turns: bool,
+}
+
+/// How a sender makes up the format's headers.
+#[derive(Debug)]
+pub(crate) struct Writer {
+    pub key: Field,
+    /// A header with key 0.
+    pub header: fn() -> Vec<u8>,
+}

@@ -1,0 +1,150 @@
+//! SPEAD: eight bytes, item pointers that are found by their ids, and a stretch of a heap.
+
+use std::ops::Range;
+
+use crate::format::field::Field;
+use crate::format::outline::Outline;
+use crate::format::preset::{Frames, Keying, Preset, Signature};
+use crate::format::reading::{Counters, Prefix, Reading, Reject, Role};
+
+pub(super) static SPEAD: Preset = Preset {
+    name: "spead",
+    keying: Keying::Framed { max: u64::MAX },
+    header_len: 24,
+    read: |prefix, _| read(prefix),
+    outline,
+    signature: Signature {
+        rank: 0,
+        fits: |prefix| Ok(value_bits(prefix).is_ok()),
+        counter: None,
+    },
+    frames: Frames {
+        highest: |prefix| value_bits(prefix).ok().map(|bits| (1 << bits) - 1),
+        heap_data: Some(data_ranges),
+    },
+    ..Preset::NONE
+};
+
+const MAGIC: [u8; 2] = [0x53, 4];
+const PADDING: u64 = 0;
+const HEAP_COUNTER: u64 = 1;
+const HEAP_SIZE: u64 = 2;
+const HEAP_OFFSET: u64 = 3;
+const PAYLOAD_LEN: u64 = 4;
+const DESCRIPTOR: u64 = 5;
+const STREAM_CONTROL: u64 = 6;
+/// A heap of immediate items alone, such as one that stops the stream, has this payload at most.
+const MAX_FILLER_LEN: usize = 8;
+
+struct Item {
+    id: u64,
+    /// If not, the value is where the item starts in the heap.
+    is_immediate: bool,
+    value: u64,
+}
+
+fn value_bits(prefix: Prefix<'_>) -> Result<u32, Reject> {
+    match prefix.at(0)? {
+        [a, b, id_len @ 1..=7, value_len] if [a, b] == MAGIC && value_len == 8 - id_len => {
+            Ok(8 * u32::from(value_len))
+        }
+        _ => Err(Reject::OtherProtocol),
+    }
+}
+
+#[inline]
+fn items(prefix: Prefix<'_>) -> Result<impl ExactSizeIterator<Item = Item>, Reject> {
+    let bits = value_bits(prefix)?;
+    let needed = 8 + 8 * prefix.be::<2>(6)? as usize;
+    let pointers = prefix.bytes.get(8..needed);
+    let pointers = pointers.ok_or(Reject::TooShort { needed })?.as_chunks().0;
+    Ok(pointers.iter().map(move |&pointer| {
+        let pointer = u64::from_be_bytes(pointer);
+        Item {
+            id: pointer << 1 >> (bits + 1),
+            is_immediate: pointer >> 63 != 0,
+            value: pointer & ((1 << bits) - 1),
+        }
+    }))
+}
+
+fn read(prefix: Prefix<'_>) -> Result<Reading, Reject> {
+    let items = items(prefix)?;
+    let start = 8 + 8 * items.len();
+    let (mut counter, mut size, mut offset, mut len) = (None, None, None, None);
+    let (mut has_data, mut has_descriptor, mut has_filler) = (false, false, false);
+    for item in items {
+        match item.id {
+            HEAP_COUNTER => counter = Some(item.value),
+            HEAP_SIZE => size = Some(item.value),
+            HEAP_OFFSET => offset = Some(item.value),
+            PAYLOAD_LEN => len = Some(item.value as usize),
+            DESCRIPTOR => has_descriptor = true,
+            PADDING | STREAM_CONTROL => has_filler = true,
+            _ => has_data |= !item.is_immediate,
+        }
+    }
+    let len = len.unwrap_or(prefix.len - start);
+    if start + len > prefix.len {
+        return Err(Reject::WrongLength {
+            stated: start + len,
+        });
+    }
+    // Without an offset a packet is a whole heap.
+    let size = offset.map_or(len as u64, |_| size.unwrap_or(0));
+    let offset = offset.unwrap_or(0);
+    let is_empty = len == 0 || has_descriptor || (has_filler && len <= MAX_FILLER_LEN);
+    let has_no_data = offset == 0 && len as u64 >= size && is_empty && (!has_data || len == 0);
+    Ok(Reading {
+        counters: Counters {
+            major: counter.ok_or(Reject::OtherProtocol)?,
+            minor: offset,
+            count: size,
+        },
+        role: match has_descriptor {
+            _ if has_no_data => Role::Trailer,
+            true => Role::Mixed,
+            false => Role::Data,
+        },
+        payload: start..start + len,
+        with_header: 0..start + len,
+        ..Reading::default()
+    })
+}
+
+fn outline(prefix: Prefix<'_>, _: &Reading, outline: &mut Outline) -> Option<()> {
+    let value = (1 << value_bits(prefix).ok()?) - 1;
+    outline.fix([Field::be(0, 8).bits(!0xffff_0000)])?;
+    for (item, at) in items(prefix).ok()?.zip((8..).step_by(8)) {
+        let pointer = Field::be(at, 8);
+        match item.id {
+            HEAP_COUNTER => outline.major = Some(pointer.bits(value)),
+            HEAP_OFFSET => outline.minor = Some(pointer.bits(value)),
+            // Whether such a packet is data depends on its offset.
+            DESCRIPTOR | PADDING | STREAM_CONTROL => return None,
+            _ => {}
+        }
+        let is_length = matches!(item.id, HEAP_SIZE | PAYLOAD_LEN);
+        outline.fix([pointer.bits(if is_length { u64::MAX } else { !value })])?;
+    }
+    Some(())
+}
+
+/// Where a heap of `size` bytes holds data rather than descriptors, by its first packet.
+fn data_ranges(prefix: Prefix<'_>, size: u64) -> Vec<Range<u64>> {
+    let items = items(prefix).into_iter().flatten();
+    let addressed = items.filter(|item| !item.is_immediate && item.id != PADDING);
+    let addressed = addressed.filter(|item| item.value <= size);
+    let mut starts: Vec<_> = addressed
+        .map(|item| (item.value, item.id != DESCRIPTOR))
+        .collect();
+    // Bytes that no item claims are data.
+    starts.insert(0, (0, true));
+    starts.sort_by_key(|&(start, _)| start);
+    let ends = starts.iter().skip(1).map(|&(end, _)| end).chain([size]);
+    let ranges = starts.iter().zip(ends);
+    ranges
+        .filter(|&(&(start, is_data), end)| is_data && start < end)
+        .map(|(&(start, _), end)| start..end)
+        .collect()
+}

@@ -1,0 +1,279 @@
+//! The account of a stream: one outcome for every packet, and every key present or lost.
+
+use std::mem::discriminant;
+
+use super::gaps::{Gaps, MAX_LISTED};
+use super::report::{Report, SourceReport};
+use super::warning::Warning;
+use crate::error::Result;
+use crate::format::Reject;
+use crate::queue::Defect;
+
+/// Why a packet was not placed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::place) enum Refusal {
+    Duplicate,
+    Late,
+    Stray,
+    Malformed(Warning),
+    /// Malformed, in a way that the source itself warns of.
+    Cut,
+    Foreign(Warning),
+    /// Foreign, as its source is not among the stream's.
+    Stranger,
+    /// Foreign, as the user asked.
+    Unmatched,
+    Control,
+    Overrun,
+    /// Overrun, as there is no memory for the stream at all. An error says why.
+    Unread,
+}
+
+impl From<Defect> for Refusal {
+    fn from(defect: Defect) -> Self {
+        match defect {
+            Defect::LongerThanMtu => Self::Malformed(Warning::LongerThanMtu),
+            Defect::BadChecksum => Self::Malformed(Warning::BadChecksum),
+            Defect::BadHeaders => Self::Malformed(Warning::BadHeaders),
+            Defect::Fragment => Self::Malformed(Warning::Fragment),
+            Defect::CutByCapture => Self::Cut,
+            Defect::OtherDestination => Self::Foreign(Warning::OtherDestination),
+        }
+    }
+}
+
+impl Refusal {
+    /// For a datagram of `len` bytes that has no reading.
+    pub(in crate::place) fn of(reject: Reject, len: usize) -> Self {
+        match reject {
+            Reject::TooShort { needed } if needed <= len => Self::Cut,
+            Reject::TooShort { needed } => Self::Malformed(Warning::Runt { len, needed }),
+            Reject::WrongLength { stated } => Self::Malformed(Warning::WrongLength { len, stated }),
+            Reject::OtherProtocol => Self::Foreign(Warning::OtherProtocol),
+            Reject::Unmatched => Self::Unmatched,
+            Reject::Control => Self::Control,
+        }
+    }
+
+    /// Whether the packet has a key of the stream's count all the same.
+    pub(in crate::place) fn is_of_the_count(self) -> bool {
+        matches!(self, Self::Duplicate | Self::Late | Self::Overrun)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(in crate::place) struct Placed {
+    pub source: usize,
+    pub packets: u64,
+    pub bytes: u64,
+    pub is_copied: bool,
+    pub is_reordered: bool,
+    pub is_cut: bool,
+    pub is_predicted: bool,
+}
+
+impl Placed {
+    /// One packet that was copied, in order and whole.
+    #[inline]
+    pub(in crate::place) fn copy(source: usize, len: usize) -> Self {
+        Self {
+            source,
+            packets: 1,
+            bytes: len as u64,
+            is_copied: true,
+            is_reordered: false,
+            is_cut: false,
+            is_predicted: false,
+        }
+    }
+
+    #[inline]
+    pub(in crate::place) fn predicted(
+        source: usize,
+        packets: usize,
+        bytes: usize,
+        is_copied: bool,
+    ) -> Self {
+        Self {
+            packets: packets as u64,
+            is_copied,
+            is_predicted: true,
+            ..Self::copy(source, bytes)
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(in crate::place) struct Ledger {
+    report: Report,
+    pub gaps: Gaps,
+    /// Kept as values, so that the hot path formats nothing.
+    warnings: Vec<Warning>,
+    /// For each listed gap, its index among its source's.
+    gap_places: Vec<usize>,
+    unmatched: u64,
+}
+
+impl Ledger {
+    pub(in crate::place) fn new() -> Self {
+        Self {
+            report: Report::default(),
+            gaps: Gaps::default(),
+            warnings: Vec::with_capacity(32),
+            gap_places: Vec::new(),
+            unmatched: 0,
+        }
+    }
+
+    /// `ids` is empty where the layout has no sources.
+    pub(in crate::place) fn set_sources(&mut self, ids: Vec<String>) -> Result<()> {
+        self.gaps.set_sources(ids.len().max(1))?;
+        let source = |id| SourceReport {
+            id,
+            ..SourceReport::default()
+        };
+        self.report.sources = ids.into_iter().map(source).collect();
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(in crate::place) fn place(&mut self, placed: Placed) {
+        let (report, packets) = (&mut self.report, placed.packets);
+        report.received += packets;
+        report.outcomes.placed += packets;
+        report.payload_bytes += placed.bytes;
+        report.copied += packets * u64::from(placed.is_copied);
+        report.reordered += packets * u64::from(placed.is_reordered);
+        report.truncated += packets * u64::from(placed.is_cut);
+        report.predicted += packets * u64::from(placed.is_predicted);
+        if let Some(source) = report.sources.get_mut(placed.source) {
+            source.placed += packets;
+        }
+    }
+
+    /// Placed packets turn out not to have landed where they are wanted.
+    pub(in crate::place) fn note_copied(&mut self, packets: u64) {
+        self.report.copied += packets;
+    }
+
+    /// Placed packets turn out to have come after one with a higher key.
+    pub(in crate::place) fn overtake(&mut self, packets: u64) {
+        self.report.reordered += packets;
+    }
+
+    /// Takes back a placed packet that turned out to lie past the last position wanted.
+    pub(in crate::place) fn forget(&mut self, source: usize, bytes: u64) {
+        // A heap that was cut up again may have more slots than packets.
+        let packets = self.report.outcomes.placed.min(1);
+        self.report.received -= packets;
+        self.report.outcomes.placed -= packets;
+        self.report.payload_bytes -= bytes;
+        if let Some(source) = self.report.sources.get_mut(source) {
+            source.placed = source.placed.saturating_sub(1);
+        }
+    }
+
+    pub(in crate::place) fn refuse(&mut self, refusal: Refusal) {
+        let outcomes = &mut self.report.outcomes;
+        let (count, warning) = match refusal {
+            Refusal::Duplicate => (&mut outcomes.duplicate, None),
+            Refusal::Late => (&mut outcomes.late, Some(Warning::Late)),
+            Refusal::Stray => (&mut outcomes.stray, Some(Warning::Stray)),
+            Refusal::Malformed(warning) => (&mut outcomes.malformed, Some(warning)),
+            Refusal::Cut => (&mut outcomes.malformed, None),
+            Refusal::Foreign(warning) => (&mut outcomes.foreign, Some(warning)),
+            Refusal::Stranger | Refusal::Unmatched => (&mut outcomes.foreign, None),
+            Refusal::Control => (&mut outcomes.control, None),
+            Refusal::Overrun => (&mut outcomes.overrun, Some(Warning::Overrun)),
+            Refusal::Unread => (&mut outcomes.overrun, None),
+        };
+        *count += 1;
+        self.report.received += 1;
+        self.unmatched += u64::from(refusal == Refusal::Unmatched);
+        if let Some(warning) = warning {
+            self.warn(warning);
+        }
+    }
+
+    pub(in crate::place) fn has_warned(&self, warning: &Warning) -> bool {
+        let kind = discriminant(warning);
+        self.warnings.iter().any(|seen| discriminant(seen) == kind)
+    }
+
+    pub(in crate::place) fn warn(&mut self, warning: Warning) {
+        if !self.has_warned(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    pub(in crate::place) fn restart(&mut self) {
+        self.report.restarts += 1;
+        self.gaps.restart();
+    }
+
+    /// Ends the account, and explains a stream that gave nothing.
+    pub(in crate::place) fn finish(&mut self) {
+        self.gaps.close_all();
+        let outcomes = self.report.outcomes;
+        if outcomes.placed == 0 && self.unmatched > 0 {
+            self.warn(Warning::NothingMatched);
+        } else if outcomes.placed == 0 && outcomes.control > 0 {
+            self.warn(Warning::OnlyControl);
+        }
+    }
+
+    #[inline]
+    pub(in crate::place) fn note_block(&mut self, first_key: u64, packets_per_frame: u64) {
+        self.report.first_key.get_or_insert(first_key);
+        self.report.packets_per_frame = Some(packets_per_frame).filter(|&packets| packets > 1);
+    }
+
+    /// The report, brought up to date. The caller adds what only the back end knows.
+    pub(in crate::place) fn report(&mut self) -> &mut Report {
+        if self.gaps.has_unlisted {
+            self.warn(Warning::TooManyGaps { listed: MAX_LISTED });
+        }
+        self.list_gaps();
+        let report = &mut self.report;
+        let placed = report.outcomes.placed;
+        // None of them is known of a packet that is forgotten.
+        for count in [
+            &mut report.copied,
+            &mut report.reordered,
+            &mut report.truncated,
+            &mut report.predicted,
+        ] {
+            *count = placed.min(*count);
+        }
+        report.hit_rate = (placed - report.copied) as f64 / placed.max(1) as f64;
+        report.warnings = self.warnings.iter().map(Warning::to_string).collect();
+        report
+    }
+
+    fn list_gaps(&mut self) {
+        let report = &mut self.report;
+        report.lost = self.gaps.lost;
+        for (index, source) in report.sources.iter_mut().enumerate() {
+            source.lost = self.gaps.lost_of(index);
+        }
+        let (from, changes) = self.gaps.take_changes();
+        report.gaps.truncate(from);
+        for (index, &(key, len, source)) in (from..).zip(changes) {
+            report.gaps.push((key, len));
+            let Some(own) = report
+                .sources
+                .get_mut(source)
+                .map(|source| &mut source.gaps)
+            else {
+                continue;
+            };
+            match self.gap_places.get(index) {
+                Some(&place) => own[place] = (key, len),
+                None => {
+                    self.gap_places.push(own.len());
+                    own.push((key, len));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! What became of every packet and every key.
+
+mod gaps;
+mod ledger;
+mod legs;
+mod report;
+mod tap;
+mod warning;
+
+pub use gaps::Gap;
+pub(crate) use gaps::GapHook;
+pub(super) use ledger::{Ledger, Placed, Refusal};
+pub(super) use legs::Legs;
+pub use report::{LegReport, Outcomes, Report, SourceReport};
+pub(super) use tap::Tap;
+pub(crate) use tap::TapHook;
+pub use tap::Tapped;
+pub(super) use warning::Warning;

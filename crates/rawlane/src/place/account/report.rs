@@ -1,0 +1,128 @@
+//! The account of a stream as users see it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::queue::XdpMode;
+
+/// What a receiver has seen. `docs/report.md` describes its JSON form.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Report {
+    /// Where the packets came from: `mlx5`, `verbs`, `xdp`, `socket` or `capture`.
+    pub backend: String,
+    /// The mode that the `xdp` back end has got.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub xdp_mode: Option<XdpMode>,
+    /// Packets that have an outcome. A few may wait for one while the stream runs.
+    pub received: u64,
+    /// What became of them. These sum to `received`.
+    pub outcomes: Outcomes,
+    /// Keys absent between the first and the last, for whatever reason.
+    pub lost: u64,
+    /// The first key and the length of each gap, in stream order; at most 262,144. A gap is of one
+    /// source.
+    pub gaps: Vec<(u64, u64)>,
+    /// The first block's key, once there is one.
+    pub first_key: Option<u64>,
+    /// Where the stream has frames or heaps of several packets. A key divided by it is the frame's
+    /// number.
+    pub packets_per_frame: Option<u64>,
+    /// Placed packets whose key was below the highest before them.
+    pub reordered: u64,
+    /// How often the sender began a new count.
+    pub restarts: u64,
+    /// Packets that this host dropped for want of a buffer, where that can be known. A
+    /// card counts for all programs on the port together.
+    pub host_drops: Option<u64>,
+    /// Bytes of placed payloads, without fill.
+    pub payload_bytes: u64,
+    /// Placed payloads that had to be copied.
+    pub copied: u64,
+    /// The share of placed payloads that the card wrote straight to their place.
+    pub hit_rate: f64,
+    /// Placed packets whose headers were as predicted, and so did not have to be read in full.
+    pub predicted: u64,
+    /// Placed packets that a capture's snap length had cut, so that their payloads are incomplete.
+    pub truncated: u64,
+    /// Each source's share, in the order of a block's row. Empty where the layout has no sources.
+    pub sources: Vec<SourceReport>,
+    /// What each leg carried. Empty without a backup leg.
+    pub legs: Vec<LegReport>,
+    /// Where the blocks are [shared](crate::ReceiverBuilder::share): placed packets in blocks that no
+    /// consumer finished with, as none was attached, or it fell behind or went away.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unconsumed: Option<u64>,
+    /// For an [attached](crate::Receiver::attach) consumer: blocks that it did not get, as it fell
+    /// behind. They are not lost to the receiver or to other consumers.
+    pub missed_blocks: u64,
+    /// The placed packets in those.
+    pub missed_packets: u64,
+    /// Whether the stream has ended with no failure, and a capture was not stopped before its end.
+    pub complete: bool,
+    /// Trouble that the counts alone do not explain, each kind once.
+    pub warnings: Vec<String>,
+}
+
+impl Report {
+    /// A copy without the parts that can be long.
+    #[doc(hidden)]
+    pub fn without_lists(&self) -> Self {
+        Self {
+            backend: self.backend.clone(),
+            gaps: Vec::new(),
+            sources: Vec::new(),
+            legs: self.legs.clone(),
+            warnings: self.warnings.clone(),
+            ..*self
+        }
+    }
+}
+
+/// What became of the packets received.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Outcomes {
+    /// Put in its place in a block.
+    pub placed: u64,
+    /// Its key had been placed already.
+    pub duplicate: u64,
+    /// It came after its key had been given up.
+    pub late: u64,
+    /// Its key was far from the stream's, and the stream did not follow it.
+    pub stray: u64,
+    /// Too short, too long, or damaged.
+    pub malformed: u64,
+    /// Of another stream or protocol.
+    pub foreign: u64,
+    /// Part of the protocol but not data, such as RTCP.
+    pub control: u64,
+    /// Discarded because the consumer held all the blocks.
+    pub overrun: u64,
+}
+
+/// One source's part of a [`Report`].
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SourceReport {
+    /// As a [`SourceList`](crate::SourceList) writes it.
+    pub id: String,
+    /// Its packets that were placed.
+    pub placed: u64,
+    /// Its keys that are absent between the whole stream's first and last.
+    pub lost: u64,
+    /// Those of the report's gaps that are this source's.
+    pub gaps: Vec<(u64, u64)>,
+}
+
+/// One leg's part of a [`Report`], before the legs are merged.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LegReport {
+    /// Where its packets came from.
+    pub name: String,
+    /// Its datagrams, whatever became of them.
+    pub received: u64,
+    /// Keys that it lacked between its own first and last.
+    pub lost: u64,
+}

@@ -1,0 +1,151 @@
+//! What a jump was. If the next packets follow it, an outage or a restart; if not, a stray.
+
+use super::pending::{Pending, Suspect};
+use crate::place::account::Refusal;
+use crate::place::backlog::USUAL_HELD;
+use crate::place::key::Jump;
+use crate::place::order::Sequence;
+use crate::place::packet::Flow;
+
+/// How many packets confirm a forward jump. Any other takes up to 256, as bursts of
+/// old duplicates and of other senders' packets are common, and following one would spoil the data.
+const QUORUM: usize = 16;
+/// How often the old count must go on before a jump is dismissed. Fewer could be reordering.
+const DISMISS_AFTER: u64 = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::place) enum Decision {
+    Wait,
+    Dismiss,
+    Follow,
+}
+
+/// What a stream is made of.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::place) struct StreamShape {
+    pub sources: usize,
+    pub legs: usize,
+    pub parts: usize,
+    /// In packets a source.
+    pub window: usize,
+    /// How many packets the memory allows to be held.
+    pub most_held: usize,
+}
+
+/// Whether a source or a leg may still be on its way to the jump, with packets from before it.
+fn awaits_laggard(pending: &Pending, jump: Jump, shape: StreamShape) -> bool {
+    let tracks = shape.sources * shape.legs;
+    let patience = USUAL_HELD.max(2 * tracks);
+    let longest_lag = match jump {
+        // The new count must not come so far that it seems to carry on the old one.
+        Jump::Behind(by) => shape
+            .window
+            .min((by as usize / 2).saturating_mul(shape.parts)),
+        _ => shape.window,
+    };
+    let most = (longest_lag.saturating_mul(tracks) + patience).min(shape.most_held);
+    tracks > 1 && pending.in_a_row() < patience && pending.suspects().len() < most
+}
+
+/// Decides on `first`, the oldest suspect.
+pub(in crate::place) fn decide(
+    first: &Suspect,
+    pending: &Pending,
+    sequence: &dyn Sequence,
+    shape: StreamShape,
+    flow: Flow,
+) -> Decision {
+    let id = &first.packet.id;
+    let (jump, counter) = (sequence.jump(id), sequence.counter());
+    // One leg may have been read ahead of the other, which has yet to come to these keys. Taking
+    // them at the window's very edge would leave that one no room.
+    let is_well_ahead = || {
+        let ahead = counter.distance(sequence.lead().1, id.key);
+        matches!(first.jump, Jump::Ahead(_)) && ahead > counter.window as i64 / 2
+    };
+    if shape.legs > 1
+        && flow == Flow::Running
+        && pending.suspects().len() < QUORUM
+        && is_well_ahead()
+    {
+        return Decision::Wait;
+    }
+    if jump == Jump::Near {
+        return Decision::Follow;
+    }
+    let carried_on = sequence.advances() - first.advances;
+    if carried_on >= DISMISS_AFTER {
+        return Decision::Dismiss;
+    }
+    if flow == Flow::Running && awaits_laggard(pending, jump, shape) {
+        return Decision::Wait;
+    }
+    let is_expected = sequence.needs_no_quorum(id, jump);
+    let is_one_source = || {
+        pending
+            .suspects()
+            .take(USUAL_HELD)
+            .all(|one| one.packet.id.source == id.source)
+    };
+    let quorum = match jump {
+        // One source's burst must not carry off the others.
+        _ if shape.sources > 1 && is_one_source() => USUAL_HELD,
+        Jump::OtherSession if is_expected => QUORUM,
+        // Half way back to the old count, before it could seem to carry that on.
+        Jump::Behind(by) => (by / 2).clamp(QUORUM as u64, USUAL_HELD as u64) as usize,
+        Jump::OtherSession => USUAL_HELD,
+        Jump::Ahead(_) | Jump::Near => QUORUM,
+    };
+    let held = pending.suspects().len();
+    // Silence vouches for no handful of packets, unless the run is waiting for just those.
+    let is_time = match flow {
+        Flow::Running | Flow::Paused => held >= quorum,
+        Flow::Idle => {
+            held >= QUORUM
+                || pending
+                    .suspects()
+                    .any(|one| sequence.needs_no_quorum(&one.packet.id, one.jump))
+        }
+        Flow::Ended => true,
+    };
+    if !is_time {
+        return Decision::Wait;
+    }
+
+    let later = pending.suspects().take(quorum).skip(1);
+    let alike = later
+        .clone()
+        .filter(|other| other.packet.id.session == id.session);
+    let near = alike
+        .clone()
+        .filter(|other| counter.is_near(id.key, other.packet.id.key));
+    // After a forward jump, further forward jumps are more of the same.
+    let onward = alike.filter(|other| counter.is_near_or_ahead(id.key, other.packet.id.key));
+    let goes_on = matches!(jump, Jump::Ahead(_)) && onward.count() == later.len();
+    let followers = if goes_on {
+        later.len()
+    } else {
+        near.take(QUORUM).count()
+    };
+
+    let is_rare = 2 * followers + 1 < later.len().min(QUORUM);
+    let is_new_session = jump == Jump::OtherSession && is_expected;
+    let is_outvoted = carried_on > followers as u64 || (is_rare && !is_new_session);
+    let most_late = if flow == Flow::Ended {
+        QUORUM
+    } else {
+        USUAL_HELD
+    };
+    let is_just_late = (held < most_late
+        && pending.suspects().all(|one| one.refusal == Refusal::Late))
+        || (held <= shape.window.min(shape.most_held) && pending.all_fill_gaps());
+    let is_unlike = held == 1 && sequence.is_unlike(&first.packet);
+    let is_passing = jump == Jump::OtherSession && followers + 1 < QUORUM && !is_expected;
+    if is_just_late && flow != Flow::Ended && !is_outvoted {
+        Decision::Wait
+    } else if is_outvoted || is_just_late || is_unlike || is_passing {
+        Decision::Dismiss
+    } else {
+        Decision::Follow
+    }
+}

@@ -1,0 +1,276 @@
+//! Each source's own count on each leg. It tells one that lags from one that jumps, and gives each
+//! leg's loss.
+
+use std::collections::VecDeque;
+
+use crate::place::key::{Counter, Step};
+use crate::place::packet::PacketId;
+
+/// How many gaps all tracks together remember, for packets that come late into them.
+const REMEMBERED_GAPS: usize = 1 << 16;
+
+/// The keys that one leg has lacked between its first and its last.
+#[derive(Debug, Default)]
+struct LegLoss {
+    first: u64,
+    /// From `first`, as are the gaps.
+    len: u64,
+    gaps: VecDeque<(u64, u64)>,
+    lost: u64,
+}
+
+impl LegLoss {
+    #[inline]
+    fn note(&mut self, key: u64, count: u64) {
+        if (key.wrapping_sub(self.first) as i64) < 0 {
+            self.start_earlier(self.first.wrapping_sub(key));
+        }
+        let at = key.wrapping_sub(self.first);
+        let end = at.saturating_add(count);
+        if at > self.len {
+            self.lost = self.lost.saturating_add(at - self.len);
+            self.insert(self.gaps.len(), (self.len, at));
+        } else if at < self.len {
+            self.fill(at, end);
+        }
+        self.len = self.len.max(end);
+    }
+
+    #[cold]
+    fn start_earlier(&mut self, by: u64) {
+        self.first = self.first.wrapping_sub(by);
+        self.len = self.len.saturating_add(by);
+        for (start, end) in &mut self.gaps {
+            (*start, *end) = (start.saturating_add(by), end.saturating_add(by));
+        }
+        self.lost = self.lost.saturating_add(by);
+        self.insert(0, (0, by));
+    }
+
+    fn fill(&mut self, from: u64, to: u64) {
+        loop {
+            let index = self.gaps.partition_point(|&(_, end)| end <= from);
+            let gap = self
+                .gaps
+                .get(index)
+                .filter(|&&(start, _)| start < to && from < to);
+            let Some(&(start, end)) = gap else { return };
+            self.lost -= (end.min(to) - start.max(from)).min(self.lost);
+            self.gaps.remove(index);
+            if to < end {
+                self.gaps.insert(index, (to, end));
+            }
+            if start < from {
+                self.insert(index, (start, from));
+            }
+        }
+    }
+
+    /// The oldest gap makes room, so that nothing is allocated.
+    fn insert(&mut self, index: usize, gap: (u64, u64)) {
+        if self.gaps.len() < self.gaps.capacity() {
+            self.gaps.insert(index, gap);
+        } else if index > 0 {
+            self.gaps.pop_front();
+            self.gaps.insert(index - 1, gap);
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Track {
+    /// Its highest packet, and that one's key as the stream counts it.
+    highest: Option<(PacketId, u64)>,
+    /// Where the stream was when it restarted, if this track has yet to follow.
+    left_at: Option<u64>,
+    loss: LegLoss,
+}
+
+/// A packet that carries on its own track, far from the stream's count.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::place) struct Straggler {
+    /// As its track counts it.
+    pub key: u64,
+    /// The highest key before a restart, if it counts on from before that.
+    pub left_at: Option<u64>,
+}
+
+#[derive(Debug, Default)]
+pub(in crate::place) struct SourceCounts {
+    /// By source, then leg. Empty where there is only one.
+    tracks: Vec<Track>,
+    legs: usize,
+    parts: u64,
+    /// The session that each leg knows the stream by.
+    sessions: [Option<u64>; 2],
+}
+
+impl SourceCounts {
+    pub(in crate::place) fn new(sources: usize, legs: usize, parts: usize) -> Self {
+        let count = Some(sources * legs).filter(|&count| count > 1).unwrap_or(0);
+        let track = |_| {
+            let mut track = Track::default();
+            if legs > 1 {
+                track.loss.gaps.reserve((REMEMBERED_GAPS / count).max(16));
+            }
+            track
+        };
+        Self {
+            tracks: (0..count).map(track).collect(),
+            legs,
+            parts: parts as u64,
+            sessions: [None; 2],
+        }
+    }
+
+    #[inline]
+    pub(in crate::place) fn are_several(&self) -> bool {
+        !self.tracks.is_empty()
+    }
+
+    #[inline]
+    fn get(&self, id: &PacketId, leg: u8) -> Option<&Track> {
+        self.tracks.get(id.source * self.legs + usize::from(leg))
+    }
+
+    /// Whether `session` is what this leg calls the stream. Its first packet near the count decides.
+    #[inline]
+    pub(in crate::place) fn adopts_session(
+        &mut self,
+        session: u64,
+        leg: u8,
+        is_near: bool,
+    ) -> bool {
+        let own = &mut self.sessions[usize::from(leg)];
+        if is_near && self.legs > 1 {
+            own.get_or_insert(session);
+        }
+        *own == Some(session)
+    }
+
+    pub(in crate::place) fn is_new(&self, id: &PacketId, leg: u8) -> bool {
+        self.get(id, leg)
+            .is_some_and(|track| track.highest.is_none())
+    }
+
+    /// How far the packet is from its track's highest, if it counts on from there.
+    fn continuation(&self, id: &PacketId, leg: u8, counter: Counter) -> Option<(&Track, i64)> {
+        let track = self.get(id, leg)?;
+        let (highest, _) = track
+            .highest
+            .filter(|(highest, _)| highest.session == id.session)?;
+        match counter.step(highest.key, id.key) {
+            Step::Ahead(by) => Some((track, by as i64)),
+            Step::Behind(by) => Some((track, -(by as i64))),
+            Step::FarAhead(_) | Step::FarBehind(_) => None,
+        }
+    }
+
+    pub(in crate::place) fn is_advanced_by(
+        &self,
+        id: &PacketId,
+        leg: u8,
+        counter: Counter,
+    ) -> bool {
+        self.continuation(id, leg, counter)
+            .is_some_and(|(track, by)| {
+                let is_later_part = track.highest.is_some_and(|(last, _)| id.part > last.part);
+                by > 0 || (by == 0 && is_later_part)
+            })
+    }
+
+    pub(in crate::place) fn straggler(
+        &self,
+        id: &PacketId,
+        leg: u8,
+        counter: Counter,
+    ) -> Option<Straggler> {
+        let (track, by) = self.continuation(id, leg, counter)?;
+        Some(Straggler {
+            key: track.highest?.1.wrapping_add_signed(by),
+            left_at: track.left_at,
+        })
+    }
+
+    /// Notes a packet of the stream's present count, at `key` and with `count` keys.
+    #[inline]
+    pub(in crate::place) fn note(&mut self, id: &PacketId, leg: u8, key: u64, count: u64) {
+        let index = id.source * self.legs + usize::from(leg);
+        if let Some(track) = self.tracks.get_mut(index)
+            && track.left_at.take().is_some()
+        {
+            track.highest = None;
+        }
+        self.carry_on(id, leg, key, count);
+    }
+
+    /// Notes a packet of whichever count its track is on.
+    #[inline]
+    pub(in crate::place) fn carry_on(&mut self, id: &PacketId, leg: u8, key: u64, count: u64) {
+        let Some(track) = self
+            .tracks
+            .get_mut(id.source * self.legs + usize::from(leg))
+        else {
+            return;
+        };
+        let packet_key = key.wrapping_mul(self.parts).wrapping_add(id.part as u64);
+        let is_highest = track.highest.is_none_or(|(highest, highest_key)| {
+            (key.wrapping_sub(highest_key) as i64, id.part) > (0, highest.part)
+        });
+        if track.highest.is_none() {
+            (track.loss.first, track.loss.len) = (packet_key, 0);
+            track.loss.gaps.clear();
+        }
+        if is_highest {
+            track.highest = Some((*id, key));
+        }
+        if self.legs > 1 {
+            track.loss.note(packet_key, count);
+        }
+    }
+
+    pub(in crate::place) fn restart(&mut self) {
+        self.sessions = [None; 2];
+        for source in self.tracks.chunks_mut(self.legs.max(1)) {
+            let current = source.iter().filter(|track| track.left_at.is_none());
+            let highest = current
+                .filter_map(|track| track.highest)
+                .map(|(_, key)| key)
+                .max();
+            for track in source {
+                track.left_at = track.left_at.or(highest);
+            }
+        }
+    }
+
+    pub(in crate::place) fn lost(&self, leg: usize) -> u64 {
+        let own = self.tracks.iter().skip(leg).step_by(self.legs.max(1));
+        own.fold(0, |lost, track| lost.saturating_add(track.loss.lost))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn a_tally_agrees_with_a_set_of_the_keys() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut loss, mut keys) = (LegLoss::default(), BTreeSet::new());
+            loss.gaps.reserve(200);
+            for _ in 0..60 {
+                let (key, count) = (random.u64(1000..1300), random.u64(1..6));
+                if keys.is_empty() {
+                    loss.first = key;
+                }
+                loss.note(key, count);
+                keys.extend(key..key + count);
+                let span = keys.last().unwrap() - keys.first().unwrap() + 1;
+                assert_eq!(loss.lost, span - keys.len() as u64, "seed {seed}");
+            }
+        }
+    }
+}

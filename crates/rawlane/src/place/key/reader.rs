@@ -1,0 +1,243 @@
+//! From a datagram to its id: the layout, and all that the first packets showed about it.
+
+use super::heap_shape::HeapShape;
+use super::keyer::Keyer;
+use crate::format::{Advance, FrameSteps, Keying, Layout, Prefix, Reading, Reject, Role, SourceId};
+use crate::place::account::{Refusal, Warning};
+use crate::place::grid::Grid;
+use crate::place::packet::{Envelope, Packet, PacketId};
+
+/// A stream's sources, in ascending order.
+#[derive(Debug)]
+pub(in crate::place) struct Sources {
+    pub ids: Vec<SourceId>,
+    /// What counts of an id.
+    pub mask: SourceId,
+    pub is_listed: bool,
+    /// The first source to be seen that is not among them.
+    stranger: Option<SourceId>,
+    /// Sources tend to take turns or send bursts, so the last and the next are tried first.
+    last: usize,
+}
+
+impl Sources {
+    pub(in crate::place) fn new(ids: Vec<SourceId>, mask: SourceId, is_listed: bool) -> Self {
+        Self {
+            ids,
+            mask,
+            is_listed,
+            stranger: None,
+            last: 0,
+        }
+    }
+
+    #[inline]
+    pub(in crate::place) fn find(&mut self, id: SourceId) -> Option<usize> {
+        let id = id.masked(&self.mask);
+        let found = match self.ids.get(self.last + 1) {
+            Some(next) if *next == id => Ok(self.last + 1),
+            _ if self.ids.get(self.last) == Some(&id) => Ok(self.last),
+            _ => self.ids.binary_search(&id),
+        };
+        match found {
+            Ok(index) => self.last = index,
+            Err(_) => _ = self.stranger.get_or_insert(id),
+        }
+        found.ok()
+    }
+}
+
+#[derive(Debug)]
+pub(in crate::place) struct Reader {
+    pub layout: Layout,
+    pub keyer: Keyer,
+    pub grid: Grid,
+    /// `None` where the layout has no sources.
+    pub sources: Option<Sources>,
+    pub heaps: Option<HeapShape>,
+    keying: Keying,
+}
+
+impl Reader {
+    pub(in crate::place) fn new(
+        layout: Layout,
+        mut keyer: Keyer,
+        sources: Option<Sources>,
+    ) -> Self {
+        let grid = Grid {
+            sources: sources.as_ref().map_or(1, |all| all.ids.len().max(1)),
+            ..Grid::LINE
+        };
+        keyer.set_sources(grid.sources);
+        Self {
+            grid,
+            keying: layout.keying(),
+            layout,
+            keyer,
+            sources,
+            heaps: None,
+        }
+    }
+
+    /// The reading of a datagram that the user has asked for.
+    #[inline]
+    pub(in crate::place) fn reading(
+        &self,
+        prefix: Prefix<'_>,
+        envelope: &Envelope,
+    ) -> Result<Reading, Refusal> {
+        let reading = match self.layout.takes_sender(envelope.sender) {
+            true => self.layout.read(prefix),
+            false => Err(Reject::Unmatched),
+        };
+        reading.map_err(|reject| Refusal::of(reject, prefix.len))
+    }
+
+    #[inline]
+    pub(in crate::place) fn source_id(
+        &self,
+        prefix: Prefix<'_>,
+        reading: &Reading,
+        envelope: &Envelope,
+    ) -> Result<SourceId, Refusal> {
+        let id = self.layout.source_id(prefix, reading, envelope.sender);
+        id.map_err(|reject| match reading.role {
+            Role::Trailer | Role::Leader => Refusal::Control,
+            _ => Refusal::of(reject, prefix.len),
+        })
+    }
+
+    #[inline]
+    pub(in crate::place) fn packet(
+        &mut self,
+        prefix: Prefix<'_>,
+        envelope: &Envelope,
+    ) -> Result<Packet, Refusal> {
+        let mut reading = self.reading(prefix, envelope)?;
+        let mut id = PacketId {
+            session: reading.session,
+            ..PacketId::default()
+        };
+        if self.sources.is_some() {
+            // Sources have sessions of their own, and lining them up is what was asked for.
+            (id.session, id.source) = (0, self.source(prefix, &reading, envelope)?);
+        }
+        match self.keying {
+            Keying::Plain { .. } => {}
+            Keying::Arrival => reading.counters.major = envelope.number,
+            Keying::Framed { .. } => id.part = self.part(&mut reading)?,
+            _ => {
+                if let Some(rate) = self.keyer.exceeded_rate(&reading.counters) {
+                    let frame = reading.counters.minor;
+                    return Err(Refusal::Malformed(Warning::PastSecond { frame, rate }));
+                }
+                self.keyer.anchor_once(&reading.counters);
+            }
+        }
+        id.key = self.keyer.key(&reading.counters, id.source);
+        let payload = match self.layout.keeps_headers {
+            true => reading.with_header,
+            false => reading.payload.clone(),
+        };
+        Ok(Packet {
+            id,
+            counters: reading.counters,
+            role: reading.role,
+            kept_header_len: reading.payload.start.saturating_sub(payload.start),
+            payload,
+        })
+    }
+
+    fn source(
+        &mut self,
+        prefix: Prefix<'_>,
+        reading: &Reading,
+        envelope: &Envelope,
+    ) -> Result<usize, Refusal> {
+        let id = self.source_id(prefix, reading, envelope)?;
+        let Some(sources) = &mut self.sources else {
+            return Ok(0);
+        };
+        match reading.role {
+            Role::Trailer | Role::Leader => {
+                let found = sources.ids.binary_search(&id.masked(&sources.mask));
+                found.map_err(|_| Refusal::Control)
+            }
+            _ => sources.find(id).ok_or(Refusal::Stranger),
+        }
+    }
+
+    fn part(&mut self, reading: &mut Reading) -> Result<usize, Refusal> {
+        let (parts, counters) = (self.grid.parts, reading.counters);
+        match reading.role {
+            Role::Leader => return Ok(0),
+            Role::Trailer => return Ok(counters.minor.min(parts as u64) as usize),
+            _ => self.keyer.anchor_once(&counters),
+        }
+        let Some(heaps) = &self.heaps else {
+            let part = counters.minor;
+            return match part < parts as u64 {
+                true => Ok(part as usize),
+                false => Err(Refusal::Malformed(Warning::PastFrame { part, parts })),
+            };
+        };
+        let part = heaps.usual_part(&counters, reading.payload.len() as u64);
+        let part = part.filter(|&part| reading.role == Role::Data && part < parts as u64);
+        if part.is_none() {
+            reading.role = Role::Mixed;
+        }
+        Ok(part.unwrap_or(0) as usize)
+    }
+
+    /// How the counters of the packets after this one go on. `None` where packets just like it
+    /// would not simply take the next places.
+    pub(in crate::place) fn advance(&self, packet: &Packet) -> Option<Advance> {
+        let parts = self.grid.parts;
+        if self.layout.counts_messages() {
+            return Some(Advance::Messages);
+        } else if parts == 1 {
+            return self.keyer.advance();
+        }
+        let len = (packet.payload.len() - packet.kept_header_len) as u64;
+        let (part_step, alike) = match &self.heaps {
+            Some(heaps) => (len, heaps.parts_of_len(len, packet.counters.count, parts)?),
+            None => (1, 0..parts),
+        };
+        let (frame_step, part) = (self.keyer.step(), packet.id.part);
+        alike.contains(&part).then_some(Advance::Frames(FrameSteps {
+            frame_step,
+            part_step,
+            parts,
+            alike,
+            part,
+        }))
+    }
+
+    /// How many keys a packet stands for.
+    #[inline]
+    pub(in crate::place) fn keys_in(&self, packet: &Packet) -> u64 {
+        match self.layout.counts_messages() {
+            true => packet.counters.count.min(u32::MAX.into()),
+            false => 1,
+        }
+    }
+
+    pub(in crate::place) fn source_names(&self) -> Vec<String> {
+        let names = self.sources.iter().flat_map(|sources| {
+            (sources.ids.iter()).map(|id| self.layout.source_name(id, &sources.mask))
+        });
+        names.collect()
+    }
+
+    pub(in crate::place) fn stranger_warning(&self) -> Option<String> {
+        let sources = self.sources.as_ref()?;
+        let name = self.layout.source_name(&sources.stranger?, &sources.mask);
+        Some(match sources.is_listed {
+            true => format!("packets of source {name} are foreign, as --sources does not list it"),
+            false => format!(
+                "packets of source {name} are foreign, as it did not count along with the others \
+                 in the first window; to keep a source that starts late, list all with --sources"
+            ),
+        })
+    }
+}

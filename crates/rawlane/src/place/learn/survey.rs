@@ -1,0 +1,314 @@
+//! What only a stream's first packets can show: its sources, its frames' size, and its steps.
+//!
+//! They are kept until that is known, and then placed like any others.
+
+mod frames;
+mod strays;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use self::strays::highest_credible;
+use crate::error::{Error, Result};
+use crate::format::{Keying, Layout, Reading, Role, SourceId};
+use crate::place::account::Refusal;
+use crate::place::key::{Clock, Keyer, Learned, Rate, Reader, Sources};
+use crate::place::packet::{Envelope, Flow, Held};
+use crate::place::settings::{Payloads, Settings};
+use crate::place::store::MissingHeaders;
+
+const MAX_BYTES: usize = 512 << 20;
+const BYTES_PER_PACKET: usize = size_of::<Observed>() + size_of::<Held>() + 16;
+/// Two whole frames lie between the first and the last of four.
+const FRAMES: usize = 4;
+/// Heap counters need more to show their step.
+const HEAPS: usize = 9;
+const LEAST_PACKETS: u64 = 64;
+/// A slow stream is not kept from its user for more than this many times `flush_after`.
+const MAX_FLUSHES: u32 = 10;
+/// A capture loses nothing by waiting, so it is read on until two seconds can agree on the rate.
+const SECONDS: usize = 4;
+const MAX_BYTES_FOR_SECONDS: usize = 64 << 20;
+
+#[derive(Debug)]
+struct Observed {
+    reading: Reading,
+    source: SourceId,
+    is_stray: bool,
+}
+
+impl Observed {
+    fn is_control(&self) -> bool {
+        matches!(self.reading.role, Role::Trailer | Role::Leader)
+    }
+}
+
+#[derive(Debug)]
+pub(in crate::place) struct Survey {
+    held: VecDeque<Held>,
+    /// One for each held packet.
+    seen: Vec<Observed>,
+    bytes: usize,
+    /// Each source's data packets, by leg.
+    counts: BTreeMap<SourceId, [u64; 2]>,
+    /// The most of any, and how many it takes.
+    most: u64,
+    wanted: u64,
+    /// The first few frames' numbers, and how many it takes.
+    frames: Vec<u64>,
+    wanted_frames: usize,
+    /// Whether those are seconds, which are only worth so much memory.
+    wants_seconds: bool,
+    flushes: u32,
+}
+
+/// What a survey leads to.
+pub(in crate::place) struct Findings {
+    pub reader: Reader,
+    /// Known here for frames, and otherwise learned at the start of the count.
+    pub payloads: Option<Payloads>,
+    pub missing_headers: Option<MissingHeaders>,
+    pub held: VecDeque<Held>,
+}
+
+impl Survey {
+    /// `None` if the layout leaves nothing to learn.
+    pub(in crate::place) fn new(settings: &Settings, reader: &Reader) -> Option<Self> {
+        let layout = &settings.layout;
+        let learns_sources = layout.has_sources() && reader.sources.is_none();
+        let (wanted, wanted_frames) = match layout.keying() {
+            Keying::Framed { .. } if has_heaps(layout) => (None, HEAPS),
+            Keying::Framed { .. } => (None, FRAMES),
+            Keying::Nested { .. } if layout.span.is_none() && settings.can_wait => (None, SECONDS),
+            Keying::Nested { .. } if layout.span.is_none() => (None, 0),
+            _ if learns_sources || MissingHeaders::suits(layout) => (None, 0),
+            Keying::Timed => (Some(LEAST_PACKETS), 0),
+            _ => return None,
+        };
+        Some(Self {
+            held: VecDeque::new(),
+            seen: Vec::new(),
+            bytes: 0,
+            counts: BTreeMap::new(),
+            most: 0,
+            wanted: wanted.unwrap_or(settings.asked_window().max(LEAST_PACKETS)),
+            frames: Vec::new(),
+            wanted_frames,
+            wants_seconds: matches!(layout.keying(), Keying::Nested { .. }),
+            flushes: 0,
+        })
+    }
+
+    pub(in crate::place) fn add(
+        &mut self,
+        reader: &mut Reader,
+        datagram: &[u8],
+        envelope: &Envelope,
+    ) -> std::result::Result<(), Refusal> {
+        let prefix = envelope.prefix(datagram);
+        let reading = reader.reading(prefix, envelope)?;
+        let mut source = reader.source_id(prefix, &reading, envelope)?;
+        let is_control = matches!(reading.role, Role::Trailer | Role::Leader);
+        if is_control && self.bytes >= MAX_BYTES / 2 {
+            return Err(Refusal::Control);
+        }
+        if let Some(sources) = &mut reader.sources {
+            source = source.masked(&sources.mask);
+            if !is_control && sources.find(source).is_none() {
+                return Err(Refusal::Stranger);
+            }
+        }
+        let is_past_window = self.wants_seconds && self.most >= self.wanted;
+        let is_stray = is_past_window && !self.counts.contains_key(&source);
+        if !is_control && !is_stray {
+            let count = &mut self.counts.entry(source).or_default()[usize::from(envelope.leg)];
+            *count += 1;
+            self.most = self.most.max(*count);
+            let frame = reading.counters.major;
+            if self.frames.len() < self.wanted_frames && !self.frames.contains(&frame) {
+                self.frames.push(frame);
+            }
+        }
+        self.bytes += datagram.len() + BYTES_PER_PACKET;
+        self.seen.push(Observed {
+            reading,
+            source,
+            is_stray,
+        });
+        self.held.push_back(Held {
+            bytes: datagram.into(),
+            envelope: *envelope,
+        });
+        Ok(())
+    }
+
+    /// Forgets the packets, and gives their number.
+    pub(in crate::place) fn give_up(&mut self) -> usize {
+        self.seen.clear();
+        self.counts.clear();
+        self.held.drain(..).count()
+    }
+
+    pub(in crate::place) fn check(&self, layout: &Layout) -> Result<()> {
+        match self.counts.len() > layout.max_sources {
+            true => Err(Error::invalid(format!(
+                "the stream has more than {} sources; check --source, list those to keep with \
+                 --sources, or raise --max-sources",
+                layout.max_sources
+            ))),
+            false => Ok(()),
+        }
+    }
+
+    pub(in crate::place) fn has_enough(&self) -> bool {
+        let has_frames = self.frames.len() >= self.wanted_frames
+            || (self.wants_seconds && self.bytes >= MAX_BYTES_FOR_SECONDS);
+        (self.most >= self.wanted && has_frames) || self.bytes >= MAX_BYTES
+    }
+
+    /// Whether a flush has to make do with the packets so far.
+    pub(in crate::place) fn is_cut_short(&mut self, flow: Flow, limit: Option<u64>) -> bool {
+        self.flushes += u32::from(self.most > 0);
+        let has_a_frame = self.frames.len() >= self.wanted_frames.min(3);
+        match flow {
+            Flow::Ended => true,
+            _ if self.most == 0 => false,
+            // One packet before a silence may be a stray.
+            Flow::Idle if self.held.len() > 1 => true,
+            Flow::Paused if limit.is_some_and(|limit| self.held.len() as u64 >= limit) => true,
+            _ => self.flushes >= MAX_FLUSHES && has_a_frame && self.most > 1,
+        }
+    }
+
+    pub(in crate::place) fn conclude(
+        mut self,
+        settings: &Settings,
+        listed: Option<Sources>,
+    ) -> Findings {
+        let layout = &settings.layout;
+        let keyer_of = |survey: &Self| {
+            let mut keyer = Keyer::new(layout, survey.learned(layout));
+            keyer.window = settings.window(keyer.range(), 1);
+            keyer
+        };
+        let ids = self.find_strays(keyer_of(&self));
+        let learned = || Sources::new(ids, SourceId::WHOLE, false);
+        let sources = listed.or(layout.has_sources().then(learned));
+        let mut reader = Reader::new(layout.clone(), keyer_of(&self), sources);
+        let is_framed = matches!(layout.keying(), Keying::Framed { .. });
+        let payloads = is_framed.then(|| self.measure_frames(settings, &mut reader));
+        reader.keyer.window = settings.window(reader.keyer.range(), reader.grid.parts);
+        Findings {
+            missing_headers: MissingHeaders::suits(layout)
+                .then(|| self.missing_headers(&mut reader))
+                .flatten(),
+            payloads: payloads.flatten(),
+            reader,
+            held: self.held,
+        }
+    }
+
+    /// The packets that hold data, or may.
+    fn data(&self) -> impl Iterator<Item = (&Observed, &Held)> + Clone {
+        let all = self.seen.iter().zip(&self.held);
+        all.filter(|(seen, _)| !seen.is_control() && !seen.is_stray)
+    }
+
+    fn learned(&self, layout: &Layout) -> Learned {
+        let mut learned = Learned::default();
+        let prefixes = self
+            .data()
+            .map(|(_, held)| held.envelope.prefix(&held.bytes));
+        let protocol = layout.protocol();
+        match (layout.keying(), &protocol.timestamps) {
+            (Keying::Timed, Some(timestamps)) => {
+                let busiest = self
+                    .counts
+                    .iter()
+                    .max_by_key(|(_, counts)| counts[0] + counts[1]);
+                let own = self
+                    .data()
+                    .filter(|(seen, _)| Some(&seen.source) == busiest.unzip().0);
+                let samples = own.map(|(seen, _)| seen.reading.counters).collect();
+                let fraction = prefixes.clone().find_map(timestamps.fraction);
+                learned.clock = fraction.and_then(|fraction| {
+                    Clock::learn(fraction, samples, layout.step, timestamps.overrule_count)
+                });
+            }
+            (Keying::Nested { .. }, _) => {
+                let step = layout.step.unwrap_or(1);
+                let samples = self.data().map(|(seen, _)| seen.reading.counters);
+                let times = samples.map(|counters| (counters.major, counters.minor / step));
+                let (rate, has_rolled_over) = self.rate(layout, times.collect());
+                (learned.rate, learned.has_rolled_over) = (Some(rate), has_rolled_over);
+            }
+            (Keying::Framed { .. }, _) if layout.has_own_key() => {
+                learned.highest_frame = prefixes.filter_map(protocol.frames.highest).min();
+                let learns_step = has_heaps(layout) && layout.step.is_none();
+                learned.step = learns_step.then(|| self.heap_step()).flatten();
+            }
+            _ => {}
+        }
+        learned
+    }
+
+    /// From seconds and frame numbers. Also tells whether they span more than one second.
+    fn rate(&self, layout: &Layout, times: Vec<(u64, u64)>) -> (Rate, bool) {
+        let stated = self.data().find_map(|(seen, held)| {
+            (layout.protocol().stated_rate)(held.bytes.get(seen.reading.with_header.start..)?)
+        });
+        let mut rate = Rate::new(layout.span, stated);
+        let top = highest_credible(times.iter().map(|&(_, frame)| frame));
+        let credible = times.iter().filter(|&&(_, frame)| Some(frame) <= top);
+        let mut seconds: Vec<_> = credible.clone().map(|&(second, _)| second).collect();
+        credible.for_each(|&(second, frame)| rate.note(second, frame));
+        seconds.sort_unstable();
+        let has_rolled_over = seconds.windows(2).any(|pair| pair[0] + 1 == pair[1]);
+        (rate, has_rolled_over)
+    }
+
+    fn missing_headers(&self, reader: &mut Reader) -> Option<MissingHeaders> {
+        let layout = &reader.layout;
+        let stamper = layout.protocol().stamper.as_ref()?;
+        let headers = self.data().filter_map(|(seen, held)| {
+            let header = seen.reading.with_header.start..seen.reading.payload.start;
+            Some((seen, held.bytes.get(header)?))
+        });
+        let times = headers.clone().map(|(_, header)| (stamper.time)(header));
+        let (rate, _) = self.rate(layout, times.collect());
+        let mut threads: Vec<_> = headers
+            .clone()
+            .map(|(seen, _)| seen.reading.stream)
+            .collect();
+        threads.sort_unstable();
+        threads.dedup();
+        let turns = stamper.threads_take_turns.then_some(threads.len());
+        let mut missing_headers = MissingHeaders::new(stamper, rate, reader.grid.sources, turns);
+        for (seen, header) in headers.clone() {
+            let sources = reader.sources.as_ref();
+            if let Ok(source) = sources.map_or(Ok(0), |all| all.ids.binary_search(&seen.source)) {
+                missing_headers.learn(seen.reading.counters.major, source, header);
+            }
+        }
+        let (_, model) = headers.clone().next()?;
+        missing_headers.complete(model, |source, header| {
+            if let Some(sources) = reader.sources.as_ref().filter(|all| source < all.ids.len()) {
+                layout.set_source(header, &sources.ids[source], &sources.mask);
+            }
+        });
+        Some(missing_headers)
+    }
+}
+
+fn has_heaps(layout: &Layout) -> bool {
+    layout.protocol().frames.heap_data.is_some()
+}
+
+/// The commonest value, and of several the highest.
+pub(in crate::place) fn usual<T: Ord + Copy>(values: impl IntoIterator<Item = T>) -> Option<T> {
+    let mut counts = BTreeMap::<T, usize>::new();
+    for value in values {
+        *counts.entry(value).or_default() += 1;
+    }
+    let commonest = counts.into_iter().max_by_key(|&(_, count)| count);
+    commonest.map(|(value, _)| value)
+}

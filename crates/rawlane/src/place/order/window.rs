@@ -1,0 +1,443 @@
+//! The reorder window: which position a packet has, and whether it may still be placed.
+//!
+//! A key has a row of positions: one, or one for each source and each packet of a frame. Rows are
+//! counted from shortly before the last jump, without the counter's wraps. Blocks begin at keys that
+//! are multiples of their rows.
+
+mod holes;
+mod seal;
+
+use std::collections::BTreeSet;
+
+use super::sequence::Sequence;
+use crate::place::account::{Ledger, Refusal, Warning};
+use crate::place::backlog::USUAL_HELD;
+use crate::place::grid::Grid;
+use crate::place::key::{Counter, Jump, Step};
+use crate::place::packet::{Packet, PacketId};
+use crate::place::store::{Homes, Store};
+
+/// The count since the last jump.
+#[derive(Debug, Clone, Copy)]
+struct Span {
+    session: u64,
+    /// Row 0's key.
+    origin: u64,
+    /// The positions in a row.
+    width: u64,
+    /// The first position not yet sealed. Until `is_anchored`, that of the lowest row seen.
+    first: u64,
+    highest: u64,
+    /// The row of `highest`.
+    top_row: u64,
+    /// Whether anything has been sealed, after which no lower key can come in.
+    is_anchored: bool,
+    /// No position from `first` up to this one is a hole that may still be filled.
+    settled: u64,
+    /// After an outage, the first key of its gap.
+    outage_from: Option<u64>,
+}
+
+impl Span {
+    /// With a window's room below the packet, as those before it may come after it.
+    fn new(id: &PacketId, window: u64, block_rows: u64, width: u64) -> Self {
+        let row = (window + 1).next_multiple_of(block_rows) + id.key % block_rows;
+        Self {
+            session: id.session,
+            origin: id.key.wrapping_sub(row),
+            width,
+            first: row * width,
+            highest: row * width - 1,
+            top_row: row - 1,
+            is_anchored: false,
+            settled: 0,
+            outage_from: None,
+        }
+    }
+
+    #[inline]
+    fn row(&self, position: u64) -> u64 {
+        match self.width {
+            1 => position,
+            width => position / width,
+        }
+    }
+
+    #[inline]
+    fn key(&self, position: u64) -> u64 {
+        self.origin.wrapping_add(self.row(position))
+    }
+
+    #[inline]
+    fn top_key(&self) -> u64 {
+        self.origin.wrapping_add(self.top_row)
+    }
+
+    /// The end of the highest row.
+    #[inline]
+    fn top(&self) -> u64 {
+        (self.top_row + 1) * self.width
+    }
+
+    /// The rows of an outage that are yet to be given up.
+    #[inline]
+    fn outage_rows(&self) -> u64 {
+        self.outage_from
+            .map_or(0, |from| self.key(self.first).wrapping_sub(from))
+    }
+
+    #[inline]
+    fn outage_len(&self) -> u64 {
+        self.outage_rows().saturating_mul(self.width)
+    }
+}
+
+/// One source's place: a row, and a packet of its frame.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(in crate::place) struct Cursor {
+    pub row: u64,
+    pub part: usize,
+}
+
+/// What to do with a packet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::place) enum Verdict {
+    Place {
+        position: u64,
+        at: Cursor,
+        is_reordered: bool,
+    },
+    Refuse(Refusal),
+    /// It lies past the last position wanted, and is not part of the run.
+    Ignore,
+    /// It is far from the count.
+    Hold,
+}
+
+#[derive(Debug)]
+pub(in crate::place) struct Window {
+    pub store: Store,
+    pub grid: Grid,
+    counter: Counter,
+    span: Span,
+    /// With several sources: how many packets each has counted to, and last the highest of those.
+    source_highest: Vec<u64>,
+    /// Positions from which a frame is known to have no packets.
+    frame_ends: BTreeSet<u64>,
+    /// The highest row that is known to have been sent, whether or not any of it came.
+    revealed_row: u64,
+    /// Positions still to be sealed before the run ends.
+    wanted: Option<u64>,
+    /// Rows sealed since the last restart.
+    sealed_rows: u64,
+    /// How many packets have raised the highest key.
+    advances: u64,
+}
+
+impl Window {
+    /// The count starts at `first`, which is to be admitted next.
+    pub(in crate::place) fn new(
+        store: Store,
+        (grid, counter): (Grid, Counter),
+        first: &PacketId,
+        wanted: Option<u64>,
+    ) -> Self {
+        let block_rows = store.shape.slots_per_buffer as u64 / grid.width();
+        Self {
+            span: Span::new(first, counter.window, block_rows, grid.width()),
+            source_highest: vec![
+                0;
+                if grid.sources > 1 {
+                    grid.sources + 1
+                } else {
+                    0
+                }
+            ],
+            store,
+            grid,
+            counter,
+            frame_ends: BTreeSet::new(),
+            revealed_row: 0,
+            wanted,
+            sealed_rows: 0,
+            advances: 0,
+        }
+    }
+
+    /// The first position that is not wanted.
+    #[inline]
+    fn end(&self) -> u64 {
+        self.wanted.map_or(u64::MAX, |wanted| {
+            let after_outage = wanted.saturating_sub(self.span.outage_len());
+            self.span.first.saturating_add(after_outage)
+        })
+    }
+
+    /// The position that the next packet has if nothing goes wrong.
+    #[inline]
+    pub(in crate::place) fn next_position(&self) -> u64 {
+        self.span.highest + 1
+    }
+
+    #[inline(always)]
+    fn position_at(&self, source: usize, at: Cursor) -> u64 {
+        at.row * self.span.width + (source * self.grid.parts + at.part) as u64
+    }
+
+    #[inline(always)]
+    pub(in crate::place) fn after(&self, at: Cursor, packets: usize) -> Cursor {
+        let (parts, part) = (self.grid.parts, at.part + packets);
+        Cursor {
+            row: at.row + (part / parts) as u64,
+            part: part % parts,
+        }
+    }
+
+    /// The packet before a source's place.
+    pub(in crate::place) fn id_before(&self, source: usize, at: Cursor) -> PacketId {
+        let row = at.row - u64::from(at.part == 0);
+        PacketId {
+            session: self.span.session,
+            key: self.span.origin.wrapping_add(row),
+            source,
+            part: at.part.checked_sub(1).unwrap_or(self.grid.parts - 1),
+        }
+    }
+
+    /// How far apart the positions of a source's run are.
+    #[inline]
+    pub(in crate::place) fn stride(&self) -> usize {
+        match self.grid.parts {
+            1 => self.grid.sources,
+            _ => 1,
+        }
+    }
+
+    /// By how many more rows the highest key may rise before this place is out of the window.
+    #[inline(always)]
+    pub(in crate::place) fn lag_left(&self, at: Cursor) -> Option<u64> {
+        (at.row + self.counter.window).checked_sub(self.span.top_row)
+    }
+
+    /// Where the packets that follow on from a source's highest can go, at the [`Self::stride`].
+    /// `None` if the first of them is not simply to be placed.
+    #[inline(always)]
+    pub(in crate::place) fn room(&mut self, source: usize, at: Cursor) -> Option<Homes> {
+        let position = self.position_at(source, at);
+        self.lag_left(at).filter(|_| position >= self.span.first)?;
+        let wanted = self
+            .end()
+            .checked_sub(position)
+            .filter(|&wanted| wanted > 0)?;
+        let mut homes = self.store.homes(position)?;
+        homes.len = wanted.min(homes.len as u64) as usize;
+        match (self.grid.sources, self.grid.parts) {
+            (1, _) => {}
+            (sources, 1) => homes.len = homes.len.div_ceil(sources),
+            (_, parts) => homes.len = homes.len.min(parts - at.part),
+        }
+        Some(homes)
+    }
+
+    /// Counts as seen so many packets for which there was [`Self::room`], and moves `next` past
+    /// them. Gives the first one's key.
+    #[inline(always)]
+    pub(in crate::place) fn admit_run(
+        &mut self,
+        source: usize,
+        next: &mut Cursor,
+        packets: usize,
+    ) -> u64 {
+        let at = std::mem::replace(next, self.after(*next, packets));
+        let last = self.position_at(source, at) + ((packets - 1) * self.stride()) as u64;
+        if let [own @ .., highest] = &mut self.source_highest[..] {
+            own[source] = at.row * self.grid.parts as u64 + (at.part + packets) as u64;
+            self.advances += own[source].saturating_sub(*highest).min(packets as u64);
+            *highest = own[source].max(*highest);
+        } else {
+            self.advances += packets as u64;
+        }
+        if last > self.span.highest {
+            (self.span.highest, self.span.top_row) = (last, self.span.row(last));
+        }
+        self.span.origin.wrapping_add(at.row)
+    }
+
+    /// Decides on a packet, and counts its key as seen. With `hold_behind`, only one that raises
+    /// the highest position is decided on.
+    #[inline(always)]
+    pub(in crate::place) fn admit(
+        &mut self,
+        id: &PacketId,
+        hold_behind: bool,
+        ledger: &Ledger,
+    ) -> Verdict {
+        let span = &mut self.span;
+        let row = match self.counter.step(span.top_key(), id.key) {
+            _ if span.session != id.session => return Verdict::Hold,
+            Step::FarAhead(_) | Step::FarBehind(_) => return Verdict::Hold,
+            Step::Ahead(by) => span.top_row + by,
+            Step::Behind(by) => span.top_row - by,
+        };
+        let position = row * span.width + self.grid.cell(id);
+        let (mut is_advance, mut is_reordered) = (position > span.highest, position < span.highest);
+        if is_advance {
+            (span.highest, span.top_row) = (position, row);
+        } else if hold_behind {
+            return Verdict::Hold;
+        } else if position < span.first && !span.is_anchored {
+            // A count that begins just after a wrap must not go below 0.
+            if span.key(span.first) < span.row(span.first) - row {
+                span.origin = span.origin.wrapping_add(self.counter.max).wrapping_add(1);
+            }
+            (span.first, span.settled) = (row * span.width, 0);
+        } else if position < span.first || self.store.has(position) {
+            let by = span.top_row - row;
+            return Verdict::Refuse(self.outcome_behind(id, by, ledger));
+        }
+        if let [own @ .., highest] = &mut self.source_highest[..] {
+            let count = row * self.grid.parts as u64 + id.part as u64 + 1;
+            (is_advance, is_reordered) = (count > *highest, count < own[id.source]);
+            (*highest, own[id.source]) = (count.max(*highest), count.max(own[id.source]));
+        }
+        self.advances += u64::from(is_advance);
+        match position < self.end() {
+            true => Verdict::Place {
+                position,
+                at: Cursor { row, part: id.part },
+                is_reordered,
+            },
+            false => Verdict::Ignore,
+        }
+    }
+
+    /// The position of a packet that is within the window, or up to `reach` rows ahead of it.
+    fn position(&self, id: &PacketId, reach: usize) -> Option<u64> {
+        let span = &self.span;
+        let row = match self.counter.step(span.top_key(), id.key) {
+            Step::Behind(by) => span.top_row - by,
+            Step::Ahead(by) => span.top_row + by,
+            Step::FarAhead(by) if by <= self.counter.window + reach as u64 => span.top_row + by,
+            Step::FarAhead(_) | Step::FarBehind(_) => return None,
+        };
+        Some(row * span.width + self.grid.cell(id))
+    }
+
+    pub(in crate::place) fn is_in_reach(&self, id: &PacketId) -> bool {
+        self.position(id, USUAL_HELD).is_some()
+    }
+
+    /// Makes a frame part of the stream, though it may lie before the first packet or past the last.
+    pub(in crate::place) fn reveal(&mut self, id: &PacketId) {
+        if let Some(position) = self.position(id, USUAL_HELD) {
+            let span = &mut self.span;
+            self.revealed_row = self.revealed_row.max(span.row(position));
+            if !span.is_anchored {
+                span.first = span.first.min(span.row(position) * span.width);
+                span.settled = 0;
+            }
+        }
+    }
+
+    /// Notes that a frame has no packets from this one on. `false` if it is far from the count.
+    pub(in crate::place) fn end_frame(&mut self, id: &PacketId) -> bool {
+        let position = self.position(id, USUAL_HELD);
+        position.map(|at| self.frame_ends.insert(at)).is_some()
+    }
+
+    /// Whether the packet's place is known to hold another payload.
+    #[cold]
+    pub(in crate::place) fn differs(&self, id: &PacketId, payload: &[u8]) -> bool {
+        let position = self.position(id, 0).filter(|&at| at >= self.span.first);
+        position.is_some_and(|position| self.store.differs(position, payload))
+    }
+}
+
+impl Sequence for Window {
+    fn counter(&self) -> Counter {
+        self.counter
+    }
+
+    #[inline]
+    fn lead(&self) -> (u64, u64) {
+        (self.span.session, self.span.top_key())
+    }
+
+    fn advances(&self) -> u64 {
+        self.advances
+    }
+
+    /// So it is for a packet at the end of the positions wanted.
+    fn needs_no_quorum(&self, _id: &PacketId, jump: Jump) -> bool {
+        let (span, Jump::Ahead(by)) = (&self.span, jump) else {
+            return false;
+        };
+        let reach = span.top().saturating_add(by.saturating_mul(span.width));
+        let past_end = reach.checked_sub(self.end());
+        self.wanted.is_some() && past_end.is_some_and(|past| span.row(past) <= self.counter.window)
+    }
+
+    fn is_unlike(&self, packet: &Packet) -> bool {
+        let payloads = self.store.payloads;
+        let usual_len = self.grid.usual_len(packet.id.part, payloads.slot_len);
+        payloads.uniform && packet.payload.len() != usual_len
+    }
+
+    fn outcome_behind(&self, id: &PacketId, by: u64, ledger: &Ledger) -> Refusal {
+        let span = &self.span;
+        let unsealed_rows = span.top_row + 1 - span.row(span.first);
+        let was_lost = match by.checked_sub(unsealed_rows) {
+            None => {
+                let position = (span.top_row - by) * span.width + self.grid.cell(id);
+                position >= span.first && !self.store.has(position)
+            }
+            Some(age) => match age.checked_sub(span.outage_rows()) {
+                None => true,
+                Some(age) if age < self.sealed_rows => {
+                    let key = (self.grid).packet_key(span.top_key().wrapping_sub(by), id.part);
+                    ledger.gaps.was_lost(id.source, key)
+                }
+                // Before the stream's first key.
+                Some(age) if age - self.sealed_rows < self.counter.window => true,
+                Some(_) => return Refusal::Stray,
+            },
+        };
+        match was_lost {
+            true => Refusal::Late,
+            false => Refusal::Duplicate,
+        }
+    }
+
+    fn is_in_gap(&self, id: &PacketId, by: u64, ledger: &Ledger) -> bool {
+        let span = &self.span;
+        let key = (self.grid).packet_key(span.top_key().wrapping_sub(by), id.part);
+        let is_short = |len| len <= self.counter.window * self.grid.parts as u64;
+        by < span.top_row + 1 - span.row(span.first)
+            || ledger.gaps.len_at(id.source, key).is_some_and(is_short)
+    }
+
+    fn follow(&mut self, id: &PacketId, jump: Jump, ledger: &mut Ledger) {
+        self.close_span(ledger);
+        let (mut id, highest) = (*id, self.span.top_key());
+        let mut outage_from = None;
+        if let Jump::Ahead(by) = jump {
+            (id.key, outage_from) = (highest.wrapping_add(by), Some(highest.wrapping_add(1)));
+        } else if self.wanted != Some(0) {
+            self.store.output.end_segment(ledger);
+            ledger.restart();
+            if jump == Jump::OtherSession {
+                ledger.warn(Warning::NewSource { id: id.session });
+            }
+            self.sealed_rows = 0;
+        }
+        let width = self.grid.width();
+        let block_rows = self.store.shape.slots_per_buffer as u64 / width;
+        self.span = Span {
+            outage_from,
+            ..Span::new(&id, self.counter.window, block_rows, width)
+        };
+        self.source_highest.fill(0);
+        self.frame_ends.clear();
+        self.revealed_row = 0;
+    }
+}

@@ -1,0 +1,145 @@
+//! What the user chose, and what follows from that alone.
+
+use super::account::{Refusal, Warning};
+use super::key::Keyer;
+use super::packet::Packet;
+use crate::error::{Error, Result};
+use crate::format::{Keying, Layout, Role};
+use crate::memory::Backing;
+
+const DEFAULT_WINDOW: u64 = 2048;
+const MAX_WINDOW: u64 = 1 << 20;
+const MAX_BLOCK_PACKETS: usize = 1 << 20;
+const MAX_MEMORY: usize = 1 << 40;
+
+/// What stands in the output for a lost packet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fill {
+    /// A payload of this byte. Short payloads are padded with it, and long ones are malformed.
+    Byte(u8),
+    /// Nothing. Payloads of any length are joined as they are.
+    Skip,
+}
+
+/// What the user chose.
+#[derive(Debug, Clone)]
+pub(crate) struct Settings {
+    pub layout: Layout,
+    pub fill: Option<Fill>,
+    pub window: Option<usize>,
+    pub max_fill: u64,
+    pub limit: Option<u64>,
+    pub block_packets: Option<usize>,
+    pub memory: Option<usize>,
+    pub backing: Backing,
+    pub has_times: bool,
+    /// Whether packets wait to be read, as a capture's do.
+    pub can_wait: bool,
+}
+
+/// The payloads' size, and how they are joined.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Payloads {
+    /// The bytes before a payload that are kept beside it.
+    pub header_len: usize,
+    pub slot_len: usize,
+    pub fill: Fill,
+    /// Whether payloads are expected to fill their slots.
+    pub uniform: bool,
+}
+
+impl Settings {
+    pub(crate) fn new(layout: Layout) -> Self {
+        Self {
+            layout,
+            fill: None,
+            window: None,
+            max_fill: 64 << 20,
+            limit: None,
+            block_packets: None,
+            memory: None,
+            backing: Backing::default(),
+            has_times: false,
+            can_wait: false,
+        }
+    }
+
+    /// Refuses what is wrong whatever the source.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.layout.check()?;
+        self.backing.check(self.memory)?;
+        let widest = MAX_WINDOW.min(self.key_range() / 2);
+        let refusal = if self.window.is_some_and(|window| window as u64 > widest) {
+            format!(
+                "a window of {} packets is too wide; with this key, --window is at most {widest}",
+                self.asked_window(),
+            )
+        } else if self.layout.counts_messages() && matches!(self.fill, Some(Fill::Byte(_))) {
+            "lost messages have no known length, so their gaps cannot be filled; leave out --fill"
+                .into()
+        } else if self.limit == Some(0) {
+            "--packets 0 would receive nothing; give 1 or more".into()
+        } else if !(1..=MAX_BLOCK_PACKETS).contains(&self.block_packets.unwrap_or(1)) {
+            format!("a block holds from 1 to {MAX_BLOCK_PACKETS} packets")
+        } else if self.layout.pattern.is_some() && self.fill == Some(Fill::Skip) {
+            "a pattern needs a row for every key; give a fill byte, not skip".into()
+        } else if self.memory > Some(MAX_MEMORY) {
+            "--memory is at most 1 TiB".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(refusal))
+    }
+
+    /// The highest key before the counter wraps, as far as the layout alone says.
+    pub(super) fn key_range(&self) -> u64 {
+        match self.layout.keying() {
+            Keying::Timed | Keying::Framed { .. } => u64::MAX,
+            _ => Keyer::unlearned(&self.layout).range(),
+        }
+    }
+
+    pub(super) fn is_unkeyed(&self) -> bool {
+        self.layout.keying() == Keying::Arrival
+    }
+
+    /// In packets a source.
+    pub(super) fn asked_window(&self) -> u64 {
+        self.window.map_or(DEFAULT_WINDOW, |window| window as u64)
+    }
+
+    /// In rows, for keys that go up to `range` and frames of so many `parts`.
+    pub(super) fn window(&self, range: u64, parts: usize) -> u64 {
+        let rows = self.asked_window().div_ceil(parts as u64);
+        rows.min(match self.window {
+            Some(_) => range / 2,
+            None => range.saturating_add(1) / 4,
+        })
+    }
+
+    /// The payloads, if no packet is needed to know them.
+    pub(super) fn given_payloads(&self) -> Option<Payloads> {
+        let layout = &self.layout;
+        let is_split_plainly = !layout.keeps_headers && !layout.counts_messages();
+        Some(Payloads {
+            header_len: layout.fixed_header_len().filter(|_| is_split_plainly)?,
+            slot_len: layout.payload_len?,
+            fill: self.fill.unwrap_or(Fill::Byte(0)),
+            uniform: true,
+        })
+    }
+}
+
+impl Payloads {
+    /// The refusal of a payload that is too long for its slot, unless it can be kept beside it.
+    #[inline]
+    pub(super) fn check(&self, packet: &Packet) -> std::result::Result<(), Refusal> {
+        let (len, kept) = (packet.payload.len(), packet.kept_header_len);
+        if len <= self.slot_len || self.fill == Fill::Skip || packet.role == Role::Mixed {
+            return Ok(());
+        }
+        let (len, expected) = (len - kept, self.slot_len.saturating_sub(kept));
+        Err(Refusal::Malformed(Warning::Oversize { len, expected }))
+    }
+}

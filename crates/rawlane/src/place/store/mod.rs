@@ -1,0 +1,468 @@
+//! Where the packets of the open blocks lie.
+//!
+//! Packets are numbered by their *position* in the output. Each open block has a *home* buffer with
+//! a slot for each of its positions, to which packets are copied. A packet that a device wrote
+//! stays where it landed. An index gives each position's slot, of either kind.
+
+mod buffers;
+mod cache_estimate;
+mod deliver;
+mod landing;
+mod missing_headers;
+mod output;
+mod plan;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use self::buffers::{Buffers, RESERVE};
+use self::landing::Landing;
+pub(crate) use self::missing_headers::MAX_HEADER_LEN;
+pub(super) use self::missing_headers::MissingHeaders;
+pub(super) use self::output::Output;
+pub(crate) use self::output::{BlockData, BlockFormat, Len, Overlong};
+pub(super) use self::plan::Plan;
+use super::packet::{LentBatch, Times};
+use super::settings::{Fill, Payloads, Settings};
+use crate::error::Result;
+use crate::format::Prefix;
+use crate::memory::{Exclusive, Hints, Lease, Shape, Slots, Split, zeroed};
+use crate::queue::SlotQueue;
+
+/// In the index, which otherwise has a slot's number plus one.
+const ABSENT: u32 = 0;
+
+#[derive(Debug, Clone, Copy)]
+struct OpenBlock {
+    /// Its first position.
+    start: u64,
+    /// The first slot of its home.
+    home: usize,
+    /// Whether its home is in no cache, once a packet has been copied there.
+    is_cold: Option<bool>,
+    /// Whether any of its packets lies where it landed.
+    has_landed: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Store {
+    pub output: Output,
+    pub payloads: Payloads,
+    pub shape: Shape,
+    /// The slots that blocks may hold without stopping the stream.
+    pub spare_slots: usize,
+    slots: Slots,
+    buffers: Buffers,
+    landing: Landing,
+    block_len: u64,
+    /// The positions in a row.
+    width: usize,
+    /// The blocks from `first_block` on. One is opened by its first packet.
+    open: VecDeque<Option<OpenBlock>>,
+    first_block: u64,
+    /// Positions before this have been delivered.
+    sealed: u64,
+    /// By home slot: where that position's packet is.
+    index: Box<[u32]>,
+    /// By position. Only a stream that is joined without fill has payloads longer than their slots.
+    overlong: BTreeMap<u64, Box<[u8]>>,
+    /// By slot, in a device's buffer: whether its packet has been counted as copied.
+    was_rewritten: Box<[bool]>,
+}
+
+impl Store {
+    /// It may narrow the plan's window.
+    pub(super) fn new(
+        settings: &Settings,
+        plan: &mut Plan,
+        registered: Option<Exclusive>,
+        missing_headers: Option<MissingHeaders>,
+    ) -> Result<Self> {
+        let division = plan.divide(settings, registered)?;
+        let landing = Landing::new(&division, settings.block_packets.is_some());
+        let shape = division.shape;
+        let fill_byte = match plan.payloads.fill {
+            Fill::Byte(byte) => byte,
+            Fill::Skip => 0,
+        };
+        Ok(Self {
+            slots: Slots::new(division.memory, &shape, fill_byte)?,
+            output: Output::new(&shape, plan, fill_byte, settings.max_fill, missing_headers)?,
+            payloads: plan.payloads,
+            spare_slots: division.spare_slots,
+            buffers: Buffers::new(&shape),
+            landing,
+            block_len: shape.slots_per_buffer as u64,
+            width: plan.grid.width() as usize,
+            open: VecDeque::with_capacity(4 * shape.buffers),
+            first_block: 0,
+            sealed: 0,
+            index: zeroed(shape.slots())?,
+            overlong: BTreeMap::new(),
+            was_rewritten: zeroed(shape.slots())?,
+            shape,
+        })
+    }
+
+    /// The first position of the next block.
+    #[inline]
+    pub(super) fn block_end(&self, position: u64) -> u64 {
+        position - position % self.block_len + self.block_len
+    }
+
+    /// Whether the next packet is sure to find room.
+    #[inline]
+    pub(super) fn has_room(&mut self) -> bool {
+        self.buffers.has_free(RESERVE, &mut self.slots)
+    }
+
+    /// Whether so many positions in a row are.
+    pub(super) fn has_room_for(&mut self, packets: usize) -> bool {
+        let blocks = packets.div_ceil(self.block_len as usize);
+        self.buffers.has_free(blocks + 1, &mut self.slots)
+    }
+
+    #[inline(always)]
+    fn block(&self, position: u64) -> Option<&OpenBlock> {
+        let number = (position / self.block_len).checked_sub(self.first_block)?;
+        self.open.get(number as usize)?.as_ref()
+    }
+
+    /// The home slots from the position's to its block's end. `None` if there is no room.
+    #[inline(always)]
+    pub(super) fn homes(&mut self, position: u64) -> Option<Homes> {
+        let number = (position / self.block_len - self.first_block) as usize;
+        let block = match self.open.get(number) {
+            Some(&Some(block)) => block,
+            _ => self.open_block(number)?,
+        };
+        let index = (position - block.start) as usize;
+        Some(Homes {
+            position,
+            slot: block.home + index,
+            len: self.block_len as usize - index,
+            number,
+            is_cold: block.is_cold,
+        })
+    }
+
+    #[inline(never)]
+    fn open_block(&mut self, number: usize) -> Option<OpenBlock> {
+        let home = self.buffers.take(None, &mut self.slots)? * self.block_len as usize;
+        self.index[home..][..self.block_len as usize].fill(ABSENT);
+        if number >= self.open.len() {
+            self.open.resize(number + 1, None);
+        }
+        self.open[number] = Some(OpenBlock {
+            start: (self.first_block + number as u64) * self.block_len,
+            home,
+            is_cold: None,
+            has_landed: false,
+        });
+        self.open[number]
+    }
+
+    /// The index from the position's entry to its block's end, or to `end` if that is sooner.
+    #[inline(always)]
+    fn entries(&self, position: u64, end: u64) -> Option<&[u32]> {
+        let block = self.block(position)?;
+        let indices = position - block.start..(end - block.start).min(self.block_len);
+        Some(&self.index[block.home..][indices.start as usize..indices.end as usize])
+    }
+
+    #[inline]
+    fn slot(&self, position: u64) -> Option<usize> {
+        (self.entries(position, position + 1)?[0] as usize).checked_sub(1)
+    }
+
+    #[inline]
+    pub(super) fn has(&self, position: u64) -> bool {
+        self.slot(position).is_some()
+    }
+
+    /// The length of the position's payload, if it has one.
+    pub(super) fn len(&self, position: u64) -> Option<usize> {
+        Some(Len(self.slots.len(self.slot(position)?)).get())
+    }
+
+    /// When the position's packet came, or 0.
+    #[inline]
+    pub(super) fn time(&self, position: u64) -> u64 {
+        let slot = self.shape.has_times.then(|| self.slot(position)).flatten();
+        slot.map_or(0, |slot| self.slots.time(slot))
+    }
+
+    /// The first position from `position` on, before `end`, that has no packet; else `end`.
+    #[inline]
+    pub(super) fn first_absent(&self, mut position: u64, end: u64) -> u64 {
+        while position < end
+            && let Some(entries) = self.entries(position, end)
+        {
+            let present = count_present(entries);
+            position += present as u64;
+            if present < entries.len() {
+                break;
+            }
+        }
+        position.min(end)
+    }
+
+    /// The first position from `position` on, before `end`, that has a packet.
+    pub(super) fn first_present(&self, mut position: u64, end: u64) -> Option<u64> {
+        let open_end = (self.first_block + self.open.len() as u64) * self.block_len;
+        while position < end.min(open_end) {
+            let entries = self.entries(position, end).unwrap_or_default();
+            match entries.iter().position(|&entry| entry != ABSENT) {
+                Some(absent) => return Some(position + absent as u64),
+                None => position = self.block_end(position),
+            }
+        }
+        None
+    }
+
+    /// Whether the position has a packet, and its payload starts otherwise than this one.
+    pub(super) fn differs(&self, position: u64, payload: &[u8]) -> bool {
+        self.slot(position).is_some_and(|slot| {
+            let mut rest = &payload[..Len(self.slots.len(slot)).get().min(payload.len())];
+            self.slots.pieces(slot).any(|piece| {
+                let (front, after) = rest.split_at(piece.len().min(rest.len()));
+                rest = after;
+                !piece.starts_with(front)
+            })
+        })
+    }
+
+    /// Gives the queue more slots. `next` is the position that the next packet should have.
+    #[inline]
+    pub(super) fn post(&mut self, queue: &mut dyn SlotQueue, next: Option<u64>) -> Result<()> {
+        (self.landing).post(queue, next, (&mut self.slots, &mut self.buffers))
+    }
+
+    pub(super) fn stop_landing(&mut self) {
+        self.landing.turn_off();
+    }
+
+    /// Their packets stay there until [`Self::end_batch`], and longer if they are kept.
+    #[inline]
+    pub(super) fn take_back(&mut self, lease: Lease) -> Range<usize> {
+        self.slots.take_back(lease)
+    }
+
+    #[inline]
+    pub(super) fn end_batch(&mut self) {
+        (self.landing).retire(self.sealed, &self.slots, &mut self.buffers);
+    }
+
+    /// The rows of landed packets' headers, or else of their payloads.
+    #[inline]
+    pub(super) fn rows(&self, landed: Range<usize>, of_payloads: bool) -> &[u8] {
+        self.slots.rows(landed, of_payloads)
+    }
+
+    /// As much of a landed datagram as lies in one piece.
+    #[inline]
+    pub(super) fn prefix(&self, landed: usize) -> Prefix<'_> {
+        let bytes = match self.shape.header_len {
+            0 => self.slots.pieces(landed).next().unwrap_or_default(),
+            _ => self.slots.header(landed),
+        };
+        let len = self.shape.header_len + self.shape.payload_len;
+        Prefix { bytes, len }
+    }
+
+    /// Appends a landed datagram.
+    pub(super) fn join(&self, landed: usize, datagram: &mut Vec<u8>) {
+        datagram.extend_from_slice(self.slots.header(landed));
+        (self.slots.pieces(landed)).for_each(|piece| datagram.extend_from_slice(piece));
+    }
+
+    /// Shows what makes up headers the one that a landed packet has kept in its payload.
+    pub(super) fn note_landed_header(&mut self, landed: usize, key: u64, len: usize) {
+        let payload = self.slots.rows(landed..landed + 1, true);
+        (self.output).note_header(key, 0, &payload[..len.min(payload.len())]);
+    }
+
+    /// Takes the packets in these slots of a device's as those of the first of `homes`.
+    #[inline(always)]
+    pub(super) fn keep(&mut self, homes: Homes, landed: Range<usize>, times: Times<'_>) {
+        let (buffer, len) = (self.slots.buffer_of(landed.start), landed.len());
+        self.landing.note_kept(buffer, homes.position + len as u64);
+        if let Some(block) = &mut self.open[homes.number] {
+            block.has_landed = true;
+        }
+        self.was_rewritten[landed.clone()].fill(false);
+        self.enter(homes, landed, times);
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, homes: Homes, slots: Range<usize>, times: Times<'_>) {
+        assert!(slots.len() <= homes.len);
+        let entries = self.index[homes.slot..][..slots.len()].iter_mut();
+        let first = slots.start as u32 + 1;
+        (entries.enumerate()).for_each(|(index, entry)| *entry = first + index as u32);
+        if let Some(notes) = self.slots.times_mut(slots) {
+            times.write(notes);
+        }
+    }
+
+    /// Gives slots to `len` lent packets, as those of the first of `homes`, and tells the first. One
+    /// that has `spent` a slot of the device's gets that, where it lies between its neighbours.
+    #[inline(always)]
+    fn assign(
+        &mut self,
+        homes: Homes,
+        len: usize,
+        spent: Option<usize>,
+        times: Times<'_>,
+    ) -> usize {
+        let Some(slot) = spent else {
+            self.enter(homes, homes.slot..homes.slot + len, times);
+            return homes.slot;
+        };
+        assert_eq!(len, 1);
+        self.keep(homes, slot..slot + 1, times);
+        self.was_rewritten[slot] = true;
+        slot
+    }
+
+    /// For a block's home that is about to be written.
+    #[inline(always)]
+    pub(super) fn hints(&mut self, homes: Homes, are_packed: bool) -> Hints {
+        Hints {
+            is_cold: homes.is_cold.unwrap_or_else(|| self.start_writing(homes)),
+            are_packed,
+        }
+    }
+
+    /// Tells whether the block's home is in no cache. One that is never written does not count.
+    #[inline(never)]
+    fn start_writing(&mut self, homes: Homes) -> bool {
+        let (cache, buffer) = (&mut self.buffers.cache, self.slots.buffer_of(homes.slot));
+        cache.note_opened(buffer);
+        if let Some(block) = &mut self.open[homes.number] {
+            block.is_cold = Some(cache.is_cold(buffer));
+        }
+        cache.is_cold(buffer)
+    }
+
+    /// Copies a run of lent packets, as those of the first of `homes`. Their payloads fit.
+    #[inline]
+    pub(super) fn copy_run(&mut self, homes: Homes, run: &LentBatch<'_>, split: Split) {
+        let hints = match run.spent {
+            Some(_) => Hints::default(),
+            None => self.hints(homes, run.are_packed),
+        };
+        let first = self.assign(homes, run.datagrams.len(), run.spent, run.times);
+        self.slots
+            .copy_in(first..usize::MAX, run.datagrams, split, hints);
+    }
+
+    /// Copies each lent packet to the home slot that it has been given. Their payloads fit.
+    #[inline]
+    pub(super) fn copy_each(
+        &mut self,
+        slots: &[u32],
+        run: &LentBatch<'_>,
+        split: Split,
+        hints: Hints,
+    ) {
+        let slots = slots.iter().map(|&slot| slot as usize);
+        slots
+            .clone()
+            .for_each(|slot| self.index[slot] = slot as u32 + 1);
+        if self.shape.has_times {
+            for (index, slot) in slots.clone().enumerate() {
+                let note = self.slots.times_mut(slot..slot + 1).unwrap_or_default();
+                note.fill(run.times.at(index));
+            }
+        }
+        self.slots.copy_in(slots, run.datagrams, split, hints);
+    }
+
+    /// Copies one packet of any length, as that of the first of `homes`.
+    #[inline]
+    pub(super) fn put(
+        &mut self,
+        homes: Homes,
+        (header, payload): (&[u8], &[u8]),
+        ends_frame: bool,
+        spent: Option<usize>,
+        times: Times<'_>,
+    ) {
+        let slot = self.assign(homes, 1, spent, times);
+        let len = payload.len() as u32 | (Len::ENDS_FRAME * u32::from(ends_frame));
+        self.slots.write(slot, header, payload, Some(len));
+        if payload.len() > self.shape.payload_len {
+            self.overlong.insert(homes.position, payload.into());
+        }
+    }
+
+    /// Closes the blocks that end at or before `position`, up to which all has been delivered.
+    pub(super) fn close_before(&mut self, position: u64) {
+        self.sealed = position;
+        while self.first_block < position / self.block_len {
+            self.close_first();
+            self.first_block += 1;
+        }
+    }
+
+    /// Closes every block, so that positions can start again from 0.
+    pub(super) fn close_all(&mut self) {
+        while !self.open.is_empty() {
+            self.close_first();
+        }
+        (self.first_block, self.sealed) = (0, 0);
+        self.overlong.clear();
+        self.landing.forget_positions();
+    }
+
+    fn close_first(&mut self) {
+        if let Some(Some(block)) = self.open.pop_front() {
+            self.buffers.retire(self.slots.buffer_of(block.home));
+        }
+    }
+}
+
+/// The home slots of an open block, from one position's on.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Homes {
+    position: u64,
+    pub slot: usize,
+    pub len: usize,
+    /// The block's, among those that are open.
+    number: usize,
+    is_cold: Option<bool>,
+}
+
+/// Entries are checked so many at once, and then one by one.
+const CHUNK: usize = 32;
+
+/// How many of the first entries have a packet.
+#[inline]
+fn count_present(entries: &[u32]) -> usize {
+    let is_whole =
+        |chunk: &&[u32; CHUNK]| !chunk.iter().fold(false, |any, &one| any | (one == ABSENT));
+    let whole = CHUNK * entries.as_chunks().0.iter().take_while(is_whole).count();
+    whole
+        + entries[whole..]
+            .iter()
+            .take_while(|&&entry| entry != ABSENT)
+            .count()
+}
+
+/// How many of the first entries give slots that lie back to back. There is at least one.
+#[inline]
+fn count_consecutive(entries: &[u32]) -> usize {
+    let mut next = entries[0];
+    for chunk in entries.as_chunks::<CHUNK>().0 {
+        // Under heavy loss, the chunk's end alone shows that it is not whole.
+        let difference = |index: usize| chunk[index].wrapping_sub(next + index as u32);
+        if difference(CHUNK - 1) != 0 || (0..CHUNK).fold(0, |any, at| any | difference(at)) != 0 {
+            break;
+        }
+        next += CHUNK as u32;
+    }
+    let whole = (next - entries[0]) as usize;
+    let rest = entries[whole..].iter().zip(next..u32::MAX);
+    whole + rest.take_while(|&(&entry, next)| entry == next).count()
+}

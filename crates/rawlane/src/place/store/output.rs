@@ -1,0 +1,245 @@
+//! The stream as it leaves: stretches of keys in order, ready for the user.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::missing_headers::MissingHeaders;
+use super::plan::Plan;
+use crate::error::Result;
+use crate::memory::{Pattern, Shape, View, reserved};
+use crate::place::account::{Ledger, Warning};
+use crate::place::grid::Grid;
+use crate::place::settings::Fill;
+
+/// Payloads longer than their slot, by slot index. Only a stream joined without fill has any.
+pub(crate) type Overlong = Vec<(usize, Box<[u8]>)>;
+
+/// A payload's true length, as a slot notes it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Len(pub u32);
+
+impl Len {
+    pub(super) const ENDS_FRAME: u32 = 1 << 31;
+
+    #[inline]
+    pub(crate) fn get(self) -> usize {
+        (self.0 & !Self::ENDS_FRAME) as usize
+    }
+
+    /// Whether it is short at the end of a frame, and so is never padded.
+    #[inline]
+    pub(crate) fn ends_frame(self) -> bool {
+        self.0 & Self::ENDS_FRAME != 0
+    }
+}
+
+/// A block's worth of nothing. It stands in for every stretch without a packet, so that loss takes
+/// no buffer.
+#[derive(Debug)]
+pub(crate) struct BlockFormat {
+    pub bytes: Box<[u8]>,
+    pub absent: Box<[bool]>,
+    /// `None` without timestamps.
+    pub times: Option<Box<[u64]>>,
+    pub payload_len: usize,
+    pub grid: Grid,
+    pub pattern: Pattern,
+    pub fill: Fill,
+}
+
+impl BlockFormat {
+    /// By how much the view's last payload is short, if its padding depends on what follows.
+    pub(crate) fn unpadded(&self, view: &View) -> usize {
+        match (view.present().last(), view.lens().last()) {
+            (Some(true), Some(&len)) if self.grid.parts == 1 && !Len(len).ends_frame() => {
+                self.payload_len.saturating_sub(Len(len).get())
+            }
+            _ => 0,
+        }
+    }
+}
+
+/// Consecutive rows, all within one block.
+#[derive(Debug, Clone)]
+pub(crate) struct BlockData {
+    pub segment: u64,
+    /// Of the first row.
+    pub first_key: u64,
+    /// In slots.
+    pub len: u64,
+    /// `None` where every key is lost.
+    pub view: Option<View>,
+    pub overlong: Overlong,
+    /// What the piece before left unpadded, in case its short last payload ended the stream.
+    pub padding_before: usize,
+    pub format: Arc<BlockFormat>,
+    /// Makes the headers of its lost frames, where a file needs those.
+    pub missing_headers: Option<Arc<MissingHeaders>>,
+}
+
+#[derive(Debug)]
+pub(in crate::place) struct Output {
+    format: Arc<BlockFormat>,
+    max_filled_gap: u64,
+    /// An entry of fill may span many blocks, and is cut up as it is taken.
+    ready: VecDeque<BlockData>,
+    /// Lost keys that wait for the gap's end, which decides whether they are filled.
+    unfilled: Option<(u64, u64)>,
+    unpadded: usize,
+    missing_headers: Option<MissingHeaders>,
+    /// How many segments came before the present one.
+    segment: u64,
+}
+
+impl Output {
+    pub(super) fn new(
+        shape: &Shape,
+        plan: &Plan,
+        fill_byte: u8,
+        max_fill: u64,
+        missing_headers: Option<MissingHeaders>,
+    ) -> Result<Self> {
+        let len = shape.slots_per_buffer * shape.payload_len;
+        let mut bytes = reserved(len)?;
+        bytes.resize(len, fill_byte);
+        Ok(Self {
+            format: Arc::new(BlockFormat {
+                bytes: bytes.into(),
+                absent: vec![false; shape.slots_per_buffer].into(),
+                times: shape
+                    .has_times
+                    .then(|| vec![0; shape.slots_per_buffer].into()),
+                payload_len: shape.payload_len,
+                grid: plan.grid,
+                pattern: shape.pattern.clone(),
+                fill: plan.payloads.fill,
+            }),
+            max_filled_gap: max_fill / shape.payload_len as u64,
+            ready: VecDeque::with_capacity((4 * shape.buffers).max(1024)),
+            unfilled: None,
+            unpadded: 0,
+            missing_headers: missing_headers.filter(|_| plan.payloads.fill != Fill::Skip),
+            segment: 0,
+        })
+    }
+
+    /// Which packets of a run have to be shown to [`Self::note_header`].
+    #[inline(always)]
+    pub(in crate::place) fn headers_to_note(&self, packets: usize) -> Range<usize> {
+        match &self.missing_headers {
+            None => 0..0,
+            Some(all) if all.needs_each() => 0..packets,
+            Some(_) => packets - 1..packets,
+        }
+    }
+
+    /// Shows a placed packet's header to what makes up those of lost packets.
+    #[inline]
+    pub(in crate::place) fn note_header(&mut self, key: u64, source: usize, header: &[u8]) {
+        if let Some(missing_headers) = &mut self.missing_headers {
+            missing_headers.note(key, source, header);
+        }
+    }
+
+    /// The longest gap that is filled, in packets.
+    pub(in crate::place) fn max_filled_gap(&self) -> u64 {
+        self.max_filled_gap
+    }
+
+    pub(in crate::place) fn is_in_unfilled_gap(&self) -> bool {
+        self.unfilled.is_some()
+    }
+
+    /// Begins or lengthens a gap whose end is not in sight.
+    pub(in crate::place) fn leave_unfilled(&mut self, first_key: u64, len: u64) {
+        let gap = self.unfilled.get_or_insert((first_key, 0));
+        gap.1 = gap.1.saturating_add(len);
+    }
+
+    pub(in crate::place) fn end_gap(&mut self, ledger: &mut Ledger) {
+        match self.unfilled.take() {
+            Some((first_key, len)) if len <= self.max_filled_gap => self.push_fill(first_key, len),
+            Some((first_key, len)) if self.format.fill != Fill::Skip => {
+                let first_key = self.format.grid.packet_key(first_key, 0);
+                ledger.warn(Warning::Unfilled { first_key, len });
+            }
+            _ => {}
+        }
+    }
+
+    /// A short last payload stays short.
+    pub(in crate::place) fn end_segment(&mut self, ledger: &mut Ledger) {
+        self.end_gap(ledger);
+        self.unpadded = 0;
+        self.segment += 1;
+    }
+
+    pub(in crate::place) fn push_fill(&mut self, first_key: u64, len: u64) {
+        let width = self.format.grid.width();
+        match self.ready.back_mut() {
+            Some(last)
+                if last.view.is_none()
+                    && last.segment == self.segment
+                    && last.first_key.wrapping_add(last.len / width) == first_key =>
+            {
+                last.len += len;
+            }
+            _ => self.push(first_key, len, None, Overlong::new()),
+        }
+    }
+
+    pub(in crate::place) fn push_view(&mut self, first_key: u64, view: View, overlong: Overlong) {
+        let short_by = self.format.unpadded(&view);
+        self.push(first_key, view.present().len() as u64, Some(view), overlong);
+        self.unpadded = short_by;
+    }
+
+    fn push(&mut self, first_key: u64, len: u64, view: Option<View>, overlong: Overlong) {
+        let has_holes = || {
+            view.as_ref()
+                .is_none_or(|view| view.present().contains(&false))
+        };
+        let missing_headers = self.missing_headers.as_ref().filter(|_| has_holes());
+        self.ready.push_back(BlockData {
+            missing_headers: missing_headers
+                .map(|missing_headers| Arc::new(missing_headers.clone())),
+            segment: self.segment,
+            first_key,
+            len,
+            view,
+            overlong,
+            padding_before: std::mem::take(&mut self.unpadded),
+            format: Arc::clone(&self.format),
+        });
+    }
+
+    #[inline]
+    pub(in crate::place) fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    pub(in crate::place) fn pop(&mut self) -> Option<BlockData> {
+        let first = self.ready.front_mut()?;
+        let width = self.format.grid.width();
+        let block_rows = self.format.absent.len() as u64 / width;
+        let rows = block_rows - first.first_key % block_rows;
+        let len = rows * width;
+        if first.view.is_some() || first.len <= len {
+            return self.ready.pop_front();
+        }
+        let piece = BlockData {
+            segment: first.segment,
+            first_key: first.first_key,
+            len,
+            view: None,
+            overlong: Overlong::new(),
+            padding_before: std::mem::take(&mut first.padding_before),
+            format: Arc::clone(&self.format),
+            missing_headers: first.missing_headers.clone(),
+        };
+        first.first_key = first.first_key.wrapping_add(rows);
+        first.len -= len;
+        Some(piece)
+    }
+}
