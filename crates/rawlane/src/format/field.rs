@@ -1,6 +1,7 @@
 //! An unsigned number at a fixed place in a packet.
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::str::FromStr;
 
 use super::reading::{Prefix, Reject};
@@ -13,6 +14,8 @@ use crate::wire::MAX_DATAGRAM;
 /// `u48` and `u64` followed by `be` or `le`. A mask is one run of bits, and the value is shifted
 /// down to its lowest bit.
 ///
+/// `item:ID` or `item:ID&MASK` is the value of a SPEAD heap's immediate item, wherever that lies.
+///
 /// ```
 /// let count: rawlane::Field = "1:u8&0x0f".parse()?;
 /// assert_eq!(count.end(), 2);
@@ -24,7 +27,12 @@ pub struct Field {
     width: usize,
     big_endian: bool,
     mask: u64,
+    /// If it is found by this id, only its mask counts.
+    item: Option<NonZeroU32>,
 }
+
+/// The most bytes that an item's value has.
+const ITEM_WIDTH: usize = 7;
 
 impl Field {
     pub(super) const fn be(offset: usize, width: usize) -> Self {
@@ -33,6 +41,7 @@ impl Field {
             width,
             big_endian: true,
             mask: all_bits(width),
+            item: None,
         }
     }
 
@@ -52,6 +61,35 @@ impl Field {
     pub(super) const fn after(self, offset: usize) -> Self {
         let offset = offset + self.offset;
         Self { offset, ..self }
+    }
+
+    #[inline]
+    pub(super) fn item(&self) -> Option<u64> {
+        self.item.map(|id| id.get().into())
+    }
+
+    pub(super) fn is_whole_item(&self) -> bool {
+        self.item.is_some() && self.mask == all_bits(ITEM_WIDTH)
+    }
+
+    /// This item's bits, in a packet that has its value at `place`.
+    pub(super) fn at(&self, place: Self) -> Option<Self> {
+        Some(place.bits(place.mask & self.mask)).filter(|field| field.mask != 0)
+    }
+
+    /// Its value in a datagram whose heap has these items, each an id and a value.
+    #[inline]
+    pub(super) fn value(
+        &self,
+        prefix: Prefix<'_>,
+        items: &[(u64, u64)],
+    ) -> std::result::Result<u64, Reject> {
+        let Some(id) = self.item() else {
+            return self.require(prefix);
+        };
+        let item = items.iter().find(|item| item.0 == id);
+        let (_, value) = item.ok_or(Reject::NoItem { id })?;
+        Ok((value & self.mask) >> self.mask.trailing_zeros())
     }
 
     pub(super) fn start(&self) -> usize {
@@ -201,7 +239,7 @@ impl FromStr for Field {
         parse(&text.trim().to_ascii_lowercase()).map_err(|cause| {
             Error::invalid(format!(
                 "{text:?} is not a field: {cause}. Write OFFSET:TYPE or OFFSET:TYPE&MASK, such as \
-                 2:u16be or '1:u8&0x0f'"
+                 2:u16be or '1:u8&0x0f', or item:ID for a SPEAD item"
             ))
         })
     }
@@ -213,6 +251,17 @@ fn parse(text: &str) -> std::result::Result<Field, String> {
         Some((kind, mask)) => (kind.trim(), Some(mask)),
         None => (rest.trim(), None),
     };
+    if offset.trim() == "item" {
+        let id = number(kind).and_then(|id| NonZeroU32::new(id.try_into().ok()?));
+        let item = Some(id.ok_or("an item's id is a number from 1 to 0xffffffff")?);
+        let mask = parse_mask(mask, ITEM_WIDTH, "the item")?;
+        let whole = Field::be(0, ITEM_WIDTH);
+        return Ok(Field {
+            mask,
+            item,
+            ..whole
+        });
+    }
     let big_endian = !kind.ends_with("le");
     let bits = kind.strip_suffix(if big_endian { "be" } else { "le" });
     let width = match bits.unwrap_or(kind) {
@@ -231,6 +280,16 @@ fn parse(text: &str) -> std::result::Result<Field, String> {
     if offset > (MAX_DATAGRAM - width) as u64 {
         return Err(format!("a UDP payload has at most {MAX_DATAGRAM} bytes"));
     }
+    Ok(Field {
+        offset: offset as usize,
+        width,
+        big_endian,
+        mask: parse_mask(mask, width, kind)?,
+        item: None,
+    })
+}
+
+fn parse_mask(mask: Option<&str>, width: usize, kind: &str) -> std::result::Result<u64, String> {
     let mask = mask.map_or(Some(all_bits(width)), number);
     let mask = mask.ok_or("the mask is not a whole number")?;
     if mask == 0 || mask > all_bits(width) {
@@ -239,12 +298,7 @@ fn parse(text: &str) -> std::result::Result<Field, String> {
     if mask.leading_zeros() + mask.count_ones() + mask.trailing_zeros() != 64 {
         return Err("the mask's bits must be next to each other".into());
     }
-    Ok(Field {
-        offset: offset as usize,
-        width,
-        big_endian,
-        mask,
-    })
+    Ok(mask)
 }
 
 pub(super) fn number(text: &str) -> Option<u64> {
@@ -256,8 +310,11 @@ pub(super) fn number(text: &str) -> Option<u64> {
 
 impl fmt::Display for Field {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:u{}", self.offset, 8 * self.width)?;
-        if self.width > 1 {
+        match self.item {
+            Some(id) => write!(f, "item:{id:#x}")?,
+            None => write!(f, "{}:u{}", self.offset, 8 * self.width)?,
+        }
+        if self.width > 1 && self.item.is_none() {
             f.write_str(if self.big_endian { "be" } else { "le" })?;
         }
         if self.mask != all_bits(self.width) {
@@ -333,6 +390,8 @@ mod tests {
             ("0:u8&0x100", "select some"),
             ("0:u8&0x05", "next to each other"),
             ("0:u8&", "mask is not"),
+            ("item:time", "an item's id"),
+            ("item:0x1600&0", "select some"),
         ] {
             let message = text.parse::<Field>().unwrap_err().to_string();
             assert!(message.contains(cause), "{text}: {message}");

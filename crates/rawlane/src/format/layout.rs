@@ -1,6 +1,7 @@
 //! What the user states of a stream: where it keeps its key and its payload.
 
 mod check;
+mod items;
 mod read;
 mod sources;
 mod write;
@@ -9,10 +10,12 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+pub(crate) use items::Items;
 pub(crate) use sources::SourceId;
 pub use sources::{SourceField, SourceList};
 pub(crate) use write::KeyWriter;
 
+use super::dialect::Dialect;
 use super::field::Field;
 use super::preset::Preset;
 use super::presets::Format;
@@ -51,6 +54,7 @@ pub struct Layout {
     matches: Vec<(Field, u64)>,
     sender: Option<(IpAddr, Option<u16>)>,
     bus_width: Option<usize>,
+    dialect: Dialect,
     pub(crate) keeps_headers: bool,
     pub(crate) payload_len: Option<usize>,
     pub(crate) pattern: Option<Pattern>,
@@ -100,6 +104,7 @@ impl Layout {
             matches: Vec::new(),
             sender: None,
             bus_width: None,
+            dialect: Dialect::default(),
             keeps_headers: false,
             payload_len: None,
             pattern: None,
@@ -164,7 +169,7 @@ impl Layout {
 
     /// Strips this many bytes from the end of each payload.
     pub fn trailer_len(mut self, len: usize) -> Self {
-        self.trailer_len = len;
+        (self.trailer_len, self.dialect.trailer_len) = (len, len);
         self
     }
 
@@ -233,16 +238,15 @@ impl Layout {
         self
     }
 
-    /// The width of a CHDR device's bus, which its packets do not state: 64, the default, 128, 256
-    /// or 512 bits.
+    /// The width of a CHDR device's bus, in place of learning it: 64, 128, 256 or 512 bits.
     pub fn bus_width(mut self, bits: usize) -> Self {
-        self.bus_width = Some(bits);
+        (self.bus_width, self.dialect.bus_width) = (Some(bits), Some(bits / 8));
         self
     }
 
     /// Leaves each payload's stream header in front of it.
     pub fn keep_headers(mut self, keep: bool) -> Self {
-        self.keeps_headers = keep;
+        (self.keeps_headers, self.dialect.keeps_headers) = (keep, keep);
         self
     }
 

@@ -3,6 +3,7 @@
 //! A [`Layout`] is what the user states. It may start from a preset, which is one file in
 //! `presets/`. `docs/formats.md` describes them for users.
 
+mod dialect;
 mod field;
 mod layout;
 mod outline;
@@ -12,7 +13,7 @@ mod reading;
 mod template;
 
 pub use field::Field;
-pub(crate) use layout::{KeyWriter, SourceId};
+pub(crate) use layout::{Items, KeyWriter, SourceId};
 pub use layout::{Layout, SourceField, SourceList};
 pub(crate) use preset::{Fraction, HeapData, Keying, Preset, Stamper};
 pub use presets::{Format, Sample};

@@ -2,12 +2,15 @@
 
 use arrayvec::ArrayVec;
 
+use super::dialect::Dialect;
 use super::field::Field;
 
 /// Another datagram of the same length and with the same fixed bits has the same reading, but for
 /// the values of its counters.
 #[derive(Debug, Default)]
 pub(crate) struct Outline {
+    /// With which the datagram was read.
+    pub(super) dialect: Dialect,
     pub(super) fixed: ArrayVec<Field, 32>,
     pub(super) major: Option<Field>,
     pub(super) minor: Option<Field>,

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::dialect::Dialect;
 use super::field::Field;
 use super::outline::Outline;
 use super::reading::{Prefix, Reading, Reject};
@@ -20,9 +21,12 @@ pub(crate) struct Preset {
     pub keeps_one_header_len: bool,
     /// How many numbers of [`Reading::stream`] tell its sources apart.
     pub stream_parts: usize,
-    /// Whether `read` needs its second argument, the device's bus width in bytes.
+    /// Whether `read` needs the device's bus width.
     pub has_bus_width: bool,
-    pub read: fn(Prefix<'_>, usize) -> Result<Reading, Reject>,
+    /// Whether a plain counter has a timestamp beside it: the minor counter, where `count` is 1.
+    pub has_ticks: bool,
+    pub read: fn(Prefix<'_>, &Dialect) -> Result<Reading, Reject>,
+    pub learn: Option<Learn>,
     /// Lists the bits that `read` has used of a data packet. `None` if packets like this one have
     /// to be read one by one.
     pub outline: fn(Prefix<'_>, &Reading, &mut Outline) -> Option<()>,
@@ -38,6 +42,9 @@ pub(crate) struct Preset {
     pub writer: Option<Writer>,
 }
 
+/// Settles the dialect, from the first packets that could be read without it.
+pub(crate) type Learn = fn(&[Prefix<'_>], &mut Dialect);
+
 pub(crate) type SkipMessages = fn(&[u8], u64) -> Option<&[u8]>;
 
 impl Preset {
@@ -50,6 +57,8 @@ impl Preset {
         keeps_one_header_len: false,
         stream_parts: 0,
         has_bus_width: false,
+        has_ticks: false,
+        learn: None,
         read: |prefix, _| Ok(Reading::new(prefix, 0, 0)),
         outline: |_, _, outline| {
             outline.allows_any_len = true;
@@ -60,10 +69,7 @@ impl Preset {
             fits: |_| Ok(false),
             counter: None,
         },
-        frames: Frames {
-            highest: |_| None,
-            heap_data: None,
-        },
+        frames: Frames::WHOLE,
         stated_rate: |_| None,
         timestamps: None,
         sessions: None,
@@ -108,7 +114,26 @@ pub(crate) struct Frames {
     pub highest: fn(Prefix<'_>) -> Option<u64>,
     /// Where frames are heaps, whose packets give a byte offset in place of a number.
     pub heap_data: Option<HeapData>,
+    pub find_item: Option<FindItem>,
+    /// Whether a receiver may be sent only every so many frames.
+    pub may_step: bool,
+    /// Whether a sender may leave out the same first packets of every frame.
+    pub may_start_late: bool,
 }
+
+impl Frames {
+    /// Every frame is sent, from its packet 0.
+    pub(super) const WHOLE: Self = Self {
+        highest: |_| None,
+        heap_data: None,
+        find_item: None,
+        may_step: false,
+        may_start_late: false,
+    };
+}
+
+/// Where a packet has the value of the immediate item with this id.
+pub(crate) type FindItem = fn(Prefix<'_>, u64) -> Option<Field>;
 
 /// Which bytes of a heap of this size are data, by its first packet.
 pub(crate) type HeapData = fn(Prefix<'_>, u64) -> Vec<Range<u64>>;
@@ -134,6 +159,8 @@ pub(crate) enum Fraction {
 pub(crate) struct Sessions {
     /// The session under which this one's packets are sent again.
     pub resent_as: fn(u64) -> u64,
+    /// The seven bits of a session that tell a sender's kinds of payload apart. Kinds may share a count.
+    pub kind_bits: u64,
 }
 
 /// Reads and writes the headers of a format whose files keep them. Each is a whole valid header.

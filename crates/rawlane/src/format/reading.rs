@@ -113,6 +113,16 @@ pub(crate) enum Reject {
     WrongLength {
         stated: usize,
     },
+    /// Neither it nor its heap has an item that the layout names.
+    NoItem {
+        id: u64,
+    },
+    /// Its sender says that its payload is not to be used.
+    MarkedInvalid,
+    /// It is of a variant of the format that cannot be placed. The text says which, and what to do.
+    Unsupported(&'static str),
+    /// It is of a type that has a count of its own.
+    OtherKind,
     OtherProtocol,
     Unmatched,
     Control,

@@ -34,6 +34,8 @@ pub(crate) enum Advance {
         rise: RangeInclusive<u64>,
         counts: bool,
     },
+    /// The major counter rises by one and wraps, and the minor one by just this much.
+    Ticked(u64),
     /// The major counter rises by each packet's count of messages.
     Messages,
 }
@@ -47,6 +49,13 @@ pub(crate) struct FrameSteps {
     pub parts: usize,
     pub alike: Range<usize>,
     pub part: usize,
+}
+
+impl FrameSteps {
+    /// The next frame's packets are not predicted.
+    pub(crate) fn stay_in_frame(&mut self) {
+        self.parts = usize::MAX;
+    }
 }
 
 /// A counter's bits, in their place in the word that holds them.
@@ -93,8 +102,8 @@ impl Counter {
 
     /// The next time is measured from this one, so that an inexact step does not add up.
     #[inline(always)]
-    fn takes_time(&mut self, bytes: &[u8]) -> bool {
-        let time = self.load(bytes, true) & self.mask;
+    fn takes_time(&mut self, bytes: &[u8], is_big_endian: bool) -> bool {
+        let time = self.load(bytes, is_big_endian) & self.mask;
         let is_next = time.wrapping_sub(self.next) <= self.slack;
         if is_next {
             self.next = time.wrapping_add(self.step);
@@ -162,6 +171,10 @@ pub(crate) struct Template {
     /// Every word up to the last that has a fixed bit. That one may overlap the one before.
     fixed: ArrayVec<FixedWord, MAX_WORDS>,
     first: Counters,
+    /// With a time: the minor counter's value less that of its field, and whether the counter that
+    /// steps beside it is the major one.
+    time_offset: u64,
+    steps_major: bool,
 }
 
 impl Template {
@@ -192,6 +205,7 @@ impl Template {
             Advance::Frames(_) => (Some(minor?), Some(major?), None),
             Advance::Count => (Some(count?), None, None),
             Advance::Time { counts, .. } => (count.filter(|_| counts), Some(minor?), major),
+            Advance::Ticked(_) => (Some(major?), Some(minor?), None),
             Advance::Messages => (Some(major?), Some(count?), None),
         };
         outline.fix(staying)?;
@@ -213,6 +227,8 @@ impl Template {
             kind: Kind::Wrapping,
             fixed: ArrayVec::new(),
             first: counters,
+            time_offset: 0,
+            steps_major: matches!(advance, Advance::Ticked(_)),
         };
         let known = prefix
             .bytes
@@ -294,12 +310,8 @@ impl Template {
                 self.left = highest.min(max).saturating_sub(value) / step;
                 (Kind::Minor, step)
             }
-            Advance::Time { rise, .. } => {
-                let word = other.filter(|word| word.big_endian && self.is_big_endian)?;
-                let slack = rise.end() - rise.start();
-                let time = Counter::after(word, bytes, *rise.start(), slack);
-                (Kind::Time(time), 1)
-            }
+            Advance::Time { rise, .. } => (self.start_timing(other?, bytes, rise)?, 1),
+            Advance::Ticked(rise) => (self.start_timing(other?, bytes, rise..=rise)?, 1),
             Advance::Messages => (Kind::Messages(other?, holds_messages), self.first.count),
             Advance::Frames(steps) => {
                 let (number, step) = (other?, steps.part_step);
@@ -327,6 +339,18 @@ impl Template {
             self.counter = Counter::after(word, bytes, step, 0);
         }
         Some(())
+    }
+
+    #[inline]
+    fn start_timing(
+        &mut self,
+        word: Word,
+        bytes: &[u8],
+        rise: RangeInclusive<u64>,
+    ) -> Option<Kind> {
+        self.time_offset = self.first.minor.wrapping_sub(word.read(bytes));
+        let time = Counter::after(word, bytes, *rise.start(), rise.end() - rise.start());
+        (word.big_endian == self.is_big_endian).then_some(Kind::Time(time))
     }
 
     /// The bytes of a datagram that it compares.
@@ -358,7 +382,7 @@ impl Template {
             && self.counter.is_next(bytes, self.is_big_endian)
             && self.has_fixed_bits::<ANY>(bytes)
             && match &mut self.kind {
-                Kind::Time(time) => time.takes_time(bytes),
+                Kind::Time(time) => time.takes_time(bytes, self.is_big_endian),
                 _ => true,
             };
         if is_next {
@@ -452,9 +476,15 @@ impl Template {
             Kind::Major(offset) => counters.major = last.wrapping_add(*offset),
             Kind::Minor => counters.minor = last,
             Kind::Count => counters.count = last,
-            Kind::Time(time) => (counters.minor, counters.count) = (time.last(), last),
+            Kind::Time(time) => {
+                counters.minor = time.last().wrapping_add(self.time_offset);
+                match self.steps_major {
+                    true => counters.major = last,
+                    false => counters.count = last,
+                }
+            }
             Kind::Frames(Frames { steps, major, .. }) => {
-                counters.major = major - steps.frame_step * u64::from(steps.part == 0);
+                counters.major = major.wrapping_sub(steps.frame_step * u64::from(steps.part == 0));
             }
         }
         counters
@@ -467,11 +497,13 @@ impl Template {
             ($($words:literal)*) => {
                 match (self.fixed.len(), &self.kind, self.is_big_endian) {
                     $(
-                        ($words, Kind::Time(_), _) => Self::run::<P, $words, true, true>,
+                        ($words, Kind::Time(_), true) => Self::run::<P, $words, true, true>,
+                        ($words, Kind::Time(_), false) => Self::run::<P, $words, false, true>,
                         ($words, _, true) => Self::run::<P, $words, true, false>,
                         ($words, _, false) => Self::run::<P, $words, false, false>,
                     )*
-                    (_, Kind::Time(_), _) => Self::run::<P, ANY, true, true>,
+                    (_, Kind::Time(_), true) => Self::run::<P, ANY, true, true>,
+                    (_, Kind::Time(_), false) => Self::run::<P, ANY, false, true>,
                     (_, _, true) => Self::run::<P, ANY, true, false>,
                     (_, _, false) => Self::run::<P, ANY, false, false>,
                 }
@@ -509,7 +541,7 @@ impl Template {
         for bytes in packets.compared(self, most) {
             if !(counter.is_next(bytes, BIG_ENDIAN)
                 && self.has_fixed_bits::<WORDS>(bytes)
-                && (!IS_TIMED || time.takes_time(bytes)))
+                && (!IS_TIMED || time.takes_time(bytes, BIG_ENDIAN)))
             {
                 break;
             }
@@ -560,7 +592,7 @@ impl Template {
         steps.part += packets;
         if steps.part == steps.parts && frames.frames_left > 0 {
             (steps.part, frames.frames_left) = (0, frames.frames_left - 1);
-            frames.major += steps.frame_step;
+            frames.major = frames.major.wrapping_add(steps.frame_step);
             let expected = &mut self.fixed[frames.number.at.div_ceil(WORD)].expected;
             *expected = frames.number.added(*expected, steps.frame_step);
             let whole_frame = self.counter.step.wrapping_mul(steps.parts as u64);

@@ -201,3 +201,23 @@ fn a_count_that_cannot_be_hides_no_messages() {
         1
     );
 }
+
+#[test]
+fn messages_have_to_fill_their_packet() {
+    let mut packets: Vec<_> = in_threes(1..901).collect();
+    packets[100].pop();
+    packets[200].push(0);
+    packets[250][21] += 1;
+    let is_kept = |number: &u64| ![100, 200, 250].contains(&((number - 1) / 3));
+    receive(feed(), packets)
+        .has_file(&messages((1..901).filter(is_kept)))
+        .has_gaps(&[(301, 3), (601, 3), (751, 3)]);
+}
+
+#[test]
+fn an_overlap_that_cannot_be_cut_is_no_duplicate() {
+    let layout = spelled(20, "10:u64be").count(field("18:u16be"));
+    let outcome = receive(layout, [mold(1..5), mold(3..8), mold(8..9)]);
+    outcome.has_gaps(&[(5, 3)]).warns("repeats some messages");
+    assert_eq!(outcome.report.outcomes.duplicate, 0);
+}

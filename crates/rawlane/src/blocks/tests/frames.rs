@@ -220,3 +220,56 @@ fn no_stray_sets_the_size_of_a_frame() {
     packets.insert(9, gvsp(false, 2, 3, 8, &[1; 16]));
     receive(Layout::preset(Format::Gvsp), packets).has_file(&file(1..=6, 70, |_| false));
 }
+
+#[test]
+fn each_module_of_a_partial_readout_has_its_own_first_packet() {
+    let is_lost = |tag: u64| tag < 2 || tag == 3000;
+    let one = |module: u16, tag: u64| {
+        let mut packet = sls_of(module, tag, 6);
+        packet[12] += 58 * (1 - module as u8);
+        (module == 1 || !is_lost(tag)).then_some(packet)
+    };
+    let packets = (0..3600)
+        .flat_map(|tag| [one(0, tag), one(1, tag)])
+        .flatten();
+    let tags = (0..7200).map(|slot| (slot / 12 * 6 + slot % 6) | (slot / 6 % 2) << 32);
+    receive(Layout::preset(Format::Sls), packets)
+        .has_file(&file(tags, 16, is_lost))
+        .has_gaps(&[(0, 2), (3000, 1)]);
+}
+
+#[test]
+fn a_receiver_may_get_every_third_frame() {
+    let tags = (0..12_000).filter(|tag| tag / 10 % 3 == 2);
+    let is_lost = |tag| tag / 10 == 1001;
+    receive(
+        Layout::preset(Format::Sls),
+        tags.clone().filter(|&tag| !is_lost(tag)).map(sls),
+    )
+    .has_file(&file(tags, 16, is_lost))
+    .warns("rises by 3");
+}
+
+#[test]
+fn padding_past_the_size_that_the_leader_states_is_left_out() {
+    let padded = |block| {
+        let mut packets = image(true, block, 70);
+        packets[5].resize(20 + 16, 0xee);
+        // Its leader is lost.
+        packets
+            .drain(usize::from(block == 500)..)
+            .collect::<Vec<_>>()
+    };
+    receive(Layout::preset(Format::Gvsp), (1..600).flat_map(padded))
+        .has_file(&file(1..600, 70, |_| false))
+        .is_quiet();
+}
+
+#[test]
+fn multi_part_images_are_refused_by_name() {
+    receive(
+        Layout::preset(Format::Gvsp),
+        [gvsp(true, 1, 7, 1, &[1; 24])],
+    )
+    .warns("multi-part");
+}

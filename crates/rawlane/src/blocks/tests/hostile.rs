@@ -39,7 +39,10 @@ fn sound_packet(format: Format, index: u64) -> Vec<u8> {
             set(28, &[4]);
             set(40, &0xfeed_cafe_u32.to_le_bytes());
         }
-        Format::MoldUdp64 => set(10, &[&(2 * index).to_be_bytes()[..], &[0, 2]].concat()),
+        Format::MoldUdp64 => set(
+            10,
+            &[&(2 * index).to_be_bytes()[..], &[0, 2, 0, 0, 0, 72]].concat(),
+        ),
         Format::Sls => set(
             0,
             &[frame.to_le_bytes(), (part << 32).to_le_bytes()].concat(),

@@ -7,6 +7,7 @@ mod hostile;
 mod in_place;
 mod keys;
 mod legs;
+mod media;
 mod prediction;
 mod radio;
 mod sources;

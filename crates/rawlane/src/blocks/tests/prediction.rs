@@ -167,6 +167,7 @@ fn streams() -> Vec<Stream> {
     };
     let words = |words: [u64; 3]| words.map(u64::to_be_bytes).concat();
     let by_timestamp = preset(Format::Spead).key(field("42:u48be")).step(512);
+    let by_items = preset(Format::Spead).key(field("item:0x1600")).step(512);
     vec![
         stream("plain", spelled(8, "0:u64be"), |n| {
             (5 + n).to_be_bytes().into()
@@ -218,8 +219,84 @@ fn streams() -> Vec<Stream> {
             vec![[rtp_header(n), payload(n, 8 + n as usize * 7 % 30)].concat()]
         }),
         stream("st2110-20", preset(Format::St2110_20), |n| {
-            let (high, line) = ((65_000 + n as u32) >> 16, n as u32 % 9);
-            [rtp_header(n), be(&[high << 16 | LEN as u32, line << 16])].concat()
+            let (high, line) = ((65_000 + n as u32) >> 16, n as u32 % 45);
+            let start = rtp(65_000 + n, 6, line == 44, &[]);
+            [start, be(&[high << 16 | LEN as u32, line << 16])].concat()
+        }),
+        of("rtp beside repair packets", Layout::rtp(), |n| {
+            let repair = [
+                &[0x80, 110][..],
+                &rtp(9000 + n / 100, 6, false, &[1; LEN])[2..],
+            ]
+            .concat();
+            let own = [rtp_header(n), payload(n, LEN)].concat();
+            (n % 100 == 50)
+                .then_some(repair)
+                .into_iter()
+                .chain([own])
+                .collect()
+        }),
+        of("difi in link frames", preset(Format::Difi), |n| {
+            let start = be(&[(n as u32) << 20 | (12 + LEN as u32 / 4), 0x4000_0002, 1]);
+            vec![
+                [
+                    b"VRLP".into(),
+                    start,
+                    vita49(n, 1, 0x60),
+                    payload(n, LEN),
+                    b"VEND".into(),
+                ]
+                .concat(),
+            ]
+        }),
+        stream("difi out of phase", preset(Format::Difi), |n| {
+            let mut header = vita49(n / 2, n as u32 % 2, 0x60);
+            let time = u64::from_be_bytes(*header.last_chunk().unwrap()) + n % 2 * 1_700_000_000;
+            header[20..].copy_from_slice(&time.to_be_bytes());
+            header
+        }),
+        stream(
+            "sources out of phase",
+            spelled(24, "6:u16be").step(16).source(field("15:u8")),
+            move |n| words([8 * n, n % 2, 0]),
+        ),
+        stream(
+            "spead items",
+            by_items.clone().source(field("item:0x4101")),
+            |n| meerkat(n / 2, n % 2, n / 8 * 2 + n % 2),
+        ),
+        stream("spead items in the first packet", by_items, |n| {
+            let mut items =
+                heap_items(n / 32 * 7, 32 * LEN as u64, n % 32 * LEN as u64, LEN as u64);
+            items.extend((n % 32 == 0).then_some((0x9600, n / 32 * 512)));
+            spead(&items)
+        }),
+        stream("sls in part and in turn", preset(Format::Sls), |n| {
+            let mut header = sls(n / 8 * 16 + n % 8, 0);
+            header[12] += 48;
+            header
+        }),
+        of("gvsp padded", preset(Format::Gvsp), |n| {
+            let (block, id) = (1 + n as u32 / 40, 1 + n as u32 % 40);
+            let leader = be(&[
+                block,
+                1 << 24,
+                1,
+                0,
+                0,
+                0x0108_0001,
+                40 * LEN as u32 - 5,
+                1,
+                0,
+                0,
+                0,
+            ]);
+            let own = [be(&[block, 3 << 24 | id]), payload(n, LEN)].concat();
+            (id == 1)
+                .then_some(leader)
+                .into_iter()
+                .chain([own])
+                .collect()
         }),
         stream("difi", preset(Format::Difi), |n| vita49(n, 1, 0x60)),
         stream("difi streams", preset(Format::Difi), |n| {

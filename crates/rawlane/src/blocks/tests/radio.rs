@@ -209,3 +209,145 @@ fn streams_with_only_their_counts_may_come_in_bursts() {
     .has_file(&file(0..240, 16, |_| false))
     .is_quiet();
 }
+
+fn counted(flags: u8, count: u64, tag: u64) -> Vec<u8> {
+    vita(flags, 0, count, &[&[0, 0, 0, 9], &payload(tag, 16)])
+}
+
+#[test]
+fn the_count_alone_shows_eleven_lost_in_a_row() {
+    let is_lost = |tag| (2500..2511).contains(&tag);
+    let packets = (0..3000).filter(|&tag| !is_lost(tag));
+    receive(
+        Layout::preset(Format::Vita49),
+        packets.map(|tag| counted(0x10, tag, tag)),
+    )
+    .has_file(&file(0..3000, 16, is_lost));
+}
+
+#[test]
+fn extension_data_is_the_stream_only_where_it_is_alone() {
+    for from in [0, 2500] {
+        let packets = (0..3000).flat_map(|tag| {
+            let extension = (tag >= from && tag % 5 == 0).then(|| counted(0x30, tag / 5, !tag));
+            extension.into_iter().chain([counted(0x10, tag, tag)])
+        });
+        receive(Layout::preset(Format::Vita49), packets)
+            .has_file(&file(0..3000, 16, |_| false))
+            .warns("extension data");
+    }
+    receive(
+        Layout::preset(Format::Vita49),
+        (0..3000).map(|tag| counted(0x30, tag, tag)),
+    )
+    .has_file(&file(0..3000, 16, |_| false));
+}
+
+#[test]
+fn the_data_packet_is_found_among_others_and_in_a_link_frame() {
+    let context = || vita(0x40, 0, 0, &[&[0; 12]]);
+    let one = |tag: u64| {
+        let packets = match tag % 3 {
+            0 => difi(tag),
+            1 => [context(), context(), difi(tag)].concat(),
+            _ => [difi(tag), context()].concat(),
+        };
+        let words = (tag as u32) << 20 | (packets.len() as u32 / 4 + 3);
+        match tag % 2 {
+            0 => packets,
+            _ => [&b"VRLP"[..], &words.to_be_bytes(), &packets, b"VEND"].concat(),
+        }
+    };
+    let two = [difi(300), difi(301)].concat();
+    receive(Layout::preset(Format::Difi), (0..300).map(one).chain([two]))
+        .has_file(&file(0..300, 16, |_| false))
+        .warns("several VITA 49 data packets");
+}
+
+#[test]
+fn streams_may_be_out_of_phase() {
+    let is_lost = |tag| tag % 301 == 300;
+    let one = |tag: u64| {
+        let time = (tag / 2 * 1000 + tag % 2 * 600) * 1_000_000;
+        let fields: [&[u8]; 4] = [
+            &(tag as u32 % 2).to_be_bytes(),
+            &((time / PICOSECONDS) as u32).to_be_bytes(),
+            &(time % PICOSECONDS).to_be_bytes(),
+            &payload(tag, 16),
+        ];
+        vita(0x10, 0x60, tag / 2, &fields)
+    };
+    receive(
+        Layout::preset(Format::Vita49),
+        (0..6000).filter(|&tag| !is_lost(tag)).map(one),
+    )
+    .has_file(&file(0..6000, 16, is_lost))
+    .is_quiet();
+}
+
+fn timed_chdr(count: u64, ticks: u64, header_len: usize, samples: &[u8]) -> Vec<u8> {
+    let mut packet = chdr(count, 7, 16, 0);
+    packet[8..16].copy_from_slice(&ticks.to_le_bytes());
+    packet.splice(
+        16..,
+        vec![0; header_len - 16]
+            .into_iter()
+            .chain(samples.iter().copied()),
+    );
+    let len = packet.len() as u16;
+    packet[2..4].copy_from_slice(&len.to_le_bytes());
+    packet
+}
+
+#[test]
+fn the_bus_width_is_learned_from_padding_and_timestamps() {
+    for (header_len, is_silent) in [
+        (16, false),
+        (32, false),
+        (64, false),
+        (16, true),
+        (32, true),
+    ] {
+        let one = |tag| timed_chdr(tag, 150 * tag, header_len, &file([tag], 200, |_| is_silent));
+        receive(Layout::preset(Format::Chdr), (0..100).map(one)).has_file(&file(
+            0..100,
+            200,
+            |_| is_silent,
+        ));
+    }
+}
+
+#[test]
+fn timestamps_show_an_overflow_and_an_outage_past_the_count() {
+    for (skipped, counted) in [(3, 0), (5000, 0), (70_000, 70_000), (40_000, 40_000)] {
+        let is_lost = |tag| (3000..3000 + skipped).contains(&tag);
+        let one = |tag: u64| {
+            let count = if tag < 3000 {
+                tag
+            } else {
+                tag - skipped + counted
+            };
+            timed_chdr(64_000 + count, 7 + 40 * tag, 16, &payload(tag, 16))
+        };
+        let packets = (0..4000 + skipped).filter(|&tag| !is_lost(tag)).map(one);
+        receive(
+            Layout::preset(Format::Chdr),
+            jumbled(packets.collect(), 7, 1),
+        )
+        .has_file(&file(0..4000 + skipped, 16, is_lost))
+        .has_gaps(&[(67_000, skipped)]);
+    }
+}
+
+#[test]
+fn a_slower_rate_is_no_run_of_overflows() {
+    let one = |tag: u64| {
+        timed_chdr(
+            tag,
+            40 * (tag + tag.saturating_sub(3000)),
+            16,
+            &payload(tag, 16),
+        )
+    };
+    receive(Layout::preset(Format::Chdr), (0..4000).map(one)).has_gaps(&[(3001, 1)]);
+}

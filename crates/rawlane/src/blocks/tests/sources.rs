@@ -255,3 +255,23 @@ fn a_source_that_stops_before_an_early_outage_is_still_one() {
     let placed = outcome.report.sources.iter().map(|source| source.placed);
     assert!(placed.eq([1100, 100]));
 }
+
+#[test]
+fn sources_may_be_out_of_phase_by_any_part_of_a_step() {
+    let is_lost = |tag| tag % 499 == 498;
+    let one = |tag: u64| {
+        let time = (65_000 + tag / 4 * 24 + [0, 12, 6, 21][tag as usize % 4]) as u16;
+        [&time.to_be_bytes()[..], &[tag as u8 % 4], &payload(tag, 16)].concat()
+    };
+    let layout = spelled(3, "0:u16be").step(24).source(field("2:u8"));
+    for layout in [layout.clone(), layout.sources((0..4).collect())] {
+        let packets = (0..16_000).filter(|&tag| !is_lost(tag)).map(one);
+        receive_with(
+            layout,
+            |builder| builder.window(100),
+            jumbled(packets.collect(), 9, 4),
+        )
+        .has_file(&file(0..16_000, 16, is_lost))
+        .is_quiet();
+    }
+}

@@ -222,3 +222,63 @@ fn a_heap_larger_than_the_first_ones_is_joined_whole() {
     )
     .has_file(&expected);
 }
+
+/// Three packets, with a time and an antenna among the first one's items. Their order varies.
+fn timed(counter: u64, time: u64, antenna: u64, repeats: bool) -> Vec<Vec<u8>> {
+    let one = |part| {
+        let mut items = vec![(1, counter), (2, 48), (3, 16 * part), (4, 16)];
+        if part == 0 || repeats {
+            items.extend([(0x1600, 1000 * time), (0x4101, 0x700 | antenna)]);
+        }
+        items.rotate_left(time as usize / 100 % 4);
+        let items = items.iter().map(|&(id, value)| IMMEDIATE | item(id, value));
+        packet(
+            &items.collect::<Vec<_>>(),
+            &payload(6 * time + 3 * antenna + part, 16),
+        )
+    };
+    (0..3).map(one).collect()
+}
+
+fn by_items() -> Layout {
+    let layout = Layout::preset(Format::Spead).key(field("item:0x1600"));
+    layout.step(1000).source(field("item:0x4101&0xff"))
+}
+
+#[test]
+fn items_are_found_by_id_in_any_packet_or_in_the_first() {
+    for repeats in [true, false] {
+        let row = |time: u64| {
+            let [a, b] =
+                [0, 1].map(|antenna| timed(time * 77 % 1009 * 2 + antenna, time, antenna, repeats));
+            let data = a.into_iter().zip(b).flat_map(<[_; 2]>::from);
+            let descriptors = (time % 300 == 7).then(|| heap(5000 + time, &[(5, vec![0xdd; 150])]));
+            data.chain(descriptors.into_iter().flatten())
+        };
+        let mut packets: Vec<_> = (0..1000).flat_map(row).chain(stop(9)).collect();
+        packets.remove(6 * 900 + 3 * 3 + 2);
+        receive(by_items(), packets)
+            .has_file(&file(0..6000, 16, |tag| tag == 5401))
+            .has_gaps(&[(2701, 1)])
+            .is_quiet();
+    }
+}
+
+#[test]
+fn a_heap_whose_items_are_lost_has_no_place() {
+    let mut packets: Vec<_> = (0..50)
+        .flat_map(|time| timed(time, time, 0, false))
+        .collect();
+    packets.remove(60);
+    let outcome = receive(by_items(), packets);
+    outcome.has_gaps(&[(60, 3)]).warns("item 0x1600");
+    assert!(refusal(spelled(8, "item:1"), []).contains("--format spead"));
+}
+
+#[test]
+fn a_stop_heap_shows_that_the_heaps_before_it_are_lost() {
+    let packets = (1..900).flat_map(|counter| data(counter, 300));
+    receive(Layout::preset(Format::Spead), packets.chain(stop(903)))
+        .has_file(&file(1..903, 300, |counter| counter >= 900))
+        .has_gaps(&[(4500, 15)]);
+}

@@ -231,3 +231,90 @@ fn a_capture_is_read_on_until_its_rate_is_plain() {
     .has_gaps(&[(FIRST_SECOND * 3000 + 2900, 100)])
     .is_quiet();
 }
+
+#[test]
+fn a_counter_in_front_is_decided_for_the_whole_stream() {
+    // In second 7 the seconds read as the datagram's length. The stream may start there.
+    for first in [5, 7] {
+        let one = |time: u64| {
+            let mut frame = vdif(time, 1000, 0);
+            frame[..4].copy_from_slice(&(first + time as u32 / 1000).to_le_bytes());
+            [&time.to_le_bytes()[..], &frame].concat()
+        };
+        receive(Layout::preset(Format::Vdif), (0..4000).map(one))
+            .has_file(&file((0..4000).map(|time| time << 10), 16, |_| false))
+            .is_quiet();
+    }
+}
+
+#[test]
+fn threads_may_count_from_different_epochs() {
+    // From the start of 2014 to that of 2017: a leap day and two leap seconds.
+    let in_epoch = |mut frame: Vec<u8>, thread| {
+        if thread == 0 {
+            let seconds = u32::from_le_bytes(*frame.first_chunk().unwrap()) + 1096 * 86_400 + 2;
+            frame[..4].copy_from_slice(&seconds.to_le_bytes());
+        } else {
+            frame[7] = 34;
+        }
+        frame
+    };
+    let all = frames(0..200, &[0, 1]);
+    let one = |&(time, thread): &(u64, u64)| in_epoch(kept(time, 30, thread, time == 99), thread);
+    let packets = all.iter().filter(|frame| frame.0 != 99).map(one);
+    receive(Layout::preset(Format::Vdif).keep_headers(true), packets)
+        .has_file(&all.iter().flat_map(one).collect::<Vec<_>>());
+}
+
+#[test]
+fn an_invalid_frame_is_lost_unless_its_mark_is_kept() {
+    let is_invalid = |time| time % 700 == 300;
+    let of_vdif = |time| {
+        [
+            vdif_header(time, 50, 0, is_invalid(time)),
+            payload(time << 4, 16),
+        ]
+        .concat()
+    };
+    let of_codif = |time| {
+        [
+            &codif(time, 0, is_invalid(time))[..64],
+            &payload(time << 4, 16),
+        ]
+        .concat()
+    };
+    let streams: [(_, Vec<_>); 2] = [
+        (Format::Vdif, (0..3000).map(of_vdif).collect()),
+        (Format::Codif, (0..3000).map(of_codif).collect()),
+    ];
+    for (format, packets) in streams {
+        receive(Layout::preset(format), packets.clone())
+            .has_file(&file((0..3000).map(|time| time << 4), 16, |tag| {
+                is_invalid(tag >> 4)
+            }))
+            .warns("marks as invalid");
+        receive(Layout::preset(format).keep_headers(true), packets.clone())
+            .has_file(&packets.concat())
+            .is_quiet();
+    }
+}
+
+#[test]
+fn codif_states_its_rate() {
+    // Two channels of complex four-bit samples: eight to a frame.
+    let one = |time| {
+        let mut frame = codif(time, 0, false);
+        (frame[9], frame[10], frame[24]) = (4, 4, 2);
+        frame[32..40].copy_from_slice(&400_u64.to_le_bytes());
+        frame
+    };
+    receive(
+        Layout::preset(Format::Codif),
+        (0..43).chain(50..70).map(one),
+    )
+    .has_gaps(&[(100 * 50 + 43, 7)])
+    .is_quiet();
+    let mut turned = one(0);
+    turned.chunks_mut(8).for_each(<[u8]>::reverse);
+    receive(Layout::preset(Format::Codif), [turned]).warns("big-endian");
+}

@@ -1,5 +1,6 @@
 //! Refusing layouts that no stream can have.
 
+use super::items::MAX_ITEMS;
 use super::sources::{MAX_SOURCE_FIELDS, MOST_SOURCES};
 use super::{Key, Layout, SourceField};
 use crate::error::{Error, Result};
@@ -19,6 +20,7 @@ fn refuse_if(is_wrong: bool, message: impl FnOnce() -> String) -> Result<()> {
 impl Layout {
     pub(crate) fn check(&self) -> Result<()> {
         self.check_header()?;
+        self.check_items()?;
         self.check_payload()?;
         self.check_key()?;
         self.check_feed()?;
@@ -61,6 +63,20 @@ impl Layout {
         let is_used = self.protocol().has_bus_width;
         refuse_if(!is_used || ![64, 128, 256, 512].contains(&bits), || {
             "--bus-width is for --format chdr, and is 64, 128, 256 or 512".into()
+        })
+    }
+
+    fn check_items(&self) -> Result<()> {
+        let items = self.item_ids().count();
+        refuse_if(
+            items > 0 && self.protocol().frames.find_item.is_none(),
+            || {
+                "only SPEAD has items; give --format spead, or write the field as OFFSET:TYPE"
+                    .into()
+            },
+        )?;
+        refuse_if(items > MAX_ITEMS, || {
+            format!("at most {MAX_ITEMS} fields can be items; give fewer --match")
         })
     }
 

@@ -11,17 +11,34 @@ use crate::format::template::{Advance, Template};
 
 impl Layout {
     #[inline]
-    fn read_format(&self, prefix: Prefix<'_>) -> Result<Reading, Reject> {
-        (self.protocol().read)(prefix, self.bus_width.unwrap_or(64) / 8)
+    pub(super) fn read_format(&self, prefix: Prefix<'_>) -> Result<Reading, Reject> {
+        (self.protocol().read)(prefix, &self.dialect)
     }
 
+    /// With what a stream's first packets show of how to read it.
+    pub(crate) fn learned_from(&self, prefixes: &[Prefix<'_>]) -> Self {
+        let mut layout = self.clone();
+        if let Some(learn) = self.protocol().learn {
+            learn(prefixes, &mut layout.dialect);
+        }
+        let is_later = |reading: Reading| reading.counters.minor > 0 && reading.role.is_data();
+        let lacks_items = |&prefix: &Prefix<'_>| {
+            !self.has_all_items(prefix) && self.read_format(prefix).is_ok_and(is_later)
+        };
+        layout.dialect.repeats_items = !prefixes.iter().any(lacks_items);
+        layout
+    }
+
+    /// `items` are those of the packet's heap.
     #[inline]
-    pub(crate) fn read(&self, prefix: Prefix<'_>) -> Result<Reading, Reject> {
+    pub(crate) fn read(&self, prefix: Prefix<'_>, items: &[(u64, u64)]) -> Result<Reading, Reject> {
         let reading = self.read_format(prefix);
         if !self.matches.is_empty() && reading != Err(Reject::Control) {
             for &(field, value) in &self.matches {
-                if field.require(prefix)? != value {
-                    return Err(Reject::Unmatched);
+                match field.value(prefix, items) {
+                    Ok(found) if found == value => {}
+                    Ok(_) | Err(Reject::NoItem { .. }) => return Err(Reject::Unmatched),
+                    Err(reject) => return Err(reject),
                 }
             }
         }
@@ -29,7 +46,7 @@ impl Layout {
         if let Some(header_len) = self.header_len {
             reading.payload.start = header_len;
         }
-        self.read_key(prefix, &mut reading)?;
+        self.read_key(prefix, items, &mut reading)?;
         let needed = reading.payload.start + self.trailer_len;
         if reading.payload.end < needed {
             return Err(Reject::TooShort { needed });
@@ -42,14 +59,19 @@ impl Layout {
     }
 
     #[inline]
-    fn read_key(&self, prefix: Prefix<'_>, reading: &mut Reading) -> Result<(), Reject> {
+    fn read_key(
+        &self,
+        prefix: Prefix<'_>,
+        items: &[(u64, u64)],
+        reading: &mut Reading,
+    ) -> Result<(), Reject> {
         let key = match &self.key {
             Key::OfFormat | Key::Arrival => None,
             // The field means nothing in the format's other packets.
             _ if matches!(reading.role, Role::Trailer | Role::Leader) => {
                 return Err(Reject::Control);
             }
-            Key::Field(field) => Some(field.require(prefix)?),
+            Key::Field(field) => Some(field.value(prefix, items)?),
             Key::Function(function, bits) => {
                 let needed = Some(reading.payload.start).filter(|&len| len > 0);
                 let needed = needed.unwrap_or(prefix.len);
@@ -63,11 +85,11 @@ impl Layout {
             (None, key) => counters.major = key.unwrap_or(counters.major),
             (Some(outer), key) => {
                 (counters.major, counters.minor) =
-                    (outer.require(prefix)?, key.unwrap_or(counters.minor));
+                    (outer.value(prefix, items)?, key.unwrap_or(counters.minor));
             }
         }
         if let Some(count) = self.count {
-            counters.count = count.require(prefix)?;
+            counters.count = count.value(prefix, items)?;
             if counters.count == 0 {
                 reading.role = Role::Heartbeat;
                 // It may be no more than its key and its count.
@@ -84,37 +106,50 @@ impl Layout {
         (prefix, counters): (Prefix<'_>, Counters),
         header_len: usize,
         lens: RangeInclusive<usize>,
-        advance: Advance,
+        mut advance: Advance,
     ) -> Option<Template> {
         let (mut outline, reading) = (Outline::default(), self.read_format(prefix).ok()?);
+        outline.dialect = self.dialect;
         (self.protocol().outline)(prefix, &reading, &mut outline)?;
-        self.add_own_fields(&mut outline)?;
+        match (self.has_all_items(prefix), &mut advance) {
+            // Its heap's other packets need its items, so a first packet has to be read.
+            (true, _) if !self.repeats_items() && self.item_ids().next().is_some() => return None,
+            (true, _) => {}
+            // What it has from its heap's first packet holds for that heap alone.
+            (false, Advance::Frames(steps)) if self.outer.is_none() => {
+                steps.stay_in_frame();
+                outline.fix(outline.major)?;
+            }
+            (false, _) => return None,
+        }
+        self.add_own_fields(prefix, &mut outline)?;
         let lens = reading.payload.start.max(*lens.start())..=*lens.end();
         Template::new(&mut outline, (prefix, counters), header_len, lens, advance)
     }
 
     /// Does to an outline what [`Self::read`] does to a reading.
-    fn add_own_fields(&self, outline: &mut Outline) -> Option<()> {
+    fn add_own_fields(&self, prefix: Prefix<'_>, outline: &mut Outline) -> Option<()> {
         let keying = self.keying();
         let key = match self.key {
             Key::Function(..) => return None,
-            Key::Field(field) => Some(field),
+            Key::Field(field) => self.locate(field, prefix),
             Key::OfFormat | Key::Arrival => None,
         };
         // A format may reject a packet for its own count or number, which would go unseen.
         let is_framed = matches!(keying, Keying::Framed { .. });
         let hides_number = is_framed && self.outer.is_some() && key.is_some();
-        if hides_number || (self.count.is_some() && outline.holds_messages.is_some()) {
+        let alters_messages = self.count.is_some() || self.trailer_len > 0;
+        if hides_number || (alters_messages && outline.holds_messages.is_some()) {
             return None;
         }
         (outline.major, outline.minor) = match (self.outer, keying) {
             (_, Keying::Arrival) => (None, None),
-            (Some(outer), _) => (Some(outer), key.or(outline.minor)),
-            (None, Keying::Plain { .. } | Keying::Stepped { .. }) => (key.or(outline.major), None),
+            (Some(outer), _) => (Some(self.locate(outer, prefix)?), key.or(outline.minor)),
+            (None, Keying::Stepped { .. }) => (key.or(outline.major), None),
             (None, _) => (key.or(outline.major), outline.minor),
         };
         outline.count = self.count.or(outline.count);
-        outline.fix(self.conditions())
+        outline.fix((self.conditions()).filter_map(|field| self.locate(field, prefix)))
     }
 
     #[inline]

@@ -167,7 +167,7 @@ impl Layout {
     pub(crate) fn source_id(
         &self,
         prefix: Prefix<'_>,
-        reading: &Reading,
+        (reading, items): (&Reading, &[(u64, u64)]),
         sender: Option<SocketAddr>,
     ) -> std::result::Result<SourceId, Reject> {
         if self.source_fields.is_empty() {
@@ -176,7 +176,7 @@ impl Layout {
         let (mut id, mut at) = (SourceId::default(), 0);
         for &field in &self.source_fields {
             if let SourceField::Field(field) = field {
-                id.0[at] = field.require(prefix)?;
+                id.0[at] = field.value(prefix, items)?;
                 at += 1;
             } else {
                 let words = sender.map_or([0; 3], |sender| match field {

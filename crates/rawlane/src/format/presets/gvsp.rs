@@ -18,7 +18,7 @@ pub(super) static GVSP: Preset = Preset {
     },
     frames: Frames {
         highest: highest_block,
-        heap_data: None,
+        ..Frames::WHOLE
     },
     ..Preset::NONE
 };
@@ -29,6 +29,8 @@ const PACKET_FORMAT: u8 = 0x0f;
 const LEADER: u8 = 1;
 const TRAILER: u8 = 2;
 const DATA: u8 = 3;
+const MULTI_ZONE: u8 = 6;
+const MULTI_PART: u8 = 7;
 const IMAGE: u64 = 1;
 
 /// The short block id skips 0. Reading 65,535 as 0 closes that hole.
@@ -65,6 +67,12 @@ fn read(prefix: Prefix<'_>) -> Result<Reading, Reject> {
             reading.counters.count = image_len(prefix, header_len).unwrap_or(0);
         }
         TRAILER => return Err(Reject::Control),
+        MULTI_ZONE | MULTI_PART => {
+            return Err(Reject::Unsupported(
+                "multi-part and multi-zone GVSP cannot be placed; have the camera send one \
+                 component as a plain image, or record to a .pcapng file",
+            ));
+        }
         _ => return Err(Reject::OtherProtocol),
     }
     Ok(reading)

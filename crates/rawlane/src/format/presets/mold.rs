@@ -1,5 +1,6 @@
 //! MoldUDP64: a session, the number of the first message, a count, and messages behind their lengths.
 
+use crate::format::dialect::Dialect;
 use crate::format::field::Field;
 use crate::format::outline::Outline;
 use crate::format::preset::{Keying, Preset, Signature};
@@ -10,7 +11,7 @@ pub(super) static MOLD_UDP64: Preset = Preset {
     keying: Keying::Plain { max: u64::MAX },
     header_len: HEADER_LEN,
     keeps_one_header_len: true,
-    read: |prefix, _| read(prefix),
+    read,
     outline,
     signature: Signature {
         rank: 2,
@@ -29,7 +30,16 @@ fn least_len(count: u64) -> usize {
     HEADER_LEN + 2 * count as usize
 }
 
-fn read(prefix: Prefix<'_>) -> Result<Reading, Reject> {
+/// Where so many messages end, or else the start of the first whose length is not in `datagram`.
+#[inline]
+fn messages_end(datagram: &[u8], count: u64) -> Result<usize, usize> {
+    (0..count).try_fold(HEADER_LEN, |at, _| {
+        let len = datagram.get(at..).and_then(<[u8]>::first_chunk).ok_or(at)?;
+        Ok(at + 2 + usize::from(u16::from_be_bytes(*len)))
+    })
+}
+
+fn read(prefix: Prefix<'_>, dialect: &Dialect) -> Result<Reading, Reject> {
     let count = prefix.be::<2>(18)?;
     let mut reading = Reading::new(prefix, HEADER_LEN, prefix.be::<8>(10)?);
     // Names that differ only in their last eight characters stay apart, and others nearly always.
@@ -43,7 +53,21 @@ fn read(prefix: Prefix<'_>) -> Result<Reading, Reject> {
             let needed = least_len(count);
             return Err(Reject::TooShort { needed });
         }
-        _ => reading.counters.count = count,
+        _ => {
+            let around = dialect.trailer_len;
+            match messages_end(prefix.bytes, count) {
+                Ok(end) if end + around == prefix.len => {}
+                // A capture has cut it short.
+                Err(at) if at + 2 <= prefix.len => {}
+                Ok(end) => {
+                    return Err(Reject::WrongLength {
+                        stated: end + around,
+                    });
+                }
+                Err(at) => return Err(Reject::TooShort { needed: at + 2 }),
+            }
+            reading.counters.count = count;
+        }
     }
     Ok(reading)
 }
@@ -52,22 +76,19 @@ fn outline(_: Prefix<'_>, _: &Reading, outline: &mut Outline) -> Option<()> {
     (outline.major, outline.count) = (Some(Field::be(10, 8)), Some(Field::be(18, 2)));
     outline.allows_any_len = true;
     // No datagram is long enough for the count that ends a session.
-    outline.holds_messages = Some(|datagram, count| datagram.len() >= least_len(count));
+    outline.holds_messages =
+        Some(|datagram, count| messages_end(datagram, count) == Ok(datagram.len()));
     outline.fix([Field::be(0, 2), Field::be(2, 8)])
 }
 
 fn fits(prefix: Prefix<'_>) -> Result<bool, Reject> {
     let name = prefix.at::<10>(0)?;
     let is_named = (name.iter()).all(|&byte| byte == 0 || (b' '..=b'~').contains(&byte));
-    let mut end = HEADER_LEN;
-    for _ in 0..prefix.be::<2>(18)? % END_OF_SESSION {
-        let Ok(len) = prefix.be::<2>(end) else {
-            let is_cut = prefix.bytes.len() < prefix.len && end < prefix.len;
-            return Ok(is_cut && is_named && name[0] > b' ');
-        };
-        end += 2 + len as usize;
-    }
-    Ok(is_named && end == prefix.len)
+    Ok(is_named
+        && match messages_end(prefix.bytes, prefix.be::<2>(18)? % END_OF_SESSION) {
+            Ok(end) => end == prefix.len,
+            Err(at) => prefix.bytes.len() < prefix.len && at < prefix.len && name[0] > b' ',
+        })
 }
 
 fn skip_messages(mut payload: &[u8], count: u64) -> Option<&[u8]> {

@@ -25,13 +25,17 @@ pub(super) static RTP: Preset = Preset {
     ..Preset::NONE
 };
 
+/// A session is the SSRC, with the payload type above it. FEC may count for itself under the
+/// same SSRC (RFC 5109, section 14.1), while tones and comfort noise share the count (RFC 4733).
 /// RIST resends packets under the stream's SSRC with the lowest bit set.
 pub(super) const SESSIONS: Sessions = Sessions {
-    resent_as: |ssrc| ssrc | 1,
+    resent_as: |session| session | 1,
+    kind_bits: (PAYLOAD_TYPE as u64) << 32,
 };
 
 const HEADER_LEN: usize = 12;
 const SEQUENCE: Field = Field::be(2, 2);
+pub(super) const MARKER: Field = Field::be(1, 1).bits(ENDS_FRAME as u64);
 
 const VERSION_MASK: u8 = 0xc0;
 const VERSION_2: u8 = 0x80;
@@ -39,6 +43,7 @@ const HAS_PADDING: u8 = 0x20;
 const HAS_EXTENSION: u8 = 0x10;
 const CSRC_COUNT: u8 = 0x0f;
 const ENDS_FRAME: u8 = 0x80;
+const PAYLOAD_TYPE: u8 = 0x7f;
 const FIRST_DYNAMIC_PAYLOAD_TYPE: u8 = 96;
 
 /// RTCP may share the port, and is told apart by its second byte (RFC 5761, section 4).
@@ -79,7 +84,7 @@ pub(super) fn read(prefix: Prefix<'_>) -> Result<Reading, Reject> {
             0 => Role::Data,
             _ => Role::EndOfFrame,
         },
-        session: prefix.be::<4>(8)?,
+        session: u64::from(header[1] & PAYLOAD_TYPE) << 32 | prefix.be::<4>(8)?,
         payload: start..prefix.len - padding,
         ..Reading::new(prefix, start, prefix.be::<2>(2)?)
     })
@@ -143,7 +148,7 @@ mod tests {
         ];
         let datagram = packet(0xb1, &rest.concat());
         let (ssrc, payload) = parse(&datagram).unwrap();
-        assert_eq!((ssrc, &datagram[payload]), (0x01020304, &b"data"[..]));
+        assert_eq!((ssrc, &datagram[payload]), (0x21_0102_0304, &b"data"[..]));
     }
 
     #[test]

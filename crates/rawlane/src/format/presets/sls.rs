@@ -2,7 +2,7 @@
 
 use crate::format::field::Field;
 use crate::format::outline::Outline;
-use crate::format::preset::{Keying, Preset, Signature};
+use crate::format::preset::{Frames, Keying, Preset, Signature};
 use crate::format::reading::{Prefix, Reading, Reject};
 
 pub(super) static SLS: Preset = Preset {
@@ -17,6 +17,12 @@ pub(super) static SLS: Preset = Preset {
         rank: 8,
         fits,
         counter: Some(counter),
+    },
+    // A detector can deal its frames out to several receivers, and read only its middle rows.
+    frames: Frames {
+        may_step: true,
+        may_start_late: true,
+        ..Frames::WHOLE
     },
     ..Preset::NONE
 };

@@ -21,6 +21,9 @@ pub(super) static SPEAD: Preset = Preset {
     frames: Frames {
         highest: |prefix| value_bits(prefix).ok().map(|bits| (1 << bits) - 1),
         heap_data: Some(data_ranges),
+        find_item: Some(find_item),
+        may_step: true,
+        ..Frames::WHOLE
     },
     ..Preset::NONE
 };
@@ -66,6 +69,11 @@ fn items(prefix: Prefix<'_>) -> Result<impl ExactSizeIterator<Item = Item>, Reje
             value: pointer & ((1 << bits) - 1),
         }
     }))
+}
+
+fn find_item(prefix: Prefix<'_>, id: u64) -> Option<Field> {
+    let index = (items(prefix).ok()?).position(|item| item.id == id && item.is_immediate)?;
+    Some(Field::be(8 + 8 * index, 8).bits((1 << value_bits(prefix).ok()?) - 1))
 }
 
 fn read(prefix: Prefix<'_>) -> Result<Reading, Reject> {

@@ -1,11 +1,13 @@
 //! ST 2110-20: RTP, the high half of the counter, and six bytes for each piece of a video line
 //! (RFC 4175, section 4).
 
+use std::ops::Range;
+
 use super::rtp;
 use crate::format::field::Field;
 use crate::format::outline::Outline;
 use crate::format::preset::{Keying, Preset, Signature};
-use crate::format::reading::{Prefix, Reading, Reject};
+use crate::format::reading::{Prefix, Reading, Reject, Role};
 
 pub(super) static ST2110_20: Preset = Preset {
     name: "st2110-20",
@@ -35,16 +37,29 @@ fn line_headers_end(prefix: Prefix<'_>, mut start: usize) -> Result<usize, Rejec
     Ok(start + LINE_HEADER_LEN)
 }
 
+/// Where the pixels end that these line headers announce.
+fn stated_end(prefix: Prefix<'_>, lines: Range<usize>) -> Result<usize, Reject> {
+    let lens = (lines.clone().step_by(LINE_HEADER_LEN)).map(|at| prefix.be::<2>(at));
+    Ok(lines.end + lens.sum::<Result<u64, _>>()? as usize)
+}
+
 fn read(prefix: Prefix<'_>) -> Result<Reading, Reject> {
     let mut reading = rtp::read(prefix)?;
     reading.counters.major |= prefix.be::<2>(reading.payload.start)? << 16;
-    reading.payload.start = line_headers_end(prefix, reading.payload.start + HIGH_HALF_LEN)?;
+    let lines = reading.payload.start + HIGH_HALF_LEN;
+    reading.payload.start = line_headers_end(prefix, lines)?;
+    // Only the last packet of a frame or field may be padded (ST 2110-20, section 6.3).
+    if reading.role == Role::EndOfFrame {
+        let stated = stated_end(prefix, lines..reading.payload.start)?;
+        reading.payload.end = reading.payload.end.min(stated);
+    }
     Ok(reading)
 }
 
 fn outline(prefix: Prefix<'_>, reading: &Reading, outline: &mut Outline) -> Option<()> {
     let start = rtp::outline(prefix, outline)?;
-    outline.fix([Field::be(start, HIGH_HALF_LEN)])?;
+    (reading.role == Role::Data).then_some(())?;
+    outline.fix([rtp::MARKER, Field::be(start, HIGH_HALF_LEN)])?;
     let lines = (start + HIGH_HALF_LEN..reading.payload.start).step_by(LINE_HEADER_LEN);
     outline.fix(lines.map(|line| CONTINUES.after(line)))
 }
@@ -54,7 +69,5 @@ fn fits(prefix: Prefix<'_>) -> Result<bool, Reject> {
     let payload = rtp::read(prefix)?.payload;
     let start = payload.start + HIGH_HALF_LEN;
     let end = line_headers_end(prefix, start)?;
-    let lens = (start..end).step_by(LINE_HEADER_LEN);
-    let stated = lens.map(|at| prefix.be::<2>(at)).sum::<Result<u64, _>>()?;
-    Ok(end + stated as usize == payload.end)
+    Ok(stated_end(prefix, start..end)? == payload.end)
 }

@@ -12,6 +12,12 @@ pub(crate) enum Warning {
     PastFrame { part: u64, parts: usize },
     PastSecond { frame: u64, rate: u64 },
     HeadlessHeap,
+    NoItem { id: u64 },
+    MarkedInvalid,
+    Unsupported(&'static str),
+    Overlaps,
+    OtherKind,
+    TicksJump,
     LongerThanMtu,
     BadChecksum,
     BadHeaders,
@@ -79,6 +85,28 @@ impl fmt::Display for Warning {
                 "the packets of a heap of an unusual size are malformed, as its first one, which \
                  tells data from descriptors, is lost",
             ),
+            Self::NoItem { id } => write!(
+                f,
+                "a packet is malformed, as it lacks the immediate item {id:#x}, and no first packet \
+                 of its heap has come with it; if many are, check the item's id"
+            ),
+            Self::MarkedInvalid => f.write_str(
+                "a frame that its sender marks as invalid is malformed, and its key is lost; to write \
+                 such frames with their marks, give --keep-headers",
+            ),
+            Self::Unsupported(text) => f.write_str(text),
+            Self::Overlaps => f.write_str(
+                "a packet that repeats some messages and adds others is malformed, as --count does \
+                 not show where they end; to write it whole, give --keep-headers",
+            ),
+            Self::OtherKind => f.write_str(
+                "extension data is foreign, as it is counted apart from the signal data; to take it \
+                 instead, give --match '0:u8&0x20=1'",
+            ),
+            Self::TicksJump => f.write_str(
+                "the timestamps skip samples where the count goes on, as after a radio's overflow, \
+                 and those count as lost; to join timed bursts instead, give --seq 4:u16le",
+            ),
             Self::OtherSession => f.write_str(
                 "a packet of another session is foreign, as the stream's own went on after it",
             ),
@@ -86,7 +114,8 @@ impl fmt::Display for Warning {
                 f.write_str("no data packet has the values that --match asks for; check them")
             }
             Self::OnlyControl => f.write_str(
-                "the stream has only control packets and no data; check --format and the port",
+                "the stream has only control packets and no data; check --format and the port. Heaps \
+                 of immediate items alone are control, and a .pcapng output keeps them",
             ),
             Self::Differs => f.write_str(
                 "a duplicate differs from the packet that was kept; if several sources share the \
@@ -95,8 +124,8 @@ impl fmt::Display for Warning {
             ),
             Self::StepLearned { step } => write!(
                 f,
-                "the heap counter rises by {step}, which is taken as its step; if the heaps between \
-                 are lost, give --seq-step 1"
+                "the number of each heap or frame rises by {step}, which is taken as its step; if \
+                 those between are lost, give --seq-step 1"
             ),
             Self::RateGuessed { used } => write!(
                 f,
@@ -137,13 +166,15 @@ impl fmt::Display for Warning {
             ),
             Self::OtherSource { id } => write!(
                 f,
-                "a packet from another source ({id:#010x}) is foreign; to pick one sender, receive \
-                 from udp://SENDER@GROUP:PORT"
+                "a packet from another source ({:#010x}) is foreign, as is another payload type with \
+                 a count of its own; to pick one sender, receive from udp://SENDER@GROUP:PORT",
+                id as u32
             ),
             Self::NewSource { id } => write!(
                 f,
-                "another source ({id:#010x}) took over from the stream's, which counts as a \
-                 restart; to pick one sender, receive from udp://SENDER@GROUP:PORT"
+                "another source ({:#010x}) took over from the stream's, which counts as a \
+                 restart; to pick one sender, receive from udp://SENDER@GROUP:PORT",
+                id as u32
             ),
             Self::NotFilled => f.write_str(
                 "lost packets are not filled, because the first payloads differ in size; to keep \

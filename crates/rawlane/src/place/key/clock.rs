@@ -102,12 +102,12 @@ impl Clock {
     }
 
     #[inline]
-    fn step(&self) -> f64 {
+    pub(super) fn step(&self) -> f64 {
         self.elapsed / self.steps
     }
 
     #[inline]
-    fn between(&self, from: &Counters, to: &Counters) -> f64 {
+    pub(super) fn between(&self, from: &Counters, to: &Counters) -> f64 {
         let seconds = difference(from.major, to.major);
         seconds * self.per_second(from, to) + difference(from.minor, to.minor)
     }

@@ -7,10 +7,13 @@
 use super::clock::{self, Clock};
 use super::counter::Counter;
 use super::rate::Rate;
+use super::ticks::Ticks;
 use crate::format::{Advance, Counters, Keying, Layout};
 use crate::place::account::Warning;
 
 const HALF: i128 = 1 << 16;
+/// How far out of order a packet with only a count of four bits is taken to be, at most.
+const COUNTS_BEHIND: u64 = clock::COUNTS / 4 - 1;
 
 #[derive(Debug, Clone)]
 enum Rule {
@@ -19,6 +22,8 @@ enum Rule {
     Count,
     /// The same for several sources. Four bits cannot span their lag, so each goes by its own.
     Counts,
+    /// A counter, and timestamps that may skip more packets than it does.
+    Ticked(Ticks),
     Stepped,
     Halves {
         has_high_half: bool,
@@ -41,6 +46,7 @@ pub(in crate::place) struct Learned {
     pub rate: Option<Rate>,
     pub has_rolled_over: bool,
     pub clock: Option<Clock>,
+    pub ticks: Option<Ticks>,
 }
 
 #[derive(Debug, Clone)]
@@ -66,7 +72,7 @@ impl Keyer {
 
     pub(in crate::place) fn new(layout: &Layout, learned: Learned) -> Self {
         let (rule, max) = match (layout.keying(), learned.clock) {
-            (Keying::Plain { max }, _) => (Rule::Plain, max),
+            (Keying::Plain { max }, _) => (learned.ticks.map_or(Rule::Plain, Rule::Ticked), max),
             (Keying::Arrival, _) => (Rule::Plain, u64::MAX),
             (Keying::Stepped { max }, _) => (Rule::Stepped, max),
             (Keying::Framed { max }, _) => (Rule::Stepped, learned.highest_frame.unwrap_or(max)),
@@ -105,6 +111,42 @@ impl Keyer {
         }
     }
 
+    /// The window that suits the counter, where the user has given none.
+    pub(in crate::place) fn narrow_window(&mut self) {
+        if let Rule::Count = self.rule {
+            self.window = self.window.min(COUNTS_BEHIND);
+        }
+    }
+
+    /// How far apart two packets are, and how far one step is, in the units of a key that counts
+    /// time. `None` for any other key.
+    pub(in crate::place) fn time_between(
+        &self,
+        from: &Counters,
+        to: &Counters,
+    ) -> Option<(f64, f64)> {
+        let rise = i128::from(to.major) - i128::from(from.major);
+        match &self.rule {
+            Rule::Timed(clock) => Some((clock.between(from, to), clock.step())),
+            Rule::Stepped if self.step > 1 => {
+                let rise = self.unwrapped(rise, i128::from(self.max) + 1, self.step);
+                Some((rise as f64, self.step as f64))
+            }
+            _ => None,
+        }
+    }
+
+    /// Lines up a packet whose source is `phase` after the earliest, and `lead` before the latest.
+    #[inline]
+    pub(in crate::place) fn align(&self, counters: &mut Counters, (phase, lead): (u64, u64)) {
+        match &self.rule {
+            // No fraction may go below 0.
+            Rule::Timed(_) => counters.minor = counters.minor.wrapping_add(lead),
+            _ if counters.major >= phase => counters.major -= phase,
+            _ => counters.major = self.max.wrapping_sub(phase - counters.major - 1),
+        }
+    }
+
     /// The highest key before the stream's counters come round again.
     pub(in crate::place) fn range(&self) -> u64 {
         match &self.rule {
@@ -136,12 +178,21 @@ impl Keyer {
             (Rule::Count, _) | (_, None) => self.first_key(counters),
             (Rule::Counts, Some((anchor, key))) => {
                 let own = self.latest[source];
-                let own = own.map(|(own, key)| ((own.count, key), clock::COUNTS / 4));
+                let own = own.map(|(own, key)| ((own.count, key), COUNTS_BEHIND));
                 let ((count, key), behind) =
                     own.unwrap_or(((anchor.count, *key), clock::COUNTS / 2));
                 let ahead = counters.count.wrapping_sub(count).wrapping_add(behind) % clock::COUNTS;
                 key.wrapping_add(ahead).wrapping_sub(behind)
             }
+            (Rule::Ticked(ticks), Some((anchor, key))) => match &self.latest[source] {
+                Some((own, key)) => {
+                    let (counted, values) =
+                        (self.distance(own, counters), i128::from(self.max) + 1);
+                    key.wrapping_add(ticks.steps(own, counters, counted, values) as u64)
+                }
+                // Sources may have clocks of their own.
+                None => key.wrapping_add(self.distance(anchor, counters) as u64),
+            },
             (_, Some((anchor, key))) => (self.key_after_latest(counters, source))
                 .unwrap_or_else(|| key.wrapping_add(self.distance(anchor, counters) as u64)),
         }
@@ -176,12 +227,13 @@ impl Keyer {
             }
             Rule::Nested { .. } => Advance::Minor(self.step, u64::MAX),
             Rule::Timed(clock) => clock.advance()?,
+            Rule::Ticked(ticks) => ticks.advance()?,
         })
     }
 
     fn first_key(&self, counters: &Counters) -> u64 {
         match &self.rule {
-            Rule::Plain | Rule::Halves { .. } => counters.major,
+            Rule::Plain | Rule::Ticked(_) | Rule::Halves { .. } => counters.major,
             Rule::Count | Rule::Counts | Rule::Timed(_) => counters.count,
             Rule::Stepped => counters.major / self.step,
             Rule::Nested {
@@ -209,7 +261,7 @@ impl Keyer {
                     _ => rise,
                 }
             }
-            Rule::Halves { .. } => self.unwrapped(rise, values, 1),
+            Rule::Halves { .. } | Rule::Ticked(_) => self.unwrapped(rise, values, 1),
             Rule::Nested { rate, .. } => {
                 let inner = self.in_steps(i128::from(to.minor) - i128::from(from.minor));
                 if rise == 0 {
@@ -334,6 +386,17 @@ impl Keyer {
                     && !clock.note_rise(from, counters, own_steps as u64, ends_run)
                 {
                     self.warning.get_or_insert(Warning::TimeJumps);
+                }
+            }
+            Rule::Ticked(ticks) => {
+                if let (Some((from, _)), 1..) = (&latest, own_steps) {
+                    if (from.major.wrapping_add(own_steps as u64) ^ counters.major) & self.max != 0
+                    {
+                        self.warning.get_or_insert(Warning::TicksJump);
+                    }
+                    if source == 0 {
+                        ticks.note(from, counters, ends_run);
+                    }
                 }
             }
             _ => {}

@@ -2,14 +2,21 @@
 
 mod clock;
 mod counter;
+mod frame_sizes;
+mod heap_items;
 mod heap_shape;
 mod keyer;
+mod kinds;
 mod rate;
 mod reader;
+mod ticks;
 
 pub(super) use clock::Clock;
 pub(super) use counter::{Counter, Jump, Step};
+pub(super) use frame_sizes::FrameSizes;
 pub(super) use heap_shape::HeapShape;
 pub(super) use keyer::{Keyer, Learned};
+pub(super) use kinds::{Kinds, SHARED_WITHIN};
 pub(super) use rate::Rate;
 pub(super) use reader::{Reader, Sources};
+pub(super) use ticks::Ticks;

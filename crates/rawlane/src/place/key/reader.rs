@@ -1,7 +1,10 @@
 //! From a datagram to its id: the layout, and all that the first packets showed about it.
 
+use super::frame_sizes::FrameSizes;
+use super::heap_items::HeapItems;
 use super::heap_shape::HeapShape;
 use super::keyer::Keyer;
+use super::kinds::Kinds;
 use crate::format::{Advance, FrameSteps, Keying, Layout, Prefix, Reading, Reject, Role, SourceId};
 use crate::place::account::{Refusal, Warning};
 use crate::place::grid::Grid;
@@ -55,6 +58,13 @@ pub(in crate::place) struct Reader {
     /// `None` where the layout has no sources.
     pub sources: Option<Sources>,
     pub heaps: Option<HeapShape>,
+    pub kinds: Kinds,
+    /// By source, as [`Keyer::align`] takes them. Empty where all are in phase.
+    pub phases: Vec<(u64, u64)>,
+    /// By source, the number of a frame's first packet. Empty where that is 0.
+    pub first_parts: Vec<u64>,
+    pub frame_sizes: Option<FrameSizes>,
+    items: Option<Box<HeapItems>>,
     keying: Keying,
 }
 
@@ -72,6 +82,11 @@ impl Reader {
         Self {
             grid,
             keying: layout.keying(),
+            items: HeapItems::new(&layout),
+            kinds: Kinds::default(),
+            phases: Vec::new(),
+            first_parts: Vec::new(),
+            frame_sizes: None,
             layout,
             keyer,
             sources,
@@ -82,17 +97,20 @@ impl Reader {
     /// The reading of a datagram that the user has asked for.
     #[inline]
     pub(in crate::place) fn reading(
-        &self,
+        &mut self,
         prefix: Prefix<'_>,
         envelope: &Envelope,
     ) -> Result<Reading, Refusal> {
-        let reading = match self.layout.takes_sender(envelope.sender) {
-            true => self.layout.read(prefix),
-            false => Err(Reject::Unmatched),
+        let reading = match &mut self.items {
+            _ if !self.layout.takes_sender(envelope.sender) => Err(Reject::Unmatched),
+            Some(items) => (items.find(&self.layout, prefix, envelope.sender))
+                .and_then(|()| self.layout.read(prefix, &items.found)),
+            None => self.layout.read(prefix, &[]),
         };
         reading.map_err(|reject| Refusal::of(reject, prefix.len))
     }
 
+    /// Of the datagram that was read last.
     #[inline]
     pub(in crate::place) fn source_id(
         &self,
@@ -100,7 +118,10 @@ impl Reader {
         reading: &Reading,
         envelope: &Envelope,
     ) -> Result<SourceId, Refusal> {
-        let id = self.layout.source_id(prefix, reading, envelope.sender);
+        let items = self.items.as_ref().map_or(&[][..], |items| &items.found);
+        let id = self
+            .layout
+            .source_id(prefix, (reading, items), envelope.sender);
         id.map_err(|reject| match reading.role {
             Role::Trailer | Role::Leader => Refusal::Control,
             _ => Refusal::of(reject, prefix.len),
@@ -121,11 +142,14 @@ impl Reader {
         if self.sources.is_some() {
             // Sources have sessions of their own, and lining them up is what was asked for.
             (id.session, id.source) = (0, self.source(prefix, &reading, envelope)?);
+            if let Some(&phase) = self.phases.get(id.source) {
+                self.keyer.align(&mut reading.counters, phase);
+            }
         }
         match self.keying {
-            Keying::Plain { .. } => {}
+            Keying::Plain { .. } if self.keyer.is_plain() => {}
             Keying::Arrival => reading.counters.major = envelope.number,
-            Keying::Framed { .. } => id.part = self.part(&mut reading)?,
+            Keying::Framed { .. } => id.part = self.part(&mut reading, id.source)?,
             _ => {
                 if let Some(rate) = self.keyer.exceeded_rate(&reading.counters) {
                     let frame = reading.counters.minor;
@@ -167,15 +191,28 @@ impl Reader {
         }
     }
 
-    fn part(&mut self, reading: &mut Reading) -> Result<usize, Refusal> {
+    fn part(&mut self, reading: &mut Reading, source: usize) -> Result<usize, Refusal> {
         let (parts, counters) = (self.grid.parts, reading.counters);
         match reading.role {
-            Role::Leader => return Ok(0),
+            Role::Leader => {
+                if let Some(sizes) = &mut self.frame_sizes {
+                    sizes.note_leader(source, &counters);
+                }
+                return Ok(0);
+            }
             Role::Trailer => return Ok(counters.minor.min(parts as u64) as usize),
             _ => self.keyer.anchor_once(&counters),
         }
         let Some(heaps) = &self.heaps else {
-            let part = counters.minor;
+            if let Some(sizes) = &self.frame_sizes {
+                let padding = sizes.padding(source, &counters, reading.payload.len() as u64);
+                reading.payload.end -= padding as usize;
+                reading.with_header.end = reading.payload.end;
+            }
+            let first = self.first_parts.get(source).copied().unwrap_or(0);
+            // One before the first also shows that frames have more packets than they had.
+            let part = (counters.minor.checked_sub(first))
+                .unwrap_or_else(|| parts as u64 + (first - counters.minor - 1));
             return match part < parts as u64 {
                 true => Ok(part as usize),
                 false => Err(Refusal::Malformed(Warning::PastFrame { part, parts })),
@@ -204,13 +241,19 @@ impl Reader {
             None => (1, 0..parts),
         };
         let (frame_step, part) = (self.keyer.step(), packet.id.part);
-        alike.contains(&part).then_some(Advance::Frames(FrameSteps {
+        let mut steps = FrameSteps {
             frame_step,
             part_step,
             parts,
             alike,
             part,
-        }))
+        };
+        if let Some(sizes) = &self.frame_sizes {
+            let full = sizes.full_parts(packet.id.source, packet.counters.major, len);
+            steps.alike.end = full.min(parts as u64) as usize;
+            steps.stay_in_frame();
+        }
+        (steps.alike.contains(&part)).then_some(Advance::Frames(steps))
     }
 
     /// How many keys a packet stands for.

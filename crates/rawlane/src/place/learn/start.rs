@@ -6,7 +6,7 @@ use crate::format::{Counters, Role};
 use crate::place::account::Refusal;
 use crate::place::backlog::USUAL_HELD;
 use crate::place::context::Context;
-use crate::place::key::{Counter, Reader};
+use crate::place::key::{Counter, Kinds, Reader};
 use crate::place::packet::{Envelope, Flow, Held, Packet, PacketId};
 use crate::place::settings::{Fill, Payloads, Settings};
 use crate::place::store::{MissingHeaders, Plan, Store};
@@ -195,11 +195,16 @@ impl Start {
                 .filter(|other| other.id.session == one.id.session);
             names_sessions && own.count() == 1
         };
+        let is_main_kind = |one: &&Packet| {
+            let all = packets.clone().map(|other| other.id.session);
+            let sessions = settings.layout.protocol().sessions.as_ref();
+            sessions.is_none_or(|sessions| Kinds::is_main(one.id.session, sessions.kind_bits, all))
+        };
         let first = packets
             .clone()
             .next()
             .filter(is_whole_session)
-            .or(packets.clone().find(has_company))
+            .or(packets.clone().filter(is_main_kind).find(has_company))
             .or(packets.clone().next())?;
 
         let others = packets

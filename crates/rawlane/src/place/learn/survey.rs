@@ -3,6 +3,7 @@
 //! They are kept until that is known, and then placed like any others.
 
 mod frames;
+mod phases;
 mod strays;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -11,7 +12,7 @@ use self::strays::highest_credible;
 use crate::error::{Error, Result};
 use crate::format::{Keying, Layout, Reading, Role, SourceId};
 use crate::place::account::Refusal;
-use crate::place::key::{Clock, Keyer, Learned, Rate, Reader, Sources};
+use crate::place::key::{Clock, Keyer, Learned, Rate, Reader, Sources, Ticks};
 use crate::place::packet::{Envelope, Flow, Held};
 use crate::place::settings::{Payloads, Settings};
 use crate::place::store::MissingHeaders;
@@ -34,11 +35,13 @@ struct Observed {
     reading: Reading,
     source: SourceId,
     is_stray: bool,
+    /// Whether it has no reading, now that the format's dialect is known.
+    is_refused: bool,
 }
 
 impl Observed {
     fn is_control(&self) -> bool {
-        matches!(self.reading.role, Role::Trailer | Role::Leader)
+        self.is_refused || matches!(self.reading.role, Role::Trailer | Role::Leader)
     }
 }
 
@@ -81,7 +84,9 @@ impl Survey {
             Keying::Nested { .. } if layout.span.is_none() && settings.can_wait => (None, SECONDS),
             Keying::Nested { .. } if layout.span.is_none() => (None, 0),
             _ if learns_sources || MissingHeaders::suits(layout) => (None, 0),
+            Keying::Stepped { .. } if layout.has_sources() => (Some(LEAST_PACKETS), 0),
             Keying::Timed => (Some(LEAST_PACKETS), 0),
+            _ if layout.protocol().learn.is_some() => (Some(LEAST_PACKETS), 0),
             _ => return None,
         };
         Some(Self {
@@ -133,6 +138,7 @@ impl Survey {
             reading,
             source,
             is_stray,
+            is_refused: false,
         });
         self.held.push_back(Held {
             bytes: datagram.into(),
@@ -184,7 +190,7 @@ impl Survey {
         settings: &Settings,
         listed: Option<Sources>,
     ) -> Findings {
-        let layout = &settings.layout;
+        let layout = &self.learn_dialect(&settings.layout, listed.as_ref());
         let keyer_of = |survey: &Self| {
             let mut keyer = Keyer::new(layout, survey.learned(layout));
             keyer.window = settings.window(keyer.range(), 1);
@@ -194,9 +200,13 @@ impl Survey {
         let learned = || Sources::new(ids, SourceId::WHOLE, false);
         let sources = listed.or(layout.has_sources().then(learned));
         let mut reader = Reader::new(layout.clone(), keyer_of(&self), sources);
+        reader.phases = self.phases(&reader).unwrap_or_default();
         let is_framed = matches!(layout.keying(), Keying::Framed { .. });
         let payloads = is_framed.then(|| self.measure_frames(settings, &mut reader));
         reader.keyer.window = settings.window(reader.keyer.range(), reader.grid.parts);
+        if settings.window.is_none() {
+            reader.keyer.narrow_window();
+        }
         Findings {
             missing_headers: MissingHeaders::suits(layout)
                 .then(|| self.missing_headers(&mut reader))
@@ -205,6 +215,27 @@ impl Survey {
             reader,
             held: self.held,
         }
+    }
+
+    /// Gives the layout as the packets show it, and reads them again with that.
+    fn learn_dialect(&mut self, layout: &Layout, listed: Option<&Sources>) -> Layout {
+        let prefixes = (self.held.iter()).map(|held| held.envelope.prefix(&held.bytes));
+        let layout = layout.learned_from(&prefixes.clone().collect::<Vec<_>>());
+        if layout.protocol().learn.is_none() {
+            return layout;
+        }
+        let mask = listed.map_or(SourceId::WHOLE, |sources| sources.mask);
+        for ((seen, held), prefix) in self.seen.iter_mut().zip(&self.held).zip(prefixes) {
+            let read = layout.read(prefix, &[]).and_then(|reading| {
+                let source = layout.source_id(prefix, (&reading, &[]), held.envelope.sender)?;
+                Ok((reading, source.masked(&mask)))
+            });
+            match read {
+                Ok(read) => (seen.reading, seen.source) = read,
+                Err(_) => seen.is_refused = true,
+            }
+        }
+        layout
     }
 
     /// The packets that hold data, or may.
@@ -221,13 +252,8 @@ impl Survey {
         let protocol = layout.protocol();
         match (layout.keying(), &protocol.timestamps) {
             (Keying::Timed, Some(timestamps)) => {
-                let busiest = self
-                    .counts
-                    .iter()
-                    .max_by_key(|(_, counts)| counts[0] + counts[1]);
-                let own = self
-                    .data()
-                    .filter(|(seen, _)| Some(&seen.source) == busiest.unzip().0);
+                let busiest = usual(self.data().map(|(seen, _)| seen.source));
+                let own = self.data().filter(|(seen, _)| Some(seen.source) == busiest);
                 let samples = own.map(|(seen, _)| seen.reading.counters).collect();
                 let fraction = prefixes.clone().find_map(timestamps.fraction);
                 learned.clock = fraction.and_then(|fraction| {
@@ -241,14 +267,35 @@ impl Survey {
                 let (rate, has_rolled_over) = self.rate(layout, times.collect());
                 (learned.rate, learned.has_rolled_over) = (Some(rate), has_rolled_over);
             }
-            (Keying::Framed { .. }, _) if layout.has_own_key() => {
+            (Keying::Plain { .. }, _) if protocol.has_ticks && layout.has_own_key() => {
+                learned.ticks = self.ticks();
+            }
+            (Keying::Framed { .. }, _) if layout.has_own_key() || layout.is_keyed_by_item() => {
                 learned.highest_frame = prefixes.filter_map(protocol.frames.highest).min();
-                let learns_step = has_heaps(layout) && layout.step.is_none();
-                learned.step = learns_step.then(|| self.heap_step()).flatten();
+                let learns_step = protocol.frames.may_step && layout.step.is_none();
+                learned.step = learns_step.then(|| self.frame_step()).flatten();
             }
             _ => {}
         }
         learned
+    }
+
+    /// `None` unless all packets have timestamps, and most of them rise alike.
+    fn ticks(&self) -> Option<Ticks> {
+        let mut all: Vec<_> = (self.data())
+            .map(|(seen, _)| (seen.source, seen.reading.counters))
+            .collect();
+        all.iter()
+            .all(|(_, counters)| counters.count == 1)
+            .then_some(())?;
+        all.sort_unstable_by_key(|&(source, counters)| (source, counters.minor));
+        let pairs = all.windows(2).filter(|pair| pair[0].0 == pair[1].0);
+        let rises: Vec<_> = pairs
+            .filter_map(|pair| Ticks::rise(&pair[0].1, &pair[1].1))
+            .collect();
+        let step = usual(rises.iter().copied())?;
+        let alike = rises.iter().filter(|&&rise| rise == step).count();
+        (alike > 2 && 4 * alike > 3 * rises.len()).then(|| Ticks::new(step))
     }
 
     /// From seconds and frame numbers. Also tells whether they span more than one second.

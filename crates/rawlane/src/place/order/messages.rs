@@ -7,7 +7,7 @@ use super::sequence::Sequence;
 use crate::error;
 use crate::format::{Layout, Preset};
 use crate::memory::reserved;
-use crate::place::account::{Ledger, Placed, Refusal};
+use crate::place::account::{Ledger, Placed, Refusal, Warning};
 use crate::place::key::{Counter, Jump, Step};
 use crate::place::packet::{Envelope, Packet, PacketId, Times};
 use crate::place::store::{Homes, Store};
@@ -245,7 +245,7 @@ impl Feed {
             _ if known == 0 || self.keeps_headers => Some(payload),
             Some(skip) => skip(payload, known),
             // Messages cannot be told apart, so the rest are lost.
-            None => None,
+            None => return ledger.refuse(Refusal::Malformed(Warning::Overlaps)),
         };
         let Some(payload) = payload else {
             return ledger.refuse(Refusal::Duplicate);

@@ -3,9 +3,9 @@
 use super::Stream;
 use super::prediction::Highest;
 use crate::format::Role;
-use crate::place::account::{Placed, Refusal, Warning};
+use crate::place::account::{Ledger, Placed, Refusal, Warning};
 use crate::place::context::Context;
-use crate::place::key::{Jump, Step};
+use crate::place::key::{Jump, SHARED_WITHIN, Step};
 use crate::place::order::{Cursor, Order, Sequence, Verdict};
 use crate::place::packet::{Envelope, Flow, Packet, PacketId, Times};
 
@@ -94,7 +94,7 @@ impl Stream {
         }
         let (own_id, leg, counter) = (packet.id, envelope.leg, self.order.sequence().counter());
         (context.legs).note_key(leg, own_id.key, |a, b| counter.distance(a, b));
-        self.match_session(&mut packet.id, leg);
+        self.match_session(&mut packet.id, leg, &context.ledger);
         let hold_behind = self.pending.suspects_restart()
             && !self.source_counts.is_advanced_by(&own_id, leg, counter);
         let (id, body) = (packet.id, Body::Lent(datagram, spent));
@@ -123,7 +123,7 @@ impl Stream {
 
     /// Gives the stream's session to a packet that has another and belongs all the same.
     #[inline]
-    fn match_session(&mut self, id: &mut PacketId, leg: u8) {
+    fn match_session(&mut self, id: &mut PacketId, leg: u8, ledger: &Ledger) {
         let Some(sessions) = &self.reader.layout.protocol().sessions else {
             return;
         };
@@ -131,6 +131,18 @@ impl Stream {
         let (session, highest) = sequence.lead();
         let step = sequence.counter().step(highest, id.key);
         let is_near = matches!(step, Step::Ahead(_) | Step::Behind(_));
+        if (id.session ^ session) & sessions.kind_bits != 0 {
+            let is_free = match step {
+                _ if self.other_sessions.contains(&Some(id.session)) => false,
+                Step::Ahead(..=SHARED_WITHIN) => true,
+                Step::Behind(by @ ..=SHARED_WITHIN) => {
+                    sequence.outcome_behind(id, by, ledger) == Refusal::Late
+                }
+                _ => false,
+            };
+            id.session =
+                (self.reader.kinds).session_of((id.session, session), sessions.kind_bits, is_free);
+        }
         let is_resent = id.session == (sessions.resent_as)(session)
             && matches!(step, Step::Behind(1..))
             && !self.other_sessions.contains(&Some(id.session));
@@ -169,7 +181,7 @@ impl Stream {
             return self.put_messages(packet, bytes, envelope, hold_behind, context);
         };
         if let Err(refusal) = window.store.payloads.check(packet)
-            && !self.other_sessions.contains(&Some(id.session))
+            && id.session == window.lead().0
         {
             return Err(refusal);
         }
@@ -302,7 +314,9 @@ impl Stream {
             return true;
         }
         // With both, all of the frame's data was sent while we listened.
-        if self.last_leader == Some(frame) {
+        // A heap without data, such as the stream's last, shows that those before it were sent.
+        let is_ahead = window.counter().distance(window.lead().1, frame.key) > 0;
+        if self.last_leader == Some(frame) || (self.reader.heaps.is_some() && is_ahead) {
             window.reveal(&frame);
         }
         self.end_frame(packet.id)

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Survey, highest_credible, usual};
-use crate::format::{HeapData, Role};
-use crate::place::key::{HeapShape, Reader};
+use super::{Observed, Survey, highest_credible, usual};
+use crate::format::{Counters, HeapData, Role};
+use crate::place::key::{FrameSizes, HeapShape, Reader};
 use crate::place::settings::{Fill, Payloads, Settings};
 
 /// Fewer rises than this could share a factor by loss alone.
@@ -18,12 +18,14 @@ struct Frame {
     last_len: u64,
     /// Whether all frames so far are of this size.
     is_constant: bool,
+    /// The size that its leader states, if its last packet is padded past that.
+    padded_size: Option<u64>,
 }
 
 impl Survey {
     /// Sets the reader's grid, and gives the payloads where a frame has several.
     pub(super) fn measure_frames(
-        &self,
+        &mut self,
         settings: &Settings,
         reader: &mut Reader,
     ) -> Option<Payloads> {
@@ -33,12 +35,17 @@ impl Survey {
             reader.heaps = Some(shape);
             frame
         } else {
+            if layout.protocol().frames.may_start_late {
+                reader.first_parts = self.first_parts(reader);
+            }
             self.measure_images(layout.span, layout.payload_len)
         };
         reader.grid.parts = frame.parts.clamp(1, u32::MAX.into()) as usize;
         if frame.parts <= 1 {
             return None;
         }
+        let sources = reader.grid.sources;
+        reader.frame_sizes = frame.padded_size.map(|size| FrameSizes::new(size, sources));
 
         let header_len_where = |is_first: bool| {
             let data = self.data().map(|(seen, _)| &seen.reading);
@@ -68,6 +75,39 @@ impl Survey {
             }),
             uniform: true,
         })
+    }
+
+    /// The number at which each source's frames start. Packets are numbered from there afterwards.
+    fn first_parts(&mut self, reader: &Reader) -> Vec<u64> {
+        let index = |seen: &Observed| {
+            let sources = reader.sources.as_ref();
+            sources.map_or(Some(0), |all| all.ids.binary_search(&seen.source).ok())
+        };
+        let parts = || self.data().map(|(seen, _)| seen.reading.counters.minor);
+        // Packets that fit the frame that the user gave are numbered as they are.
+        if (reader.layout.span).is_some_and(|given| highest_credible(parts()) < Some(given)) {
+            return Vec::new();
+        }
+        let mut starts = vec![BTreeMap::<u64, u64>::new(); reader.grid.sources];
+        for (seen, _) in self.data() {
+            let Counters { major, minor, .. } = seen.reading.counters;
+            if let Some(source) = index(seen) {
+                let start = starts[source].entry(major).or_insert(minor);
+                *start = minor.min(*start);
+            }
+        }
+        let first_part = |starts: &BTreeMap<u64, u64>| {
+            let lowest = starts.values().copied().min().unwrap_or(0);
+            let agreeing = starts.values().filter(|&&start| start == lowest).count();
+            // One frame may have been joined in its middle.
+            if agreeing >= 2 { lowest } else { 0 }
+        };
+        let firsts: Vec<_> = starts.iter().map(first_part).collect();
+        for seen in &mut self.seen {
+            let first = index(seen).map_or(0, |source| firsts[source]);
+            seen.reading.counters.minor = seen.reading.counters.minor.saturating_sub(first);
+        }
+        firsts
     }
 
     fn measure_images(&self, given_parts: Option<u64>, given_len: Option<usize>) -> Frame {
@@ -105,14 +145,17 @@ impl Survey {
         let parts = given_parts.unwrap_or(seen_parts.max(by_size.unwrap_or(0)));
         let seen_last = packets.filter(|&(part, _)| part == parts - 1);
         let stated_last = size.checked_sub((parts - 1).saturating_mul(len));
-        let last_len = usual(seen_last.map(|(_, len)| len))
-            .or(stated_last.filter(|last| (1..=len).contains(last)));
+        let stated_last = stated_last.filter(|last| (1..=len).contains(last));
+        let seen_last = usual(seen_last.map(|(_, len)| len));
+        let is_padded = seen_last == Some(len) && stated_last.is_some_and(|last| last < len);
+        let last_len = seen_last.filter(|_| !is_padded).or(stated_last);
         Frame {
             parts,
             len,
             first_len: len,
             last_len: last_len.unwrap_or(len),
             is_constant,
+            padded_size: is_padded.then_some(size),
         }
     }
 
@@ -189,6 +232,7 @@ impl Survey {
             first_len: lens(0).end,
             last_len: lens(parts - 1).end - lens(parts - 1).start,
             is_constant: sizes.iter().all(|&size| Some(size) == most),
+            padded_size: None,
         };
         if parts == 1 {
             shape = HeapShape::whole();
@@ -196,8 +240,8 @@ impl Survey {
         (frame, shape)
     }
 
-    /// What all rises of a source's heap counter are multiples of, if that is more than 1.
-    pub(super) fn heap_step(&self) -> Option<u64> {
+    /// What all rises of a source's frame number are multiples of, if that is more than 1.
+    pub(super) fn frame_step(&self) -> Option<u64> {
         let counters = self.data().map(|(seen, _)| seen.reading.counters.major);
         let range = counters.clone().min()?..=counters.max()?;
         let heaps = self
