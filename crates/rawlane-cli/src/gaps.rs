@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rawlane::Gap;
 
-use crate::files::{self, Reserved, Role, Roles, SideFile};
+use crate::files::{Beside, Reserved, Role, Roles, SideFile};
 use crate::threads::{join, spawn};
 
 const HEADING: &[u8] = b"first_key,length,source,start_time,end_time\n";
@@ -33,30 +33,19 @@ pub fn is_gap_list(mut file: impl Read) -> bool {
 #[derive(Clone)]
 pub struct GapFile {
     file: SideFile,
-    /// Without `--gaps`, a list is made beside this file once the report's own is full.
-    beside: Option<PathBuf>,
-    /// Lists that were made so for the files that this recording replaces.
-    older: Vec<SideFile>,
+    is_named: bool,
+    /// Without `--gaps`, a list is made once the report's own is full.
+    beside: Beside,
     is_claimed: Arc<AtomicBool>,
 }
 
 impl GapFile {
     /// `others` are the files that an overflow would lie beside, the best first.
     pub fn open(path: Option<&Path>, others: [Option<&Path>; 2], roles: &Roles) -> Result<Self> {
-        let mut others = (others.into_iter().flatten()).filter(|path| !files::is_stream(path));
-        let file = roles.side_file(path, Role::Gaps)?;
-        let replaced =
-            (others.clone()).filter(|other| other.metadata().is_ok_and(|it| it.len() > 0));
-        let older = replaced
-            .flat_map(|other| names_beside(other).take_while(|path| path.exists()))
-            .filter(|path| path.is_file() && Role::Gaps.recognises(path))
-            .filter_map(|path| roles.side_file(Some(&path), Role::Gaps).ok())
-            .collect();
-        let beside = others.next().unwrap_or("rawlane".as_ref());
         Ok(Self {
-            file,
-            beside: path.is_none().then(|| beside.into()),
-            older,
+            file: roles.side_file(path, Role::Gaps)?,
+            is_named: path.is_some(),
+            beside: Beside::new(Role::Gaps, others, roles),
             is_claimed: Arc::default(),
         })
     }
@@ -64,9 +53,7 @@ impl GapFile {
     /// The recording begins, so earlier lists give way.
     pub fn claim(&self) -> Result<()> {
         let clear = |file: &mut Reserved| file.clear().with_context(|| failure(file.path()));
-        for older in &self.older {
-            older.close_after(clear).transpose()?;
-        }
+        self.beside.claim()?;
         self.file.with(clear).transpose()?;
         self.is_claimed.store(true, Relaxed);
         Ok(())
@@ -163,13 +150,12 @@ impl List {
     }
 
     fn begin(&mut self) -> Option<(PathBuf, io::Result<()>)> {
-        match &self.file.beside {
-            Some(_) if self.held.len() <= IN_REPORT => return None,
-            Some(other) => match create_beside(other) {
+        if !self.file.is_named {
+            (self.held.len() > IN_REPORT).then_some(())?;
+            match self.file.beside.create() {
                 (_, Ok(file)) => self.file.file.set(file),
                 (path, Err(cause)) => return Some((path, Err(cause))),
-            },
-            None => {}
+            }
         }
         (self.file.file).with(|file| (file.path().into(), file.append_lines(HEADING)))
     }
@@ -177,22 +163,6 @@ impl List {
 
 fn failure(path: &Path) -> String {
     format!("cannot write the gap list {path:?}")
-}
-
-fn names_beside(other: &Path) -> impl Iterator<Item = PathBuf> {
-    (1_u64..).map(|attempt| match attempt {
-        1 => other.with_extension("gaps.csv"),
-        _ => other.with_extension(format!("gaps-{attempt}.csv")),
-    })
-}
-
-/// Nobody asked for this file, so it replaces none.
-fn create_beside(other: &Path) -> (PathBuf, io::Result<Reserved>) {
-    let create = |path: PathBuf| match Reserved::create_new(&path) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => None,
-        file => Some((path, file)),
-    };
-    (names_beside(other).find_map(create)).expect("the names never end")
 }
 
 fn line(gap: &Gap) -> Vec<u8> {

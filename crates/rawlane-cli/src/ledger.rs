@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use indicatif::{HumanBytes, HumanCount};
-use rawlane::{LegReport, Outcomes, Report, SendReport, SourceReport};
+use rawlane::{LegReport, Outcomes, Report, Segment, SegmentCause, SendReport, SourceReport};
 
 use crate::text::printable;
 
@@ -13,9 +13,12 @@ const SOURCES_SHOWN: usize = 4;
 pub fn received(report: &Report) -> String {
     let outcomes = &report.outcomes;
     let others = not_placed(outcomes);
+    let is_own = |segment: &&Segment| segment.cause != SegmentCause::Rotation;
+    let segments = report.segments.iter().filter(is_own).count();
     let events = those_that_happened(&[
         (report.reordered, "reordered"),
         (report.restarts, "restarts"),
+        (segments as u64 * u64::from(segments > 1), "segments"),
         (report.truncated, "cut by the snap length"),
         (report.host_drops.unwrap_or(0), "dropped on this host"),
     ]);

@@ -76,6 +76,12 @@ impl<F: Figures> ReportFile<F> {
         Ok(report)
     }
 
+    /// Gives a report that nobody asked for its file.
+    pub fn write_to(&self, file: Reserved) -> Result<()> {
+        self.file.set(file);
+        self.claim()
+    }
+
     pub fn update<T>(&self, change: impl FnOnce(&mut F) -> T) -> T {
         change(&mut lock(&self.figures))
     }

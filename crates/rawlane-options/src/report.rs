@@ -12,6 +12,7 @@ pub struct ReceiveReport {
     pub direct_bytes: u64,
     pub files: u64,
     pub gaps_file: Option<String>,
+    pub unplaced_file: Option<String>,
 }
 
 impl From<Report> for ReceiveReport {

@@ -44,5 +44,7 @@ pub use memory::{Buffer, Memory, Pattern, Pool};
 #[doc(hidden)]
 pub use memory::{ForkCopy, check_room, share_heap_if_limited};
 pub use pieces::{Gather, Pieces};
-pub use place::{Fill, Gap, LegReport, Outcomes, Report, SourceReport, Tapped};
+pub use place::{
+    Fill, Gap, LegReport, Outcomes, Report, Segment, SegmentCause, SourceReport, Tapped,
+};
 pub use queue::{Backend, Counts, KeySetup, Lane, Queue, SendFailure, XdpMode};

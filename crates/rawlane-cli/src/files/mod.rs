@@ -1,5 +1,6 @@
 //! Files named on the command line, where `-` stands for a standard stream.
 
+mod beside;
 mod discard;
 mod reserved;
 
@@ -13,11 +14,12 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 pub use rawlane_options::is_dash;
 
+pub use self::beside::Beside;
 pub use self::discard::remove;
 pub use self::reserved::{Reserved, check_unlocked};
 use crate::status::usage;
 use crate::threads::lock;
-use crate::{gaps, plot, report};
+use crate::{gaps, output, plot, report};
 
 /// Whether this is a pipe or a device, rather than a regular file or a name for a new one.
 pub fn is_stream(path: &Path) -> bool {
@@ -60,6 +62,7 @@ pub enum Role {
     Report,
     Plot,
     Gaps,
+    Unplaced,
     Tap,
 }
 
@@ -72,6 +75,7 @@ impl Role {
             Self::Report => ("report", "--report"),
             Self::Plot => ("plot", "--plot"),
             Self::Gaps => ("gap list", "--gaps"),
+            Self::Unplaced => ("capture of unplaced packets", "--unplaced"),
             Self::Tap => ("capture", "--tap"),
         }
     }
@@ -82,6 +86,7 @@ impl Role {
             Self::Report => report::is_report(file),
             Self::Plot => plot::is_plot(file),
             Self::Gaps => gaps::is_gap_list(file),
+            Self::Unplaced => output::is_unplaced(file),
             Self::Tap => rawlane_sim::is_tap(file),
             Self::Input | Self::Output => false,
         })
@@ -146,7 +151,7 @@ impl Roles {
         let (name, option) = role.words();
         match role {
             _ if self.force => Ok(()),
-            Role::Report | Role::Plot | Role::Gaps => Err(usage(format!(
+            Role::Report | Role::Plot | Role::Gaps | Role::Unplaced => Err(usage(format!(
                 "{path:?} exists and is no earlier {name}; give {option} another file, or add \
                  --force to replace it"
             ))),

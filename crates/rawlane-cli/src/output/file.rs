@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 
+use super::segments::Places;
 use super::series::Series;
 use crate::files::{self, Reserved, Role, Roles};
 use crate::status::usage;
@@ -49,6 +50,7 @@ pub struct Watch {
     written: Mutex<Written>,
     /// Held while a regular file is written.
     writing: Mutex<()>,
+    pub places: Mutex<Places>,
 }
 
 impl Watch {
@@ -80,7 +82,7 @@ impl Output {
         let is_stream = files::is_stream(path);
         if options.rotates && is_stream {
             return Err(usage(
-                "only regular files can rotate; give -o a name such as rec.bin",
+                "only regular files can rotate or be split; give -o a name such as rec.bin",
             ));
         }
         let series = options.rotates.then(|| Series::new(path));
@@ -141,6 +143,7 @@ impl Output {
         }
         (self.file.claim()).with_context(|| format!("cannot replace {}", self.name))?;
         self.written.files = 1;
+        self.note_file();
         self.publish();
         Ok(())
     }
@@ -168,6 +171,27 @@ impl Output {
             more => format!("and {more} more with such names are"),
         };
         (self.written.files > 0).then(|| format!("{first:?} {more} not part of this recording"))
+    }
+
+    fn note_file(&self) {
+        let path = self.is_regular.then(|| self.file.path().into());
+        lock(&self.watch.places).files.extend(path);
+    }
+
+    /// Appends zeros without writing them.
+    pub fn skip(&mut self, len: u64) -> Result<()> {
+        if len == 0 {
+            return Ok(());
+        }
+        self.claim()?;
+        let end = self.len + len;
+        let extend = |mut file: &File| {
+            file.set_len(end)
+                .and_then(|()| file.seek(io::SeekFrom::End(0)))
+        };
+        (self.file.claim().and_then(extend)).map_err(|cause| self.failure(&cause))?;
+        (self.len, self.written.bytes) = (end, self.written.bytes + len);
+        Ok(())
     }
 
     fn publish(&self) {
@@ -224,14 +248,21 @@ impl Output {
         self.write_all(pages)
     }
 
-    /// Goes on in the series' next file.
+    /// Goes on in the next file.
     pub fn rotate(&mut self) -> Result<()> {
         self.claim()?;
         self.sync()?;
-        let Some(series) = &self.series else {
-            return Ok(());
+        let path = match &self.series {
+            Some(series) => series.path(self.written.files),
+            // Nobody asked for more files, so they replace none.
+            None => {
+                let series = Series::new(self.first.as_ref().unwrap_or(&self.file).path());
+                let mut paths = (self.written.files..).map(|index| series.path(index));
+                paths
+                    .find(|path| !path.exists())
+                    .expect("the names never end")
+            }
         };
-        let path = series.path(self.written.files);
         self.name = files::output_name(&path);
         self.remove_older_from(self.written.files)?;
         let next = Reserved::create_new(&path).map_err(|cause| self.failure(&cause))?;
@@ -239,6 +270,7 @@ impl Output {
         self.first.get_or_insert(ended);
         self.len = 0;
         self.written.files += 1;
+        self.note_file();
         Ok(())
     }
 

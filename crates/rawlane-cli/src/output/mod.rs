@@ -6,8 +6,10 @@
 mod file;
 mod frames;
 mod payloads;
+mod segments;
 mod series;
 mod spool;
+mod unplaced;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex, mpsc};
@@ -23,6 +25,7 @@ use self::frames::Frames;
 use self::payloads::Payloads;
 pub use self::series::Rotation;
 use self::spool::Drain;
+pub use self::unplaced::{UnplacedFile, UnplacedWriter, is_unplaced};
 use crate::files::Roles;
 use crate::pcapng;
 use crate::threads::{join, lock, spawn};
@@ -40,6 +43,7 @@ pub fn is_pcapng(path: &Path) -> bool {
 pub struct Settings {
     pub direct: bool,
     pub rotation: Rotation,
+    pub splits: bool,
     pub is_live: bool,
     pub memory: Option<usize>,
 }
@@ -68,10 +72,11 @@ impl Prepared {
         let &Settings {
             direct,
             rotation,
+            splits,
             is_live,
             memory,
         } = settings;
-        let rotates = rotation.is_on();
+        let rotates = rotation.is_on() || splits;
         let output = Output::open(path, &Options { rotates, direct }, roles)?;
         let (spool, drain) = spool::spool(match is_live && is_pcapng(path) {
             true => memory.unwrap_or(FRAME_MEMORY),
@@ -87,12 +92,15 @@ impl Prepared {
             };
             (None, Some(SharedFrames(Arc::new(Mutex::new(Some(frames))))))
         } else {
-            let is_urgent = output.is_stream();
             (
                 Some(Payloads {
                     spool,
                     rotation,
-                    is_urgent,
+                    is_stream: output.is_stream(),
+                    splits,
+                    watch: Arc::clone(&output.watch),
+                    last: None,
+                    file: 0,
                 }),
                 None,
             )

@@ -20,6 +20,8 @@ struct Chunk {
     bytes: Vec<u8>,
     start: usize,
     begins_file: bool,
+    /// Zeros that come before it, and need not be written.
+    hole: u64,
 }
 
 /// The end that is filled.
@@ -32,6 +34,7 @@ pub struct Spool {
     from_disk: Receiver<Chunk>,
     file_len: u64,
     begins_file: bool,
+    hole: u64,
 }
 
 /// The end that is written out.
@@ -58,6 +61,7 @@ pub fn spool(memory: usize) -> Result<(Spool, Drain)> {
             bytes,
             start: 0,
             begins_file: false,
+            hole: 0,
         });
     }
     let ((to_disk, full), (emptied, from_disk)) =
@@ -71,6 +75,7 @@ pub fn spool(memory: usize) -> Result<(Spool, Drain)> {
         from_disk,
         file_len: 0,
         begins_file: false,
+        hole: 0,
     };
     Ok((spool, Drain { full, emptied }))
 }
@@ -108,6 +113,7 @@ impl Spool {
         chunk.start = chunk.first_page() + self.file_len as usize % PAGE;
         chunk.bytes.resize(chunk.start, 0);
         chunk.begins_file = std::mem::take(&mut self.begins_file);
+        chunk.hole = std::mem::take(&mut self.hole);
         self.current = Some(chunk);
         true
     }
@@ -121,8 +127,19 @@ impl Spool {
         }
     }
 
+    /// Appends zeros as a hole in a regular file.
+    pub fn skip(&mut self, len: u64) {
+        if self.current.is_some() {
+            self.submit();
+        }
+        (self.hole, self.file_len) = (self.hole + len, self.file_len + len);
+    }
+
     /// Hands over what it holds.
     pub fn submit(&mut self) {
+        if self.hole > 0 {
+            self.acquire(true);
+        }
         if let Some(chunk) = self.current.take() {
             // After a failure the bytes have nowhere to go, and the disk's thread says why.
             let _ = self.to_disk.send(chunk);
@@ -169,12 +186,21 @@ impl Chunk {
 }
 
 impl Drain {
+    /// Shows `write` the bytes, until the spool is dropped.
+    pub fn for_each(&self, mut write: impl FnMut(&[u8])) {
+        for chunk in &self.full {
+            write(&chunk.bytes[chunk.start..]);
+            let _ = self.emptied.send(chunk);
+        }
+    }
+
     /// Writes until the spool is dropped. `whole` is as for [`Output::append`].
     pub fn run(self, output: &mut Output, whole: fn(&[u8]) -> usize) -> Result<()> {
         for chunk in &self.full {
             if chunk.begins_file {
                 output.rotate()?;
             }
+            output.skip(chunk.hole)?;
             output.append(&chunk.bytes[chunk.start..], whole)?;
             // The spool needs no more chunks once it is dropped.
             let _ = self.emptied.send(chunk);

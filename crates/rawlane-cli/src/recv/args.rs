@@ -47,10 +47,14 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     pub(super) gaps: Option<PathBuf>,
 
+    /// Keep the packets that fit nowhere in this pcapng file [default: NAME.unplaced.pcapng beside the output]
+    #[arg(long, value_name = "FILE")]
+    pub(super) unplaced: Option<PathBuf>,
+
     #[command(flatten)]
     pub(super) receive: ReceiveArgs,
 
-    /// Exit with status 3 if more packets than this are lost
+    /// Exit with status 3 if more packets than this are lost, unplaced or dropped on this host
     #[arg(long, value_name = "N", value_parser = values::count::<u64>)]
     #[arg(help_heading = "Loss and reordering")]
     pub(super) max_loss: Option<u64>,
@@ -69,6 +73,10 @@ pub(super) struct FileArgs {
     /// Go on in a new file after this long, by the packets' times
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     pub(super) rotate_time: Option<Duration>,
+
+    /// Give each segment of the stream, such as each run of a detector, a numbered file of its own
+    #[arg(long)]
+    pub(super) split: bool,
 
     /// Write through the page cache, even where the file system has direct I/O
     #[arg(long)]

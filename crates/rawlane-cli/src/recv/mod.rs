@@ -4,24 +4,28 @@ mod args;
 mod cores;
 mod open;
 
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use indicatif::HumanCount;
-use rawlane::Receiver;
+use rawlane::{Receiver, SegmentCause};
 use rawlane_options::{ReceiveReport, as_file};
 
 pub use self::args::Args;
 pub use self::open::builder_for;
-use crate::files::{Role, Roles};
+use crate::files::{Beside, Role, Roles};
 use crate::gaps::{GapFile, GapWriter};
-use crate::output::{self, Prepared, Settings, Watch, Writer, Written};
+use crate::output::{
+    self, Prepared, Settings, UnplacedFile, UnplacedWriter, Watch, Writer, Written,
+};
 use crate::plot::Plot;
 use crate::report::ReportFile;
 use crate::signals::{PATIENCE, Stop};
 use crate::terminal::Progress;
+use crate::threads::lock;
 use crate::{ledger, status};
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -33,14 +37,33 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .with(Some(&args.output), Role::Output)
         .with(args.report.as_deref(), Role::Report)
         .with(args.plot.as_deref(), Role::Plot)
-        .with(args.gaps.as_deref(), Role::Gaps);
+        .with(args.gaps.as_deref(), Role::Gaps)
+        .with(args.unplaced.as_deref(), Role::Unplaced);
     let report = roles.side_file(args.report.as_deref(), Role::Report)?;
     let report = ReportFile::start(report, &stop)?;
-    let outcome = record(args, &roles, &stop, &report);
-    let has_output = output::exists(&args.output, args.files.rotation().is_on());
+    let unasked_report = Beside::new(Role::Report, [Some(&args.output), None], &roles);
+    let outcome = record(args, &roles, &stop, (&report, &unasked_report));
+    // Only the report can tell a reader where each segment is.
+    let is_divided = |figures: &mut ReceiveReport| {
+        let mut later = figures.ledger.segments.iter().skip(1);
+        later.any(|segment| segment.cause != SegmentCause::Rotation)
+    };
+    if args.report.is_none() && unasked_report.has_place() && report.update(is_divided) {
+        match unasked_report.create() {
+            (path, Ok(file)) => {
+                report.write_to(file)?;
+                say!("the report, which lists the segments, is in {path:?}");
+            }
+            (path, Err(cause)) => say!("warning: cannot list the segments in {path:?}: {cause}"),
+        }
+    }
+    let has_output = output::exists(
+        &args.output,
+        args.files.rotation().is_on() || args.files.split,
+    );
     report.finish(outcome, !has_output)?;
 
-    let lost = report.update(|figures| figures.ledger.lost);
+    let lost = report.update(|figures| figures.ledger.missing());
     if let Some(max_loss) = args.max_loss.filter(|&max_loss| lost > max_loss) {
         say!("the loss of {lost} is above --max-loss {max_loss}");
         return Ok(status::TOO_MUCH_LOSS.into());
@@ -50,13 +73,19 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 type Report = ReportFile<ReceiveReport>;
 
-fn record(args: &Args, roles: &Roles, stop: &Stop, report: &Report) -> Result<()> {
+fn record(
+    args: &Args,
+    roles: &Roles,
+    stop: &Stop,
+    (report, unasked_report): (&Report, &Beside),
+) -> Result<()> {
     let endpoint = args.endpoint()?;
     let builder = args.builder()?;
     let is_live = endpoint.is_some();
     let settings = Settings {
         direct: !args.files.no_direct_io,
         rotation: args.files.rotation(),
+        splits: args.files.split,
         is_live,
         memory: args.receive.memory(),
     };
@@ -67,7 +96,17 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, report: &Report) -> Result<()
     let plot = Plot::open(args.plot.as_deref(), roles)?;
     let beside = [args.report.as_deref(), Some(&args.output)];
     let gap_file = GapFile::open(args.gaps.as_deref(), beside, roles)?;
+    let beside = [Some(args.output.as_path()), args.report.as_deref()];
+    let unplaced_file = UnplacedFile::open(args.unplaced.as_deref(), beside, roles)?;
+    // A recording of frames has them all.
+    let has_frames = output::is_pcapng(&args.output);
+    let unplaced = match has_frames && args.unplaced.is_none() {
+        true => None,
+        false => UnplacedWriter::start(&unplaced_file, is_live)?,
+    };
     let companions = Arc::new(Companions {
+        unasked_report: unasked_report.clone(),
+        unplaced_file,
         report: report.clone(),
         plot,
         gap_file,
@@ -79,6 +118,9 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, report: &Report) -> Result<()
     let gaps = GapWriter::start(gap_file.clone(), plot.watch_gaps())?;
 
     let builder = output.attach(builder).on_gap(gaps.sink());
+    let builder = unplaced
+        .iter()
+        .fold(builder, |builder, writer| writer.attach(builder));
     let started = args.open(builder, stop).and_then(|mut receiver| {
         companions.note(receiver.report().clone());
         let claimed = Arc::clone(&companions);
@@ -97,15 +139,26 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, report: &Report) -> Result<()
     }
 
     let mut progress = Progress::new();
-    let received = pump(&mut receiver, &writer, stop, &mut progress, &companions);
+    let received = pump(
+        &mut receiver,
+        (&writer, unplaced.as_ref()),
+        stop,
+        &mut progress,
+        &companions,
+    );
     // To the receiver, a stop of a pipe looks like its end.
     let is_cut_short = !is_live && stop.is_requested();
     // The output may take long over the rest, and a second signal may not wait for it.
     companions.note(receiver.report().clone());
+    let received = received.and_then(|()| check_placed(receiver.report(), has_frames));
     let (warning, finished) = writer.finish(received.is_ok());
     let (gaps_file, listed) = gaps.finish();
     let mut figures = ReceiveReport::from(receiver.report().clone());
     note_written(&mut figures, companions.output.written());
+    companions.locate(&mut figures);
+    if !has_frames || unplaced.is_some() {
+        name_unplaced_file(&mut figures, unplaced.and_then(UnplacedWriter::finish));
+    }
     figures.ledger.complete &= finished.is_ok() && !is_cut_short;
     figures.ledger.warnings.extend(warning);
     name_gaps_file(&mut figures, gaps_file, args);
@@ -139,6 +192,8 @@ struct Companions {
     report: Report,
     plot: Plot,
     gap_file: GapFile,
+    unasked_report: Beside,
+    unplaced_file: UnplacedFile,
     output: Arc<Watch>,
 }
 
@@ -146,6 +201,8 @@ impl Companions {
     fn claim(&self) -> Result<()> {
         self.report.claim()?;
         self.plot.claim()?;
+        self.unasked_report.claim()?;
+        self.unplaced_file.claim()?;
         self.gap_file.claim()
     }
 
@@ -154,7 +211,12 @@ impl Companions {
             figures.ledger = ledger;
             figures.ledger.complete = false;
             note_written(figures, self.output.written());
+            self.locate(figures);
         });
+    }
+
+    fn locate(&self, figures: &mut ReceiveReport) {
+        figures.ledger.segments = lock(&self.output.places).locate(&figures.ledger.segments);
     }
 
     /// The process is about to end, and must not do so in the middle of a write.
@@ -162,6 +224,7 @@ impl Companions {
         self.output.halt();
         (self.report).update(|figures| note_written(figures, self.output.written()));
         self.gap_file.close();
+        self.unplaced_file.close();
         self.plot.close();
     }
 }
@@ -169,6 +232,37 @@ impl Companions {
 fn note_written(figures: &mut ReceiveReport, written: Written) {
     (figures.written_bytes, figures.direct_bytes) = (written.bytes, written.direct_bytes);
     figures.files = written.files;
+}
+
+/// An empty output is no recording of packets that did come, and must not replace one.
+fn check_placed(report: &rawlane::Report, has_frames: bool) -> Result<()> {
+    match report.received {
+        received @ 1.. if report.outcomes.placed == 0 && !has_frames => Err(anyhow!(
+            "none of the {received} packets was placed; `rawlane inspect` works out their layout"
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn name_unplaced_file(figures: &mut ReceiveReport, file: Option<(PathBuf, io::Result<u64>)>) {
+    let unplaced = figures.ledger.unplaced;
+    let warning = match &file {
+        None if unplaced == 0 => return,
+        None => format!(
+            "{unplaced} unplaced packets are not kept; --unplaced names a file for those that came whole"
+        ),
+        Some((path, Ok(kept))) if *kept >= unplaced => {
+            format!("{kept} packets that fit nowhere are kept in {path:?}")
+        }
+        Some((path, Ok(kept))) => {
+            format!("{kept} of the {unplaced} unplaced packets are kept in {path:?}")
+        }
+        Some((path, Err(cause))) => {
+            format!("cannot keep the unplaced packets in {path:?}: {cause}")
+        }
+    };
+    figures.ledger.warnings.push(warning);
+    figures.unplaced_file = file.map(|(path, _)| path.to_string_lossy().into());
 }
 
 fn name_gaps_file(figures: &mut ReceiveReport, path: Option<PathBuf>, args: &Args) {
@@ -182,7 +276,7 @@ fn name_gaps_file(figures: &mut ReceiveReport, path: Option<PathBuf>, args: &Arg
 /// Hands blocks to the writer until the stream ends or is stopped.
 fn pump(
     receiver: &mut Receiver,
-    writer: &Writer,
+    (writer, unplaced): (&Writer, Option<&UnplacedWriter>),
     stop: &Stop,
     progress: &mut Progress,
     companions: &Companions,
@@ -204,6 +298,7 @@ fn pump(
             if is_live {
                 progress.warn(&report.warnings);
                 writer.flush();
+                unplaced.inspect(|unplaced| unplaced.flush());
             }
         }
     }

@@ -84,8 +84,11 @@ class Receiver:
 
     @property
     def sources(self) -> list[str]:
-        """The sources' ids, in the order of a block's source axis. Known from the first block."""
-        return [source["id"] for source in self.report()["sources"]]
+        """The sources' ids, in the order of a block's source axis, as of the latest block."""
+        report = self.report()
+        if report["segments"]:
+            return list(report["segments"][-1]["sources"])
+        return [source["id"] for source in report["sources"]]
 
     def recv(self, timeout: float | None = None) -> Block | None:
         """Waits for the next block. None is the end of the stream.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::error::Result;
 use crate::memory::ForkCopy;
-use crate::place::{BlockData, Len};
+use crate::place::{BlockData, Len, SegmentCause};
 
 /// The payloads of consecutive keys, back to back, with a slot for each key.
 ///
@@ -27,12 +27,18 @@ impl Block {
         self.0.format.grid.packet_key(self.0.first_key, 0)
     }
 
-    /// Which segment of the stream it is in, counted from 0. A restart begins the next one.
+    /// Which segment of the stream it is in, as an index into
+    /// [`Report::segments`](crate::Report::segments). All blocks of a segment have one shape.
     pub fn segment(&self) -> u64 {
-        self.0.segment
+        self.0.segment.number
     }
 
-    /// The sources in a row, in the order of [`Report::sources`](crate::Report::sources).
+    /// Why that segment began.
+    pub fn segment_cause(&self) -> SegmentCause {
+        self.0.segment.cause
+    }
+
+    /// The sources in a row, in the order of its segment's [`sources`](crate::Segment::sources).
     pub fn sources(&self) -> usize {
         self.0.format.grid.sources
     }
@@ -104,7 +110,7 @@ impl Block {
 
     /// A slot's payload at its true length, or `None` if its packet was lost.
     ///
-    /// With [`Fill::Skip`](crate::Fill::Skip) this may be longer than the slot, which then holds only its start.
+    /// Unless the layout states the length, this may be longer than the slot, which then holds only its start.
     /// With a pattern it is the slot's row in the first array.
     pub fn packet(&self, slot: usize) -> Option<&[u8]> {
         let view = self.0.view.as_ref().filter(|_| self.has(slot))?;

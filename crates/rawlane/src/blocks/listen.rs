@@ -54,7 +54,8 @@ fn watch(device: &Adapter, endpoint: Endpoint) -> Result<Option<LinkWatch>> {
 
 impl ReceiverBuilder {
     /// Starts receiving from the network. The receiver is ready for traffic when this returns.
-    pub fn listen(self, endpoint: Endpoint) -> Result<Receiver> {
+    pub fn listen(mut self, endpoint: Endpoint) -> Result<Receiver> {
+        self.settings.destination = Some(endpoint.address());
         self.settings.check()?;
         self.socket.check()?;
         let main = (endpoint, self.interface.as_deref());

@@ -112,7 +112,7 @@ impl<S: Source> Pump<S> {
 
     #[inline]
     fn batch(&mut self) -> Result<Turn> {
-        if self.placer.needs_time() {
+        if S::IS_LIVE || self.placer.needs_time() {
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
             self.placer.set_time(now.as_nanos() as u64);
         }

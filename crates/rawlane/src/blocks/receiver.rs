@@ -69,6 +69,7 @@ impl Receiver {
             backup: None,
             warnings: Vec::new(),
             tap: None,
+            on_unplaced: None,
             on_gap: None,
             lender: None,
             links: Vec::new(),
@@ -164,6 +165,7 @@ pub struct ReceiverBuilder {
     /// Of how the source was set up.
     pub(super) warnings: Vec<String>,
     tap: Option<TapHook>,
+    on_unplaced: Option<TapHook>,
     on_gap: Option<GapHook>,
     lender: Option<Lender>,
     /// For each leg, the interface that it depends on.
@@ -234,9 +236,10 @@ impl ReceiverBuilder {
         self
     }
 
-    /// A gap larger than this is reported, but no block covers it. By default 64 MiB.
+    /// A gap larger than this is reported, but no block covers it, and a new segment follows. By
+    /// default 64 MiB, or any outage that took up to ten seconds.
     pub fn max_fill(mut self, bytes: u64) -> Self {
-        self.settings.max_fill = bytes;
+        self.settings.max_fill = Some(bytes);
         self
     }
 
@@ -338,6 +341,19 @@ impl ReceiverBuilder {
         self
     }
 
+    /// Calls `hook` with every packet that may hold data and is in no block: the late, stray,
+    /// malformed and foreign ones, and those with other bytes than their key has already. Their
+    /// network headers are made up from their addresses.
+    ///
+    /// It runs inside [`Receiver::recv`], so for a live stream it must not wait.
+    pub fn on_unplaced(mut self, mut hook: impl FnMut(Tapped<'_>) + Send + 'static) -> Self {
+        self.on_unplaced = Some(Box::new(move |packet| {
+            hook(packet);
+            true
+        }));
+        self
+    }
+
     /// Ends the stream after this many keys, present or lost. Packets past them are not counted.
     pub fn packets(mut self, count: u64) -> Self {
         self.settings.limit = Some(count);
@@ -418,7 +434,7 @@ impl ReceiverBuilder {
         source: impl Source + 'static,
         mut placer: Placer,
     ) -> Box<dyn Pumping> {
-        placer.connect(source.legs(), self.tap, self.on_gap);
+        placer.connect(source.legs(), (self.tap, self.on_unplaced), self.on_gap);
         let mut pump = Pump::new(source, placer, self.timing);
         pump.warnings = self.warnings;
         let pump = Watched::around(Box::new(pump), self.links);

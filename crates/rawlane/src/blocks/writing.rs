@@ -10,8 +10,9 @@ impl Block {
     /// Writes this block's part of the stream. Called on every block in turn, it gives the file
     /// that `rawlane recv` writes.
     ///
-    /// That is [`payload`](Self::payload), except that a short payload at the end of the stream or
-    /// of a frame is not padded, lost frames of VDIF and CODIF get a header where headers are kept,
+    /// That is [`payload`](Self::payload), except that payloads have the lengths that they came with.
+    /// Only a layout that states their length pads short ones, and then not at the end of a segment or
+    /// of a frame. Lost frames of VDIF and CODIF get a header where headers are kept,
     /// and [`Fill::Skip`] leaves nothing between payloads. A pattern does not change it. Some of
     /// these take many small writes, so give it a buffered writer.
     pub fn write_to(&self, writer: &mut impl Write) -> io::Result<()> {
@@ -57,7 +58,7 @@ impl Block {
         };
         match view.map(|view| (view, Len(view.lens()[slot]))) {
             Some((_, len)) if len.get() == format.payload_len => len.get(),
-            Some((_, len)) if format.fill == Fill::Skip || len.ends_frame() => len.get(),
+            Some((_, len)) if !format.pads || len.ends_frame() => len.get(),
             // The next block pads it, as it may be the stream's last.
             Some((view, len)) if slot + 1 == self.len() && format.unpadded(view) > 0 => len.get(),
             Some((_, len)) => len.get().max(usual()),

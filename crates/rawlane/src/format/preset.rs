@@ -161,6 +161,8 @@ pub(crate) struct Sessions {
     pub resent_as: fn(u64) -> u64,
     /// The seven bits of a session that tell a sender's kinds of payload apart. Kinds may share a count.
     pub kind_bits: u64,
+    /// A clock of 32 bits, which each session starts at random too.
+    pub timestamp: Field,
 }
 
 /// Reads and writes the headers of a format whose files keep them. Each is a whole valid header.

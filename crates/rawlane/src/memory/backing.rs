@@ -37,6 +37,11 @@ impl Backing {
         self.users = Some((Arc::new(Mutex::new(Arc::new(region))), len));
     }
 
+    /// Whether a stream whose shape changes can have other memory.
+    pub(crate) fn is_replaceable(&self) -> bool {
+        !self.is_shared && self.users.is_none()
+    }
+
     /// `memory` is the size that was asked for.
     pub(crate) fn check(&self, memory: Option<usize>) -> Result<()> {
         match self.users {

@@ -12,6 +12,9 @@ pub(super) const USUAL_HELD: usize = 256;
 /// Suspects; markers or deferred packets; the rest of a batch; and two that are being looked at.
 const BUFFERS: usize = 2 * USUAL_HELD + MOST_LENT + 2;
 
+/// For the network headers of a landed packet that is put together again.
+const MAX_FRAMING: usize = 128;
+
 #[derive(Debug)]
 pub(super) struct Backlog {
     queue: VecDeque<Held>,
@@ -22,7 +25,7 @@ pub(super) struct Backlog {
 
 impl Backlog {
     pub(super) fn new(max_datagram: usize) -> Result<Self> {
-        let spare = (0..BUFFERS).map(|_| reserved(max_datagram));
+        let spare = (0..BUFFERS).map(|_| reserved(MAX_FRAMING + max_datagram));
         Ok(Self {
             queue: VecDeque::with_capacity(BUFFERS),
             spare: spare.collect::<Result<_>>()?,

@@ -18,8 +18,8 @@ mod state;
 mod store;
 mod stream;
 
-pub use account::{Gap, LegReport, Outcomes, Report, SourceReport, Tapped};
-pub(crate) use account::{GapHook, TapHook};
+pub use account::{Gap, LegReport, Outcomes, Report, Segment, SegmentCause, SourceReport, Tapped};
+pub(crate) use account::{GapHook, SegmentStart, TapHook};
 pub(crate) use grid::Grid;
 pub(crate) use packet::Flow;
 pub(crate) use placer::{Placer, WhenFull};

@@ -12,14 +12,27 @@ pub(super) struct Envelope {
     pub missing: usize,
     /// Only where the layout needs it.
     pub sender: Option<SocketAddr>,
+    /// The sender and the destination, where packets are kept aside.
+    pub addresses: Option<(SocketAddr, SocketAddr)>,
     pub time: u64,
+    /// Nanoseconds since the packet before it, or 0 if that is not known.
+    pub since_last: u64,
     /// How many came before it.
     pub number: u64,
     pub leg: u8,
     pub was_deferred: bool,
+    /// Whether it has been found to start no segment.
+    pub was_judged: bool,
 }
 
+/// A sender that stops and starts again takes this long at least, in nanoseconds.
+const SILENCE: u64 = 400_000_000;
+
 impl Envelope {
+    pub(super) fn follows_silence(&self) -> bool {
+        self.since_last >= SILENCE
+    }
+
     #[inline]
     pub(super) fn prefix<'a>(&self, bytes: &'a [u8]) -> Prefix<'a> {
         let len = bytes.len() + self.missing;

@@ -1,6 +1,8 @@
 //! The placer: it takes what a source has, and gives blocks and a report.
 
-use super::account::{GapHook, Ledger, Legs, Refusal, Report, Tap, TapHook};
+use std::ops::Range;
+
+use super::account::{Aside, GapHook, Ledger, Legs, Refusal, Report, SegmentStart, Tap, TapHook};
 use super::backlog::Backlog;
 use super::context::Context;
 use super::packet::{Envelope, Flow, LentBatch, Times};
@@ -9,11 +11,13 @@ use super::state::State;
 use super::store::BlockData;
 use crate::error::Result;
 use crate::memory::{Exclusive, Lease};
-use crate::queue::{Arrival, Lent, MOST_LENT, QueueGeometry, SlotQueue};
+use crate::queue::{Arrival, Lent, MOST_LENT, Origin, QueueGeometry, SlotQueue};
 
 /// While a long backlog is worked off, a new packet is taken after every so many old ones, so that
 /// the device's ring does not overflow meanwhile.
 const BACKLOG_PER_ARRIVAL: usize = 4;
+/// How many earlier shapes the consumer may hold blocks of. Each has memory of its own.
+const MOST_RETIRED: usize = 8;
 
 /// What to do with a packet when the consumer holds all the blocks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,7 +35,15 @@ pub(crate) struct Placer {
     arrivals: u64,
     /// When the present batch came, in nanoseconds since 1970, if anything needs that.
     now: u64,
+    /// When the last packet came.
+    last_time: u64,
     has_ended: bool,
+}
+
+/// Nanoseconds from one packet to the next, or 0 if that is not known.
+#[inline]
+fn since(last_time: u64, time: u64) -> u64 {
+    time.saturating_sub(last_time) * u64::from(last_time > 0)
 }
 
 impl Placer {
@@ -49,6 +61,12 @@ impl Placer {
             legs: Legs::default(),
             backlog: Backlog::new(queue.max_datagram)?,
             reads_each: false,
+            lists_sources: false,
+            stranger_warning: None,
+            odd_sources: Vec::new(),
+            next_segment: SegmentStart::default(),
+            retired: Vec::new(),
+            short_shapes: 0,
         };
         Ok(Self {
             state: State::new(&mut context)?,
@@ -57,6 +75,7 @@ impl Placer {
             tap: None,
             arrivals: 0,
             now: 0,
+            last_time: 0,
             has_ended: false,
         })
     }
@@ -65,13 +84,15 @@ impl Placer {
     pub(crate) fn connect(
         &mut self,
         legs: Vec<String>,
-        tap: Option<TapHook>,
+        (tap, aside): (Option<TapHook>, Option<TapHook>),
         gap: Option<GapHook>,
     ) {
         self.context.reads_each = !legs.is_empty() || tap.is_some();
         self.context.legs = Legs::new(legs);
         self.context.ledger.gaps.hook = gap;
         self.tap = tap.map(Tap::new);
+        let destination = self.context.settings.destination;
+        self.context.ledger.aside = aside.map(|hook| Aside::new(hook, destination));
     }
 
     #[inline]
@@ -100,14 +121,19 @@ impl Placer {
         }
     }
 
+    /// Whether the next packet of the backlog is sure to find room.
+    fn has_room(&mut self) -> bool {
+        self.context.retired.len() <= MOST_RETIRED && self.state.has_room()
+    }
+
     /// Whether it can take another packet.
     #[cold]
     fn work_off_backlog(&mut self, when_full: WhenFull) -> Result<bool> {
         for routed in 0.. {
-            if !self.state.has_room() {
+            if !self.has_room() {
                 self.end_batch();
                 // Blocks that the consumer has not even been offered are no reason to discard.
-                if !self.state.has_room() && (when_full == WhenFull::Wait || self.has_ready()) {
+                if !self.has_room() && (when_full == WhenFull::Wait || self.has_ready()) {
                     return Ok(false);
                 }
             }
@@ -148,7 +174,16 @@ impl Placer {
     #[inline]
     fn take_back(&mut self, spent: Option<Lease>) -> Option<usize> {
         let spent = spent?;
-        Some(self.state.store()?.take_back(spent).start)
+        match self.state.store().filter(|store| store.has_lent(&spent)) {
+            Some(store) => Some(store.take_back(spent).start),
+            None => self.take_back_retired(spent).and(None),
+        }
+    }
+
+    /// Only the first store lends slots.
+    #[cold]
+    fn take_back_retired(&mut self, lease: Lease) -> Option<Range<usize>> {
+        Some(self.context.retired.first_mut()?.take_back(lease))
     }
 
     /// Whether the next packet of an arrival can be looked at now. If there was no room even for
@@ -160,20 +195,27 @@ impl Placer {
 
     #[inline]
     fn take_landed(&mut self, lease: Lease, each: &[u64]) -> Result<()> {
-        let Some(store) = self.state.store() else {
-            return Ok(());
-        };
-        let (mut slots, now) = (store.take_back(lease), self.now);
-        let (mut times, had_room) = (Times { each, now }, self.state.has_room());
+        let (mut slots, is_retired) =
+            match self.state.store().filter(|store| store.has_lent(&lease)) {
+                Some(store) => (store.take_back(lease), false),
+                None => (self.take_back_retired(lease).unwrap_or_default(), true),
+            };
+        let (now, had_room) = (self.now, self.state.has_room());
+        let mut times = Times { each, now };
         let mut outcome = Ok(());
         while !slots.is_empty() {
             let (is_ready, time) = (self.is_ready(had_room), times.at(0));
+            let last_time = self.last_time;
             let taken = match &mut self.state {
-                State::Running(stream) if is_ready => {
+                State::Running(stream) if is_ready && !is_retired => {
                     (stream.take_landed_run(slots.clone(), times, &mut self.context.ledger))
                         .or_else(|| {
                             stream
-                                .take_landed(slots.start, time, &mut self.context)
+                                .take_landed(
+                                    slots.start,
+                                    (time, since(last_time, time)),
+                                    &mut self.context,
+                                )
                                 .then_some(1)
                         })
                 }
@@ -183,6 +225,7 @@ impl Placer {
                 outcome = outcome.and(self.take_joined(slots.start, time, is_ready));
             }
             slots.start += taken.unwrap_or(1);
+            self.last_time = times.at(taken.unwrap_or(1) - 1);
             times = times.after(taken.unwrap_or(1));
         }
         outcome
@@ -191,16 +234,23 @@ impl Placer {
     /// Puts a landed packet together again, to be taken as any datagram is.
     #[cold]
     fn take_joined(&mut self, slot: usize, time: u64, is_ready: bool) -> Result<()> {
-        let mut datagram = self.context.backlog.buffer();
-        if let Some(store) = self.state.store() {
-            store.join(slot, &mut datagram);
-        }
+        let mut frame = self.context.backlog.buffer();
+        let (start, spent) = match (self.context.retired.first(), self.state.store()) {
+            (Some(retired), _) => (retired.join(slot, &mut frame), None),
+            (None, Some(store)) => (store.join(slot, &mut frame), Some(slot)),
+            (None, None) => (0, None),
+        };
+        let wants_addresses = start > 0 && self.context.ledger.aside.is_some();
         let envelope = Envelope {
+            addresses: wants_addresses
+                .then(|| Origin::Frame(&frame).addresses())
+                .flatten(),
             time,
+            since_last: since(self.last_time, time),
             ..Envelope::default()
         };
-        let outcome = self.take_one((&datagram, Some(slot)), &envelope, is_ready);
-        self.context.backlog.recycle(datagram);
+        let outcome = self.take_one((&frame[start..], spent), &envelope, is_ready);
+        self.context.backlog.recycle(frame);
         outcome
     }
 
@@ -228,6 +278,7 @@ impl Placer {
             if taken.is_none() {
                 outcome = outcome.and(self.take_first_lent(&batch, &lent, is_ready));
             }
+            self.last_time = batch.times.at(taken.unwrap_or(1) - 1);
             batch.skip(taken.unwrap_or(1));
             self.arrivals += taken.unwrap_or(1) as u64;
         }
@@ -242,13 +293,17 @@ impl Placer {
         is_ready: bool,
     ) -> Result<()> {
         let (datagram, origin) = (batch.datagrams[0], || lent.origins.origin(batch.skipped));
+        // When a supplied datagram is read says nothing of its sender.
+        let has_own_time = !self.context.settings.can_wait || !batch.times.each.is_empty();
         let envelope = Envelope {
             missing: lent.missing,
             sender: self.needs_sender.then(|| origin().sender()).flatten(),
+            addresses: (self.context.ledger.aside.as_ref()).and_then(|_| origin().addresses()),
             time: batch.times.at(0),
+            since_last: since(self.last_time, batch.times.at(0)) * u64::from(has_own_time),
             number: self.arrivals,
             leg: lent.leg,
-            was_deferred: false,
+            ..Envelope::default()
         };
         self.context.legs.note_received(lent.leg);
         if let Some(tap) = &mut self.tap
@@ -284,6 +339,9 @@ impl Placer {
                 .into_iter()
                 .for_each(|store| store.end_batch()),
         }
+        if !self.context.retired.is_empty() {
+            self.context.retired.retain_mut(|store| !store.is_unused());
+        }
     }
 
     /// Fills the queue with slots.
@@ -305,16 +363,18 @@ impl Placer {
 
     /// Delivers early. `false` means that it has to be asked again when blocks have come back.
     pub(crate) fn flush(&mut self, flow: Flow, when_full: WhenFull) -> Result<bool> {
-        self.state.cut_survey_short(flow, &mut self.context);
         loop {
             if self.catch_up(when_full)? == 0 {
                 return Ok(false);
+            } else if !self.has_backlog() {
+                self.state.cut_survey_short(flow, &mut self.context);
             }
             match &mut self.state {
                 _ if !self.context.backlog.is_empty() => continue,
                 State::Running(stream) => stream.release_held(flow, &mut self.context),
                 other => other.try_start(flow, &mut self.context)?,
             }
+            self.state.follow_shape(&mut self.context)?;
             if !self.has_backlog() {
                 break;
             }
@@ -344,6 +404,11 @@ impl Placer {
     #[inline]
     pub(crate) fn has_ready(&self) -> bool {
         matches!(&self.state, State::Running(stream) if stream.order.store().output.has_ready())
+            || self
+                .context
+                .retired
+                .iter()
+                .any(|store| store.output.has_ready())
     }
 
     /// How many slots blocks may hold without stopping the stream.
@@ -355,14 +420,19 @@ impl Placer {
     }
 
     pub(crate) fn pop(&mut self) -> Option<BlockData> {
-        let piece = self.state.store()?.output.pop()?;
-        let (grid, ledger) = (&piece.format.grid, &mut self.context.ledger);
-        ledger.note_block(grid.packet_key(piece.first_key, 0), grid.parts as u64);
-        Some(piece)
+        let Context {
+            retired, ledger, ..
+        } = &mut self.context;
+        let mut stores = retired.iter_mut().chain(self.state.store());
+        stores.find_map(|store| store.output.pop(ledger))
     }
 
     pub(crate) fn report(&mut self) -> &mut Report {
         let (settings, ledger) = (&self.context.settings, &mut self.context.ledger);
+        let of_keys = self
+            .state
+            .reader()
+            .and_then(|reader| reader.keyer.warning());
         let stream = match &self.state {
             State::Running(stream) => Some(stream),
             _ => None,
@@ -371,12 +441,14 @@ impl Placer {
         if let Some(warning) = stream.and_then(|stream| stream.fill_warning(settings, has_lost)) {
             ledger.warn(warning);
         }
+        let of_keys = of_keys.filter(|warning| !ledger.has_warned(warning));
         let report = ledger.report();
-        if let Some(reader) = self.state.reader() {
-            let of_keys = reader.keyer.warning().map(|warning| warning.to_string());
-            report.warnings.extend(of_keys);
-            report.warnings.extend(reader.stranger_warning());
-        }
+        report
+            .warnings
+            .extend(of_keys.map(|warning| warning.to_string()));
+        report
+            .warnings
+            .extend(self.context.stranger_warning.clone());
         (self.context.legs).add_to(report, settings.asked_window(), self.has_ended);
         stream.inspect(|stream| stream.count_lost_by_leg(report));
         report

@@ -1,5 +1,7 @@
 //! What the user chose, and what follows from that alone.
 
+use std::net::SocketAddr;
+
 use super::account::{Refusal, Warning};
 use super::key::Keyer;
 use super::packet::Packet;
@@ -8,6 +10,7 @@ use crate::format::{Keying, Layout, Role};
 use crate::memory::Backing;
 
 const DEFAULT_WINDOW: u64 = 2048;
+const DEFAULT_MAX_FILL: u64 = 64 << 20;
 const MAX_WINDOW: u64 = 1 << 20;
 const MAX_BLOCK_PACKETS: usize = 1 << 20;
 const MAX_MEMORY: usize = 1 << 40;
@@ -16,7 +19,8 @@ const MAX_MEMORY: usize = 1 << 40;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fill {
-    /// A payload of this byte. Short payloads are padded with it, and long ones are malformed.
+    /// A payload of this byte. If the layout states the payloads' length, short ones are padded with
+    /// it too, and long ones are malformed.
     Byte(u8),
     /// Nothing. Payloads of any length are joined as they are.
     Skip,
@@ -28,7 +32,7 @@ pub(crate) struct Settings {
     pub layout: Layout,
     pub fill: Option<Fill>,
     pub window: Option<usize>,
-    pub max_fill: u64,
+    pub max_fill: Option<u64>,
     pub limit: Option<u64>,
     pub block_packets: Option<usize>,
     pub memory: Option<usize>,
@@ -36,6 +40,8 @@ pub(crate) struct Settings {
     pub has_times: bool,
     /// Whether packets wait to be read, as a capture's do.
     pub can_wait: bool,
+    /// Of a live stream.
+    pub destination: Option<SocketAddr>,
 }
 
 /// The payloads' size, and how they are joined.
@@ -55,13 +61,14 @@ impl Settings {
             layout,
             fill: None,
             window: None,
-            max_fill: 64 << 20,
+            max_fill: None,
             limit: None,
             block_packets: None,
             memory: None,
             backing: Backing::default(),
             has_times: false,
             can_wait: false,
+            destination: None,
         }
     }
 
@@ -100,6 +107,15 @@ impl Settings {
         }
     }
 
+    /// Whether the user has stated the payloads' length. Only then is it enforced.
+    pub(super) fn enforces_len(&self) -> bool {
+        self.layout.payload_len.is_some()
+    }
+
+    pub(super) fn max_fill(&self) -> u64 {
+        self.max_fill.unwrap_or(DEFAULT_MAX_FILL)
+    }
+
     pub(super) fn is_unkeyed(&self) -> bool {
         self.layout.keying() == Keying::Arrival
     }
@@ -132,11 +148,17 @@ impl Settings {
 }
 
 impl Payloads {
-    /// The refusal of a payload that is too long for its slot, unless it can be kept beside it.
+    /// The refusal of a payload that is longer than the user has stated. Any other that is too long
+    /// for its slot is kept beside it.
     #[inline]
-    pub(super) fn check(&self, packet: &Packet) -> std::result::Result<(), Refusal> {
+    pub(super) fn check(
+        &self,
+        packet: &Packet,
+        settings: &Settings,
+    ) -> std::result::Result<(), Refusal> {
         let (len, kept) = (packet.payload.len(), packet.kept_header_len);
-        if len <= self.slot_len || self.fill == Fill::Skip || packet.role == Role::Mixed {
+        let is_joined = self.fill == Fill::Skip || !settings.enforces_len();
+        if len <= self.slot_len || is_joined || packet.role == Role::Mixed {
             return Ok(());
         }
         let (len, expected) = (len - kept, self.slot_len.saturating_sub(kept));

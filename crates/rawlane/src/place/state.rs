@@ -8,6 +8,7 @@ use super::packet::{Envelope, Flow, Held, LentBatch, Times};
 use super::store::Store;
 use super::stream::Stream;
 use crate::error::Result;
+use crate::queue::QueueGeometry;
 
 #[derive(Debug)]
 pub(super) enum State {
@@ -26,6 +27,7 @@ impl State {
         let mut keyer = Keyer::unlearned(layout);
         keyer.window = settings.window(keyer.range(), 1);
         let listed = layout.listed_sources()?;
+        context.lists_sources = listed.is_some();
         let sources = listed.map(|(ids, mask)| Sources::new(ids, mask, true));
         let reader = Reader::new(layout.clone(), keyer, sources);
         if let Some(survey) = Survey::new(settings, &reader) {
@@ -38,11 +40,11 @@ impl State {
         Ok(Self::Starting(Box::new(start)))
     }
 
-    pub(super) fn reader(&self) -> Option<&Reader> {
+    pub(super) fn reader(&mut self) -> Option<&mut Reader> {
         match self {
             Self::Surveying(_, reader) => Some(reader),
-            Self::Starting(start) => Some(&start.reader),
-            Self::Running(stream) => Some(&stream.reader),
+            Self::Starting(start) => Some(&mut start.reader),
+            Self::Running(stream) => Some(&mut stream.reader),
             Self::Failed => None,
         }
     }
@@ -99,6 +101,27 @@ impl State {
             Self::Running(stream) => stream.route((datagram, spent), envelope, context),
             _ => self.learn_from(datagram, envelope, context)?,
         }
+        self.follow_shape(context)
+    }
+
+    /// Learns the stream afresh, if what was learned no longer holds.
+    #[inline]
+    pub(super) fn follow_shape(&mut self, context: &mut Context) -> Result<()> {
+        match self {
+            Self::Running(stream) if stream.has_changed_shape() => self.start_again(context),
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn start_again(&mut self, context: &mut Context) -> Result<()> {
+        if let Self::Running(stream) = std::mem::replace(self, Self::Failed) {
+            let store = stream.end_shape(context);
+            context.retired.push(store);
+        }
+        // Blocks and descriptors still lie in the old memory, and registering more would lose packets.
+        context.queue = QueueGeometry::lent(context.queue.max_datagram);
+        *self = Self::new(context)?;
         Ok(())
     }
 
@@ -114,14 +137,20 @@ impl State {
             Self::Starting(start) => start.add(datagram, envelope, context),
             Self::Running(_) | Self::Failed => Err(Refusal::Unread),
         };
-        if let Err(refusal) = outcome {
-            context.ledger.refuse(refusal);
+        match (outcome, self.reader()) {
+            (Ok(()), _) => {}
+            (Err(refusal), Some(reader)) => {
+                context.refuse_read(refusal, reader, datagram, envelope)
+            }
+            (Err(refusal), None) => context.refuse(refusal, datagram, envelope),
         }
         let Self::Surveying(survey, _) = self else {
             return self.try_start(Flow::Running, context);
         };
         if let Err(error) = survey.check(&context.settings.layout) {
-            (0..survey.give_up()).for_each(|_| context.ledger.refuse(Refusal::Stranger));
+            for held in survey.give_up() {
+                context.refuse_held(Refusal::Stranger, held);
+            }
             *self = Self::Failed;
             return Err(error);
         }
@@ -143,7 +172,11 @@ impl State {
     fn conclude_survey(&mut self, context: &mut Context) {
         *self = match std::mem::replace(self, Self::Failed) {
             Self::Surveying(survey, reader) => {
+                let mut heard = survey.heard();
                 let findings = survey.conclude(&context.settings, reader.sources);
+                let taken = findings.reader.sources.as_ref().map(|all| &all.ids);
+                heard.retain(|id| taken.is_some_and(|ids| ids.binary_search(id).is_err()));
+                context.odd_sources = heard;
                 Self::Starting(Box::new(Start::after(findings, context)))
             }
             other => other,

@@ -57,9 +57,20 @@ pub(crate) enum Origin<'a> {
 
 impl Origin<'_> {
     pub(crate) fn sender(&self) -> Option<SocketAddr> {
+        self.addresses().map(|(sender, _)| sender)
+    }
+
+    /// The sender and the destination.
+    pub(crate) fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
         match *self {
-            Self::Frame(frame) => wire::parse_ethernet(frame).ok().map(|udp| udp.source),
-            Self::Addresses { sender, .. } => Some(sender),
+            Self::Frame(frame) => {
+                let udp = wire::parse_ethernet(frame).ok()?;
+                Some((udp.source, udp.destination))
+            }
+            Self::Addresses {
+                sender,
+                destination,
+            } => Some((sender, destination)),
         }
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::memory::{BlockOffsets, Geometry, Pattern};
-use crate::place::{BlockFormat, Fill, Grid, Overlong, Report};
+use crate::place::{BlockFormat, Fill, Grid, Overlong, Report, SegmentStart};
 
 /// Rises with any change to these messages, or to what the shared memory holds.
 pub(super) const PROTOCOL: u32 = 2;
@@ -36,7 +36,7 @@ pub(super) enum Notice {
 pub(super) struct BlockNotice {
     /// It rises from each block to the next.
     pub number: u64,
-    pub segment: u64,
+    pub segment: SegmentStart,
     pub first_key: u64,
     pub len: u64,
     pub padding_before: usize,
@@ -66,6 +66,7 @@ pub(super) struct Outline {
     has_times: bool,
     pieces: Vec<(usize, usize)>,
     fill_byte: Option<u8>,
+    pads: bool,
     grid: Grid,
 }
 
@@ -79,6 +80,7 @@ impl Outline {
                 Fill::Byte(byte) => Some(byte),
                 Fill::Skip => None,
             },
+            pads: format.pads,
             grid: format.grid,
         }
     }
@@ -100,6 +102,7 @@ impl Outline {
             absent: filled(false, self.slots)?,
             times: self.has_times.then(|| filled(0, self.slots)).transpose()?,
             payload_len: pattern.len(),
+            pads: self.pads,
             grid: self.grid,
             pattern,
             fill: self.fill_byte.map_or(Fill::Skip, Fill::Byte),

@@ -10,6 +10,7 @@ mod legs;
 mod media;
 mod prediction;
 mod radio;
+mod segments;
 mod sources;
 mod spead;
 mod supplied;
@@ -34,6 +35,8 @@ struct Sent {
     sender: SocketAddr,
     leg: u8,
     missing: usize,
+    /// Nanoseconds of silence before it.
+    wait: u64,
 }
 
 impl From<Vec<u8>> for Sent {
@@ -43,6 +46,7 @@ impl From<Vec<u8>> for Sent {
             sender: "192.0.2.7:4000".parse().unwrap(),
             leg: 0,
             missing: 0,
+            wait: 0,
         }
     }
 }
@@ -77,7 +81,7 @@ impl Source for Script {
         datagrams: &mut SliceList<'a>,
     ) -> Result<Option<Arrival<'a>>> {
         self.lent = self.packets.pop_front();
-        self.time += 1000;
+        self.time += 1000 + self.lent.as_ref().map_or(0, |sent| sent.wait);
         let this = &*self;
         Ok(this.lent.as_ref().map(|sent| {
             datagrams.push(&sent.bytes);
@@ -111,6 +115,8 @@ struct Outcome {
     report: Report,
     /// Each block's first key and length.
     blocks: Vec<(u64, usize)>,
+    /// Where each segment starts in the file.
+    offsets: Vec<usize>,
     present: Vec<bool>,
     times: Vec<u64>,
     /// Payloads that landed in place on the model queue.
@@ -124,6 +130,9 @@ impl Outcome {
             let row = block.sources() * block.packets_per_frame();
             assert!(block.len().is_multiple_of(row) || is_limited, "{block:?}");
             let before = outcome.file.len();
+            if block.segment() == outcome.offsets.len() as u64 {
+                outcome.offsets.push(before);
+            }
             block.write_to(&mut outcome.file).unwrap();
             let mut in_two = Vec::new();
             for slots in [0..block.len() / 2, block.len() / 2..usize::MAX] {
@@ -135,9 +144,12 @@ impl Outcome {
             outcome.times.extend(block.timestamps().unwrap_or_default());
         }
         outcome.report = pump.report().clone();
+        // Some are the host's.
+        (outcome.report.segments.iter_mut()).for_each(|segment| segment.start_time = None);
         let (report, of) = (&outcome.report, outcome.report.outcomes);
         let refused = of.duplicate + of.late + of.stray + of.malformed + of.foreign + of.control;
         assert_eq!(report.received, of.placed + refused + of.overrun);
+        assert_eq!(report.segments.len(), outcome.offsets.len());
         let in_gaps = report.gaps.iter().map(|&(_, len)| len);
         assert_eq!(report.lost, in_gaps.fold(0, u64::saturating_add));
         Ok(outcome)

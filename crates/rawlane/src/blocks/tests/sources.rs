@@ -89,19 +89,13 @@ fn any_mix_of_loss_lag_and_order_gives_the_matrix() {
 }
 
 #[test]
-fn a_source_that_comes_after_the_first_window_needs_listing() {
+fn a_source_that_comes_after_the_first_window_starts_a_segment_unless_it_is_listed() {
     let mut sent = rows(0..3000, &[1, 2]);
     sent.retain(|&(time, source)| source == 1 || time >= 2500);
     let outcome = receive(layout(), sent.iter().copied().map(packet));
-    assert_eq!(
-        outcome
-            .warns("source 2")
-            .warns("--sources")
-            .report
-            .outcomes
-            .foreign,
-        500
-    );
+    let report = &outcome.is_quiet().report;
+    assert_eq!((report.segments.len(), report.unplaced), (2, 0));
+    assert_eq!(report.sources[1].placed, 500);
 
     receive(
         layout().sources("1-2".parse().unwrap()),

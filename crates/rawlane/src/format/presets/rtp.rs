@@ -31,6 +31,7 @@ pub(super) static RTP: Preset = Preset {
 pub(super) const SESSIONS: Sessions = Sessions {
     resent_as: |session| session | 1,
     kind_bits: (PAYLOAD_TYPE as u64) << 32,
+    timestamp: Field::be(4, 4),
 };
 
 const HEADER_LEN: usize = 12;

@@ -55,13 +55,14 @@ impl Recent {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Column {
     /// The gap that may yet grow, and its place in the list.
     open: Option<(Gap, Option<usize>)>,
     recent: Recent,
     before_restart: Recent,
-    lost: u64,
+    /// Its source's index in the report.
+    listed_as: usize,
 }
 
 #[derive(Default)]
@@ -74,6 +75,8 @@ pub(in crate::place) struct Gaps {
     changed_from: usize,
     pub has_unlisted: bool,
     pub lost: u64,
+    /// In the report's order.
+    lost_by_source: Vec<u64>,
     /// When the last packet to be delivered came.
     time: u64,
     pub hook: Option<GapHook>,
@@ -88,27 +91,43 @@ impl fmt::Debug for Gaps {
 }
 
 impl Gaps {
-    pub(in crate::place) fn set_sources(&mut self, sources: usize) -> Result<()> {
+    /// `row` has each source's index in the report.
+    pub(in crate::place) fn set_sources(&mut self, row: Vec<usize>) -> Result<()> {
+        self.close_all();
+        let (sources, listed) = (row.len(), row.iter().max().map_or(0, |last| last + 1));
+        (self.lost_by_source).resize(listed.max(self.lost_by_source.len()), 0);
         let recent = || Recent {
             gaps: VecDeque::with_capacity((REMEMBERED / sources).max(4)),
             has_forgotten: false,
         };
-        let column = |_| Column {
+        let column = |listed_as| Column {
             recent: recent(),
             before_restart: recent(),
-            ..Column::default()
+            open: None,
+            listed_as,
         };
-        self.columns = (0..sources).map(column).collect();
+        self.columns = row.into_iter().map(column).collect();
         // Untouched capacity costs address space only, and the list never has to move.
-        self.listed = reserved(MAX_LISTED)?;
+        if self.listed.capacity() == 0 {
+            self.listed = reserved(MAX_LISTED)?;
+        }
         Ok(())
+    }
+
+    pub(in crate::place) fn listed_as(&self, source: usize) -> usize {
+        self.columns[source].listed_as
+    }
+
+    pub(in crate::place) fn listed_len(&self) -> usize {
+        self.listed.len()
     }
 
     /// Gives up `len` keys, which follow all that the source has had given up before.
     pub(in crate::place) fn lose(&mut self, source: usize, key: u64, len: u64) {
         self.lost = self.lost.saturating_add(len);
         let column = &mut self.columns[source];
-        column.lost = column.lost.saturating_add(len);
+        let listed_as = column.listed_as;
+        self.lost_by_source[listed_as] = self.lost_by_source[listed_as].saturating_add(len);
         if let Some((gap, listed)) = &mut column.open
             && gap.key.wrapping_add(gap.len) == key
         {
@@ -124,12 +143,12 @@ impl Gaps {
         }
         self.close(source, self.time);
         let listed = (self.listed.len() < MAX_LISTED).then_some(self.listed.len());
-        self.listed.extend(listed.map(|_| (key, len, source)));
+        self.listed.extend(listed.map(|_| (key, len, listed_as)));
         self.has_unlisted |= listed.is_none();
         let gap = Gap {
             key,
             len,
-            source,
+            source: listed_as,
             start_time: self.time,
             end_time: 0,
         };
@@ -199,7 +218,7 @@ impl Gaps {
     }
 
     pub(in crate::place) fn lost_of(&self, source: usize) -> u64 {
-        self.columns.get(source).map_or(0, |column| column.lost)
+        self.lost_by_source.get(source).copied().unwrap_or(0)
     }
 
     /// Where the list has changed since the last call, and its entries from there on.
@@ -217,7 +236,7 @@ mod tests {
 
     fn gaps() -> Gaps {
         let mut gaps = Gaps::default();
-        gaps.set_sources(1).unwrap();
+        gaps.set_sources(vec![0]).unwrap();
         gaps
     }
 

@@ -1,26 +1,36 @@
 //! The account of a stream: one outcome for every packet, and every key present or lost.
 
+use std::collections::HashMap;
 use std::mem::discriminant;
 
 use super::gaps::{Gaps, MAX_LISTED};
 use super::report::{Report, SourceReport};
+use super::segments::{Segment, Segments, Sizes};
+use super::tap::Aside;
 use super::warning::Warning;
 use crate::error::Result;
 use crate::format::Reject;
+use crate::place::packet::Envelope;
 use crate::queue::Defect;
 
 /// Why a packet was not placed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::place) enum Refusal {
     Duplicate,
+    /// A duplicate by its key alone. It is kept aside, as its bytes may be others.
+    Uncompared,
     Late,
     Stray,
+    /// Stray, as its key has other bytes already.
+    Conflict,
     Malformed(Warning),
     /// Malformed, in a way that the source itself warns of.
     Cut,
     Foreign(Warning),
     /// Foreign, as its source is not among the stream's.
     Stranger,
+    /// Likewise, where the user has listed those.
+    Unlisted,
     /// Foreign, as the user asked.
     Unmatched,
     Control,
@@ -59,9 +69,21 @@ impl Refusal {
         }
     }
 
+    /// Whether the packet may have data that the user wants and no block has.
+    pub(in crate::place) fn is_unplaced(self) -> bool {
+        let is_unwanted = matches!(
+            self,
+            Self::Unlisted | Self::Unmatched | Self::Foreign(Warning::OtherDestination)
+        );
+        !is_unwanted && !matches!(self, Self::Duplicate | Self::Uncompared | Self::Control)
+    }
+
     /// Whether the packet has a key of the stream's count all the same.
     pub(in crate::place) fn is_of_the_count(self) -> bool {
-        matches!(self, Self::Duplicate | Self::Late | Self::Overrun)
+        matches!(
+            self,
+            Self::Duplicate | Self::Uncompared | Self::Conflict | Self::Late | Self::Overrun
+        )
     }
 }
 
@@ -111,11 +133,17 @@ impl Placed {
 pub(in crate::place) struct Ledger {
     report: Report,
     pub gaps: Gaps,
+    pub aside: Option<Aside>,
     /// Kept as values, so that the hot path formats nothing.
     warnings: Vec<Warning>,
     /// For each listed gap, its index among its source's.
     gap_places: Vec<usize>,
     unmatched: u64,
+    /// In the order of the present row, and including what each had in earlier segments.
+    placed_by_source: Vec<u64>,
+    segments: Segments,
+    /// The first source that has left the count of the others.
+    odd_source: Option<usize>,
 }
 
 impl Ledger {
@@ -123,21 +151,35 @@ impl Ledger {
         Self {
             report: Report::default(),
             gaps: Gaps::default(),
+            aside: None,
             warnings: Vec::with_capacity(32),
             gap_places: Vec::new(),
             unmatched: 0,
+            placed_by_source: Vec::new(),
+            segments: Segments::default(),
+            odd_source: None,
         }
     }
 
-    /// `ids` is empty where the layout has no sources.
-    pub(in crate::place) fn set_sources(&mut self, ids: Vec<String>) -> Result<()> {
-        self.gaps.set_sources(ids.len().max(1))?;
-        let source = |id| SourceReport {
-            id,
-            ..SourceReport::default()
+    /// The sources of a row from now on. `ids` is empty where the layout has none.
+    pub(in crate::place) fn set_sources(&mut self, ids: &[String]) -> Result<()> {
+        self.list_placed();
+        let listed = &mut self.report.sources;
+        let known = listed.iter().map(|source| source.id.clone());
+        let known: HashMap<_, _> = known.zip(0..).collect();
+        let index = |id: &String| {
+            known.get(id).copied().unwrap_or_else(|| {
+                listed.push(SourceReport {
+                    id: id.clone(),
+                    ..SourceReport::default()
+                });
+                listed.len() - 1
+            })
         };
-        self.report.sources = ids.into_iter().map(source).collect();
-        Ok(())
+        let row: Vec<usize> = ids.iter().map(index).collect();
+        self.placed_by_source = row.iter().map(|&index| listed[index].placed).collect();
+        self.gaps
+            .set_sources(if row.is_empty() { vec![0] } else { row })
     }
 
     #[inline(always)]
@@ -150,8 +192,8 @@ impl Ledger {
         report.reordered += packets * u64::from(placed.is_reordered);
         report.truncated += packets * u64::from(placed.is_cut);
         report.predicted += packets * u64::from(placed.is_predicted);
-        if let Some(source) = report.sources.get_mut(placed.source) {
-            source.placed += packets;
+        if let Some(own) = self.placed_by_source.get_mut(placed.source) {
+            *own += packets;
         }
     }
 
@@ -171,28 +213,46 @@ impl Ledger {
         let packets = self.report.outcomes.placed.min(1);
         self.report.received -= packets;
         self.report.outcomes.placed -= packets;
-        self.report.payload_bytes -= bytes;
-        if let Some(source) = self.report.sources.get_mut(source) {
-            source.placed = source.placed.saturating_sub(1);
+        self.report.payload_bytes = self.report.payload_bytes.saturating_sub(bytes);
+        if let Some(own) = self.placed_by_source.get_mut(source) {
+            *own = own.saturating_sub(1);
+        }
+    }
+
+    /// Counts a packet that is not placed, and keeps it aside if it may have data.
+    pub(in crate::place) fn refuse_whole(
+        &mut self,
+        refusal: Refusal,
+        datagram: &[u8],
+        envelope: &Envelope,
+    ) {
+        self.refuse(refusal);
+        let is_kept = refusal.is_unplaced() || refusal == Refusal::Uncompared;
+        if let Some(aside) = self.aside.as_mut().filter(|_| is_kept) {
+            aside.keep(datagram, envelope);
         }
     }
 
     pub(in crate::place) fn refuse(&mut self, refusal: Refusal) {
         let outcomes = &mut self.report.outcomes;
         let (count, warning) = match refusal {
-            Refusal::Duplicate => (&mut outcomes.duplicate, None),
+            Refusal::Duplicate | Refusal::Uncompared => (&mut outcomes.duplicate, None),
             Refusal::Late => (&mut outcomes.late, Some(Warning::Late)),
             Refusal::Stray => (&mut outcomes.stray, Some(Warning::Stray)),
+            Refusal::Conflict => (&mut outcomes.stray, Some(Warning::Differs)),
             Refusal::Malformed(warning) => (&mut outcomes.malformed, Some(warning)),
             Refusal::Cut => (&mut outcomes.malformed, None),
             Refusal::Foreign(warning) => (&mut outcomes.foreign, Some(warning)),
-            Refusal::Stranger | Refusal::Unmatched => (&mut outcomes.foreign, None),
+            Refusal::Stranger | Refusal::Unlisted | Refusal::Unmatched => {
+                (&mut outcomes.foreign, None)
+            }
             Refusal::Control => (&mut outcomes.control, None),
             Refusal::Overrun => (&mut outcomes.overrun, Some(Warning::Overrun)),
             Refusal::Unread => (&mut outcomes.overrun, None),
         };
         *count += 1;
         self.report.received += 1;
+        self.report.unplaced += u64::from(refusal.is_unplaced());
         self.unmatched += u64::from(refusal == Refusal::Unmatched);
         if let Some(warning) = warning {
             self.warn(warning);
@@ -207,6 +267,13 @@ impl Ledger {
     pub(in crate::place) fn warn(&mut self, warning: Warning) {
         if !self.has_warned(&warning) {
             self.warnings.push(warning);
+        }
+    }
+
+    /// A source of the present row has sent a packet that is far from the others' count.
+    pub(in crate::place) fn note_odd_source(&mut self, source: usize) {
+        if self.placed_by_source.len() > 1 {
+            self.odd_source.get_or_insert(self.gaps.listed_as(source));
         }
     }
 
@@ -227,9 +294,21 @@ impl Ledger {
     }
 
     #[inline]
-    pub(in crate::place) fn note_block(&mut self, first_key: u64, packets_per_frame: u64) {
-        self.report.first_key.get_or_insert(first_key);
-        self.report.packets_per_frame = Some(packets_per_frame).filter(|&packets| packets > 1);
+    pub(in crate::place) fn note_block(
+        &mut self,
+        (segment, first_key, keys): (u64, u64, u64),
+        (packets_per_frame, sizes): (u64, Sizes),
+        describe: impl FnOnce() -> Segment,
+    ) {
+        let report = &mut self.report;
+        report.first_key.get_or_insert(first_key);
+        report.packets_per_frame = Some(packets_per_frame).filter(|&packets| packets > 1);
+        (self.segments).note(
+            &mut report.segments,
+            (segment, first_key, keys),
+            sizes,
+            describe,
+        );
     }
 
     /// The report, brought up to date. The caller adds what only the back end knows.
@@ -237,7 +316,11 @@ impl Ledger {
         if self.gaps.has_unlisted {
             self.warn(Warning::TooManyGaps { listed: MAX_LISTED });
         }
+        if self.segments.has_unlisted {
+            self.warn(Warning::TooManySegments);
+        }
         self.list_gaps();
+        self.list_placed();
         let report = &mut self.report;
         let placed = report.outcomes.placed;
         // None of them is known of a packet that is forgotten.
@@ -251,7 +334,20 @@ impl Ledger {
         }
         report.hit_rate = (placed - report.copied) as f64 / placed.max(1) as f64;
         report.warnings = self.warnings.iter().map(Warning::to_string).collect();
+        if let Some(odd) = self.odd_source {
+            report.warnings.push(format!(
+                "source {} has sent packets that are far from the count of the others; check its \
+                 clock",
+                report.sources[odd].id
+            ));
+        }
         report
+    }
+
+    fn list_placed(&mut self) {
+        for (source, &placed) in self.placed_by_source.iter().enumerate() {
+            self.report.sources[self.gaps.listed_as(source)].placed = placed;
+        }
     }
 
     fn list_gaps(&mut self) {

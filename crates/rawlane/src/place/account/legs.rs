@@ -51,6 +51,13 @@ impl Legs {
         }
     }
 
+    /// `lost` gives a leg's loss in a shape that has ended.
+    pub(in crate::place) fn add_earlier_loss(&mut self, lost: impl Fn(usize) -> u64) {
+        for (leg, report) in self.reports.iter_mut().enumerate() {
+            report.lost = report.lost.saturating_add(lost(leg));
+        }
+    }
+
     /// A leg may lag by `window` packets while the stream runs.
     pub(in crate::place) fn add_to(&self, report: &mut Report, window: u64, has_ended: bool) {
         report.legs.clone_from(&self.reports);

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::segments::Segment;
 use crate::queue::XdpMode;
 
 /// What a receiver has seen. `docs/report.md` describes its JSON form.
@@ -18,11 +19,16 @@ pub struct Report {
     pub received: u64,
     /// What became of them. These sum to `received`.
     pub outcomes: Outcomes,
+    /// Those that may have held data and are in no block: all but duplicates, control packets, and
+    /// what the layout leaves out.
+    pub unplaced: u64,
     /// Keys absent between the first and the last, for whatever reason.
     pub lost: u64,
     /// The first key and the length of each gap, in stream order; at most 262,144. A gap is of one
     /// source.
     pub gaps: Vec<(u64, u64)>,
+    /// The stream's segments, in order. A block's [`segment`](crate::Block::segment) is an index here.
+    pub segments: Vec<Segment>,
     /// The first block's key, once there is one.
     pub first_key: Option<u64>,
     /// Where the stream has frames or heaps of several packets. A key divided by it is the frame's
@@ -45,7 +51,7 @@ pub struct Report {
     pub predicted: u64,
     /// Placed packets that a capture's snap length had cut, so that their payloads are incomplete.
     pub truncated: u64,
-    /// Each source's share, in the order of a block's row. Empty where the layout has no sources.
+    /// Each source's share, in the order of the first segment's row, and then as they came. Empty where the layout has no sources.
     pub sources: Vec<SourceReport>,
     /// What each leg carried. Empty without a backup leg.
     pub legs: Vec<LegReport>,
@@ -65,10 +71,28 @@ pub struct Report {
 }
 
 impl Report {
+    /// All the packets that are known to be missing from the blocks: lost keys, unplaced packets
+    /// beyond those whose keys they may be, and the host's drops beyond both.
+    pub fn missing(&self) -> u64 {
+        let of_lost_keys = self.outcomes.late + self.outcomes.malformed + self.outcomes.overrun;
+        let others = self.unplaced.saturating_sub(of_lost_keys.min(self.lost));
+        let dropped = self.host_drops.unwrap_or(0);
+        self.lost.max(dropped).saturating_add(others)
+    }
+
     /// A copy without the parts that can be long.
     #[doc(hidden)]
     pub fn without_lists(&self) -> Self {
+        const FEW: usize = 4096;
+        let entries = |one: &Segment| 16 + one.sources.len() + one.skipped.len();
+        let is_short =
+            self.segments.len() < FEW && self.segments.iter().map(entries).sum::<usize>() < FEW;
         Self {
+            segments: if is_short {
+                self.segments.clone()
+            } else {
+                Vec::new()
+            },
             backend: self.backend.clone(),
             gaps: Vec::new(),
             sources: Vec::new(),
@@ -89,7 +113,7 @@ pub struct Outcomes {
     pub duplicate: u64,
     /// It came after its key had been given up.
     pub late: u64,
-    /// Its key was far from the stream's, and the stream did not follow it.
+    /// Its key was far from the stream's or had other bytes already, and the stream did not follow it.
     pub stray: u64,
     /// Too short, too long, or damaged.
     pub malformed: u64,

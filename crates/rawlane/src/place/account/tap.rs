@@ -1,6 +1,7 @@
-//! Showing each packet to the user as it comes, as a whole frame.
+//! Showing packets to the user as whole frames: each as it comes, or those that fit nowhere.
 
 use std::fmt;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use crate::place::packet::Envelope;
 use crate::queue::Origin;
@@ -8,7 +9,8 @@ use crate::wire::{UdpHeader, multicast_mac};
 
 const MADE_UP_TTL: u8 = 64;
 
-/// A packet as [`tap`](crate::ReceiverBuilder::tap) sees it.
+/// A packet as [`tap`](crate::ReceiverBuilder::tap) and
+/// [`on_unplaced`](crate::ReceiverBuilder::on_unplaced) see it.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Tapped<'a> {
@@ -79,5 +81,34 @@ impl Tap {
             time: envelope.time,
             leg: envelope.leg.into(),
         })
+    }
+}
+
+/// Takes the packets that fit nowhere.
+#[derive(Debug)]
+pub(in crate::place) struct Aside {
+    tap: Tap,
+    /// For packets whose addresses are not known, as where a socket writes payloads in place.
+    addresses: (SocketAddr, SocketAddr),
+}
+
+impl Aside {
+    pub(in crate::place) fn new(hook: TapHook, destination: Option<SocketAddr>) -> Self {
+        let nobody = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
+        let addresses = match destination.unwrap_or(nobody) {
+            own @ SocketAddr::V4(_) => (nobody, own),
+            own @ SocketAddr::V6(_) => ((Ipv6Addr::UNSPECIFIED, 0).into(), own),
+        };
+        let tap = Tap::new(hook);
+        Self { tap, addresses }
+    }
+
+    pub(super) fn keep(&mut self, datagram: &[u8], envelope: &Envelope) {
+        let (sender, destination) = envelope.addresses.unwrap_or(self.addresses);
+        let origin = Origin::Addresses {
+            sender,
+            destination,
+        };
+        self.tap.show(datagram, origin, envelope);
     }
 }

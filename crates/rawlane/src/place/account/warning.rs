@@ -30,6 +30,9 @@ pub(crate) enum Warning {
     NothingMatched,
     OnlyControl,
     Differs,
+    OtherLeg,
+    SizesVary { len: usize, expected: usize },
+    TooManySegments,
     StepLearned { step: u64 },
     RateGuessed { used: u64 },
     SpanTooShort { inner: u64, span: u64 },
@@ -53,14 +56,24 @@ impl fmt::Display for Warning {
             ),
             Self::Oversize { len, expected } => write!(
                 f,
-                "a payload of {len} bytes is malformed, as the stream's are {expected}; to keep \
-                 such payloads, give --payload-len {len} or --fill skip"
+                "a payload of {len} bytes is malformed, as --payload-len is {expected}; to keep \
+                 payloads of any length, leave that out"
             ),
             Self::Padded { len, expected } => write!(
                 f,
-                "a payload of {len} bytes is padded to the stream's {expected}; to join payloads as \
-                 they are, give --fill skip"
+                "a payload of {len} bytes is padded to the {expected} of --payload-len; to join \
+                 payloads as they are, leave that out"
             ),
+            Self::SizesVary { len, expected } => write!(
+                f,
+                "a payload of {len} bytes is written as it came, so it moves all later sources and \
+                 frames; to keep each in its place, give --payload-len {expected}"
+            ),
+            Self::OtherLeg => f.write_str(
+                "the backup leg carries other data than the main one, and is foreign from now on; \
+                 check --backup",
+            ),
+            Self::TooManySegments => f.write_str("the later segments are too many to be listed"),
             Self::WrongLength { len, stated } => write!(
                 f,
                 "a packet of {len} bytes is malformed, as its header says that it has {stated}; if \
@@ -118,9 +131,8 @@ impl fmt::Display for Warning {
                  of immediate items alone are control, and a .pcapng output keeps them",
             ),
             Self::Differs => f.write_str(
-                "a duplicate differs from the packet that was kept; if several sources share the \
-                 counter, tell them apart with --source, and if it starts again, give --seq-outer \
-                 or a smaller --window",
+                "a packet is stray, as its key has other bytes already; if several senders share \
+                 the counter, tell them apart with --source",
             ),
             Self::StepLearned { step } => write!(
                 f,

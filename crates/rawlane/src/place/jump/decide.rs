@@ -7,7 +7,7 @@ use crate::place::key::Jump;
 use crate::place::order::Sequence;
 use crate::place::packet::Flow;
 
-/// How many packets confirm a forward jump. Any other takes up to 256, as bursts of
+/// How many packets confirm a forward jump. Any other takes up to a window, as bursts of
 /// old duplicates and of other senders' packets are common, and following one would spoil the data.
 const QUORUM: usize = 16;
 /// How often the old count must go on before a jump is dismissed. Fewer could be reordering.
@@ -30,6 +30,8 @@ pub(in crate::place) struct StreamShape {
     pub window: usize,
     /// How many packets the memory allows to be held.
     pub most_held: usize,
+    /// Whether the jump is to a session that has gone on beside the stream.
+    pub is_second_sender: bool,
 }
 
 /// Whether a source or a leg may still be on its way to the jump, with packets from before it.
@@ -87,12 +89,18 @@ pub(in crate::place) fn decide(
             .take(USUAL_HELD)
             .all(|one| one.packet.id.source == id.source)
     };
+    let is_alone = shape.sources > 1 && is_one_source();
+    let longest_burst = match first.is_overdue {
+        true => USUAL_HELD,
+        false => shape.window.min(shape.most_held).max(USUAL_HELD),
+    };
     let quorum = match jump {
         // One source's burst must not carry off the others.
-        _ if shape.sources > 1 && is_one_source() => USUAL_HELD,
+        _ if is_alone => USUAL_HELD.max(2 * shape.parts).min(shape.most_held),
+        Jump::OtherSession if shape.is_second_sender => longest_burst,
         Jump::OtherSession if is_expected => QUORUM,
         // Half way back to the old count, before it could seem to carry that on.
-        Jump::Behind(by) => (by / 2).clamp(QUORUM as u64, USUAL_HELD as u64) as usize,
+        Jump::Behind(by) => (by / 2).clamp(QUORUM as u64, longest_burst as u64) as usize,
         Jump::OtherSession => USUAL_HELD,
         Jump::Ahead(_) | Jump::Near => QUORUM,
     };
@@ -100,6 +108,7 @@ pub(in crate::place) fn decide(
     // Silence vouches for no handful of packets, unless the run is waiting for just those.
     let is_time = match flow {
         Flow::Running | Flow::Paused => held >= quorum,
+        Flow::Idle if is_alone || shape.is_second_sender => held >= USUAL_HELD,
         Flow::Idle => {
             held >= QUORUM
                 || pending
@@ -110,6 +119,10 @@ pub(in crate::place) fn decide(
     };
     if !is_time {
         return Decision::Wait;
+    }
+
+    if (is_alone || shape.is_second_sender) && held < USUAL_HELD {
+        return Decision::Dismiss;
     }
 
     let later = pending.suspects().take(quorum).skip(1);

@@ -1,9 +1,11 @@
 //! Packets that are far from the count: they are held until the next ones show what they were.
 
 mod decide;
+mod pace;
 mod pending;
 mod source_counts;
 
 pub(super) use decide::{Decision, StreamShape, decide};
+pub(super) use pace::{After, Pace};
 pub(super) use pending::{Pending, Suspect};
 pub(super) use source_counts::SourceCounts;

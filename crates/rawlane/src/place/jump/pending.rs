@@ -21,6 +21,8 @@ pub(in crate::place) struct Suspect {
     pub fills_gap: bool,
     /// The count's advances when it came.
     pub advances: u64,
+    /// Whether it has waited through a flush, or has come after a silence.
+    pub is_overdue: bool,
 }
 
 #[derive(Debug)]
@@ -50,6 +52,12 @@ impl Pending {
 
     pub(in crate::place) fn first(&self) -> Option<&Suspect> {
         self.suspects.front().map(|(suspect, _)| suspect)
+    }
+
+    pub(in crate::place) fn note_flush(&mut self) {
+        if let Some((first, _)) = self.suspects.front_mut() {
+            first.is_overdue = true;
+        }
     }
 
     pub(in crate::place) fn all_fill_gaps(&self) -> bool {
@@ -113,14 +121,12 @@ impl Pending {
         backlog.push_front(self.deferred.drain(..));
     }
 
-    /// The oldest suspect and its leg.
-    pub(in crate::place) fn dismiss_first(
-        &mut self,
-        backlog: &mut Backlog,
-    ) -> Option<(Suspect, u8)> {
-        let (suspect, held) = self.suspects.pop_front()?;
-        backlog.recycle(held.bytes);
-        Some((suspect, held.envelope.leg))
+    pub(in crate::place) fn pop_first(&mut self) -> Option<(Suspect, Held)> {
+        self.suspects.pop_front()
+    }
+
+    pub(in crate::place) fn first_held(&self) -> Option<&Held> {
+        self.suspects.front().map(|(_, held)| held)
     }
 
     pub(in crate::place) fn dismiss_markers(&mut self, backlog: &mut Backlog, ledger: &mut Ledger) {

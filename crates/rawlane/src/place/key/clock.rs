@@ -8,6 +8,8 @@ pub(super) const COUNTS: u64 = 16;
 const PICOSECONDS: f64 = 1e12;
 /// Longer rises are outages, which say little about the step.
 const MAX_TELLING_STEPS: f64 = 64.0;
+/// A step that is off by this share is another rate.
+const RATE_TOLERANCE: f64 = 1.0 / 16.0;
 
 #[derive(Debug, Clone)]
 pub(in crate::place) struct Clock {
@@ -31,6 +33,22 @@ fn count_ahead(from: &Counters, to: &Counters) -> u64 {
 
 fn difference(from: u64, to: u64) -> f64 {
     to.wrapping_sub(from) as i64 as f64
+}
+
+/// How many of these steps come before another rate, which is a segment of its own.
+fn at_first_rate(steps: &[f64]) -> usize {
+    const RUN: usize = 16;
+    let is_like = |one: f64, other: f64| (one / other - 1.0).abs() < RATE_TOLERANCE;
+    let first = steps
+        .iter()
+        .take_while(|&&step| is_like(step, steps[0]))
+        .count();
+    let next = steps.get(first + 1..first + RUN).unwrap_or_default();
+    let is_other = |&step: &f64| is_like(step, next[0]) && !is_like(step, steps[0]);
+    match first >= RUN / 2 && !next.is_empty() && next.iter().all(is_other) {
+        true => first,
+        false => steps.len(),
+    }
 }
 
 impl Clock {
@@ -57,7 +75,7 @@ impl Clock {
             return Some(clock.with_seconds_of(&samples));
         }
         let pairs = samples.iter().zip(samples.iter().skip(1));
-        let rises: Vec<_> = pairs
+        let mut rises: Vec<_> = pairs
             .filter(|(from, to)| fraction == Fraction::Picoseconds || from.major == to.major)
             .map(|(from, to)| (clock.between(from, to), count_ahead(from, to)))
             .collect();
@@ -67,6 +85,8 @@ impl Clock {
             _ => time / count.max(1) as f64,
         };
         let mut steps: Vec<_> = rises.iter().map(per_packet).collect();
+        steps.truncate(at_first_rate(&steps));
+        rises.truncate(steps.len());
         steps.sort_unstable_by(f64::total_cmp);
         // Loss only lengthens rises, so the step is among the short ones.
         let step = *steps.get(steps.len() / 4).filter(|&&step| step > 0.0)?;
@@ -159,6 +179,19 @@ impl Clock {
         from.major == to.major
             && (!self.has_count || count_ahead(from, to) == 1)
             && self.rises(0.2).contains(&to.minor.wrapping_sub(from.minor))
+    }
+
+    #[inline]
+    pub(super) fn keeps_rate(&self, from: &Counters, to: &Counters) -> Option<bool> {
+        let is_next = self.has_count && count_ahead(from, to) == 1;
+        let is_timed = self.fraction == Fraction::Picoseconds || from.major == to.major;
+        (is_next && is_timed).then_some(())?;
+        // The count cannot tell one step from seventeen.
+        let (time, round) = (self.between(from, to), self.step() * COUNTS as f64);
+        let rounds = ((time - self.step()) / round).round();
+        let error = (time - self.step() - rounds * round).abs();
+        let is_whole = error <= (self.step() * RATE_TOLERANCE).max(1.0);
+        (!is_whole || rounds == 0.0).then_some(is_whole)
     }
 
     /// It allows less than [`Self::is_next`] does, as the step is still being refined.

@@ -15,6 +15,10 @@ pub(in crate::place) struct HeapShape {
 }
 
 impl HeapShape {
+    pub(in crate::place) fn size(&self) -> u64 {
+        self.size
+    }
+
     pub(in crate::place) fn new(first_len: u64, len: u64, size: u64) -> Self {
         Self {
             first_len,

@@ -313,6 +313,34 @@ impl Keyer {
         }
     }
 
+    /// Whether the time between two packets is the usual step. `None` unless their packet count
+    /// shows that one follows the other.
+    #[inline]
+    pub(in crate::place) fn keeps_rate(&self, from: &Counters, to: &Counters) -> Option<bool> {
+        match &self.rule {
+            Rule::Timed(clock) => clock.keeps_rate(from, to),
+            _ => None,
+        }
+    }
+
+    /// Whether the counter has gone from the `highest` key to about where a sender's starts, which
+    /// an outage seldom does by chance.
+    pub(in crate::place) fn is_back_at_start(&self, counters: &Counters, highest: u64) -> bool {
+        let before = match (&self.rule, self.anchor) {
+            (Rule::Plain, _) => highest & self.max,
+            (Rule::Stepped, Some((anchor, _))) => anchor.major,
+            _ => return false,
+        };
+        let (range, now) = (self.range(), counters.major);
+        range >= 4095 && now < before && now / self.step <= (range / 16_384).clamp(1, 64)
+    }
+
+    /// Those of the source's highest packet.
+    #[inline]
+    pub(in crate::place) fn latest(&self, source: usize) -> Option<&Counters> {
+        self.latest[source].as_ref().map(|(counters, _)| counters)
+    }
+
     /// Whether this packet leaves the first second, whose last frames are all that shows the rate.
     #[inline]
     pub(in crate::place) fn leaves_first_second(&self, counters: &Counters) -> bool {

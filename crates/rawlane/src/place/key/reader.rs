@@ -17,8 +17,6 @@ pub(in crate::place) struct Sources {
     /// What counts of an id.
     pub mask: SourceId,
     pub is_listed: bool,
-    /// The first source to be seen that is not among them.
-    stranger: Option<SourceId>,
     /// Sources tend to take turns or send bursts, so the last and the next are tried first.
     last: usize,
 }
@@ -29,7 +27,6 @@ impl Sources {
             ids,
             mask,
             is_listed,
-            stranger: None,
             last: 0,
         }
     }
@@ -42,10 +39,7 @@ impl Sources {
             _ if self.ids.get(self.last) == Some(&id) => Ok(self.last),
             _ => self.ids.binary_search(&id),
         };
-        match found {
-            Ok(index) => self.last = index,
-            Err(_) => _ = self.stranger.get_or_insert(id),
-        }
+        self.last = found.unwrap_or(self.last);
         found.ok()
     }
 }
@@ -272,14 +266,22 @@ impl Reader {
         names.collect()
     }
 
-    pub(in crate::place) fn stranger_warning(&self) -> Option<String> {
+    pub(in crate::place) fn stranger_warning(
+        &mut self,
+        prefix: Prefix<'_>,
+        envelope: &Envelope,
+    ) -> Option<String> {
+        let reading = self.reading(prefix, envelope).ok()?;
         let sources = self.sources.as_ref()?;
-        let name = self.layout.source_name(&sources.stranger?, &sources.mask);
+        let id = self.source_id(prefix, &reading, envelope).ok()?;
+        let name = self
+            .layout
+            .source_name(&id.masked(&sources.mask), &sources.mask);
         Some(match sources.is_listed {
             true => format!("packets of source {name} are foreign, as --sources does not list it"),
             false => format!(
-                "packets of source {name} are foreign, as it did not count along with the others \
-                 in the first window; to keep a source that starts late, list all with --sources"
+                "packets of source {name} are foreign, as it does not count along with the others; \
+                 check its clock and its rate, or receive it by itself with --sources"
             ),
         })
     }

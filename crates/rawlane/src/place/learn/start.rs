@@ -1,5 +1,8 @@
 //! Which of the first packets are the stream, and how long its payloads are.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
 use super::survey::{Findings, usual};
 use crate::error::Result;
 use crate::format::{Counters, Role};
@@ -9,7 +12,7 @@ use crate::place::context::Context;
 use crate::place::key::{Counter, Kinds, Reader};
 use crate::place::packet::{Envelope, Flow, Held, Packet, PacketId};
 use crate::place::settings::{Fill, Payloads, Settings};
-use crate::place::store::{MissingHeaders, Plan, Store};
+use crate::place::store::{MissingHeaders, Opening, Plan, Store};
 
 /// How many packets show the payloads' size, and how many show where the count is.
 const SAMPLE: u64 = 64;
@@ -18,8 +21,10 @@ const QUORUM: u64 = 16;
 const SMALL_SAMPLE: usize = 8;
 /// A jumbo frame's worth: the slot for payloads of any length, where the source allows as much.
 const WIDE_SLOT: usize = 9216;
-/// A stream with no more odd lengths than this is of one size, and they must not shift its data.
-const ODD_ONE_IN: usize = 32;
+/// A stream with no more odd lengths than this has a usual size, with which its loss is filled.
+const ODD_ONE_IN: usize = 16;
+/// How many packets are waited for to hear most sources.
+const MOST_HELD: usize = 1024;
 
 /// A stream whose packets can be read, and whose count has yet to start.
 #[derive(Debug)]
@@ -40,6 +45,8 @@ pub(in crate::place) struct Start {
 pub(in crate::place) struct First {
     pub store: Store,
     pub id: PacketId,
+    /// When the first packet came.
+    pub time: u64,
 }
 
 #[derive(Debug)]
@@ -93,7 +100,7 @@ impl Start {
         let counter = self.reader.keyer.counter();
         (context.legs).note_key(envelope.leg, packet.id.key, |a, b| counter.distance(a, b));
         if let Some(store) = &self.store {
-            store.payloads.check(&packet)?;
+            store.payloads.check(&packet, &context.settings)?;
         }
         (self.held).push((packet, context.backlog.copy(datagram, envelope)));
         Ok(())
@@ -111,11 +118,19 @@ impl Start {
             window: self.reader.keyer.window,
             queue: context.queue,
         };
-        let (registered, missing_headers) =
-            (context.registered.take(), self.missing_headers.take());
-        let store = Store::new(&context.settings, &mut plan, registered, missing_headers)?;
+        let opening = Opening {
+            segment: context.next_segment,
+            source_names: self.reader.source_names(),
+            missing_headers: self.missing_headers.take(),
+        };
+        context.ledger.set_sources(&opening.source_names)?;
+        let store = Store::new(
+            &context.settings,
+            &mut plan,
+            context.registered.take(),
+            opening,
+        )?;
         self.reader.keyer.window = plan.window;
-        context.ledger.set_sources(self.reader.source_names())?;
         Ok(store)
     }
 
@@ -132,6 +147,7 @@ impl Start {
         let Some(sample) = self.sample(counter, known_len, &context.settings, flow) else {
             return Ok(None);
         };
+        let time = self.held.first().map_or(0, |(_, held)| held.envelope.time);
         self.release(context);
         let store = match self.store.take() {
             Some(store) => store,
@@ -143,14 +159,18 @@ impl Start {
             }
         };
         // With the size known, some of them may be malformed, and the first among those.
-        if store.payloads.check(&sample.first).is_err() {
+        if store
+            .payloads
+            .check(&sample.first, &context.settings)
+            .is_err()
+        {
             self.store = Some(store);
             return Ok(None);
         }
         let (keyer, mut id) = (&mut self.reader.keyer, sample.first.id);
         keyer.start_at(&sample.lowest);
         id.key = keyer.key(&sample.first.counters, id.source);
-        Ok(Some(First { store, id }))
+        Ok(Some(First { store, id, time }))
     }
 
     fn release(&mut self, context: &mut Context) {
@@ -175,7 +195,17 @@ impl Start {
         let wanted = known_len
             .map_or(SAMPLE, |_| QUORUM)
             .min(limit.unwrap_or(u64::MAX));
-        let is_complete = self.held.len() as u64 >= wanted || flow == Flow::Ended;
+        let has_most_sources = || {
+            let heard: BTreeSet<_> = self
+                .held
+                .iter()
+                .map(|(packet, _)| packet.id.source)
+                .collect();
+            2 * heard.len() > self.reader.grid.sources || self.held.len() >= MOST_HELD
+        };
+        let is_complete = (self.held.len() as u64 >= wanted
+            && (limit.is_some() || has_most_sources()))
+            || flow == Flow::Ended;
         if !is_complete && flow == Flow::Running {
             return None;
         }
@@ -187,6 +217,19 @@ impl Start {
                     && other != one.id
                     && counter.is_near(one.id.key, other.key)
             })
+        };
+        // Most sources decide where the count is.
+        let sources_apart = |one: &&Packet| {
+            let near = packets
+                .clone()
+                .filter(|other| counter.is_near(one.id.key, other.id.key));
+            let several = near.filter(|_| self.reader.grid.sources > 1);
+            Reverse(
+                several
+                    .map(|other| other.id.source)
+                    .collect::<BTreeSet<_>>()
+                    .len(),
+            )
         };
         // A feed's session may have just one packet left when we start to listen.
         let is_whole_session = |one: &&Packet| {
@@ -204,7 +247,13 @@ impl Start {
             .clone()
             .next()
             .filter(is_whole_session)
-            .or(packets.clone().filter(is_main_kind).find(has_company))
+            .or_else(|| {
+                packets
+                    .clone()
+                    .filter(is_main_kind)
+                    .filter(has_company)
+                    .min_by_key(sources_apart)
+            })
             .or(packets.clone().next())?;
 
         let others = packets
@@ -265,6 +314,14 @@ impl Sample {
                 fill: fill.unwrap_or(Fill::Byte(0)),
                 uniform: !layout.counts_messages(),
             };
+        }
+        // A size that gives way to another is a segment of its own.
+        let mut runs = lens.chunk_by(|one, next| one == next);
+        if let (Some(first), Some(second)) = (runs.next(), runs.next())
+            && first.len().min(second.len()) >= QUORUM as usize
+            && settings.backing.is_replaceable()
+        {
+            lens = first;
         }
         // A stream may end with a short payload and still be of one size.
         if let [before @ .., last] = lens

@@ -3,6 +3,7 @@
 //! They are kept until that is known, and then placed like any others.
 
 mod frames;
+mod other_rates;
 mod phases;
 mod strays;
 
@@ -147,11 +148,16 @@ impl Survey {
         Ok(())
     }
 
-    /// Forgets the packets, and gives their number.
-    pub(in crate::place) fn give_up(&mut self) -> usize {
+    /// Gives up its packets.
+    pub(in crate::place) fn give_up(&mut self) -> VecDeque<Held> {
         self.seen.clear();
         self.counts.clear();
-        self.held.drain(..).count()
+        std::mem::take(&mut self.held)
+    }
+
+    /// The sources that have sent data.
+    pub(in crate::place) fn heard(&self) -> Vec<SourceId> {
+        self.counts.keys().copied().collect()
     }
 
     pub(in crate::place) fn check(&self, layout: &Layout) -> Result<()> {
@@ -196,7 +202,8 @@ impl Survey {
             keyer.window = settings.window(keyer.range(), 1);
             keyer
         };
-        let ids = self.find_strays(keyer_of(&self));
+        let mut ids = self.find_strays(keyer_of(&self));
+        self.leave_out_other_rates(&mut ids, &keyer_of(&self));
         let learned = || Sources::new(ids, SourceId::WHOLE, false);
         let sources = listed.or(layout.has_sources().then(learned));
         let mut reader = Reader::new(layout.clone(), keyer_of(&self), sources);

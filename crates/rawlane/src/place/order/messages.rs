@@ -2,12 +2,13 @@
 //! wait in key order, and each takes the next slot when its turn comes.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 
 use super::sequence::Sequence;
 use crate::error;
 use crate::format::{Layout, Preset};
 use crate::memory::reserved;
-use crate::place::account::{Ledger, Placed, Refusal, Warning};
+use crate::place::account::{Ledger, Placed, Refusal, SegmentCause, Warning};
 use crate::place::key::{Counter, Jump, Step};
 use crate::place::packet::{Envelope, Packet, PacketId, Times};
 use crate::place::store::{Homes, Store};
@@ -52,6 +53,7 @@ struct Messages {
     count: u64,
     header_len: usize,
     time: u64,
+    addresses: Option<(SocketAddr, SocketAddr)>,
     is_reordered: bool,
     is_cut: bool,
 }
@@ -72,7 +74,7 @@ pub(in crate::place) struct Feed {
     /// The next slot, and the first that is not yet with the user and its key.
     position: u64,
     unsealed: Option<(u64, u64)>,
-    wanted: Option<u64>,
+    pub wanted: Option<u64>,
     ends_at_flushes: [u64; FLUSHES_PER_HOLE],
     keeps_headers: bool,
     protocol: &'static Preset,
@@ -111,6 +113,12 @@ impl Feed {
     /// Whether the next packet and all that wait are sure to find slots.
     pub(in crate::place) fn has_room(&mut self) -> bool {
         self.store.has_room_for(self.waiting.len() + 1)
+    }
+
+    /// Whether the packet starts with a message that has been counted, within the window.
+    #[inline]
+    pub(in crate::place) fn is_repeat(&self, id: &PacketId) -> bool {
+        matches!(self.counter.step(self.lead().1, id.key), Step::Behind(1..))
     }
 
     /// The number of the message after the highest.
@@ -166,6 +174,7 @@ impl Feed {
             count: packet.counters.count.min(u32::MAX.into()),
             header_len: header.len(),
             time: envelope.time,
+            addresses: envelope.addresses,
             is_reordered: first < self.count.end,
             is_cut: envelope.missing > 0,
         };
@@ -239,24 +248,36 @@ impl Feed {
         }
         let (header, payload) = bytes.split_at(messages.header_len);
         let known = self.count.next - messages.first;
+        let refuse = |refusal, ledger: &mut Ledger| {
+            let (time, addresses) = (messages.time, messages.addresses);
+            ledger.refuse_whole(
+                refusal,
+                bytes,
+                &Envelope {
+                    time,
+                    addresses,
+                    ..Envelope::default()
+                },
+            );
+        };
         let payload = match self.protocol.skip_messages {
             _ if known >= messages.count => None,
             // A header that goes with it says which messages it has.
             _ if known == 0 || self.keeps_headers => Some(payload),
             Some(skip) => skip(payload, known),
             // Messages cannot be told apart, so the rest are lost.
-            None => return ledger.refuse(Refusal::Malformed(Warning::Overlaps)),
+            None => return refuse(Refusal::Malformed(Warning::Overlaps), ledger),
         };
         let Some(payload) = payload else {
             return ledger.refuse(Refusal::Duplicate);
         };
         let Some(homes) = self.store.homes(self.position) else {
-            return ledger.refuse(Refusal::Overrun);
+            return refuse(Refusal::Overrun, ledger);
         };
         (self.store).put(
             homes,
             (header, payload),
-            false,
+            (payload.len(), false),
             None,
             Times::all(messages.time),
         );
@@ -394,7 +415,7 @@ impl Sequence for Feed {
             (count.passed, count.is_anchored) = (old.passed.saturating_add(by - open), true);
         } else if self.wanted != Some(0) {
             self.previous_session = Some(old.session);
-            self.store.output.end_segment(ledger);
+            (self.store.output).begin_segment(SegmentCause::Restart, ledger);
             ledger.restart();
         }
         self.count = count;

@@ -6,7 +6,7 @@ mod window;
 
 pub(super) use self::messages::Feed;
 pub(super) use self::sequence::Sequence;
-pub(super) use self::window::{Cursor, Verdict, Window};
+pub(super) use self::window::{Cursor, Repeat, Verdict, Window};
 use super::account::Ledger;
 use super::packet::Flow;
 use super::store::Store;
@@ -71,6 +71,21 @@ impl Order {
         match self {
             Self::Slots(window) => window.store.has_room(),
             Self::Messages(feed) => feed.has_room(),
+        }
+    }
+
+    pub(super) fn into_store(self) -> Store {
+        match self {
+            Self::Slots(window) => window.store,
+            Self::Messages(feed) => feed.store,
+        }
+    }
+
+    /// How many more positions or messages are wanted.
+    pub(super) fn wanted(&self) -> Option<u64> {
+        match self {
+            Self::Slots(window) => window.wanted,
+            Self::Messages(feed) => feed.wanted,
         }
     }
 

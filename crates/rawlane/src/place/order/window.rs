@@ -10,7 +10,7 @@ mod seal;
 use std::collections::BTreeSet;
 
 use super::sequence::Sequence;
-use crate::place::account::{Ledger, Refusal, Warning};
+use crate::place::account::{Ledger, Refusal, SegmentCause, Warning};
 use crate::place::backlog::USUAL_HELD;
 use crate::place::grid::Grid;
 use crate::place::key::{Counter, Jump, Step};
@@ -99,6 +99,17 @@ pub(in crate::place) struct Cursor {
     pub part: usize,
 }
 
+/// How a packet relates to an earlier one with its key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::place) enum Repeat {
+    Same,
+    Differs,
+    /// That one's bytes are out of reach.
+    Delivered,
+    /// There was none, as the stream began after it.
+    BeforeFirst,
+}
+
 /// What to do with a packet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::place) enum Verdict {
@@ -127,7 +138,7 @@ pub(in crate::place) struct Window {
     /// The highest row that is known to have been sent, whether or not any of it came.
     revealed_row: u64,
     /// Positions still to be sealed before the run ends.
-    wanted: Option<u64>,
+    pub wanted: Option<u64>,
     /// Rows sealed since the last restart.
     sealed_rows: u64,
     /// How many packets have raised the highest key.
@@ -345,11 +356,72 @@ impl Window {
         position.map(|at| self.frame_ends.insert(at)).is_some()
     }
 
-    /// Whether the packet's place is known to hold another payload.
-    #[cold]
-    pub(in crate::place) fn differs(&self, id: &PacketId, payload: &[u8]) -> bool {
-        let position = self.position(id, 0).filter(|&at| at >= self.span.first);
-        position.is_some_and(|position| self.store.differs(position, payload))
+    /// What is known of an earlier packet with this one's key, if that is within the window.
+    #[inline]
+    pub(in crate::place) fn repeat(
+        &self,
+        id: &PacketId,
+        payload: &[u8],
+        ledger: &Ledger,
+    ) -> Option<Repeat> {
+        let span = &self.span;
+        let Step::Behind(by) = self.counter.step(span.top_key(), id.key) else {
+            return None;
+        };
+        let position = (span.top_row - by) * span.width + self.grid.cell(id);
+        if position >= span.first {
+            let differs = self.store.differs(position, payload)?;
+            return Some(if differs {
+                Repeat::Differs
+            } else {
+                Repeat::Same
+            });
+        }
+        let age = span.row(span.first) - span.row(position);
+        match self.outcome_behind(id, by, ledger) {
+            _ if age > self.sealed_rows.saturating_add(span.outage_rows()) => {
+                Some(Repeat::BeforeFirst)
+            }
+            Refusal::Duplicate => Some(Repeat::Delivered),
+            _ => None,
+        }
+    }
+
+    /// The header of the packet with the highest key, until that is delivered.
+    #[inline]
+    pub(in crate::place) fn top_header(&self) -> Option<&[u8]> {
+        self.store
+            .header(self.span.highest)
+            .filter(|_| self.span.highest >= self.span.first)
+    }
+
+    /// Whether a packet in this one's place has yet to be delivered.
+    pub(in crate::place) fn holds(&self, id: &PacketId) -> bool {
+        self.position(id, 0)
+            .is_some_and(|at| at >= self.span.first && self.store.has(at))
+    }
+
+    /// Takes out the packet in this one's place, or else all from there on. `each` sees their datagrams.
+    pub(in crate::place) fn remove(
+        &mut self,
+        id: &PacketId,
+        is_last: bool,
+        mut each: impl FnMut(&[u8], usize),
+    ) {
+        let Some(first) = self.position(id, 0).filter(|&at| at >= self.span.first) else {
+            return;
+        };
+        let mut datagram = Vec::new();
+        for position in first..=if is_last { self.span.highest } else { first } {
+            datagram.clear();
+            if let Some(len) = self.store.remove(position, &mut datagram) {
+                each(&datagram, len);
+            }
+        }
+        self.span.settled = 0;
+        if is_last && first > 0 {
+            (self.span.highest, self.span.top_row) = (first - 1, self.span.row(first - 1));
+        }
     }
 }
 
@@ -423,7 +495,7 @@ impl Sequence for Window {
         if let Jump::Ahead(by) = jump {
             (id.key, outage_from) = (highest.wrapping_add(by), Some(highest.wrapping_add(1)));
         } else if self.wanted != Some(0) {
-            self.store.output.end_segment(ledger);
+            (self.store.output).begin_segment(SegmentCause::Restart, ledger);
             ledger.restart();
             if jump == Jump::OtherSession {
                 ledger.warn(Warning::NewSource { id: id.session });

@@ -19,8 +19,8 @@ use self::buffers::{Buffers, RESERVE};
 use self::landing::Landing;
 pub(crate) use self::missing_headers::MAX_HEADER_LEN;
 pub(super) use self::missing_headers::MissingHeaders;
-pub(super) use self::output::Output;
 pub(crate) use self::output::{BlockData, BlockFormat, Len, Overlong};
+pub(super) use self::output::{Opening, Output};
 pub(super) use self::plan::Plan;
 use super::packet::{LentBatch, Times};
 use super::settings::{Fill, Payloads, Settings};
@@ -64,7 +64,7 @@ pub(super) struct Store {
     sealed: u64,
     /// By home slot: where that position's packet is.
     index: Box<[u32]>,
-    /// By position. Only a stream that is joined without fill has payloads longer than their slots.
+    /// The payloads that are longer than their slots, by position.
     overlong: BTreeMap<u64, Box<[u8]>>,
     /// By slot, in a device's buffer: whether its packet has been counted as copied.
     was_rewritten: Box<[bool]>,
@@ -76,7 +76,7 @@ impl Store {
         settings: &Settings,
         plan: &mut Plan,
         registered: Option<Exclusive>,
-        missing_headers: Option<MissingHeaders>,
+        opening: Opening,
     ) -> Result<Self> {
         let division = plan.divide(settings, registered)?;
         let landing = Landing::new(&division, settings.block_packets.is_some());
@@ -87,7 +87,7 @@ impl Store {
         };
         Ok(Self {
             slots: Slots::new(division.memory, &shape, fill_byte)?,
-            output: Output::new(&shape, plan, fill_byte, settings.max_fill, missing_headers)?,
+            output: Output::new(&shape, plan, fill_byte, settings, opening)?,
             payloads: plan.payloads,
             spare_slots: division.spare_slots,
             buffers: Buffers::new(&shape),
@@ -220,9 +220,30 @@ impl Store {
         None
     }
 
-    /// Whether the position has a packet, and its payload starts otherwise than this one.
-    pub(super) fn differs(&self, position: u64, payload: &[u8]) -> bool {
-        self.slot(position).is_some_and(|slot| {
+    /// The header of the position's packet.
+    #[inline]
+    pub(super) fn header(&self, position: u64) -> Option<&[u8]> {
+        Some(self.slots.header(self.slot(position)?))
+    }
+
+    /// Takes the position's packet out again, and appends what is kept of its datagram.
+    pub(super) fn remove(&mut self, position: u64, datagram: &mut Vec<u8>) -> Option<usize> {
+        let (slot, len) = (self.slot(position)?, self.len(position)?);
+        datagram.extend_from_slice(self.slots.header(slot));
+        let end = datagram.len() + len;
+        match self.overlong.remove(&position) {
+            Some(whole) => datagram.extend_from_slice(&whole),
+            None => (self.slots.pieces(slot)).for_each(|piece| datagram.extend_from_slice(piece)),
+        }
+        datagram.truncate(end);
+        let block = *self.block(position)?;
+        self.index[block.home + (position - block.start) as usize] = ABSENT;
+        Some(len)
+    }
+
+    /// Whether the payload of the position's packet, if it has one, starts otherwise than this one.
+    pub(super) fn differs(&self, position: u64, payload: &[u8]) -> Option<bool> {
+        self.slot(position).map(|slot| {
             let mut rest = &payload[..Len(self.slots.len(slot)).get().min(payload.len())];
             self.slots.pieces(slot).any(|piece| {
                 let (front, after) = rest.split_at(piece.len().min(rest.len()));
@@ -270,10 +291,25 @@ impl Store {
         Prefix { bytes, len }
     }
 
-    /// Appends a landed datagram.
-    pub(super) fn join(&self, landed: usize, datagram: &mut Vec<u8>) {
-        datagram.extend_from_slice(self.slots.header(landed));
-        (self.slots.pieces(landed)).for_each(|piece| datagram.extend_from_slice(piece));
+    /// Appends a landed frame, and tells where its datagram starts.
+    pub(super) fn join(&self, landed: usize, frame: &mut Vec<u8>) -> usize {
+        let Shape {
+            framing_len,
+            header_len,
+            ..
+        } = self.shape;
+        frame.extend_from_slice(&self.rows(landed..landed + 1, false)[..framing_len + header_len]);
+        (self.slots.pieces(landed)).for_each(|piece| frame.extend_from_slice(piece));
+        framing_len
+    }
+
+    pub(super) fn has_lent(&self, lease: &Lease) -> bool {
+        lease.is_of(self.slots.table())
+    }
+
+    /// Whether the user and the device are done with it.
+    pub(super) fn is_unused(&mut self) -> bool {
+        !self.output.has_ready() && (0..self.shape.buffers).all(|buffer| self.slots.reclaim(buffer))
     }
 
     /// Shows what makes up headers the one that a landed packet has kept in its payload.
@@ -379,21 +415,23 @@ impl Store {
         self.slots.copy_in(slots, run.datagrams, split, hints);
     }
 
-    /// Copies one packet of any length, as that of the first of `homes`.
+    /// Copies one packet, as that of the first of `homes`. Its `len` may include fill.
     #[inline]
     pub(super) fn put(
         &mut self,
         homes: Homes,
         (header, payload): (&[u8], &[u8]),
-        ends_frame: bool,
+        (len, ends_frame): (usize, bool),
         spent: Option<usize>,
         times: Times<'_>,
     ) {
         let slot = self.assign(homes, 1, spent, times);
-        let len = payload.len() as u32 | (Len::ENDS_FRAME * u32::from(ends_frame));
-        self.slots.write(slot, header, payload, Some(len));
-        if payload.len() > self.shape.payload_len {
-            self.overlong.insert(homes.position, payload.into());
+        let note = len as u32 | (Len::ENDS_FRAME * u32::from(ends_frame));
+        self.slots.write(slot, header, payload, Some(note));
+        if len > self.shape.payload_len {
+            let mut whole = payload.to_vec();
+            whole.resize(len, 0);
+            self.overlong.insert(homes.position, whole.into());
         }
     }
 

@@ -8,11 +8,11 @@ use super::missing_headers::MissingHeaders;
 use super::plan::Plan;
 use crate::error::Result;
 use crate::memory::{Pattern, Shape, View, reserved};
-use crate::place::account::{Ledger, Warning};
+use crate::place::account::{Ledger, Segment, SegmentCause, SegmentStart, Sizes, Warning};
 use crate::place::grid::Grid;
-use crate::place::settings::Fill;
+use crate::place::settings::{Fill, Settings};
 
-/// Payloads longer than their slot, by slot index. Only a stream joined without fill has any.
+/// Payloads longer than their slot, by slot index.
 pub(crate) type Overlong = Vec<(usize, Box<[u8]>)>;
 
 /// A payload's true length, as a slot notes it.
@@ -46,13 +46,17 @@ pub(crate) struct BlockFormat {
     pub grid: Grid,
     pub pattern: Pattern,
     pub fill: Fill,
+    /// Whether short payloads are padded when they are written.
+    pub pads: bool,
 }
 
 impl BlockFormat {
     /// By how much the view's last payload is short, if its padding depends on what follows.
     pub(crate) fn unpadded(&self, view: &View) -> usize {
         match (view.present().last(), view.lens().last()) {
-            (Some(true), Some(&len)) if self.grid.parts == 1 && !Len(len).ends_frame() => {
+            (Some(true), Some(&len))
+                if self.pads && self.grid.parts == 1 && !Len(len).ends_frame() =>
+            {
                 self.payload_len.saturating_sub(Len(len).get())
             }
             _ => 0,
@@ -63,7 +67,7 @@ impl BlockFormat {
 /// Consecutive rows, all within one block.
 #[derive(Debug, Clone)]
 pub(crate) struct BlockData {
-    pub segment: u64,
+    pub segment: SegmentStart,
     /// Of the first row.
     pub first_key: u64,
     /// In slots.
@@ -88,8 +92,23 @@ pub(in crate::place) struct Output {
     unfilled: Option<(u64, u64)>,
     unpadded: usize,
     missing_headers: Option<MissingHeaders>,
-    /// How many segments came before the present one.
-    segment: u64,
+    segment: SegmentStart,
+    /// Whether that has a block yet.
+    has_begun: bool,
+    /// When the first packet since the last jump came, until a segment takes that.
+    pub jump_time: u64,
+    /// Whether a payload of an unusual size has been placed.
+    pub has_odd_sizes: bool,
+    is_uniform: bool,
+    source_names: Vec<String>,
+}
+
+/// What a store's output begins with.
+#[derive(Debug)]
+pub(in crate::place) struct Opening {
+    pub segment: SegmentStart,
+    pub source_names: Vec<String>,
+    pub missing_headers: Option<MissingHeaders>,
 }
 
 impl Output {
@@ -97,8 +116,8 @@ impl Output {
         shape: &Shape,
         plan: &Plan,
         fill_byte: u8,
-        max_fill: u64,
-        missing_headers: Option<MissingHeaders>,
+        settings: &Settings,
+        opening: Opening,
     ) -> Result<Self> {
         let len = shape.slots_per_buffer * shape.payload_len;
         let mut bytes = reserved(len)?;
@@ -114,13 +133,19 @@ impl Output {
                 grid: plan.grid,
                 pattern: shape.pattern.clone(),
                 fill: plan.payloads.fill,
+                pads: settings.enforces_len() && plan.payloads.fill != Fill::Skip,
             }),
-            max_filled_gap: max_fill / shape.payload_len as u64,
+            max_filled_gap: settings.max_fill() / shape.payload_len as u64,
             ready: VecDeque::with_capacity((4 * shape.buffers).max(1024)),
             unfilled: None,
             unpadded: 0,
-            missing_headers: missing_headers.filter(|_| plan.payloads.fill != Fill::Skip),
-            segment: 0,
+            missing_headers: (opening.missing_headers).filter(|_| plan.payloads.fill != Fill::Skip),
+            segment: opening.segment,
+            has_begun: false,
+            jump_time: 0,
+            has_odd_sizes: false,
+            is_uniform: plan.payloads.uniform,
+            source_names: opening.source_names,
         })
     }
 
@@ -147,6 +172,10 @@ impl Output {
         self.max_filled_gap
     }
 
+    pub(in crate::place) fn fill_gaps_of(&mut self, packets: u64) {
+        self.max_filled_gap = self.max_filled_gap.max(packets);
+    }
+
     pub(in crate::place) fn is_in_unfilled_gap(&self) -> bool {
         self.unfilled.is_some()
     }
@@ -163,16 +192,31 @@ impl Output {
             Some((first_key, len)) if self.format.fill != Fill::Skip => {
                 let first_key = self.format.grid.packet_key(first_key, 0);
                 ledger.warn(Warning::Unfilled { first_key, len });
+                self.begin_segment(SegmentCause::Gap, ledger);
             }
             _ => {}
         }
     }
 
-    /// A short last payload stays short.
-    pub(in crate::place) fn end_segment(&mut self, ledger: &mut Ledger) {
+    /// Ends the present segment, whose short last payload stays short. Gives the next one's start.
+    pub(in crate::place) fn begin_segment(
+        &mut self,
+        cause: SegmentCause,
+        ledger: &mut Ledger,
+    ) -> SegmentStart {
         self.end_gap(ledger);
         self.unpadded = 0;
-        self.segment += 1;
+        if std::mem::take(&mut self.has_begun) {
+            self.segment = SegmentStart {
+                number: self.segment.number + 1,
+                cause,
+                time: 0,
+                first_gap: ledger.gaps.listed_len(),
+            };
+        } else if cause == SegmentCause::Sources {
+            self.segment.cause = cause;
+        }
+        self.segment
     }
 
     pub(in crate::place) fn push_fill(&mut self, first_key: u64, len: u64) {
@@ -180,7 +224,7 @@ impl Output {
         match self.ready.back_mut() {
             Some(last)
                 if last.view.is_none()
-                    && last.segment == self.segment
+                    && last.segment.number == self.segment.number
                     && last.first_key.wrapping_add(last.len / width) == first_key =>
             {
                 last.len += len;
@@ -196,6 +240,10 @@ impl Output {
     }
 
     fn push(&mut self, first_key: u64, len: u64, view: Option<View>, overlong: Overlong) {
+        let jump_time = std::mem::take(&mut self.jump_time);
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.segment.time = jump_time;
+        }
         let has_holes = || {
             view.as_ref()
                 .is_none_or(|view| view.present().contains(&false))
@@ -219,7 +267,60 @@ impl Output {
         !self.ready.is_empty()
     }
 
-    pub(in crate::place) fn pop(&mut self) -> Option<BlockData> {
+    /// The next block, which is then in the ledger's list of segments.
+    pub(in crate::place) fn pop(&mut self, ledger: &mut Ledger) -> Option<BlockData> {
+        let block = self.pop_one()?;
+        let grid = self.format.grid;
+        let (first_key, parts) = (grid.packet_key(block.first_key, 0), grid.parts as u64);
+        let keys = block.len.div_ceil(grid.sources as u64);
+        let sizes = match &block.view {
+            Some(view) if self.has_odd_sizes => self.sizes(view),
+            _ => Sizes::Usual,
+        };
+        let describe = || self.describe(block.segment, first_key);
+        ledger.note_block(
+            (block.segment.number, first_key, keys),
+            (parts, sizes),
+            describe,
+        );
+        Some(block)
+    }
+
+    fn sizes(&self, view: &View) -> Sizes {
+        let (format, lens) = (&self.format, view.lens());
+        let is_odd = |slot: &usize| {
+            let usual = (format.grid).usual_len(slot % format.grid.parts, format.payload_len);
+            let len = Len(lens[*slot]);
+            view.present()[*slot] && len.get() != usual && (!format.pads || len.ends_frame())
+        };
+        match (0..lens.len()).find(is_odd) {
+            None => Sizes::Usual,
+            Some(slot) if slot + 1 == lens.len() => Sizes::OddLast,
+            Some(_) => Sizes::Odd,
+        }
+    }
+
+    #[cold]
+    fn describe(&self, start: SegmentStart, first_key: u64) -> Segment {
+        let (grid, len) = (self.format.grid, self.format.payload_len);
+        let has_frames = grid.parts > 1;
+        let is_mapped = self.is_uniform && !(has_frames && self.format.fill == Fill::Skip);
+        let frame_len = (0..grid.parts).map(|part| grid.usual_len(part, len) as u64);
+        Segment {
+            cause: start.cause,
+            first_key,
+            payload_len: is_mapped.then_some(len as u64),
+            packets_per_frame: has_frames.then_some(grid.parts as u64),
+            frame_len: (has_frames && is_mapped).then(|| frame_len.sum()),
+            sources: self.source_names.clone(),
+            start_time: Some(start.time).filter(|&time| time > 0),
+            filled: self.format.fill != Fill::Skip,
+            first_gap: start.first_gap,
+            ..Segment::default()
+        }
+    }
+
+    fn pop_one(&mut self) -> Option<BlockData> {
         let first = self.ready.front_mut()?;
         let width = self.format.grid.width();
         let block_rows = self.format.absent.len() as u64 / width;

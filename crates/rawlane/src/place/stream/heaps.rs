@@ -10,7 +10,7 @@ use crate::format::{Counters, Prefix, Role};
 use crate::place::account::{Refusal, Warning};
 use crate::place::context::Context;
 use crate::place::key::HeapShape;
-use crate::place::packet::{Envelope, Packet, PacketId};
+use crate::place::packet::{Envelope, Held, Packet, PacketId};
 use crate::place::settings::Fill;
 
 const MAX_BYTES: usize = 256 << 20;
@@ -23,8 +23,8 @@ struct Heap {
     envelope: Envelope,
     /// The first packet's header, and where it says that the data is.
     first: Option<(Vec<u8>, Vec<Range<u64>>)>,
-    /// By offset.
-    stretches: BTreeMap<u64, Vec<u8>>,
+    /// By offset: each datagram, and where its part of the heap is.
+    stretches: BTreeMap<u64, (Held, Range<usize>)>,
     len: u64,
 }
 
@@ -37,8 +37,8 @@ impl Heap {
                 |at: u64| range.start + at.saturating_sub(passed).min(range.end - range.start);
             let (mut at, end) = (within(wanted.start), within(wanted.end));
             while at < end {
-                let (&start, bytes) = self.stretches.range(..=at).next_back()?;
-                let bytes = bytes
+                let (&start, (held, own)) = self.stretches.range(..=at).next_back()?;
+                let bytes = held.bytes[own.clone()]
                     .get((at - start) as usize..)
                     .filter(|rest| !rest.is_empty())?;
                 let len = bytes.len().min((end - at) as usize);
@@ -105,7 +105,12 @@ impl Stream {
             let heap_data = self.reader.layout.protocol().frames.heap_data;
             heap.first = heap_data.map(|data| (header.into(), data(Prefix::whole(header), size)));
         }
-        heap.stretches.insert(counters.minor, payload.into());
+        let held = Held {
+            bytes: datagram.into(),
+            envelope: *envelope,
+        };
+        let own = header.len()..header.len() + payload.len();
+        heap.stretches.insert(counters.minor, (held, own));
         heap.len += payload.len() as u64;
         self.heaps.bytes += payload.len() + size_of::<Heap>();
         if heap.len >= heap.counters.count && heap.counters.count > 0 {
@@ -135,7 +140,9 @@ impl Stream {
         let mut packets = heap.stretches.len();
         self.heaps.bytes -= heap.len as usize + packets * size_of::<Heap>();
         let rest = self.place_heap(&heap, shape, &mut packets, context);
-        (0..packets).for_each(|_| context.ledger.refuse(rest));
+        for (held, _) in heap.stretches.values().rev().take(packets) {
+            context.refuse(rest, &held.bytes, &held.envelope);
+        }
     }
 
     /// Counts one of the heap's `packets` for each slot that it fills, and gives the others' outcome.
@@ -158,7 +165,7 @@ impl Stream {
             };
         };
         let last = heap.stretches.last_key_value();
-        let reach = last.map_or(0, |(start, bytes)| start + bytes.len() as u64);
+        let reach = last.map_or(0, |(start, (_, own))| start + own.len() as u64);
         let end = Some(heap.counters.count)
             .filter(|&size| size > 0)
             .unwrap_or(reach);
@@ -167,7 +174,8 @@ impl Stream {
             .map(|range| range.end.min(end).saturating_sub(range.start));
         let size = size.sum();
         let (needed, parts) = (shape.parts(size), self.reader.grid.parts);
-        let is_joined = self.order.store().payloads.fill == Fill::Skip;
+        let is_joined = self.order.store().payloads.fill == Fill::Skip
+            || !(context.settings.enforces_len() || self.reader.layout.span.is_some());
         if needed > parts as u64 && !is_joined {
             let part = needed - 1;
             return Refusal::Malformed(Warning::PastFrame { part, parts });

@@ -7,14 +7,18 @@ mod heaps;
 mod interleaved;
 mod jumps;
 mod prediction;
+mod repeats;
+mod reshape;
 mod runs;
 mod single;
 
 use self::heaps::Heaps;
 use self::prediction::Predictions;
+use self::repeats::{FirstPacket, Repeats};
+use self::reshape::Reshape;
 use super::account::{Report, Warning};
 use super::context::Context;
-use super::jump::{Pending, SourceCounts};
+use super::jump::{Pace, Pending, SourceCounts};
 use super::key::Reader;
 use super::learn::First;
 use super::order::{Feed, Order, Window};
@@ -28,20 +32,29 @@ pub(super) struct Stream {
     pub order: Order,
     predictions: Predictions,
     pending: Pending,
+    reshape: Reshape,
+    repeats: Repeats,
+    first: Option<FirstPacket>,
+    pace: Pace,
     heaps: Heaps,
     source_counts: SourceCounts,
     /// Sessions that have been seen beside the stream's, the latest first.
     other_sessions: [Option<u64>; 16],
     last_leader: Option<PacketId>,
-    /// The first payload to be short, its due length, and the advances by then. It is padded if
+    /// The first payload of an odd length, its due length, and the advances by then. It matters if
     /// more follow.
-    first_short: Option<(usize, usize, u64)>,
+    first_odd: Option<(usize, usize, u64)>,
 }
 
 impl Stream {
     pub(super) fn new(reader: Reader, first: First, context: &Context) -> Result<Self> {
         let (grid, counter, limit) = (reader.grid, reader.keyer.counter(), context.settings.limit);
-        let First { store, id } = first;
+        let First {
+            mut store,
+            id,
+            time,
+        } = first;
+        store.output.jump_time = time;
         Ok(Self {
             order: match reader.layout.counts_messages() {
                 true => Order::Messages(Feed::new(store, (&reader.layout, counter), &id, limit)?),
@@ -50,23 +63,37 @@ impl Stream {
             reader,
             predictions: Predictions::new(grid.sources, !context.reads_each),
             pending: Pending::new(),
+            reshape: Reshape::new(),
+            repeats: Repeats::new(grid.sources),
+            first: None,
+            pace: Pace::new(id.key, time),
             heaps: Heaps::default(),
             source_counts: SourceCounts::new(grid.sources, context.legs.count(), grid.parts),
             other_sessions: [None; 16],
             last_leader: None,
-            first_short: None,
+            first_odd: None,
         })
     }
 
     /// Whether no packet is held whose fate the next ones decide.
     #[inline]
     fn is_calm(&self) -> bool {
-        !self.pending.has_suspects() && self.heaps.is_empty()
+        !self.pending.has_suspects()
+            && self.heaps.is_empty()
+            && !self.reshape.is_suspected()
+            && !self.repeats.suspects_restart()
+    }
+
+    /// Whether what was learned no longer holds, so that [`Self::end_shape`] is due.
+    #[inline]
+    pub(super) fn has_changed_shape(&self) -> bool {
+        self.reshape.is_confirmed
     }
 
     /// Seals the blocks that are done.
     #[inline]
     pub(super) fn end_batch(&mut self, context: &mut Context) {
+        self.note_timestamp();
         if let Some(window) = self.order.window() {
             window.seal_blocks(&mut context.ledger);
             window.store.end_batch();
@@ -77,7 +104,14 @@ impl Stream {
     pub(super) fn release_held(&mut self, flow: Flow, context: &mut Context) {
         self.note_runs();
         self.pending.release_deferred(&mut context.backlog);
+        self.pending.note_flush();
         if context.backlog.is_empty() {
+            self.decide_rerun(flow, context);
+        }
+        if context.backlog.is_empty() {
+            self.decide_reshape(flow, context);
+        }
+        if context.backlog.is_empty() && !self.has_changed_shape() {
             self.judge(flow, context);
         }
     }
@@ -104,16 +138,22 @@ impl Stream {
                 (is_unasked && has_lost).then_some(Warning::NotFilled)
             }
             Fill::Byte(_) => {
-                let (len, expected, then) = self.first_short?;
+                let (len, expected, then) = self.first_odd?;
                 let has_gone_on = self.order.sequence().advances() > then;
-                has_gone_on.then_some(Warning::Padded { len, expected })
+                let warning = match settings.enforces_len() {
+                    true => Some(Warning::Padded { len, expected }),
+                    false => {
+                        (window.grid.width() > 1).then_some(Warning::SizesVary { len, expected })
+                    }
+                };
+                warning.filter(|_| has_gone_on)
             }
         }
     }
 
     pub(super) fn count_lost_by_leg(&self, report: &mut Report) {
         for (index, leg) in report.legs.iter_mut().enumerate() {
-            leg.lost = self.source_counts.lost(index);
+            leg.lost = leg.lost.saturating_add(self.source_counts.lost(index));
         }
     }
 }

@@ -2,12 +2,14 @@
 
 use super::Stream;
 use super::prediction::Highest;
+use super::repeats::FirstPacket;
 use crate::format::Role;
 use crate::place::account::{Ledger, Placed, Refusal, Warning};
 use crate::place::context::Context;
 use crate::place::key::{Jump, SHARED_WITHIN, Step};
 use crate::place::order::{Cursor, Order, Sequence, Verdict};
 use crate::place::packet::{Envelope, Flow, Packet, PacketId, Times};
+use crate::place::settings::Fill;
 
 /// Where a packet's bytes are.
 #[derive(Debug, Clone, Copy)]
@@ -26,7 +28,7 @@ impl Stream {
     pub(in crate::place) fn take_landed(
         &mut self,
         slot: usize,
-        time: u64,
+        (time, since_last): (u64, u64),
         context: &mut Context,
     ) -> bool {
         self.note_runs();
@@ -34,6 +36,7 @@ impl Stream {
         let (prefix, in_slot) = (store.prefix(slot), store.shape.header_len);
         let envelope = Envelope {
             time,
+            since_last,
             ..Envelope::default()
         };
         let is_usual =
@@ -41,7 +44,9 @@ impl Stream {
         let Some(packet) = self.reader.packet(prefix, &envelope).ok().filter(is_usual) else {
             return false;
         };
-        if !self.is_calm() || self.reader.keyer.leaves_first_second(&packet.counters) {
+        let may_wait = self.reader.keyer.leaves_first_second(&packet.counters)
+            || !self.fits_at_a_glance(&packet);
+        if may_wait || !self.is_calm() || self.first.is_none() || envelope.follows_silence() {
             return false;
         }
         match self.put(&packet, Body::Landed(slot), &envelope, false, context) {
@@ -64,12 +69,29 @@ impl Stream {
             // Even a packet that is refused uses up a number.
             self.predictions.forget(0);
         }
-        let packet = self.reader.packet(envelope.prefix(datagram), envelope);
+        let packet = match self.repeats.distrusts(envelope.leg) {
+            true => Err(Refusal::Foreign(Warning::OtherLeg)),
+            false => self.reader.packet(envelope.prefix(datagram), envelope),
+        };
+        let is_held = match &packet {
+            Ok(packet) if !self.reshape.is_suspected() => {
+                self.holds_for_restart(packet, (datagram, envelope), context)
+            }
+            _ => false,
+        };
+        if is_held
+            || (!self.repeats.suspects_restart()
+                && self.holds_for_reshape(&packet, (datagram, envelope), context))
+        {
+            return;
+        }
         let offer = |mut packet| self.offer(&mut packet, (datagram, spent), envelope, context);
         if let Err(refusal) = packet.and_then(offer) {
-            context.ledger.refuse(refusal);
+            context.refuse_read(refusal, &mut self.reader, datagram, envelope);
         }
-        self.judge(Flow::Running, context);
+        if !self.reshape.is_suspected() && !self.repeats.suspects_restart() {
+            self.judge(Flow::Running, context);
+        }
     }
 
     #[inline]
@@ -98,7 +120,7 @@ impl Stream {
         let hold_behind = self.pending.suspects_restart()
             && !self.source_counts.is_advanced_by(&own_id, leg, counter);
         let (id, body) = (packet.id, Body::Lent(datagram, spent));
-        let outcome = if packet.role != Role::Mixed && self.heaps.is_empty() {
+        let mut outcome = if packet.role != Role::Mixed && self.heaps.is_empty() {
             self.put(packet, body, envelope, hold_behind, context)
         } else if self.order.sequence().jump(&id) != Jump::Near {
             Ok(false)
@@ -110,6 +132,15 @@ impl Stream {
                 _ => self.put(packet, body, envelope, hold_behind, context),
             }
         };
+        if outcome == Err(Refusal::Duplicate) {
+            outcome = match self.refuse_repeat(packet, (datagram, envelope), context) {
+                Some(refusal) => Err(refusal),
+                None => self.put(packet, body, envelope, false, context),
+            };
+        }
+        if self.first.is_none() && outcome == Ok(true) && packet.role.is_data() {
+            self.first = Some(FirstPacket::new(id, packet.split(datagram).1));
+        }
         match outcome {
             Ok(false) => return self.hold(packet, own_id, (datagram, envelope), context),
             Ok(true) => self.note_source(&own_id, packet, leg),
@@ -180,7 +211,7 @@ impl Stream {
         let Order::Slots(window) = &mut self.order else {
             return self.put_messages(packet, bytes, envelope, hold_behind, context);
         };
-        if let Err(refusal) = window.store.payloads.check(packet)
+        if let Err(refusal) = window.store.payloads.check(packet, &context.settings)
             && id.session == window.lead().0
         {
             return Err(refusal);
@@ -192,16 +223,7 @@ impl Stream {
                 self.predictions.forget(id.source);
                 return Ok(true);
             }
-            Verdict::Refuse(refusal) => {
-                let is_telling = refusal == Refusal::Duplicate && context.legs.count() == 1;
-                if is_telling
-                    && !ledger.has_warned(&Warning::Differs)
-                    && window.differs(id, payload)
-                {
-                    ledger.warn(Warning::Differs);
-                }
-                return Err(refusal);
-            }
+            Verdict::Refuse(refusal) => return Err(refusal),
             Verdict::Place {
                 position,
                 at,
@@ -227,7 +249,19 @@ impl Stream {
             (placed.bytes, placed.is_copied) = (len as u64, false);
             store.prefix(slot)
         } else {
-            store.put(homes, (header, payload), ends_frame, spent, times);
+            // What a snap length cut off is filled like a loss.
+            let written = if store.payloads.fill == Fill::Skip {
+                payload.len()
+            } else {
+                len
+            };
+            store.put(
+                homes,
+                (header, payload),
+                (written, ends_frame),
+                spent,
+                times,
+            );
             if let Some(header) = payload.get(..packet.kept_header_len) {
                 store.output.note_header(id.key, id.source, header);
             }
@@ -248,11 +282,11 @@ impl Stream {
                 store.stop_landing();
             }
         }
-        if is_short && !ends_frame && self.first_short.is_none() {
-            let due = window
-                .grid
-                .usual_len(id.part, window.store.payloads.slot_len);
-            self.first_short = (len < due).then_some((len, due, window.advances()));
+        let due = (window.grid).usual_len(id.part, window.store.payloads.slot_len);
+        if len != due || envelope.missing > 0 {
+            window.store.output.has_odd_sizes = window.store.payloads.uniform;
+            let first_odd = (len != due && !ends_frame).then(|| (len, due, window.advances()));
+            self.first_odd = self.first_odd.or(first_odd);
         }
         self.learn_from(packet);
         Ok(true)

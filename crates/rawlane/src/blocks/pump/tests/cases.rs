@@ -212,27 +212,24 @@ fn a_slow_consumer_is_waited_for_until_the_card_drops() {
 }
 
 #[test]
-fn odd_lengths_do_not_shift_later_payloads() {
+fn odd_lengths_are_written_as_they_came_and_loss_has_the_usual_one() {
     let mut rig = learning(Some(Fill::Byte(FILL)));
     let len = |key| match key {
         3 | 99 | 119 => 1,
         7 | 110 => 3,
         _ => 2,
     };
-    rig.send((0..120).map(|key| sized(key, len(key))));
-    let report = rig.finish();
-    let expected = (0..120).flat_map(|key| match (key, len(key)) {
-        (119, _) => vec![119],
-        (_, 1) => vec![key as u8, FILL],
-        (_, 2) => vec![key as u8; 2],
-        _ => vec![FILL; 2],
-    });
-    assert_eq!(rig.written, expected.collect::<Vec<_>>());
-    assert_eq!(
-        (report.outcomes.malformed, report.gaps),
-        (2, vec![(7, 1), (110, 1)])
+    rig.send(
+        (0..120)
+            .filter(|&key| key != 50)
+            .map(|key| sized(key, len(key))),
     );
-    assert!(report.warnings[0].contains("of 3 bytes") && report.warnings[0].contains("are 2"));
+    let report = rig.finish();
+    let expected =
+        (0..120).flat_map(|key| vec![if key == 50 { FILL } else { key as u8 }; len(key)]);
+    assert_eq!(rig.written, expected.collect::<Vec<_>>());
+    assert_eq!((report.unplaced, report.gaps), (0, vec![(50, 1)]));
+    assert_eq!(report.segments[0].payload_len, None);
 }
 
 #[test]

@@ -129,16 +129,14 @@ fn junk_decides_neither_the_size_nor_the_start() {
 }
 
 #[test]
-fn one_odd_length_among_the_first_shifts_nothing() {
-    for (odd, written, warning) in [(3, [0, 0], "malformed"), (1, [10, 0], "padded")] {
+fn one_odd_length_among_the_first_does_not_set_the_size() {
+    for odd in [3, 1] {
         let mut rig = learning(None);
-        rig.send((0..100).map(|key| sized(key, if key == 10 { odd } else { 2 })));
+        let keys = (0..100).filter(|&key| key != 80);
+        rig.send(keys.map(|key| sized(key, if key == 10 { odd } else { 2 })));
         let report = rig.finish();
-        assert_eq!(
-            (rig.written.len(), &rig.written[20..22]),
-            (200, &written[..])
-        );
-        assert!(report.warnings.len() == 1 && report.warnings[0].contains(warning));
+        assert_eq!(rig.written[158 + odd..][..4], [0, 0, 81, 81]);
+        assert_eq!((report.segments.len(), report.warnings.len()), (1, 0));
     }
 }
 

@@ -82,7 +82,7 @@ impl Rig {
         let mut settings = Settings {
             fill: setup.fill,
             window: Some(setup.window),
-            max_fill: setup.max_fill,
+            max_fill: Some(setup.max_fill),
             limit: setup.limit,
             block_packets: setup.block_packets,
             ..Settings::new(layout)

@@ -173,12 +173,14 @@ impl Expected {
 /// Plays the events in bursts of random length.
 fn play(rig: &mut Rig, random: &mut Rng, events: &[Event]) {
     let burst_len = [1, 3, 20, 500][random.usize(..4)];
-    let mut burst = vec![];
+    // A duplicate has the first one's bytes.
+    let (mut burst, mut tags) = (vec![], BTreeMap::new());
     for (tag, &event) in (0..).zip(events) {
         match event {
-            Event::Packet(key) | Event::Stray(key) => burst.push(packet(key, tag)),
+            Event::Packet(key) => burst.push(packet(key, *tags.entry(key).or_insert(tag))),
+            Event::Stray(key) => burst.push(packet(key, tag)),
             Event::Runt => burst.push(vec![0; HEADER_LEN - 1]),
-            Event::Restart => {}
+            Event::Restart => tags.clear(),
             Event::Silence => {
                 rig.send(burst.drain(..));
                 rig.flush(Flow::Idle);

@@ -72,7 +72,13 @@ impl Window {
             self.span.highest = self.span.top() - 1;
         }
         self.close_span(ledger);
-        self.store.output.end_segment(ledger);
+        self.store.output.end_gap(ledger);
+    }
+
+    /// Makes the rows before this key part of the stream, whether or not any of them came.
+    pub(in crate::place) fn reach(&mut self, key: u64) {
+        let between = self.counter.distance(self.span.top_key(), key) - 1;
+        self.revealed_row = self.span.top_row.saturating_add_signed(between);
     }
 
     /// Seals the positions before `until` that have been reached and are wanted.

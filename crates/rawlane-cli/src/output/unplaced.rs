@@ -1,0 +1,171 @@
+//! The capture of the packets that fit nowhere, so that a wrong judgement can be put right afterwards.
+
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+
+use anyhow::{Context, Result};
+use rawlane::{ReceiverBuilder, Tapped};
+
+use super::frames::Frames;
+use super::series::Rotation;
+use super::spool::{self, Drain};
+use crate::files::{Beside, Reserved, Role, Roles, SideFile};
+use crate::pcapng;
+use crate::threads::{join, lock, spawn};
+
+/// For packets that wait for the disk.
+const MEMORY: usize = 8 << 20;
+/// What a file that nobody has named may grow to.
+const MAX_UNASKED_LEN: u64 = 1 << 30;
+/// Follows the file's header, so that no other capture is taken for one of these.
+const MARK_LEN: usize = 20;
+
+fn start_of_file() -> Vec<u8> {
+    let mut start = Vec::new();
+    pcapng::header(pcapng::ETHERNET, |bytes: &[u8]| start.extend(bytes));
+    pcapng::padding(MARK_LEN, |bytes: &[u8]| start.extend(bytes));
+    start
+}
+
+pub fn is_unplaced(mut file: impl Read) -> bool {
+    let mut start = [0; pcapng::HEADER_LEN + MARK_LEN];
+    file.read_exact(&mut start).is_ok() && start[..] == start_of_file()
+}
+
+/// Where they go.
+#[derive(Clone)]
+pub struct UnplacedFile {
+    file: SideFile,
+    is_named: bool,
+    beside: Beside,
+}
+
+impl UnplacedFile {
+    pub fn open(path: Option<&Path>, others: [Option<&Path>; 2], roles: &Roles) -> Result<Self> {
+        Ok(Self {
+            file: roles.side_file(path, Role::Unplaced)?,
+            is_named: path.is_some(),
+            beside: Beside::new(Role::Unplaced, others, roles),
+        })
+    }
+
+    /// The recording begins, so earlier ones give way.
+    pub fn claim(&self) -> Result<()> {
+        self.beside.claim()?;
+        let clear = |file: &mut Reserved| {
+            file.clear()
+                .with_context(|| format!("cannot replace {:?}", file.path()))
+        };
+        self.file.with(clear).unwrap_or(Ok(()))
+    }
+
+    /// Waits for a write that has begun, and allows no other.
+    pub fn close(&self) {
+        self.file.close_after(|_| ());
+    }
+
+    /// Writes until the packets end. Gives the file, if there were any.
+    fn run(&self, drain: &Drain) -> Option<(PathBuf, io::Result<()>)> {
+        let mut begun = None;
+        drain.for_each(|mut bytes| {
+            if begun.is_none() {
+                bytes = &bytes[pcapng::HEADER_LEN..];
+                begun = self.begin();
+            }
+            if let Some((_, state @ Ok(()))) = &mut begun {
+                *state = self
+                    .file
+                    .with(|file| file.claim()?.write_all(bytes))
+                    .unwrap_or(Ok(()));
+            }
+        });
+        begun
+    }
+
+    fn begin(&self) -> Option<(PathBuf, io::Result<()>)> {
+        if !self.is_named {
+            match self.beside.create() {
+                (_, Ok(file)) => self.file.set(file),
+                (path, Err(cause)) => return Some((path, Err(cause))),
+            }
+        }
+        let begin = |file: &mut Reserved| file.claim()?.write_all(&start_of_file());
+        self.file.with(|file| (file.path().into(), begin(file)))
+    }
+}
+
+struct Keeper {
+    frames: Frames,
+    max_len: u64,
+    kept: u64,
+}
+
+pub struct UnplacedWriter {
+    /// Only the receiving thread takes the lock.
+    keeper: Arc<Mutex<Option<Keeper>>>,
+    thread: JoinHandle<Option<(PathBuf, io::Result<()>)>>,
+}
+
+impl UnplacedWriter {
+    /// `None` if the file has no place.
+    pub fn start(file: &UnplacedFile, is_live: bool) -> Result<Option<Self>> {
+        if !file.is_named && !file.beside.has_place() {
+            return Ok(None);
+        }
+        let ((spool, drain), file) = (spool::spool(MEMORY)?, file.clone());
+        let keeper = Keeper {
+            frames: Frames {
+                spool,
+                rotation: Rotation::new(None, None),
+                waits: !is_live,
+                pads: false,
+            },
+            max_len: if file.is_named {
+                u64::MAX
+            } else {
+                MAX_UNASKED_LEN
+            },
+            kept: 0,
+        };
+        Ok(Some(Self {
+            keeper: Arc::new(Mutex::new(Some(keeper))),
+            thread: spawn("unplaced", move || file.run(&drain))?,
+        }))
+    }
+
+    pub fn attach(&self, builder: ReceiverBuilder) -> ReceiverBuilder {
+        let keeper = Arc::clone(&self.keeper);
+        builder.on_unplaced(move |packet: Tapped<'_>| {
+            if let Some(Keeper {
+                frames,
+                max_len,
+                kept,
+            }) = &mut *lock(&keeper)
+            {
+                let len = frames.spool.file_len()
+                    + (MARK_LEN + pcapng::packet_len(packet.frame.len())) as u64;
+                *kept += u64::from(
+                    len <= *max_len && frames.record(packet.frame, packet.len, packet.time),
+                );
+            }
+        })
+    }
+
+    /// Call it a few times a second, so that they reach the file.
+    pub fn flush(&self) {
+        lock(&self.keeper)
+            .iter_mut()
+            .for_each(|keeper| keeper.frames.flush());
+    }
+
+    /// The file if there is one, and how many packets it has or why it is not whole.
+    pub fn finish(self) -> Option<(PathBuf, io::Result<u64>)> {
+        let kept = lock(&self.keeper).take().map_or(0, |mut keeper| {
+            keeper.frames.submit();
+            keeper.kept
+        });
+        join(self.thread).map(|(path, written)| (path, written.map(|()| kept)))
+    }
+}
