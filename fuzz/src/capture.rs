@@ -1,4 +1,4 @@
-//! Containers, link, IP and UDP headers, and fragments.
+//! Containers, compression, link, IP and UDP headers, tunnels, fragments and joined records.
 
 use std::io::Cursor;
 
@@ -18,7 +18,7 @@ pub fn run(input: &[u8]) -> bool {
         packet.timestamp();
         packets += u64::from(*first.get_or_insert(packet.destination()) == packet.destination());
     }
-    capture.warnings();
+    let mut warnings = capture.warnings();
     let Some(destination) = first else {
         return false;
     };
@@ -33,13 +33,12 @@ pub fn run(input: &[u8]) -> bool {
     let builder = builder.tap(|packet| packet.frame.len() <= packet.len);
     let mut receiver = builder.read(again.destination(destination)).unwrap();
     if crate::stream::drain(&mut receiver) {
-        assert_eq!(
-            (
-                receiver.report().received,
-                receiver.report().outcomes.overrun
-            ),
-            (packets, 0)
-        );
+        let report = receiver.report();
+        assert_eq!(report.outcomes.overrun, 0);
+        // A layout may split records otherwise, and its receiver counts those that are corrupt.
+        warnings.extend_from_slice(&report.warnings);
+        let differs = |warning: &String| warning.contains("GSO") || warning.contains("checksum");
+        assert!(report.received == packets || warnings.iter().any(differs));
     }
     true
 }
@@ -156,5 +155,36 @@ pub fn seeds() -> Vec<Vec<u8>> {
             seeds.push(pcap(link_type, frames.into_iter().zip([0, 1, 0])));
         }
     }
+    let inner = [&[2; 12][..], &[8, 0], &ipv4(2, 0, &udp(b"\0a"))].concat();
+    let erspan = [
+        0x10, 0, 0x22, 0xeb, 0, 0, 0, 1, 0x20, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0,
+    ];
+    let mut gre = ipv4(1, 0, &[&erspan[..], &inner].concat());
+    gre[9] = 47;
+    let mut vxlan = ipv4(
+        1,
+        0,
+        &udp(&[&[8, 0, 0, 0, 0, 0, 1, 0][..], &inner].concat()),
+    );
+    vxlan[26..28].copy_from_slice(&4789_u16.to_be_bytes());
+    seeds.push(pcap(101, [(gre, 0), (vxlan, 0)].into_iter()));
+
+    // Three RTP packets to a record, which an IP length of 0 shows to be offloaded.
+    let joined = (0..3).map(|record| {
+        let packet = |key| [&[0x80, 96, 0, key][..], &[7; 8], &[key; 8]].concat();
+        let packets: Vec<_> = (3 * record..3 * record + 3).flat_map(packet).collect();
+        let mut frame = ipv4(1, 0, &udp(&packets));
+        frame[2..4].fill(0);
+        (frame, 0)
+    });
+    seeds.push(pcap(101, joined));
+
+    // Stored blocks, as `zstd` and `lz4` write what they cannot shorten.
+    let plain = of_payloads([(1, &b"\0a"[..], 0)].into_iter());
+    let len = plain.len() as u32;
+    let zstd_block = &words(&[len << 3 | 1])[..3];
+    seeds.push([&[0x28, 0xb5, 0x2f, 0xfd, 0, 0], zstd_block, &plain].concat());
+    let lz4 = [0x04, 0x22, 0x4d, 0x18, 0x60, 0x40, 0x82];
+    seeds.push([&lz4[..], &words(&[len | 1 << 31]), &plain, &[0; 4]].concat());
     seeds
 }

@@ -74,7 +74,11 @@ pub fn run(input: &[u8]) -> bool {
         return false;
     };
     if drain(&mut receiver) && options >> 10 & 1 == 0 {
-        assert_eq!(receiver.report().received, packets.len() as u64);
+        // Packets that a mutation has run together are split again.
+        let report = receiver.report();
+        let is_split = report.warnings.concat().contains("GSO");
+        let count = report.received.cmp(&(packets.len() as u64));
+        assert_eq!(count, is_split.cmp(&false));
     }
     receiver.report().outcomes.placed > 0
 }

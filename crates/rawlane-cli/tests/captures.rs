@@ -102,12 +102,15 @@ fn rtp_is_followed_across_a_wrap() {
 }
 
 #[test]
-fn standard_streams_and_gzip() {
+fn standard_streams_and_compression() {
     let scratch = with_capture(&capture_of_keys(0..2000, 500));
     for script in [
         format!("rawlane recv - {LAYOUT} -o - < in.pcap"),
         format!("cat in.pcap | rawlane recv - {LAYOUT} -o -"),
         format!("gzip < in.pcap | rawlane recv /dev/stdin {LAYOUT} -o -"),
+        format!("zstd < in.pcap | rawlane recv - {LAYOUT} -o -"),
+        format!("xz -k in.pcap && rawlane recv in.pcap.xz {LAYOUT} -o -"),
+        format!("lz4 < in.pcap > in.lz4 && rawlane recv in.lz4 {LAYOUT} -o -"),
         format!("gzip -k in.pcap && rawlane recv in.pcap.gz {LAYOUT} -o -"),
     ] {
         assert!(
@@ -157,6 +160,7 @@ fn a_file_cut_short_keeps_its_whole_packets_and_says_so_once() {
         finished.stderr
     );
     scratch.assert_holds("out", &payloads(0..9, 100));
+    assert_eq!(scratch.ledger("report.json")["complete"], false);
 }
 
 #[test]
@@ -337,4 +341,43 @@ fn the_summary_names_the_frames_that_are_incomplete() {
     assert_reports(&scratch.ledger("report.json"), expected);
     let run = scratch.run("recv in.pcap --format sls -o big --block-packets 32k --memory 1M");
     run.exits(2).says("a smaller --window, --block-packets or");
+}
+
+#[test]
+fn records_that_gso_has_joined_are_received_and_inspected_as_their_datagrams() {
+    let record = |first| {
+        (first..first + 20)
+            .flat_map(|key| datagram(key, 500))
+            .collect()
+    };
+    let mut file = capture((0..200).step_by(20).map(record));
+    // An IP length of 0 shows the offload.
+    for record in file[24..].chunks_mut(16 + 42 + 20 * datagram(0, 500).len()) {
+        record[16 + 16..][..2].fill(0);
+    }
+    let scratch = with_capture(&file);
+    recv(&scratch, "-o out")
+        .exits(0)
+        .says("10 records were split into 200");
+    scratch.assert_holds("out", &payloads(0..200, 500));
+    assert_reports(
+        &scratch.ledger("report.json"),
+        json!({"received": 200, "lost": 0}),
+    );
+
+    let seen = scratch.run("inspect in.pcap --json").exits(0).stdout;
+    let seen: serde_json::Value = serde_json::from_slice(&seen).unwrap();
+    assert_eq!(seen["streams"][0]["packets"], 200);
+}
+
+#[test]
+fn a_corrupt_packet_gives_way_to_its_good_copy() {
+    let mut file = capture_of_keys([0, 1, 2, 3, 4, 4, 5], 100);
+    let record_len = (file.len() - 24) / 7;
+    file[24 + 5 * record_len - 1] ^= 1;
+    let scratch = with_capture(&file);
+    recv(&scratch, "-o out").exits(0).says("checksum");
+    scratch.assert_holds("out", &payloads(0..6, 100));
+    let expected = json!({"outcomes": {"placed": 6, "malformed": 1}, "lost": 0});
+    assert_reports(&scratch.ledger("report.json"), expected);
 }

@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 use rawlane::{Capture, Error, Result};
 
 const CHUNK_LEN: usize = 256 << 10;
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// The longest that a silent pipe keeps a stop from being noticed.
 const PATIENCE: Duration = Duration::from_millis(50);
 
@@ -84,9 +83,8 @@ impl Input {
 
     pub fn is_capture(&mut self) -> Result<bool> {
         self.peek(12)?;
-        if self.peeked.get_ref().starts_with(&GZIP_MAGIC) {
-            self.peek(4096)?;
-        }
+        let start = self.peeked.get_ref();
+        self.peek(Capture::signature_len(start).saturating_sub(start.len()) as u64)?;
         Ok(Capture::recognizes(self.peeked.get_ref()))
     }
 

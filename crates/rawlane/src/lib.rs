@@ -16,6 +16,7 @@ pub mod frames;
 
 mod backend;
 mod blocks;
+mod capture;
 mod device;
 mod doctor;
 mod endpoint;

@@ -8,7 +8,7 @@ const LAYERS: &[&[&str]] = &[
     &["doctor"],
     &["blocks", "datagrams"],
     &["frames"],
-    &["device"],
+    &["capture", "device"],
     &["place"],
     &["place::placer"],
     &["place::state"],

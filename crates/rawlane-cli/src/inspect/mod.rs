@@ -42,7 +42,7 @@ use crate::status::usage;
   rawlane inspect feed.pcap
   rawlane inspect udp://239.1.2.3:5000 --json")]
 pub struct Args {
-    /// udp://ADDR:PORT, udp://SENDER@GROUP:PORT, a pcap or pcapng file (gzip too), or -
+    /// udp://ADDR:PORT, udp://SENDER@GROUP:PORT, a pcap or pcapng file (compressed too), or -
     source: PathBuf,
 
     /// Print one JSON object

@@ -127,7 +127,7 @@ impl Trial {
     }
 }
 
-/// IP and UDP headers, without checksums: a capture's are not checked.
+/// IP and UDP headers, with 0 for no checksum.
 fn headers(packet: &Packet, destination: SocketAddr) -> Vec<u8> {
     let udp_len = 8 + packet.len as u16;
     let wide = |address: IpAddr| match address {

@@ -17,7 +17,7 @@ use crate::output::Rotation;
 `rawlane inspect SOURCE` works out the layout, and prints the command.")]
 #[command(args_override_self = true)]
 pub struct Args {
-    /// udp://ADDR:PORT, udp://SENDER@GROUP:PORT, a pcap or pcapng file (gzip too), or -
+    /// udp://ADDR:PORT, udp://SENDER@GROUP:PORT, a pcap or pcapng file (compressed too), or -
     pub(super) source: PathBuf,
 
     /// Where the payloads go; - is standard output. FILE.pcapng gets whole frames instead

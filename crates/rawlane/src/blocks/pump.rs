@@ -325,7 +325,7 @@ impl<S: Source> Pumping for Pump<S> {
     }
 
     fn report(&mut self) -> &mut Report {
-        let is_complete = self.is_finished() && !self.is_cut_short;
+        let is_complete = self.is_finished() && !self.is_cut_short && !self.source.is_cut_short();
         let report = self.placer.report();
         report.complete = is_complete;
         self.source.name().clone_into(&mut report.backend);

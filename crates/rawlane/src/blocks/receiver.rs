@@ -10,6 +10,7 @@ use super::watched::Watched;
 use crate::backend::capture::{Capture, Replay};
 use crate::endpoint::Endpoint;
 use crate::error::{Error, Result};
+use crate::format::Boundaries;
 use crate::format::Layout;
 use crate::host::LinkWatch;
 use crate::io::Supplied;
@@ -374,6 +375,7 @@ impl ReceiverBuilder {
 
     /// Starts reading a capture, as fast as its blocks are taken.
     pub fn read(self, capture: Capture) -> Result<Receiver> {
+        let capture = capture.split_by(|| Box::new(Boundaries::by(&self.settings.layout)));
         self.read_from(|| Replay::new(capture))
     }
 

@@ -3,6 +3,7 @@
 //! A [`Layout`] is what the user states. It may start from a preset, which is one file in
 //! `presets/`. `docs/formats.md` describes them for users.
 
+mod boundaries;
 mod dialect;
 mod field;
 mod layout;
@@ -12,6 +13,7 @@ mod presets;
 mod reading;
 mod template;
 
+pub(crate) use boundaries::Boundaries;
 pub use field::Field;
 pub(crate) use layout::{Items, KeyWriter, SourceId};
 pub use layout::{Layout, SourceField, SourceList};

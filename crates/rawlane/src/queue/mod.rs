@@ -13,6 +13,7 @@ mod rule;
 mod sge;
 mod source;
 mod spans;
+mod splitter;
 mod tx;
 mod udp_check;
 mod xdp_mode;
@@ -38,6 +39,7 @@ pub(crate) use source::{
     default_depth,
 };
 pub(crate) use spans::{Span, Spans};
+pub(crate) use splitter::{Record, Split, Splitter};
 pub(crate) use tx::{Datagrams, Rows, Run, SendSpec, TxAccount, TxQueue};
 pub(crate) use udp_check::{SoundUdp, UdpCheck};
 pub use xdp_mode::XdpMode;

@@ -158,6 +158,11 @@ pub(crate) trait Source: Send {
 
     fn has_ended(&self) -> bool;
 
+    /// Whether it ended before its input was meant to.
+    fn is_cut_short(&self) -> bool {
+        false
+    }
+
     /// Sleeps until `next` may have something.
     fn wait(&mut self, _timeout: Duration) -> Result<()> {
         Ok(())

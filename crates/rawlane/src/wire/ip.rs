@@ -1,4 +1,4 @@
-//! IPv4 (RFC 791) and IPv6 (RFC 8200) packets that carry UDP.
+//! IPv4 (RFC 791) and IPv6 (RFC 8200) packets.
 
 use std::net::IpAddr;
 
@@ -9,17 +9,18 @@ pub(super) const V4_FIRST_BYTE: u8 = 0x45;
 /// Version 6, in the high half.
 pub(super) const V6_FIRST_BYTE: u8 = 0x60;
 
-pub(super) const UDP: u8 = 17;
+pub(crate) const UDP: u8 = 17;
 const HOP_BY_HOP: u8 = 0;
 const ROUTING: u8 = 43;
 const FRAGMENT: u8 = 44;
 const DESTINATION_OPTIONS: u8 = 60;
 
-/// An IP packet with a UDP datagram, or a fragment of one, in it.
+/// An IP packet, which may be a fragment.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Packet<'a> {
     pub source: IpAddr,
     pub destination: IpAddr,
+    pub protocol: u8,
     pub fragment: Option<Fragment>,
     /// The bytes that the header checksum covers. IPv6 has none.
     pub checked_header: &'a [u8],
@@ -27,6 +28,8 @@ pub(crate) struct Packet<'a> {
     pub payload: &'a [u8],
     /// The length that the header gives the payload. A capture may hold less.
     pub payload_len: usize,
+    /// The header gives 0, so the payload is taken to fill its frame.
+    pub lacks_len: bool,
 }
 
 /// Where a packet's payload belongs in a datagram that was fragmented.
@@ -49,11 +52,23 @@ impl Fragment {
 }
 
 impl<'a> Packet<'a> {
-    /// The headers must be whole; the payload may be cut short.
+    /// A packet of UDP. The headers must be whole; the payload may be cut short.
     pub fn parse(ether_type: u16, bytes: &'a [u8]) -> Result<Self, Flaw> {
+        Self::parse_either(ether_type, bytes, None)
+    }
+
+    /// A packet of any protocol, of which a capture lacks the last `cut` bytes. Its length may be
+    /// 0, as a host leaves it for a card that segments.
+    #[inline]
+    pub fn parse_captured(ether_type: u16, bytes: &'a [u8], cut: usize) -> Result<Self, Flaw> {
+        Self::parse_either(ether_type, bytes, Some(cut))
+    }
+
+    #[inline]
+    fn parse_either(ether_type: u16, bytes: &'a [u8], cut: Option<usize>) -> Result<Self, Flaw> {
         match ether_type {
-            ethernet::IPV4 => Self::parse_v4(bytes),
-            ethernet::IPV6 => Self::parse_v6(bytes),
+            ethernet::IPV4 => Self::parse_v4(bytes, cut),
+            ethernet::IPV6 => Self::parse_v6(bytes, cut),
             _ => Err(Flaw::NotUdp),
         }
     }
@@ -62,23 +77,27 @@ impl<'a> Packet<'a> {
         self.payload.len() < self.payload_len
     }
 
-    fn parse_v4(bytes: &'a [u8]) -> Result<Self, Flaw> {
+    #[inline]
+    fn parse_v4(bytes: &'a [u8], cut: Option<usize>) -> Result<Self, Flaw> {
         let (fixed, _) = split_header::<20>(bytes)?;
         let header_len = usize::from(fixed[0] & 0x0f) * 4;
         if fixed[0] >> 4 != 4 || header_len < fixed.len() {
             return Err(Flaw::Malformed);
         }
-        if fixed[9] != UDP {
+        if fixed[9] != UDP && cut.is_none() {
             return Err(Flaw::NotUdp);
         }
         let (header, rest) = bytes.split_at_checked(header_len).ok_or(Flaw::Malformed)?;
-        let payload_len = usize::from(be16(fixed, 2))
-            .checked_sub(header_len)
-            .ok_or(Flaw::Malformed)?;
+        let (payload_len, lacks_len) = match (usize::from(be16(fixed, 2)), cut) {
+            (0, Some(cut)) => (rest.len() + cut, true),
+            (len, _) => (len.checked_sub(header_len).ok_or(Flaw::Malformed)?, false),
+        };
         let flags_and_offset = be16(fixed, 6);
         Ok(Self {
             source: field::<4, 20>(fixed, 12).into(),
             destination: field::<4, 20>(fixed, 16).into(),
+            protocol: fixed[9],
+            lacks_len,
             fragment: Fragment::new(
                 be16(fixed, 4).into(),
                 (flags_and_offset & 0x1fff) * 8,
@@ -90,12 +109,15 @@ impl<'a> Packet<'a> {
         })
     }
 
-    fn parse_v6(bytes: &'a [u8]) -> Result<Self, Flaw> {
+    fn parse_v6(bytes: &'a [u8], cut: Option<usize>) -> Result<Self, Flaw> {
         let (fixed, rest) = split_header::<40>(bytes)?;
         if fixed[0] >> 4 != 6 {
             return Err(Flaw::Malformed);
         }
-        let mut payload_len = usize::from(be16(fixed, 4));
+        let (mut payload_len, lacks_len) = match (usize::from(be16(fixed, 4)), cut) {
+            (0, Some(cut)) => (rest.len() + cut, true),
+            (len, _) => (len, false),
+        };
         let mut payload = &rest[..payload_len.min(rest.len())];
         let mut fragment = None;
         let mut next_header = fixed[6];
@@ -106,7 +128,8 @@ impl<'a> Packet<'a> {
             );
             // Behind a fragment header lies a slice of the datagram, not another header.
             if !is_extension || fragment.is_some() {
-                return Err(Flaw::NotUdp);
+                cut.ok_or(Flaw::NotUdp)?;
+                break;
             }
             let (extension, _) = split_header::<8>(payload)?;
             let mut extension_len = extension.len();
@@ -124,6 +147,8 @@ impl<'a> Packet<'a> {
         Ok(Self {
             source: field::<16, 40>(fixed, 8).into(),
             destination: field::<16, 40>(fixed, 24).into(),
+            protocol: next_header,
+            lacks_len,
             fragment,
             checked_header: &[],
             payload,

@@ -1,4 +1,4 @@
-//! Ethernet, VLAN, IP and UDP headers. Pure: no I/O, no allocation, and no input panics.
+//! Ethernet, VLAN, IP, UDP and tunnels' headers. Pure: no I/O, no allocation, and no input panics.
 
 mod checksum;
 pub(crate) mod ethernet;
@@ -7,11 +7,12 @@ mod header;
 pub(crate) mod ip;
 #[cfg(test)]
 mod tests;
+pub(crate) mod tunnel;
 mod udp;
 
 pub(crate) use framing::{Framing, PlainUdp};
 pub(crate) use header::{UdpHeader, multicast_mac};
-pub(crate) use udp::Udp;
+pub(crate) use udp::{Checksum, Udp};
 
 /// The longest UDP payload: 16 bits of length, less the UDP header.
 pub(crate) const MAX_DATAGRAM: usize = 65_527;

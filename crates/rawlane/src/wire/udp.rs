@@ -38,6 +38,10 @@ impl<'a> Udp<'a> {
         usize::from(be16(self.header, 4)) - HEADER_LEN - self.payload.len()
     }
 
+    pub fn checksum(&self) -> u16 {
+        be16(self.header, 6)
+    }
+
     /// Checks the IP header and the datagram. Only over IPv4 may a sender leave the latter's out.
     pub fn checksums_are_valid(&self) -> bool {
         let is_ipv4 = self.source.is_ipv4();
@@ -55,6 +59,46 @@ impl<'a> Udp<'a> {
     }
 }
 
+/// What a captured datagram's checksum shows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Checksum {
+    Right,
+    Wrong,
+    /// It covers only the pseudo-header. A host leaves it so for its card, and after GRO.
+    Unfinished,
+    /// It is 0, or some of the payload is missing.
+    Unknown,
+}
+
+impl Checksum {
+    /// For the `field` of a datagram between two `ends`, whose payload had `len` bytes.
+    #[inline]
+    pub fn of(field: u16, ends: [SocketAddr; 2], payload: &[u8], len: usize) -> Self {
+        if field == 0 {
+            return Self::Unknown;
+        }
+        let [source, destination] = ends;
+        let addresses =
+            address_sum(source.ip()) + address_sum(destination.ip()) + u64::from(ip::UDP);
+        let udp_len = (HEADER_LEN + len) as u64;
+        let header =
+            u64::from(source.port()) + u64::from(destination.port()) + udp_len + u64::from(field);
+        let is_whole = payload.len() == len;
+        // Windows leaves the length out for a card that segments.
+        let is_pseudo_header = |len| !checksum::complement(addresses + len) == field;
+        if is_whole && checksum::is_valid(addresses + udp_len + header + checksum::sum(payload)) {
+            Self::Right
+        } else if is_pseudo_header(udp_len) || is_pseudo_header(0) {
+            Self::Unfinished
+        } else if is_whole {
+            Self::Wrong
+        } else {
+            Self::Unknown
+        }
+    }
+}
+
+#[inline]
 fn address_sum(address: IpAddr) -> u64 {
     match address {
         IpAddr::V4(address) => checksum::sum(&address.octets()),

@@ -1,17 +1,20 @@
-//! Every UDP datagram of a capture, and a count of what stood in the way.
+//! Every UDP datagram of a capture, out of any tunnels, and a count of what stood in the way.
 
+use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 
-use super::fragments::Reassembler;
+use super::fragments::{self, GivenUp, Reassembler};
 use super::input::Source;
-use super::link::{self, Link};
+use super::link::Link;
 use super::records::{Frame, Records};
+use super::skipped::{MAX_DEPTH, Skip, Skipped};
 use crate::error::{Error, Result};
-use crate::queue::Origin;
-use crate::wire::{Flaw, Udp};
+use crate::wire::{Flaw, Udp, ethernet, ip, tunnel};
 
-/// A datagram whose payload [`Datagrams::payload`] holds until the next one is asked for.
+const MAX_TUNNELS: usize = 65_536;
+
+/// A datagram whose bytes are kept until the next one is asked for.
 #[derive(Debug, Clone)]
 pub(super) struct Datagram {
     pub sender: SocketAddr,
@@ -21,9 +24,32 @@ pub(super) struct Datagram {
     /// Nanoseconds since 1970.
     pub time: Option<u64>,
     pub is_reassembled: bool,
-    /// The Ethernet frame, if there is one that holds all of the datagram.
-    frame: Option<Range<usize>>,
-    payload: Range<usize>,
+    /// Its IP length was left for a card to fill in.
+    pub lacks_len: bool,
+    pub checksum: u16,
+    /// Its checksum is wrong, and its sender's are known to be filled in.
+    pub is_corrupt: bool,
+    /// What `frame` and `payload` are parts of.
+    pub buffer: Buffer,
+    /// The Ethernet frame, if there is a plain one that holds all of the datagram.
+    pub frame: Option<Range<usize>>,
+    pub payload: Range<usize>,
+}
+
+impl Datagram {
+    /// Of the payload that was sent.
+    pub fn len(&self) -> usize {
+        self.payload.len() + self.missing
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Buffer {
+    Record,
+    /// From the fragments that were so many tunnels deep.
+    Reassembled(u8),
+    /// A copy, made to look past the datagram.
+    Held,
 }
 
 #[derive(Clone, Copy)]
@@ -34,11 +60,16 @@ pub(super) struct Limits {
 
 pub(super) struct Datagrams {
     pub limits: Limits,
+    /// What is sent to these is a stream, even if it is a tunnel too.
+    pub wanted: [Option<SocketAddr>; 2],
     records: Records,
-    reassembler: Reassembler,
-    unreadable: u64,
-    /// The latest link type that is not supported, and the frames of all such types.
-    unsupported: Option<(u16, u64)>,
+    /// One for each depth of tunnel.
+    reassemblers: [Reassembler; MAX_DEPTH + 1],
+    /// The most tunnels that a packet was in.
+    deepest: usize,
+    /// Destinations that have shown themselves to be tunnels.
+    tunnels: HashSet<SocketAddr>,
+    skipped: Skipped,
     has_supported_frames: bool,
 }
 
@@ -46,10 +77,12 @@ impl Datagrams {
     pub fn new(source: Source, name: &str, limits: Limits) -> Result<Self> {
         Ok(Self {
             limits,
+            wanted: [None; 2],
             records: Records::new(source, name)?,
-            reassembler: Reassembler::default(),
-            unreadable: 0,
-            unsupported: None,
+            reassemblers: Default::default(),
+            deepest: 0,
+            tunnels: HashSet::new(),
+            skipped: Skipped::default(),
             has_supported_frames: false,
         })
     }
@@ -57,41 +90,31 @@ impl Datagrams {
     pub fn next(&mut self) -> Result<Option<Datagram>> {
         while let Some(frame) = self.records.next(self.limits.max_record)? {
             match self.decode(frame) {
-                Ok(datagram) => return Ok(Some(datagram)),
-                Err(Flaw::Malformed) => self.unreadable += 1,
-                Err(Flaw::NotUdp | Flaw::Fragment) => {}
+                Ok(None) => {}
+                Ok(datagram) => return Ok(datagram),
+                Err(skip) => self.skipped.count(skip),
             }
         }
-        match self.unsupported {
-            Some((link_type, _)) if !self.has_supported_frames => Err(Error::invalid(format!(
-                "the capture has link type {link_type}, which is not supported; {} are",
-                link::SUPPORTED
-            ))),
+        match self.skipped.of_unknown_links() {
+            Some(complaint) if !self.has_supported_frames => Err(Error::invalid(complaint)),
             _ => Ok(None),
         }
     }
 
-    pub fn payload(&self, datagram: &Datagram) -> &[u8] {
-        let bytes = if datagram.is_reassembled {
-            self.reassembler.completed()
-        } else {
-            self.records.bytes()
-        };
-        &bytes[datagram.payload.clone()]
-    }
-
-    pub fn origin(&self, datagram: &Datagram) -> Origin<'_> {
-        match datagram.frame.clone() {
-            Some(frame) => Origin::Frame(&self.records.bytes()[frame]),
-            None => Origin::Addresses {
-                sender: datagram.sender,
-                destination: datagram.destination,
-            },
+    /// The latest datagram's buffer.
+    pub fn bytes(&self, buffer: Buffer) -> &[u8] {
+        match buffer {
+            Buffer::Reassembled(depth) => self.reassemblers[usize::from(depth)].completed(),
+            _ => self.records.bytes(),
         }
     }
 
     pub fn has_ended(&self) -> bool {
         self.records.has_ended()
+    }
+
+    pub fn is_cut_short(&self) -> bool {
+        self.records.is_cut_short()
     }
 
     /// With no `destinations`, those of all streams.
@@ -102,7 +125,7 @@ impl Datagrams {
                 "{name} is cut short (truncated); the whole packets before the cut were read"
             ));
         }
-        let given_up = self.reassembler.given_up(destinations, self.has_ended());
+        let given_up = self.given_up(destinations);
         if given_up.for_room > 0 {
             warnings.push(format!(
                 "{} of the capture's datagrams are left out, as more than {} bytes of IP fragments \
@@ -117,19 +140,7 @@ impl Datagrams {
                  left out; a capture filter on a port keeps only each datagram's first fragment"
             ));
         }
-        if self.unreadable > 0 {
-            warnings.push(format!(
-                "{} of the capture's packets are left out because their headers are damaged or \
-                 cut by the snap length",
-                self.unreadable
-            ));
-        }
-        if let Some((link_type, frames)) = self.unsupported {
-            warnings.push(format!(
-                "{frames} of the capture's packets are left out because link type {link_type} is \
-                 not supported"
-            ));
-        }
+        warnings.extend(self.skipped.warnings());
         if self.records.dropped() > 0 {
             warnings.push(format!(
                 "the host that made {name} dropped {} packets while capturing, by the file's own \
@@ -140,41 +151,112 @@ impl Datagrams {
         warnings
     }
 
-    fn decode(&mut self, frame: Frame) -> std::result::Result<Datagram, Flaw> {
-        let Some(link) = Link::new(frame.link_type) else {
-            let earlier = self.unsupported.map_or(0, |(_, frames)| frames);
-            self.unsupported = Some((frame.link_type, earlier + 1));
-            return Err(Flaw::NotUdp);
-        };
+    fn given_up(&self, destinations: &[IpAddr]) -> GivenUp {
+        let mut sum = GivenUp::default();
+        for (depth, reassembler) in self.reassemblers.iter().enumerate() {
+            // A tunnel's packet may have held any stream's.
+            let destinations = if depth < self.deepest {
+                &[]
+            } else {
+                destinations
+            };
+            let counts = reassembler.given_up(destinations, self.has_ended());
+            sum.incomplete += counts.incomplete;
+            sum.for_room += counts.for_room;
+        }
+        sum
+    }
+
+    /// `None` for a fragment that has to wait for others.
+    fn decode(&mut self, frame: Frame) -> std::result::Result<Option<Datagram>, Skip> {
+        let link = Link::new(frame.link_type).ok_or(Skip::LinkType(frame.link_type))?;
         self.has_supported_frames = true;
 
-        let mut buffer = self.records.bytes();
-        let mut packet = link.ip_packet(&buffer[frame.range.clone()])?;
-        let fragment = packet.fragment;
-        if let Some(fragment) = fragment {
-            packet = self
-                .reassembler
-                .add(
-                    &packet,
-                    fragment,
-                    frame.time.unwrap_or(0),
-                    self.limits.fragment_memory,
-                )
-                .ok_or(Flaw::Fragment)?;
-            buffer = packet.payload;
+        let (mut buffer, mut bytes, mut cut) = (Buffer::Record, self.records.bytes(), frame.cut);
+        let mut contents = link.contents(&bytes[frame.range])?;
+        for (depth, reassembler) in self.reassemblers.iter_mut().enumerate() {
+            self.deepest = self.deepest.max(depth);
+            let (mut packet, ethernet) = ip_packet(contents, cut)?;
+            if packet.protocol != ip::UDP && !tunnel::is_tunnel(packet.protocol) {
+                return Err(Skip::IpProtocol(packet.protocol));
+            }
+            let fragment = packet.fragment;
+            if let Some(fragment) = fragment {
+                if fragment.offset + packet.payload_len > fragments::MAX_DATAGRAM_LEN {
+                    return Err(Skip::Malformed);
+                }
+                let (time, memory) = (frame.time.unwrap_or(0), self.limits.fragment_memory);
+                let Some(whole) = reassembler.add(&packet, fragment, time, memory) else {
+                    return Ok(None);
+                };
+                (packet, bytes) = (whole, whole.payload);
+                buffer = Buffer::Reassembled(depth as u8);
+            }
+            if packet.protocol != ip::UDP {
+                cut = packet.payload_len - packet.payload.len();
+                contents = tunnel::in_ip(packet.protocol, packet.payload)
+                    .map_err(|flaw| skip_for(flaw, Skip::IpProtocol(packet.protocol)))?;
+                continue;
+            }
+            let udp = Udp::parse(&packet)?;
+            cut = udp.missing();
+            if let Some(inner) = tunnel::in_udp(&udp)
+                && !self.wanted.contains(&Some(udp.destination))
+                && (self.tunnels.contains(&udp.destination) || tunnel::is_convincing(inner, cut))
+            {
+                if self.tunnels.len() < MAX_TUNNELS {
+                    self.tunnels.insert(udp.destination);
+                }
+                contents = inner;
+                continue;
+            }
+            let is_plain = fragment.is_none() && !packet.is_cut() && !packet.lacks_len;
+            return Ok(Some(Datagram {
+                sender: udp.source,
+                destination: udp.destination,
+                missing: cut,
+                time: frame.time,
+                is_reassembled: fragment.is_some(),
+                lacks_len: packet.lacks_len,
+                checksum: udp.checksum(),
+                is_corrupt: false,
+                buffer,
+                frame: (ethernet.filter(|_| is_plain)).map(|frame| place_in(bytes, frame)),
+                payload: place_in(bytes, udp.payload),
+            }));
         }
-        let udp = Udp::parse(&packet)?;
-        let start = udp.payload.as_ptr().addr() - buffer.as_ptr().addr();
-        let is_whole_frame =
-            matches!(link, Link::Ethernet) && fragment.is_none() && !packet.is_cut();
-        Ok(Datagram {
-            sender: udp.source,
-            destination: udp.destination,
-            missing: udp.missing(),
-            time: frame.time,
-            frame: is_whole_frame.then_some(frame.range),
-            is_reassembled: fragment.is_some(),
-            payload: start..start + udp.payload.len(),
-        })
+        Err(Skip::TooDeep)
     }
+}
+
+/// The IP packet, and the Ethernet frame if the packet lies directly in one.
+#[inline]
+fn ip_packet(
+    (mut ether_type, mut bytes): tunnel::Contents<'_>,
+    cut: usize,
+) -> std::result::Result<(ip::Packet<'_>, Option<&[u8]>), Skip> {
+    let mut frame = None;
+    if ether_type == tunnel::BRIDGED {
+        frame = Some(bytes);
+        (ether_type, bytes) = ethernet::parse(bytes)?;
+    }
+    let skip = move |flaw| skip_for(flaw, Skip::EtherType(ether_type));
+    if tunnel::MPLS.contains(&ether_type) {
+        frame = None;
+        (ether_type, bytes) = tunnel::under_labels(bytes).map_err(skip)?;
+    }
+    let packet = ip::Packet::parse_captured(ether_type, bytes, cut).map_err(skip)?;
+    Ok((packet, frame))
+}
+
+fn skip_for(flaw: Flaw, other_protocol: Skip) -> Skip {
+    match flaw {
+        Flaw::NotUdp => other_protocol,
+        _ => Skip::Malformed,
+    }
+}
+
+fn place_in(whole: &[u8], part: &[u8]) -> Range<usize> {
+    let start = part.as_ptr().addr() - whole.as_ptr().addr();
+    start..start + part.len()
 }

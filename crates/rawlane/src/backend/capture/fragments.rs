@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use crate::wire::ip;
 
-const MAX_DATAGRAM_LEN: usize = u16::MAX as usize;
+pub(super) const MAX_DATAGRAM_LEN: usize = u16::MAX as usize;
 /// A datagram is given up after this many fragments of others. IPv4 ids come round again after
 /// 65,536 datagrams, and a leftover must not be joined to a stranger.
 const MAX_AGE: u64 = 8192;
@@ -39,6 +39,7 @@ pub(super) struct GivenUp {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Key {
     id: u32,
+    protocol: u8,
     source: IpAddr,
     destination: IpAddr,
 }
@@ -72,11 +73,9 @@ impl Reassembler {
         memory: usize,
     ) -> Option<ip::Packet<'_>> {
         let range = fragment.offset..fragment.offset + packet.payload_len;
-        if range.end > MAX_DATAGRAM_LEN {
-            return None;
-        }
         let key = Key {
             id: fragment.id,
+            protocol: packet.protocol,
             source: packet.source,
             destination: packet.destination,
         };

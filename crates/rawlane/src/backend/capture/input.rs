@@ -2,9 +2,8 @@
 
 use std::io::{self, Cursor, Read};
 
-use flate2::read::MultiGzDecoder;
+use super::compression::{Compression, MAGIC_LEN};
 
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const BUFFER_LEN: usize = 256 << 10;
 
 pub(super) type Source = Box<dyn Read + Send>;
@@ -16,7 +15,7 @@ pub(super) struct Input {
     end: usize,
     /// How many bytes have been consumed, after decompression.
     position: u64,
-    /// The gzip stream stops before its end mark.
+    /// The compressed stream stops before its end mark.
     is_unfinished: bool,
 }
 
@@ -25,15 +24,14 @@ impl Input {
         let mut magic = Vec::new();
         source
             .by_ref()
-            .take(GZIP_MAGIC.len() as u64)
+            .take(MAGIC_LEN as u64)
             .read_to_end(&mut magic)?;
-        let is_gzip = magic == GZIP_MAGIC;
-        let whole = Cursor::new(magic).chain(source);
+        let compression = Compression::of(&magic);
+        let whole = Box::new(Cursor::new(magic).chain(source));
         Ok(Self {
-            source: if is_gzip {
-                Box::new(MultiGzDecoder::new(whole))
-            } else {
-                Box::new(whole)
+            source: match compression {
+                Some(compression) => compression.decoder(whole),
+                None => whole,
             },
             buffer: vec![0; BUFFER_LEN],
             start: 0,
@@ -92,12 +90,14 @@ impl Input {
 
 /// Up to `len` bytes of what a file that begins with `start` holds, decompressed if need be.
 pub(super) fn peek(start: &[u8], len: usize) -> Vec<u8> {
-    if !start.starts_with(&GZIP_MAGIC) {
+    let Some(compression) = Compression::of(start) else {
         return start[..len.min(start.len())].to_vec();
-    }
+    };
+    let start = start[..compression.first_block_len().min(start.len())].to_vec();
     let mut bytes = Vec::new();
     // `start` may end anywhere, and what came out before an error is still the answer.
-    let _ = MultiGzDecoder::new(start)
+    let _ = compression
+        .decoder(Box::new(Cursor::new(start)))
         .take(len as u64)
         .read_to_end(&mut bytes);
     bytes

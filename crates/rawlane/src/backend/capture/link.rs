@@ -1,6 +1,7 @@
 //! The link headers that capture tools save, by their `LINKTYPE_` numbers.
 
-use crate::wire::{Flaw, ethernet, ip};
+use crate::wire::tunnel::{BRIDGED, Contents, by_ip_version};
+use crate::wire::{Flaw, ethernet};
 
 /// The link types that [`Link::new`] knows, for messages.
 pub(super) const SUPPORTED: &str = "Ethernet, Linux cooked, raw IP and BSD loopback";
@@ -37,27 +38,19 @@ impl Link {
         })
     }
 
-    pub fn ip_packet(self, frame: &[u8]) -> Result<ip::Packet<'_>, Flaw> {
+    #[inline]
+    pub fn contents(self, frame: &[u8]) -> Result<Contents<'_>, Flaw> {
         let split = |len| frame.split_at_checked(len).ok_or(Flaw::Malformed);
-        let (ether_type, packet) = match self {
-            Self::Ethernet => ethernet::parse(frame)?,
+        match self {
+            Self::Ethernet => Ok((BRIDGED, frame)),
             Self::Cooked { len, ether_type_at } => {
                 let (header, rest) = split(len)?;
                 let ether_type = [header[ether_type_at], header[ether_type_at + 1]];
-                ethernet::skip_tags(u16::from_be_bytes(ether_type), rest)?
+                ethernet::skip_tags(u16::from_be_bytes(ether_type), rest)
             }
-            Self::RawIp => by_ip_version(frame)?,
+            Self::RawIp => by_ip_version(frame),
             // Each system numbers IPv6 differently, so the packet is a better guide than the family.
-            Self::Loopback => by_ip_version(split(4)?.1)?,
-        };
-        ip::Packet::parse(ether_type, packet)
-    }
-}
-
-fn by_ip_version(packet: &[u8]) -> Result<(u16, &[u8]), Flaw> {
-    match packet.first().ok_or(Flaw::Malformed)? >> 4 {
-        4 => Ok((ethernet::IPV4, packet)),
-        6 => Ok((ethernet::IPV6, packet)),
-        _ => Err(Flaw::NotUdp),
+            Self::Loopback => by_ip_version(split(4)?.1),
+        }
     }
 }

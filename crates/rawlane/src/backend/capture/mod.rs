@@ -1,31 +1,39 @@
 //! pcap and pcapng files as a source of UDP payloads.
 //!
-//! From the bottom up: `input` undoes gzip, `records` finds the frames, `link` their IP packets,
-//! `fragments` joins those, and `datagrams` yields UDP. This file picks one stream of them.
+//! From the bottom up: `input` undoes compression, `records` finds the frames, `datagrams` the UDP
+//! in them, through links, tunnels and `fragments`, and `flows` undoes the capturing host's
+//! offloads. This file picks one stream.
 
 mod census;
+mod compression;
 mod datagrams;
+mod flows;
 mod fragments;
 mod input;
 mod link;
 mod packet;
+mod pcap;
 mod records;
 mod section;
+mod skipped;
 mod source;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::Seek;
 use std::net::SocketAddr;
 use std::path::Path;
 
 use self::census::Census;
+use self::compression::Compression;
 use self::datagrams::{Datagram, Datagrams, Limits};
+use self::flows::Flows;
 pub use self::packet::CapturedPacket;
 pub(crate) use self::source::Replay;
 use crate::error::{Error, Result};
+use crate::queue::Splitter;
 
 const DEFAULT_LIMITS: Limits = Limits {
     // Capture tools save at most 256 KiB of a packet.
@@ -33,11 +41,11 @@ const DEFAULT_LIMITS: Limits = Limits {
     fragment_memory: 16 << 20,
 };
 
-/// One stream's UDP payloads, read from a pcap or pcapng capture that may be gzipped.
+/// One stream's UDP payloads, read from a pcap or pcapng capture that may be compressed.
 ///
 /// A stream is all that was sent to one address and port. A capture that holds several needs a
-/// [`destination`](Self::destination). Checksums are not checked, because a capture made on the
-/// sending host holds them as they were before the card filled them in.
+/// [`destination`](Self::destination). Tunnels are opened, records that GSO or GRO has joined are
+/// split, and a datagram with a wrong checksum is left out if its sender's others are right.
 ///
 /// ```no_run
 /// let mut capture = rawlane::Capture::open("feed.pcap")?.destination("239.1.2.3:5000".parse()?);
@@ -53,7 +61,7 @@ pub struct Capture {
     title: String,
     /// The option that chooses its stream, for messages.
     flag: &'static str,
-    datagrams: Datagrams,
+    flows: Flows,
     /// A regular file that has not been read yet, and so can be surveyed first.
     unread_file: Option<File>,
     choice: Choice,
@@ -82,37 +90,55 @@ enum Backup {
 }
 
 impl Capture {
-    /// Opens a capture file and reads its header.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let name = format!("{:?}", path.as_ref());
+    pub(crate) fn of_file(path: &Path, splitter: Box<dyn Splitter>) -> Result<Self> {
+        let name = format!("{path:?}");
         let failed = |cause| Error::io(format_args!("open {name}"), cause);
-        let file = File::open(&path).map_err(failed)?;
+        let file = File::open(path).map_err(failed)?;
         let is_regular = file.metadata().map_err(failed)?.is_file();
         let unread_file = is_regular
             .then(|| file.try_clone())
             .transpose()
             .map_err(failed)?;
         Ok(Self {
-            title: path.as_ref().display().to_string(),
-            ..Self::new(name, Box::new(file), unread_file)?
+            title: path.display().to_string(),
+            ..Self::new(name, Box::new(file), unread_file, splitter)?
         })
     }
 
-    /// Reads a capture from a pipe or any other reader, starting with its header.
-    pub fn from_reader(reader: impl Read + Send + 'static) -> Result<Self> {
-        Self::new("the input".into(), Box::new(reader), None)
+    pub(crate) fn of_reader(reader: input::Source, splitter: Box<dyn Splitter>) -> Result<Self> {
+        Self::new("the input".into(), reader, None, splitter)
+    }
+
+    /// Replaces what splits joined records, also in a backup.
+    pub(crate) fn split_by(mut self, splitter: impl Fn() -> Box<dyn Splitter>) -> Self {
+        self.flows.splitter = splitter();
+        if let Some(Backup::Capture(backup)) = &mut self.backup {
+            backup.flows.splitter = splitter();
+        }
+        self
     }
 
     /// Whether a file that begins with `start` is a capture.
     ///
-    /// Twelve bytes are enough to tell, or 4 KiB if they are gzipped.
+    /// Twelve bytes are enough to tell, unless they are compressed; see
+    /// [`signature_len`](Self::signature_len).
     pub fn recognizes(start: &[u8]) -> bool {
         records::is_capture(&input::peek(start, records::SIGNATURE_LEN))
     }
 
-    fn new(name: String, reader: input::Source, unread_file: Option<File>) -> Result<Self> {
+    /// How much of a file [`recognizes`](Self::recognizes) needs, by its first twelve bytes.
+    pub fn signature_len(start: &[u8]) -> usize {
+        Compression::of(start).map_or(records::SIGNATURE_LEN, Compression::first_block_len)
+    }
+
+    fn new(
+        name: String,
+        reader: input::Source,
+        unread_file: Option<File>,
+        splitter: Box<dyn Splitter>,
+    ) -> Result<Self> {
         Ok(Self {
-            datagrams: Datagrams::new(reader, &name, DEFAULT_LIMITS)?,
+            flows: Flows::new(Datagrams::new(reader, &name, DEFAULT_LIMITS)?, splitter),
             title: name.clone(),
             flag: "--dst",
             name,
@@ -129,8 +155,10 @@ impl Capture {
     }
 
     /// Chooses the stream that was sent to `destination`. All other packets are passed over.
+    /// If that is a tunnel's address and port, the tunnel is not opened.
     pub fn destination(mut self, destination: SocketAddr) -> Self {
         self.choice = Choice::Given(destination);
+        self.flows.datagrams.wanted[0] = Some(destination);
         self
     }
 
@@ -138,6 +166,7 @@ impl Capture {
     /// capture, as a redundant leg of the stream.
     pub fn backup_to(mut self, destination: SocketAddr) -> Self {
         self.backup = Some(Backup::Destination(destination));
+        self.flows.datagrams.wanted[1] = Some(destination);
         self
     }
 
@@ -151,21 +180,21 @@ impl Capture {
 
     /// A record longer than this is taken for damage. By default 16 MiB.
     pub fn max_record(mut self, bytes: usize) -> Self {
-        self.datagrams.limits.max_record = bytes;
+        self.flows.datagrams.limits.max_record = bytes;
         self
     }
 
     /// The memory for datagrams that still lack an IP fragment. By default 16 MiB. Past it, the
     /// one that has waited longest is given up, with a warning.
     pub fn fragment_memory(mut self, bytes: usize) -> Self {
-        self.datagrams.limits.fragment_memory = bytes;
+        self.flows.datagrams.limits.fragment_memory = bytes;
         self
     }
 
     /// The stream's next payload in the file's order, or `None` at the end.
     ///
-    /// Packets that the snap length has cut are left out, and named in the
-    /// [`warnings`](Self::warnings).
+    /// Packets that the snap length has cut, or whose checksum is wrong, are left out, and named in
+    /// the [`warnings`](Self::warnings).
     ///
     /// # Errors
     ///
@@ -174,8 +203,11 @@ impl Capture {
     /// this error before any payload; a pipe gives it as soon as it is known.
     pub fn next_payload(&mut self) -> Result<Option<&[u8]>> {
         while let Some(datagram) = self.advance()? {
-            if datagram.missing == 0 && !self.is_backup(datagram.destination) {
-                return Ok(Some(self.datagrams.payload(&datagram)));
+            if datagram.missing == 0
+                && !datagram.is_corrupt
+                && !self.is_backup(datagram.destination)
+            {
+                return Ok(Some(self.flows.payload(&datagram)));
             }
         }
         Ok(None)
@@ -184,10 +216,17 @@ impl Capture {
     /// The file's next datagram of any stream, whole or not, or `None` at the end.
     pub fn next_packet(&mut self) -> Result<Option<CapturedPacket<'_>>> {
         self.unread_file = None;
-        let datagram = self.unless_failed(|capture| capture.datagrams.next())?;
+        let datagram = self.unless_failed(|capture| {
+            loop {
+                match capture.flows.next(|_| true)? {
+                    Some(datagram) if datagram.is_corrupt => {}
+                    next => break Ok(next),
+                }
+            }
+        })?;
         self.has_given_others |= datagram.is_some();
         Ok(datagram.map(|datagram| CapturedPacket {
-            payload: self.datagrams.payload(&datagram),
+            payload: self.flows.payload(&datagram),
             datagram,
         }))
     }
@@ -196,7 +235,8 @@ impl Capture {
     pub fn warnings(&self) -> Vec<String> {
         let legs = [self.chosen(), self.backup_destination()];
         let addresses: Vec<_> = legs.iter().flatten().map(SocketAddr::ip).collect();
-        let mut warnings = self.datagrams.warnings(&self.name, &addresses);
+        let mut warnings = self.flows.datagrams.warnings(&self.name, &addresses);
+        warnings.extend(self.flows.warnings());
         if let (packets @ 1.., bytes) = self.cut {
             warnings.push(format!(
                 "the snap length cut {packets} of the stream's packets short (truncated), so \
@@ -204,7 +244,7 @@ impl Capture {
                  `tcpdump -s 0`"
             ));
         }
-        if !self.datagrams.has_ended() || self.has_given_others {
+        if !self.flows.has_ended() || self.has_given_others {
             return warnings;
         }
         let name = &self.name;
@@ -253,7 +293,9 @@ impl Capture {
 
     fn find_next(&mut self) -> Result<Option<Datagram>> {
         self.survey()?;
-        while let Some(datagram) = self.datagrams.next()? {
+        let (chosen, backup) = (self.chosen(), self.backup_destination());
+        let matters = |to| chosen.is_none_or(|chosen| chosen == to) || backup == Some(to);
+        while let Some(datagram) = self.flows.next(matters)? {
             let is_backup = self.is_backup(datagram.destination);
             match self.choice {
                 _ if is_backup => {}
@@ -292,7 +334,7 @@ impl Capture {
             return Ok(());
         };
         // Damage ends the survey quietly: the second pass reports it, after the packets before it.
-        while let Ok(Some(datagram)) = self.datagrams.next() {
+        while let Ok(Some(datagram)) = self.flows.datagrams.next() {
             if !self.is_backup(datagram.destination) {
                 self.census.count(datagram.destination, 1);
             }
@@ -304,7 +346,9 @@ impl Capture {
         self.census = Census::default();
         file.rewind()
             .map_err(|cause| Error::io(format_args!("rewind {}", self.name), cause))?;
-        self.datagrams = Datagrams::new(Box::new(file), &self.name, self.datagrams.limits)?;
+        let Datagrams { limits, wanted, .. } = self.flows.datagrams;
+        self.flows.datagrams = Datagrams::new(Box::new(file), &self.name, limits)?;
+        self.flows.datagrams.wanted = wanted;
         Ok(())
     }
 
@@ -320,7 +364,9 @@ impl Capture {
     fn no_such_stream(&self, wanted: SocketAddr) -> Error {
         let name = &self.name;
         Error::invalid(if self.census.is_empty() {
-            format!("{name} holds no UDP packets, to {wanted} or elsewhere")
+            let reasons = self.flows.datagrams.warnings(name, &[]);
+            let reasons: String = reasons.iter().flat_map(|reason| ["; ", reason]).collect();
+            format!("{name} holds no UDP packets, to {wanted} or elsewhere{reasons}")
         } else {
             format!(
                 "{name} holds no packets to {wanted}; choose a stream with {}:{}",

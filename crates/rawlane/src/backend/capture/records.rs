@@ -2,18 +2,15 @@
 
 use std::ops::Range;
 
-use pcap_parser::{
-    PcapHeader, nom, parse_pcap_frame, parse_pcap_frame_be, parse_pcap_frame_modified,
-    parse_pcap_header,
-};
+use pcap_parser::{nom, parse_pcap_header};
 
 use super::input::{Input, Source};
+use super::pcap::{self, Pcap};
 use super::section::{self, Section};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The bytes that tell a capture from any other file.
 pub(super) const SIGNATURE_LEN: usize = 12;
-const PCAP_HEADER_LEN: usize = 24;
 
 pub(super) fn is_capture(start: &[u8]) -> bool {
     let is_pcap = start.len() >= 4 && !matches!(parse_pcap_header(start), Err(nom::Err::Error(_)));
@@ -24,6 +21,8 @@ pub(super) fn is_capture(start: &[u8]) -> bool {
 pub(super) struct Frame {
     pub link_type: u16,
     pub range: Range<usize>,
+    /// Bytes that the snap length cut off.
+    pub cut: usize,
     /// Nanoseconds since 1970.
     pub time: Option<u64>,
 }
@@ -48,7 +47,7 @@ impl<E> From<nom::Err<E>> for Step {
 }
 
 enum Container {
-    Pcap(PcapHeader),
+    Pcap(Pcap),
     PcapNg(Section),
 }
 
@@ -65,7 +64,7 @@ impl Records {
     pub fn new(source: Source, name: &str) -> Result<Self> {
         let failed = |cause| Error::io(format_args!("read {name}"), cause);
         let mut input = Input::new(source).map_err(failed)?;
-        let has_header = input.fill(PCAP_HEADER_LEN).map_err(failed)?;
+        let has_header = input.fill(pcap::HEADER_LEN).map_err(failed)?;
         if let Some(advice) = advice_for(input.available()) {
             return Err(Error::invalid(format!("{name} {advice}")));
         }
@@ -77,12 +76,12 @@ impl Records {
         };
         if let Some(mistake) = mistake {
             return Err(Error::invalid(format!(
-                "{name} {mistake}; give a pcap or pcapng file (gzipped or not), as \
+                "{name} {mistake}; give a pcap or pcapng file (compressed or not), as \
                  `tcpdump -w` writes"
             )));
         }
         let (container, current_len) = match parse_pcap_header(input.available()) {
-            Ok((_, header)) => (Container::Pcap(header), PCAP_HEADER_LEN),
+            Ok((_, header)) => (Container::Pcap(Pcap::new(header)), pcap::HEADER_LEN),
             Err(_) => (Container::PcapNg(Section::default()), 0),
         };
         Ok(Self {
@@ -100,7 +99,7 @@ impl Records {
             self.input.consume(std::mem::take(&mut self.current_len));
             let bytes = self.input.available();
             let step = match &mut self.container {
-                Container::Pcap(header) => pcap_record(header, bytes),
+                Container::Pcap(pcap) => pcap.record(bytes),
                 Container::PcapNg(section) => section.block(bytes),
             };
             match step {
@@ -145,7 +144,14 @@ impl Records {
         }
         let filled = self.input.fill(len);
         self.has_ended = !filled.map_err(|e| Error::io(format_args!("read {}", self.name), e))?;
-        Ok(())
+        // A damaged length may reach past the end, and hide the records behind it.
+        let damage = match &self.container {
+            _ if !self.has_ended => None,
+            Container::Pcap(pcap) => pcap.damage_at_end(self.bytes()),
+            Container::PcapNg(section) => section.damage_at_end(self.bytes()),
+        };
+        self.has_ended &= damage.is_none();
+        damage.map_or(Ok(()), |how| Err(self.damaged(how)))
     }
 
     fn too_long(&self, len: usize, max_len: usize) -> Error {
@@ -164,58 +170,16 @@ impl Records {
     }
 }
 
-fn pcap_record(header: &mut PcapHeader, bytes: &[u8]) -> Step {
-    // `cat` of rotated files leaves each one's header in place. No record looks like one.
-    match parse_pcap_header(bytes) {
-        Ok((_, next)) if (next.version_major, next.version_minor, next.sigfigs) == (2, 4, 0) => {
-            *header = next;
-            return Step::Record(PCAP_HEADER_LEN, None);
-        }
-        Err(nom::Err::Incomplete(_)) => return Step::Incomplete(1),
-        _ => {}
-    }
-    if bytes.starts_with(&[0; 16]) {
-        return Step::Damaged("zeros stand where a record should, as after a crash");
-    }
-    let parsed = if header.is_modified_format() {
-        parse_pcap_frame_modified(bytes)
-    } else if header.is_bigendian() {
-        parse_pcap_frame_be(bytes)
-    } else {
-        parse_pcap_frame(bytes)
-    };
-    parsed.map_or_else(Step::from, |(rest, record)| {
-        let len = bytes.len() - rest.len();
-        let tick = if header.is_nanosecond_precision() {
-            1
-        } else {
-            1000
-        };
-        let frame = Frame {
-            // The upper half tells of an FCS, which the IP length trims in any case.
-            link_type: header.network.0 as u16,
-            range: len - record.data.len()..len,
-            time: Some(u64::from(record.ts_sec) * 1_000_000_000 + u64::from(record.ts_usec) * tick),
-        };
-        Step::Record(len, Some(frame))
-    })
-}
-
 /// What to do about a file that is not a capture, but may hold one.
 fn advice_for(start: &[u8]) -> Option<String> {
-    const PACKERS: [(&[u8], &str); 5] = [
-        (b"\x28\xb5\x2f\xfd", "zstd -dc"),
-        (b"\x04\x22\x4d\x18", "lz4 -dc"),
-        (b"\xfd7zXZ", "xz -dc"),
-        (b"BZh", "bzip2 -dc"),
-        (b"PK\x03\x04", "unzip -p"),
-    ];
+    const PACKERS: [(&[u8], &str); 2] = [(b"BZh", "bzip2 -dc"), (b"PK\x03\x04", "unzip -p")];
     const OTHER_FORMATS: [&[u8]; 4] = [b"snoop\0", b"GMBU", b"XCP\0", b"\x7fver"];
     if OTHER_FORMATS.iter().any(|magic| start.starts_with(magic)) {
         return Some("is another tool's capture; convert it with `editcap -F pcapng`".into());
     }
     let (_, unpack) = PACKERS.iter().find(|(magic, _)| start.starts_with(magic))?;
     Some(format!(
-        "is compressed, and not with gzip; pipe it in, as in `{unpack} FILE | rawlane recv - ...`"
+        "is compressed, and not with gzip, zstd, xz or lz4; pipe it in, as in \
+         `{unpack} FILE | rawlane recv - ...`"
     ))
 }

@@ -95,6 +95,28 @@ impl Section {
         })
     }
 
+    /// Why the last bytes of a file are not the start of a block that was cut off.
+    pub fn damage_at_end(&self, bytes: &[u8]) -> Option<&'static str> {
+        // A new section may have the other byte order.
+        if bytes.len() < BLOCK_HEADER_LEN || bytes.starts_with(&SHB_MAGIC.to_le_bytes()) {
+            return None;
+        }
+        let contents_end = match self.word(bytes, 0) {
+            EPB_MAGIC | OBSOLETE_PACKET_MAGIC => 28 + self.word(bytes, 20) as usize,
+            SPB_MAGIC => {
+                let snap_len = self.interfaces.first().map(|first| first.snap_len);
+                let snap_len = snap_len.filter(|&len| len != 0).unwrap_or(u32::MAX);
+                12 + self.word(bytes, 8).min(snap_len) as usize
+            }
+            _ => BLOCK_HEADER_LEN,
+        };
+        // A block's last word repeats its length, and so shows where it really ends.
+        let mut words = (contents_end.next_multiple_of(4)..bytes.len()).step_by(4);
+        let has_ended = words.any(|at| self.word(bytes, at) as usize == at + 4);
+        (has_ended || !self.word(bytes, 4).is_multiple_of(4))
+            .then_some("a block's length is wrong, and reaches past the end of the file")
+    }
+
     /// Packets that the file's statistics say were missed, so far.
     pub fn dropped(&self) -> u64 {
         let counts = self.interfaces.iter().map(|interface| interface.dropped);
@@ -144,6 +166,8 @@ impl Section {
                 (20, self.word(body, 12), interface.time(ticks))
             }
         };
+        // The length on the wire comes last before the packet.
+        let cut = self.word(body, start - 4).saturating_sub(len) as usize;
         let len = len as usize;
         if body.len().checked_sub(start).is_none_or(|room| room < len) {
             return Err("a packet is longer than its block");
@@ -152,6 +176,7 @@ impl Section {
         Ok(Some(Frame {
             link_type: interface.link_type,
             range: start..start + len,
+            cut,
             time,
         }))
     }

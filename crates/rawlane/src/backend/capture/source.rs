@@ -85,7 +85,7 @@ impl Replay {
 impl Origins for Replay {
     fn origin(&self, _index: usize) -> Origin<'_> {
         let origin =
-            |(input, datagram): &(usize, _)| self.inputs[*input].capture.datagrams.origin(datagram);
+            |(input, datagram): &(usize, _)| self.inputs[*input].capture.flows.origin(datagram);
         self.given.as_ref().map_or(Origin::Frame(&[]), origin)
     }
 }
@@ -117,13 +117,16 @@ impl Source for Replay {
             return Ok(None);
         };
         input.has_given = true;
+        if datagram.is_corrupt {
+            return Ok(Some(Arrival::Nothing(Some(Defect::BadChecksum), None)));
+        }
         let (missing, is_backup) = (
             datagram.missing,
             input.capture.is_backup(datagram.destination),
         );
         let payload = self.inputs[usize::from(index)]
             .capture
-            .datagrams
+            .flows
             .payload(&datagram);
         self.given = Some((index.into(), datagram));
         if payload.is_empty() && missing > 0 {
@@ -148,6 +151,11 @@ impl Source for Replay {
 
     fn has_ended(&self) -> bool {
         self.has_ended
+    }
+
+    fn is_cut_short(&self) -> bool {
+        (self.inputs.iter())
+            .any(|input| input.failure.is_some() || input.capture.flows.datagrams.is_cut_short())
     }
 
     fn legs(&self) -> Vec<String> {

@@ -185,6 +185,15 @@ impl Layout {
         matches!(self.key, Key::OfFormat) && self.outer.is_none()
     }
 
+    /// Whether it has a key, and no function of the user's that would be shown pieces of any length.
+    pub(crate) fn can_read_any_bytes(&self) -> bool {
+        match self.key {
+            Key::Arrival => false,
+            Key::Function(..) => self.least_header_len() > 0,
+            _ => true,
+        }
+    }
+
     pub(crate) fn has_own_header(&self) -> bool {
         self.header_len.is_none()
     }

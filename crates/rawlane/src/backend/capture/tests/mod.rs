@@ -1,6 +1,10 @@
+mod compression;
+mod damage;
 mod files;
 mod legs;
 mod limits;
+mod offloads;
+mod tunnels;
 
 use std::io::{Cursor, Write};
 use std::time::SystemTime;
@@ -346,10 +350,7 @@ fn other_files_are_refused() {
         let error = Capture::from_reader(Cursor::new(bytes.to_vec())).unwrap_err();
         assert!(error.to_string().contains("pcap or pcapng"), "{error}");
     }
-    for (bytes, fix) in [
-        (&b"\x28\xb5\x2f\xfd.."[..], "zstd -dc"),
-        (b"snoop\0\0\0", "editcap"),
-    ] {
+    for (bytes, fix) in [(&b"BZh91AY&"[..], "bzip2 -dc"), (b"snoop\0\0\0", "editcap")] {
         let error = Capture::from_reader(bytes).unwrap_err();
         assert!(error.to_string().contains(fix), "{error}");
     }
