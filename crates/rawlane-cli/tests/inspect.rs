@@ -150,24 +150,162 @@ fn a_redundant_pair_is_noticed_and_two_mere_neighbours_are_not() {
     scratch.assert_holds("out", &payloads((0..300).filter(|&key| key != 110), 48));
 }
 
+/// Calls to one port, each with an SSRC and a count of its own.
+fn calls(count: u32, packets: u16) -> Vec<Vec<u8>> {
+    let packet = |call: u32, n: u16| {
+        let sequence = (call.wrapping_mul(7919) as u16).wrapping_add(n);
+        rtp(
+            sequence,
+            call,
+            &payload(u64::from(100 * call) + u64::from(n), 160),
+        )
+    };
+    let round = |n| (1..=count).map(move |call| packet(call, n));
+    (0..packets).flat_map(round).collect()
+}
+
 #[test]
-fn of_rtp_sources_that_count_apart_the_busiest_is_taken() {
-    let scratch = Scratch::new();
-    let packets = (0..300).flat_map(|key: u64| {
-        let other = key
-            .is_multiple_of(2)
-            .then(|| rtp(20_000 + key as u16 / 2, 9, &payload(key + 999, 48)));
-        other
-            .into_iter()
-            .chain([rtp(key as u16, 7, &payload(key, 48))])
-    });
-    scratch.write("in.pcap", &capture(packets));
-    paste(
-        &scratch,
-        &inspect(&scratch, "in.pcap")["streams"][0]["command"],
-        "",
+fn rtp_sources_that_count_apart_get_a_command_each_and_one_for_all() {
+    let packets = calls(1000, 10);
+    let scratch = with_capture(&capture(packets.clone()));
+    // Lining the calls up would take more memory than this.
+    let found = scratch.shell("ulimit -v 500000; rawlane inspect --json in.pcap");
+    let found: Value = serde_json::from_slice(&found.exits(0).stdout).unwrap();
+    let stream = &found["streams"][0];
+    assert_reports(
+        stream,
+        json!({"options": ["--unkeyed"], "other_parts": 968}),
     );
-    scratch.assert_holds("out", &payloads(0..300, 48));
+    paste(&scratch, &stream["command"], "");
+    scratch.assert_holds("out", &packets.concat());
+    for call in [1, 2] {
+        let report = paste(&scratch, &stream["parts"][call - 1]["command"], "");
+        assert_reports(&report, json!({"lost": 0}));
+        let first = 100 * call as u64;
+        scratch.assert_holds("out", &payloads(first..first + 10, 160));
+    }
+}
+
+#[test]
+fn unkeyed_keeps_every_payload_at_its_own_length() {
+    let lens = (0..100).map(|_| 40).chain([0, 1, 39, 41, 20_000, 40, 40]);
+    let packets: Vec<_> = lens.map(|len| vec![len as u8; len]).collect();
+    let scratch = with_capture(&capture(packets.clone()));
+    let recv = |options| {
+        scratch.run(&format!(
+            "recv in.pcap --unkeyed {options} -o out --force --report report.json"
+        ))
+    };
+    recv("").exits(0).says("cannot be seen");
+    scratch.assert_holds("out", &packets.concat());
+    let counts = json!({"lost": 0, "outcomes": {"placed": 107}});
+    assert_reports(&scratch.ledger("report.json"), counts);
+
+    // What is left out is not lost.
+    recv("--match 0:u8=40 --header-len 10").exits(0);
+    scratch.assert_holds("out", &[40; 102 * 30]);
+    assert_reports(&scratch.ledger("report.json"), json!({"lost": 0}));
+    for options in [
+        "--format rtp",
+        "--seq 0:u8",
+        "--source sender",
+        "--backup in.pcap",
+    ] {
+        recv(options).exits(2).says("--unkeyed");
+    }
+}
+
+#[test]
+fn ancillary_data_keeps_its_payload_header() {
+    let body = |key: u64| [&[0, 0, 0, 48, 2, 0x80, 0, 0][..], &payload(key, 48)].concat();
+    let scratch = with_capture(&capture((0..60).map(|key| rtp(key as u16, 7, &body(key)))));
+    let stream = &inspect(&scratch, "in.pcap")["streams"][0];
+    assert_eq!(stream["format"], "rtp");
+    paste(&scratch, &stream["command"], "");
+    scratch.assert_holds("out", &(0..60).flat_map(body).collect::<Vec<_>>());
+}
+
+#[test]
+fn spead_heaps_are_placed_by_the_items_that_tell_time_and_source() {
+    // One counter numbers the heaps of this stream and of others. Only first packets have items.
+    let mut counter = 0;
+    let mut heap = |index: u64| {
+        let (time, antenna, band) = (index / 6, index / 2 % 3, index % 2);
+        counter += 1 + index * index % 5;
+        [0, 1].map(|half| {
+            let mut items = vec![
+                (0x8001, counter),
+                (0x8002, 64),
+                (0x8003, 32 * half),
+                (0x8004, 32),
+            ];
+            if half == 0 {
+                items.extend([(0xa000, 7), (0x9600, 5000 + 512 * time), (0xc101, antenna)]);
+                items.extend([(0xc103, 1024 * band), (0x4300, 0)]);
+            }
+            let words = [(0x5304, 0x0206 << 32 | items.len() as u64)]
+                .into_iter()
+                .chain(items);
+            let header = words.flat_map(|(id, value): (u64, u64)| (id << 48 | value).to_be_bytes());
+            header.chain(payload(2 * index + half, 32)).collect()
+        })
+    };
+    let scratch = with_capture(&capture((0..240).flat_map(&mut heap)));
+    let stream = &inspect(&scratch, "in.pcap")["streams"][0];
+    let options =
+        "--format spead --seq item:0x1600 --seq-step 512 --source item:0x4101 --source item:0x4103";
+    assert_eq!(
+        stream["options"],
+        json!(options.split(' ').collect::<Vec<_>>())
+    );
+    assert_reports(&paste(&scratch, &stream["command"], ""), json!({"lost": 0}));
+    scratch.assert_holds("out", &payloads(0..480, 32));
+
+    let text = String::from_utf8(scratch.run("inspect in.pcap").exits(0).stdout).unwrap();
+    let items = "
+  item     0x1600: 40 values, first 5000; it tells the time
+  item     0x2000: always 7
+  item     0x4101: 3 values, first 0; it tells the source
+  item     0x4103: 2 values, first 0; it tells the source
+  item     0x4300: data
+";
+    assert!(text.contains(items), "{text}");
+}
+
+#[test]
+fn a_signal_ends_the_search() {
+    let port =
+        |stream: u64| (0..20).map(move |key| (1 + stream as u16, datagram(stream * key, 64)));
+    let scratch = with_capture(&capture_of_ports((0..30_000).flat_map(port), 65_535));
+    let running = scratch.start_shell("exec rawlane inspect --json in.pcap --streams 30k");
+    wait_until("the search begins", || {
+        let mut threads = fs::read_dir(format!("/proc/{}/task", running.id())).unwrap();
+        threads.any(|thread| {
+            fs::read(thread.unwrap().path().join("comm")).is_ok_and(|name| name == b"search\n")
+        })
+    });
+    running.signal("INT");
+    let finished = running.finish().exits(1).says("a signal stopped");
+    let found: Value = serde_json::from_slice(&finished.stdout).unwrap();
+    let described = found["streams"].as_array().unwrap().len();
+    assert_eq!(found["other_packets"], 20 * (30_000 - described));
+}
+
+#[test]
+fn too_little_memory_is_an_error_and_never_other_advice() {
+    let scratch = with_capture(&capture_of_keys(0..5000, 8000));
+    let mut refusals = 0;
+    for mebibytes in (100..1000).step_by(30) {
+        let limit = mebibytes * 1024;
+        let finished = scratch.shell(&format!("ulimit -v {limit}; exec rawlane inspect in.pcap"));
+        if finished.status.success() {
+            assert!(String::from_utf8_lossy(&finished.stdout).contains("--seq 0:u64be"));
+            return assert!(refusals > 3);
+        }
+        finished.exits(1).says("memory");
+        refusals += 1;
+    }
+    panic!("no limit was enough");
 }
 
 #[test]

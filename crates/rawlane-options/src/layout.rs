@@ -148,6 +148,16 @@ impl LayoutArgs {
         self.adjust(self.keyed(0).ok_or_else(missing_key)??)
     }
 
+    pub(crate) fn without_key(&self) -> Result<Layout> {
+        if self.describes_key() {
+            return Err(Error::invalid(
+                "--unkeyed has no key, frames or sources; of the layout's options it takes only \
+                 --header-len, --trailer-len, --payload-len, --keep-headers and --match",
+            ));
+        }
+        self.adjust(Layout::unkeyed())
+    }
+
     pub fn for_sending(&self) -> Result<Layout> {
         let conditions = self
             .conditions
@@ -175,15 +185,15 @@ impl LayoutArgs {
         self.format.is_some() || self.seq.is_some()
     }
 
-    /// Whether an option was given that means nothing without a key.
+    /// Whether an option was given that rules out a default layout.
     fn needs_key(&self) -> bool {
+        self.header_len.is_some() || self.trailer_len.is_some() || self.describes_key()
+    }
+
+    /// Whether an option was given that means nothing without a key.
+    fn describes_key(&self) -> bool {
         let numbers = [self.seq_step, self.packets_per_frame, self.frame_rate];
-        let lens = [
-            self.header_len,
-            self.trailer_len,
-            self.max_sources,
-            self.bus_width,
-        ];
+        let lens = [self.max_sources, self.bus_width];
         numbers.iter().any(Option::is_some)
             || lens.iter().any(Option::is_some)
             || self.seq_outer.is_some()
@@ -241,6 +251,7 @@ fn missing_key() -> Error {
         "say where each packet's key is, with --format or --seq; `rawlane inspect` finds it. For example:
   --format rtp                     an RTP stream
   --header-len 8 --seq 0:u64be     what `rawlane send` sends by default
-  --header-len 16 --seq 4:u32le    a 16-byte header with a little-endian counter at byte 4",
+  --header-len 16 --seq 4:u32le    a 16-byte header with a little-endian counter at byte 4
+  --unkeyed                        to receive packets that have no key, in order of arrival",
     )
 }

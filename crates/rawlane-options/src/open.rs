@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rawlane::{Capture, Cores, Endpoint, Error, Fill, Layout, Receiver, ReceiverBuilder, Result};
+use rawlane::{Capture, Cores, Endpoint, Error, Fill, Receiver, ReceiverBuilder, Result};
 
 use crate::receive::CoreChoice;
 use crate::{Limits, Optional, ReceiveArgs, StopFlag, as_file, attached_name, is_dash, values};
@@ -10,12 +10,15 @@ use crate::{Limits, Optional, ReceiveArgs, StopFlag, as_file, attached_name, is_
 impl ReceiveArgs {
     /// A builder for the layout that the options give. [`open`](Self::open) starts it.
     pub fn builder(&self) -> Result<ReceiverBuilder> {
+        if self.unkeyed {
+            return self.unkeyed_builder();
+        }
         Ok(self.adjust(Receiver::builder(self.layout.for_receiving()?)))
     }
 
     /// Likewise for packets that are taken as they come, whatever their layout.
-    pub fn unkeyed_builder(&self) -> ReceiverBuilder {
-        self.adjust(Receiver::builder(Layout::unkeyed()).fill(Fill::Skip))
+    pub fn unkeyed_builder(&self) -> Result<ReceiverBuilder> {
+        Ok(self.adjust(Receiver::builder(self.layout.without_key()?).fill(Fill::Skip)))
     }
 
     /// Listens on an address, or starts reading a capture.

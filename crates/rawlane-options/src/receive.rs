@@ -20,6 +20,10 @@ pub struct ReceiveArgs {
     #[arg(long, value_name = "NAME")]
     pub(crate) share: Option<String>,
 
+    /// No key: keep every payload, at its own length, in order of arrival. Loss cannot be seen
+    #[arg(long, help_heading = "Layout", conflicts_with_all = ["format", "seq", "backup"])]
+    pub unkeyed: bool,
+
     #[command(flatten)]
     pub layout: LayoutArgs,
     #[command(flatten)]

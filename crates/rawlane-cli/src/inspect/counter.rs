@@ -2,21 +2,23 @@
 
 use std::cmp::Reverse;
 
+use super::clock;
 use super::number::{Extent, Field, Pair, Reading, Start};
 use super::survey::Packet;
-use super::tally::{commonest, median, share};
+use super::tally::{histogram, median, share};
 
-/// How far into the payload a counter may lie.
+/// How far into the payload every bit is tried. Further on, a byte has to rise evenly first.
 pub const SEARCHED: usize = 128;
 /// Every place is tried on this many pairs, and the most promising places on all.
 const GLANCE: usize = 256;
 const PROMISING: usize = 24;
+const PROMISING_BYTES: usize = 64;
 const LEAST_PAIRS: usize = 3;
 /// With fewer pairs than this, only a plain counter without loss stands out from chance.
 pub const ENOUGH_PAIRS: usize = 12;
 /// How many steps loss or reordering may put between neighbours.
 const NEAR: i8 = 32;
-const LEAST_FIT: f64 = 0.7;
+pub const LEAST_FIT: f64 = 0.7;
 /// A counter of fewer bits hides too much loss to be anyone's first choice.
 const NARROW: u32 = 12;
 
@@ -32,25 +34,84 @@ pub struct Counter {
     pub is_certain: bool,
     /// Whether its steps are only about even.
     pub is_clock: bool,
+    /// Whether it jumps as an angle or a clock does, so that its gaps are no proof of loss.
+    pub is_erratic: bool,
     /// The share of pairs that are one step apart.
-    exact: f64,
-    likelihood: i32,
+    pub exact: f64,
+    pub likelihood: i32,
 }
 
 impl Counter {
-    fn new(reading: Reading, step: u64, extent: Extent, exact: f64) -> Self {
+    pub fn plain(field: Field) -> Self {
         Self {
-            field: reading.field,
-            step: step << reading.spare_bits,
+            field,
+            step: 1,
             outer: None,
             count: None,
+            is_certain: true,
+            is_clock: false,
+            is_erratic: false,
+            exact: 1.0,
+            likelihood: 0,
+        }
+    }
+
+    pub fn new(reading: Reading, step: u64, extent: Extent, exact: f64) -> Self {
+        Self {
+            step: step << reading.spare_bits,
             is_certain: reading.field.high - reading.field.low - reading.spare_bits
                 < extent.least + 8
                 && extent.least > 8,
-            is_clock: false,
             exact,
             likelihood: reading.likelihood,
+            ..Self::plain(reading.field)
         }
+    }
+
+    /// The same for packets that share a row.
+    pub fn key(&self, packet: &Packet) -> (Option<u64>, Option<u64>) {
+        let outer = self.outer.and_then(|(field, _)| field.read(packet));
+        (
+            outer,
+            self.field.read(packet).map(|value| value / self.step),
+        )
+    }
+
+    /// How many keys the second packet is ahead of the first.
+    pub fn steps(&self, pair: Pair<'_>) -> i64 {
+        let Some((outer, span)) = self.outer else {
+            return self.field.distance(pair) / self.step as i64;
+        };
+        let [before, after] = pair.map(|packet| self.key(packet).1.unwrap_or(0));
+        (outer.distance(pair).wrapping_mul(span as i64))
+            .wrapping_add(after.wrapping_sub(before) as i64)
+    }
+
+    /// Whether it may be some of the bits of a number that is no counter.
+    pub fn is_scrap(&self) -> bool {
+        self.field.low > 0 || self.is_narrow() && self.field.high < 8 * self.field.width as u32
+    }
+
+    /// Loss takes a counter forward by whole steps. A clock's pause does not, and an angle comes
+    /// round before its field is full.
+    fn has_false_gaps(&self, pairs: &[Pair<'_>]) -> bool {
+        let value = |packet: &Packet| self.field.read(packet).unwrap_or(0);
+        let highest = pairs.iter().flatten().map(|packet| value(packet)).max();
+        let is_gap = |&&pair: &&Pair<'_>| {
+            u64::try_from(self.field.distance(pair)).is_ok_and(|rise| rise > self.step / 2 * 3 + 1)
+        };
+        let gaps = || pairs.iter().filter(is_gap);
+        let is_turn = |[before, after]: &&Pair<'_>| {
+            let is_at_top = Some(value(before).saturating_add(self.step)) > highest;
+            is_at_top && value(after) <= self.step
+        };
+        let turns_by_chance = usize::from(self.step == 1);
+        gaps().filter(is_turn).count() > turns_by_chance && !self.reaches_top(highest)
+            || gaps().any(|&pair| !self.field.rise(pair).is_multiple_of(self.step))
+    }
+
+    fn reaches_top(&self, highest: Option<u64>) -> bool {
+        highest > self.field.max().checked_sub(self.step)
     }
 
     pub fn is_narrow(&self) -> bool {
@@ -58,7 +119,7 @@ impl Counter {
     }
 
     /// Two scraps of fields that come round this soon can be made to fit any stream, loss and all.
-    pub fn is_far_fetched(&self) -> bool {
+    fn is_far_fetched(&self) -> bool {
         self.outer
             .is_some_and(|(field, _)| field.high - field.low < 8)
     }
@@ -89,39 +150,78 @@ impl Counter {
 /// A few counters that the pairs may have, the likeliest first.
 pub fn find(pairs: &[Pair<'_>]) -> Vec<Counter> {
     let lens = pairs.iter().flatten().map(|packet| packet.bytes.len());
-    let end = lens
-        .min()
-        .filter(|_| pairs.len() >= LEAST_PAIRS)
-        .map_or(0, |len| len.min(SEARCHED));
+    let Some(end) = lens.min().filter(|_| pairs.len() >= LEAST_PAIRS) else {
+        return Vec::new();
+    };
     let glance = &pairs[..pairs.len().min(GLANCE)];
-    let mut places: Vec<_> = Start::all(end)
-        .filter(|&start| is_orderly(start, glance))
-        .flat_map(|start| steps(start, glance))
-        .collect();
-    places.sort_by_key(|&(_, _, exact)| Reverse((exact * 5.0).round() as u32));
-    places.truncate(PROMISING);
+    let mut places = promising(0..end.min(SEARCHED), glance, |_| false);
+    // Past the header, a trailer is the likeliest place, and an angle may recur in every block.
+    let further = (SEARCHED..end).rev().filter(|&at| rises_evenly(at, glance));
+    places.extend(promising(further.take(PROMISING_BYTES), glance, |step| {
+        step > 1
+    }));
 
     let (mut plain, mut nested) = (Vec::new(), Vec::new());
-    for (start, step, _) in places {
-        if let Some((counter, extent)) = measure(start, step, pairs) {
-            plain.push(counter);
-            nested.extend(with_outer(start, step, extent, counter.exact, pairs, end));
+    for (start, step) in places {
+        let Some((counter, extent)) = measure(start, step, pairs) else {
+            continue;
+        };
+        if counter.step > 1 && counter.field.low > 0 {
+            // These are a clock's upper bits, and the whole of it is the better key.
+            continue;
+        }
+        nested.extend(with_outer(start, step, extent, counter.exact, pairs, end));
+        // Among so many bytes, a few bits count by chance.
+        let is_striking = !counter.is_narrow() || pairs.len() >= 64 && counter.exact >= 0.9;
+        if start.byte < SEARCHED || is_striking {
+            plain.push(Counter {
+                is_erratic: counter.has_false_gaps(pairs),
+                ..counter
+            });
         }
     }
-    if plain.iter().all(|counter| counter.exact < 0.9) {
-        plain.extend(counting_messages(glance, pairs, end));
-    }
-    let is_wanting = |counter: &Counter| counter.is_narrow() || counter.exact < 0.9;
-    let clock = plain
-        .iter()
-        .all(is_wanting)
-        .then(|| timestamp(glance, end))
+    let is_wanting =
+        |counter: &Counter| counter.is_narrow() || counter.is_erratic || counter.exact < 0.9;
+    let clock = (plain.iter().all(is_wanting))
+        .then(|| clock::find(pairs, end))
         .flatten();
     // Some of a clock's bits look like a counter with loss.
     plain.retain(|counter| clock.is_none_or(|clock| counter.exact >= 0.8 * clock.exact));
+    nested.retain(|counter| !counter.is_far_fetched());
     // The low byte of the faster counter is itself the faster of two.
+    let inners: Vec<_> = nested.iter().map(|counter| counter.field).collect();
+    let is_piece = |(outer, _): (Field, u64)| inners.iter().any(|inner| inner.overlaps(&outer));
+    nested.retain(|counter| !counter.outer.is_some_and(is_piece));
     nested.sort_by_key(|counter| Reverse(counter.outer.map(|(_, span)| span)));
     best(plain, 2).chain(best(nested, 1)).chain(clock).collect()
+}
+
+/// The places in these bytes that most look like a counter's lowest bit, each with its step.
+fn promising(
+    bytes: impl Iterator<Item = usize>,
+    pairs: &[Pair<'_>],
+    is_unlikely: fn(u64) -> bool,
+) -> Vec<(Start, u64)> {
+    let mut places: Vec<_> = Start::all(bytes)
+        .filter(|&start| is_orderly(start, pairs))
+        .flat_map(|start| steps(start, pairs))
+        .collect();
+    places.sort_by_key(|&(_, step, exact)| {
+        (Reverse((exact * 5.0).round() as u32), is_unlikely(step))
+    });
+    let best = places.into_iter().take(PROMISING);
+    best.map(|(start, step, _)| (start, step)).collect()
+}
+
+/// Whether this byte often rises by the same, as a counter's lowest does.
+fn rises_evenly(at: usize, pairs: &[Pair<'_>]) -> bool {
+    let (pairs, mut counts) = (&pairs[..pairs.len().min(64)], [0_u8; 256]);
+    pairs.iter().any(|[before, after]| {
+        let rise = after.bytes[at].wrapping_sub(before.bytes[at]);
+        let count = &mut counts[usize::from(rise)];
+        *count += u8::from(rise != 0);
+        usize::from(*count) >= LEAST_PAIRS.max(pairs.len() / 3)
+    })
 }
 
 fn best(mut counters: Vec<Counter>, most: usize) -> impl Iterator<Item = Counter> {
@@ -135,7 +235,10 @@ fn best(mut counters: Vec<Counter>, most: usize) -> impl Iterator<Item = Counter
         (
             is_rough,
             counter.is_narrow(),
+            counter.is_erratic,
             !counter.step.is_power_of_two(),
+            counter.step > 1 || counter.field.low > 0,
+            counter.field.offset >= SEARCHED,
             !counter.is_certain && counter.field.width == 1,
             Reverse(counter.likelihood.min(12) / 3),
         )
@@ -149,7 +252,8 @@ fn best(mut counters: Vec<Counter>, most: usize) -> impl Iterator<Item = Counter
             Some(kept)
                 if counter.likelihood > kept.likelihood
                     && counter.exact >= kept.exact
-                    && !counter.is_narrow() =>
+                    && !counter.is_narrow()
+                    && !counter.is_erratic =>
             {
                 *kept = counter
             }
@@ -222,9 +326,13 @@ fn measure(start: Start, step: u64, pairs: &[Pair<'_>]) -> Option<(Counter, Exte
     // An odd step has an inverse, so the low byte of a rise tells how many steps it was.
     let inverse = (1..=u8::MAX).find(|inverse| inverse.wrapping_mul(step as u8) == 1)?;
     let steps_of = |pair| (rise(start, pair) as u8).wrapping_mul(inverse) as i8;
+    // A restart may look like a few steps too, and would cut the counter short at the first bit
+    // that disagrees. Unlike loss and reordering, it is rare.
+    let counts = histogram(pairs.iter().map(|&pair| steps_of(pair)));
+    let is_usual = |steps: i8| steps == 1 || counts[&steps] > (pairs.len() / 100).max(1);
     let by_steps = |pair: Pair<'_>| {
         let steps = (rise(start, pair) as u8).wrapping_mul(inverse) as i8;
-        (steps != 0 && (-NEAR..=NEAR).contains(&steps))
+        (steps != 0 && (-NEAR..=NEAR).contains(&steps) && is_usual(steps))
             .then(|| step.wrapping_mul(i64::from(steps) as u64))
     };
     let mut extent = Extent::measure(start, pairs, 8, by_steps);
@@ -286,21 +394,26 @@ fn with_outer(
     let highest = runs.iter().map(|[_, after]| value(after)).max()?;
     let falls =
         |[before, after]: &&Pair<'_>| value(before).saturating_sub(value(after)) > highest / 2;
-    let resets: Vec<_> = pairs.iter().filter(falls).copied().collect();
+    let resets: Vec<_> = pairs.iter().filter(falls).take(GLANCE).copied().collect();
+    // Runs of differing lengths are no frames, and padding them to the longest would show loss.
+    let is_from_top =
+        |[before, _]: &Pair<'_>| value(before) >= highest.saturating_sub((highest / 8).min(2));
+    (share(&resets, is_from_top) > 0.5).then_some(())?;
+    let runs = &runs[..runs.len().min(8 * GLANCE)];
     let first = resets.iter().map(|[_, after]| value(after)).min()?.min(1);
 
     let outer = |start: Start| {
-        let rises = |pair: Pair<'_>| (rise(start, pair) % 4 == 1).then_some(1);
+        let rises = |pair: Pair<'_>| (rise(start, pair) as u8 == 1).then_some(1);
         let flips = |pair: &Pair<'_>| {
             (pair[0].bytes[start.byte] ^ pair[1].bytes[start.byte]) >> start.bit & 1 == 1
         };
         if share(&resets, flips) < 0.6 || share(runs.iter().copied(), flips) > 0.01 {
             return None;
         }
-        let mut extent = Extent::measure(start, &resets, 2, rises);
+        let mut extent = Extent::measure(start, &resets, 8, rises);
         // It has no bit that changes while the inner counter runs on.
         let restless = |&bit: &u32| {
-            share(&runs, |[a, b]| {
+            share(runs, |[a, b]| {
                 (start.read(a) ^ start.read(b)) >> bit & 1 == 1
             }) > 0.01
         };
@@ -319,89 +432,12 @@ fn with_outer(
         );
         (!field.overlaps(&inner.field)).then_some((field, rank))
     };
-    let outers = Start::all(end).filter_map(outer);
+    let is_near = |&at: &usize| at < SEARCHED || at.abs_diff(start.byte) <= 32;
+    let outers = Start::all((0..end).filter(is_near)).filter_map(outer);
     let (field, _) = outers.min_by_key(|&(_, rank)| Reverse(rank))?;
     Some(Counter {
         outer: Some((field, highest.checked_add(1)? - first)),
         is_certain: true,
         ..inner
     })
-}
-
-/// A counter that rises by what another field of the packet before says.
-fn counting_messages(glance: &[Pair<'_>], pairs: &[Pair<'_>], end: usize) -> Vec<Counter> {
-    let several = |&at: &usize| share(glance, |pair| pair[0].bytes[at] != pair[1].bytes[at]) >= 0.1;
-    let mut counters = Vec::new();
-    for at in (0..end.min(64))
-        .filter(several)
-        .filter(|_| pairs.len() >= ENOUGH_PAIRS)
-    {
-        for start in Start::all(end.min(64)).filter(|start| start.bit == 0 && start.byte != at) {
-            let agrees = |[a, b]: &Pair<'_>| {
-                b.bytes[start.byte].wrapping_sub(a.bytes[start.byte]) == a.bytes[at]
-            };
-            let exact = share(glance.iter().filter(|pair| pair[0].bytes[at] != 0), agrees);
-            if exact < LEAST_FIT {
-                continue;
-            }
-            let byte = Field::whole(at, 1, true);
-            let wide = Field::whole(at & !1, 2, start.is_big_endian);
-            let rises =
-                |count: Field| move |pair: Pair<'_>| count.read(pair[0]).filter(|_| agrees(&pair));
-            let [by_byte, by_wide] =
-                [byte, wide].map(|count| Extent::measure(start, pairs, 8, rises(count)));
-            let is_wide = at % 2 == usize::from(start.is_big_endian)
-                && by_wide.most >= by_byte.most
-                && by_wide.fit >= by_byte.fit;
-            let (count, extent) = if is_wide {
-                (wide, by_wide)
-            } else {
-                (byte, by_byte)
-            };
-            let reading = Field::around(start, extent, pairs, false, true)
-                .filter(|reading| reading.spare_bits == 0);
-            counters.extend(reading.map(|reading| Counter {
-                count: Some(count),
-                ..Counter::new(reading, 1, extent, exact)
-            }));
-        }
-    }
-    counters
-}
-
-/// A clock that rises by about the same for each packet.
-fn timestamp(pairs: &[Pair<'_>], end: usize) -> Option<Counter> {
-    let at = |width: usize| {
-        (0..(end + 1).saturating_sub(width))
-            .step_by(4)
-            .map(move |offset| (offset, width))
-    };
-    let fields = at(8)
-        .chain(at(4))
-        .flat_map(|(offset, width)| [true, false].map(|big| Field::whole(offset, width, big)));
-    let clock = |field: Field| {
-        let rises: Vec<_> = pairs
-            .iter()
-            .map(|[a, b]| Some(field.read(b)?.wrapping_sub(field.read(a)?)))
-            .collect::<Option<_>>()?;
-        let step = median(rises.iter().copied())
-            .filter(|step| (16..1 << (4 * field.width + 3)).contains(step))?;
-        let steps = |rise: &u64| *rise as f64 / step as f64;
-        let is_even = |rise: &u64| {
-            (steps(rise) - steps(rise).round()).abs() < 0.1 && (0.5..16.0).contains(&steps(rise))
-        };
-        let (_, exact) = commonest(rises.iter().map(|rise| steps(rise).round() as u64))?;
-        let is_clock = share(&rises, is_even) >= 0.95 && exact >= LEAST_FIT && pairs.len() >= 6;
-        is_clock.then_some(Counter {
-            field,
-            step,
-            outer: None,
-            count: None,
-            is_certain: true,
-            is_clock,
-            exact,
-            likelihood: 0,
-        })
-    };
-    fields.into_iter().find_map(clock)
 }

@@ -3,10 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::net::SocketAddr;
 
+use anyhow::Result;
 use rawlane::{Format, Outcomes, Report};
 use serde::Serialize;
 
-use super::guess::{self, Guess, Key};
+use super::advice::{self, Advice};
+use super::guess::{Guess, Key};
+use super::items::{Item, Items};
 use super::survey::{Stream, Survey};
 use super::trial::Bench;
 use super::{legs, signatures};
@@ -44,15 +47,36 @@ pub struct Finding {
     pub packets_per_second: Option<f64>,
     pub bits_per_second: Option<f64>,
     pub truncated: u64,
-    pub format: Option<&'static str>,
-    pub seq: Option<String>,
     #[serde(skip)]
     pub description: String,
+    #[serde(flatten)]
+    pub recipe: Recipe,
+    pub items: Vec<Item>,
+    pub parts: Vec<Part>,
+    pub other_parts: usize,
+    pub backup: Option<Backup>,
+    pub notes: Vec<String>,
+}
+
+/// How to record some packets.
+#[derive(Serialize)]
+pub struct Recipe {
+    pub format: Option<&'static str>,
+    pub seq: Option<String>,
     pub options: Vec<String>,
     pub command: String,
     pub check: Option<Check>,
-    pub backup: Option<Backup>,
-    pub notes: Vec<String>,
+}
+
+/// Those of an address's packets that have a count of their own.
+#[derive(Serialize)]
+pub struct Part {
+    #[serde(rename = "match")]
+    pub condition: String,
+    /// In the sample.
+    pub packets: usize,
+    #[serde(flatten)]
+    pub recipe: Recipe,
 }
 
 /// What the receiver made of the sample, with a command's options.
@@ -74,43 +98,28 @@ pub struct Backup {
     pub check: Check,
 }
 
-impl Findings {
-    pub fn new(
-        survey: &Survey,
-        most: usize,
-        invocation: &Invocation,
-        warnings: Vec<String>,
-    ) -> Self {
-        let (streams, others) = survey.streams.split_at(most.min(survey.streams.len()));
-        let guesses: Vec<_> = streams.iter().map(guess::guess).collect();
-        let partners = legs::partners(streams, &guesses);
-        let is_alone = survey.streams.len() == 1 && survey.other_packets == 0;
-        let finding = |((stream, guess), partner): ((&Stream, &Option<Guess>), Option<usize>)| {
-            let command = Command {
-                invocation,
-                stream,
-                is_alone,
-            };
-            let backup = guess
-                .as_ref()
-                .zip(partner)
-                .and_then(|(guess, partner)| command.merging(guess, &streams[partner]));
-            Finding::new(&command, guess.as_ref(), backup)
+/// The findings for the `most` busiest streams, each worked out when it is asked for.
+pub fn each<'a>(
+    survey: &'a Survey,
+    most: usize,
+    invocation: &'a Invocation,
+) -> impl Iterator<Item = Result<Finding>> + 'a {
+    let streams = &survey.streams[..most.min(survey.streams.len())];
+    let is_alone = survey.streams.len() == 1 && survey.other_packets == 0;
+    let finding = move |(stream, partner): (&Stream, Option<usize>)| {
+        let command = Command {
+            invocation,
+            stream,
+            is_alone,
         };
-        Self {
-            source: invocation.source.to_string_lossy().into(),
-            streams: streams
-                .iter()
-                .zip(&guesses)
-                .zip(partners)
-                .map(finding)
-                .collect(),
-            other_packets: survey.other_packets
-                + others.iter().map(|stream| stream.packets).sum::<u64>(),
-            warnings,
-            error: survey.failure.as_ref().map(ToString::to_string),
-        }
-    }
+        let advice = advice::advise(stream.destination, &stream.sample, most)?;
+        let backup = match (&advice.guess, partner) {
+            (Some(guess), Some(partner)) => command.merging(guess, &streams[partner])?,
+            _ => None,
+        };
+        Ok(Finding::new(&command, &advice, backup))
+    };
+    streams.iter().zip(legs::partners(streams)).map(finding)
 }
 
 struct Command<'a> {
@@ -120,14 +129,15 @@ struct Command<'a> {
 }
 
 impl Command<'_> {
-    fn text(&self, options: &[String], extension: &str) -> String {
+    /// `suffix` sets a part's file apart.
+    fn text(&self, options: &[String], suffix: &str) -> String {
         let destination = self.stream.destination;
         let choice = ["--dst".into(), destination.to_string()];
         let choice = choice
             .iter()
             .filter(|_| !self.is_alone && !self.invocation.is_live);
         let name =
-            format!("{}-{}.{extension}", destination.ip(), destination.port()).replace(':', "_");
+            format!("{}-{}{suffix}.bin", destination.ip(), destination.port()).replace(':', "_");
         let output = ["-o".into(), name];
         let words = choice
             .chain(&self.invocation.options)
@@ -142,34 +152,58 @@ impl Command<'_> {
         )
     }
 
-    fn merging(&self, guess: &Guess, other: &Stream) -> Option<Backup> {
-        let report = Bench::new(self.stream)
-            .run_with_backup(&guess.options, &Bench::new(other))
-            .ok()?;
+    fn recipe(&self, guess: Option<&Guess>, more: &[String], suffix: &str) -> Recipe {
+        let options = guess.map_or(vec!["--unkeyed".into()], |guess| guess.options.clone());
+        let options = [&options, more].concat();
+        let (format, seq) = match guess.map(|guess| guess.key) {
+            Some(Key::Preset(format)) => (Some(format.name()), None),
+            Some(Key::Counter(counter)) => (None, Some(counter.field.to_string())),
+            None => (None, None),
+        };
+        Recipe {
+            format,
+            seq,
+            command: self.text(&options, suffix),
+            options,
+            check: guess.map(|guess| Check::new(&guess.trial.report)),
+        }
+    }
+
+    fn merging(&self, guess: &Guess, other: &Stream) -> Result<Option<Backup>> {
+        let bench = |stream: &Stream| Bench::new(stream.destination, &stream.sample);
+        let main = bench(self.stream)?;
+        let report = main.run_with_backup(&guess.options, &bench(other)?);
+        main.finish()?;
         let options = [
             &["--backup".into(), other.destination.to_string()],
             &guess.options[..],
         ]
         .concat();
         // The legs of one stream double its packets, but not its keys.
-        (3 * report.outcomes.duplicate >= other.sample.len().min(self.stream.sample.len()) as u64)
-            .then(|| Backup {
-                destination: other.destination,
-                command: self.text(&options, "bin"),
-                check: Check::new(&report),
-            })
+        let fewest = other.sample.len().min(self.stream.sample.len()) as u64;
+        let report = report.filter(|report| 3 * report.outcomes.duplicate >= fewest);
+        Ok(report.map(|report| Backup {
+            destination: other.destination,
+            command: self.text(&options, ""),
+            check: Check::new(&report),
+        }))
     }
 }
 
 impl Finding {
-    fn new(command: &Command<'_>, guess: Option<&Guess>, backup: Option<Backup>) -> Self {
+    fn new(command: &Command<'_>, advice: &Advice, backup: Option<Backup>) -> Self {
         let stream = command.stream;
-        let options = guess.map_or(Vec::new(), |guess| guess.options.clone());
-        let (format, seq) = match guess.map(|guess| guess.key) {
-            Some(Key::Preset(format)) => (Some(format.name()), None),
-            Some(Key::Counter(counter)) => (None, Some(counter.field.to_string())),
-            None => (None, None),
+        let recipe = command.recipe(advice.guess.as_ref(), &[], "");
+        let part = |(number, part): (usize, &advice::Part)| {
+            let only = ["--match".into(), part.condition.clone()];
+            Part {
+                condition: part.condition.clone(),
+                packets: part.packets,
+                recipe: command.recipe(part.guess.as_ref(), &only, &format!("-part{number}")),
+            }
         };
+        let is_spead = signatures::formats(&stream.sample).contains(&Format::Spead);
+        let items = is_spead.then(|| Items::new(&stream.sample).list(&recipe.options));
         Self {
             destination: stream.destination,
             sender_count: stream.senders.len(),
@@ -187,14 +221,13 @@ impl Finding {
             packets_per_second: stream.packets_per_second(),
             bits_per_second: stream.bits_per_second(),
             truncated: stream.truncated,
-            format,
-            seq,
-            description: describe(stream, guess),
-            command: command.text(&options, if guess.is_some() { "bin" } else { "pcapng" }),
-            options,
-            check: guess.map(|guess| Check::new(&guess.trial.report)),
+            description: describe(stream, advice),
+            recipe,
+            items: items.unwrap_or_default(),
+            parts: (1..).zip(&advice.parts).map(part).collect(),
+            other_parts: advice.other_parts,
             backup,
-            notes: notes(stream, guess),
+            notes: notes(stream, advice.guess.as_ref()),
         }
     }
 }
@@ -212,12 +245,14 @@ impl Check {
     }
 }
 
-fn describe(stream: &Stream, guess: Option<&Guess>) -> String {
-    let Some(guess) = guess else {
+fn describe(stream: &Stream, advice: &Advice) -> String {
+    let Some(guess) = &advice.guess else {
+        let parts = advice.parts.len() + advice.other_parts;
         return match signatures::is_bare_transport_stream(&stream.sample) {
             true => "MPEG-TS without RTP, so it has no packet counter".into(),
+            false if parts > 0 => format!("{parts} parts that count apart, so no one key fits"),
             false if stream.sample.len() < 4 => "unknown: there are too few packets to tell".into(),
-            false => "unknown, and no counter was found in the first 128 bytes".into(),
+            false => "unknown, and no key fits all the packets".into(),
         };
     };
     let counter = match guess.key {
@@ -256,19 +291,23 @@ fn notes(stream: &Stream, guess: Option<&Guess>) -> Vec<String> {
     let Some(guess) = guess else {
         note(
             true,
-            "the command records whole frames as they come, and cannot see loss",
+            "--unkeyed keeps every payload in order of arrival, and cannot see loss",
+        );
+        note(
+            stream.shortest < stream.longest,
+            "to keep the packets' bounds too, give an output that ends in .pcapng",
         );
         return notes;
     };
     let has = |flag: &str| guess.options.iter().any(|word| word == flag);
     let is_feed = has("--count") || matches!(guess.key, Key::Preset(Format::MoldUdp64));
     note(
-        guess.trial.kept < 0.95,
-        "many packets were not placed, so these options may be wrong",
+        guess.trial.unplaced > 0,
+        "the packets that are not placed are not in the output; --unkeyed keeps all",
     );
     note(
         has("--match"),
-        "the packets that --match leaves out are of another kind or source",
+        "the packets that --match leaves out hold nothing but a header",
     );
     note(is_feed, "loss is counted in messages");
     match guess.key {
@@ -285,12 +324,16 @@ fn notes(stream: &Stream, guess: Option<&Guess>) -> Vec<String> {
         Key::Preset(_) => {}
         Key::Counter(counter) => {
             note(
-                !signatures::is_ouster(&stream.sample),
+                guess.header_len() > 0 && !signatures::is_ouster(&stream.sample),
                 "--header-len is a guess; 0 keeps every byte",
             );
             note(
-                guess.trial.loss > 0.2 && !is_feed,
+                guess.trial.raggedness() > 0.15 && !is_feed,
                 "if so much loss is unlikely, the counter is the wrong one",
+            );
+            note(
+                counter.is_clock,
+                "the key is a clock, so a pause of the sender will count as loss",
             );
             let bits = counter.field.high - counter.field.low;
             note(

@@ -1,25 +1,29 @@
 //! From a stream's sample to the options that receive it. Statistics propose, and trials decide.
 
 use std::collections::HashSet;
+use std::net::SocketAddr;
 
+use anyhow::Result;
 use rawlane::Format;
 
-use super::counter::{self, Counter};
-use super::number::Field;
+use super::counter::{self, Counter, ENOUGH_PAIRS};
+use super::items::Items;
+use super::number::{Field, Pair};
+use super::signatures::{PAYLOAD_TYPE, SEQUENCE, SSRC};
 use super::sources::{self, Source};
-use super::survey::{Packet, Stream};
-use super::tally::{commonest, share};
+use super::survey::Packet;
+use super::tally::{commonest, distinct};
 use super::trial::{Bench, Trial};
-use super::{header, signatures};
+use super::{feed, header, signatures};
 
-/// A guess that keeps less of the sample than this is no guess.
-const LEAST_KEPT: f64 = 0.6;
 /// What one more option has to gain.
 const WORTHWHILE: f64 = 0.005;
 const MAX_TRIALS: usize = 48;
 const MAX_SOURCE_FIELDS: usize = 3;
 /// A counter that starts again this soon more likely numbers sources than the packets of a frame.
 const FEW_SOURCES: u64 = 16;
+/// One that restarts sooner than this, time after time, is no counter.
+const SHORTEST_RUN: u64 = 8;
 
 #[derive(Clone, Copy)]
 pub enum Key {
@@ -35,67 +39,88 @@ pub struct Guess {
     pub trial: Trial,
 }
 
-pub fn guess(stream: &Stream) -> Option<Guess> {
-    if stream.sample.is_empty() || signatures::is_bare_transport_stream(&stream.sample) {
-        return None;
-    }
-    let bench = Bench::new(stream);
-    let packets = typical(&stream.sample);
+/// One layout for all these packets, if there is one that can be advised.
+pub fn guess(destination: SocketAddr, sample: &[Packet]) -> Result<Option<Guess>> {
+    let bench = Bench::new(destination, sample)?;
+    let (packets, formats) = (typical(sample), signatures::formats(sample));
+    let is_rtp = formats.contains(&Format::Rtp);
     let search = Search {
-        candidates: sources::candidates(&packets),
-        sample: &stream.sample,
+        candidates: match is_rtp {
+            true => vec![Source::Field(SSRC), Source::Sender],
+            false => sources::candidates(&packets),
+        },
+        odd: odd(sample, is_rtp),
+        sample,
         packets,
         bench,
     };
+    // No other counter does better than RTP's where it is the SSRCs that count apart.
+    let is_mixed = is_rtp && distinct(sample.iter().map(|packet| SSRC.read(packet))) > 1;
+    let presets = formats.into_iter().map(|format| search.preset(format));
+    let unknown = std::iter::once_with(|| search.unknown()).take(usize::from(!is_mixed));
+    let guesses = presets.chain(unknown).flatten();
     let mut best: Option<Guess> = None;
-    let presets = signatures::formats(&stream.sample).into_iter();
-    let guesses = presets
-        .map(|format| search.preset(format))
-        .chain(std::iter::once_with(|| search.unknown()));
-    for guess in guesses.flatten().filter_map(|guess| search.confirm(guess)) {
+    for guess in guesses.filter_map(|guess| search.confirm(guess)) {
         // A format that the packets show beats a counter that happens to work a little better.
-        if best
-            .as_ref()
-            .is_none_or(|best| guess.trial.kept > best.trial.kept + 0.1)
-        {
+        let to_beat = best.as_ref().map_or(0.0, |best| best.trial.score() + 0.1);
+        if search.is_sound(&guess) && guess.trial.score() > to_beat {
             best = Some(guess);
         }
-        if best.as_ref().is_some_and(|best| best.trial.kept >= 0.9) {
+        if best.as_ref().is_some_and(|best| best.trial.score() >= 0.9) {
             break;
         }
     }
-    best.filter(|guess| guess.trial.kept >= LEAST_KEPT && !guess.may_be_chance())
+    search.bench.finish()?;
+    Ok(best)
 }
 
-/// The sample without repeats, and without odd lengths where most packets have one length.
-fn typical(sample: &[Packet]) -> Vec<&Packet> {
-    let usual =
-        commonest(sample.iter().map(|packet| packet.len)).filter(|&(_, share)| share >= 0.7);
+fn without_repeats(sample: &[Packet]) -> Vec<&Packet> {
+    let mut seen = HashSet::new();
+    let is_new = |packet: &&Packet| seen.insert((packet.sender, packet.digest));
+    sample.iter().filter(is_new).collect()
+}
+
+/// The sample without repeats, and without a few runts that would hide the others' fields.
+pub fn typical(sample: &[Packet]) -> Vec<&Packet> {
     let mut lens: Vec<_> = sample.iter().map(|packet| packet.bytes.len()).collect();
     lens.sort_unstable();
-    // A few runts must not hide the other packets' fields.
-    let shortest = lens[lens.len() / 20];
-    let mut seen = HashSet::new();
-    let is_typical = |packet: &&Packet| {
-        usual.map_or(packet.bytes.len() >= shortest, |(len, _)| packet.len == len)
-    };
-    let packets = sample.iter().filter(is_typical);
+    let mut packets = without_repeats(sample);
+    packets.retain(|packet| packet.bytes.len() >= lens[lens.len() / 20]);
     packets
-        .filter(|packet| seen.insert((packet.sender, packet.digest)))
-        .collect()
+}
+
+/// How many packets look unlike most, and so may be no part of the stream.
+fn odd(sample: &[Packet], is_rtp: bool) -> u64 {
+    let unlike_most = |value: fn(&Packet) -> Option<u64>, most: f64| {
+        let usual = commonest(sample.iter().map(value)).filter(|&(_, share)| share >= most);
+        let is_odd = |packet: &&Packet| usual.is_some_and(|(usual, _)| value(packet) != usual);
+        sample.iter().filter(is_odd).count() as u64
+    };
+    match is_rtp {
+        true => unlike_most(|packet| PAYLOAD_TYPE.read(packet), 0.5),
+        false => unlike_most(|packet| Some(packet.len as u64), 0.85),
+    }
 }
 
 struct Search<'a> {
     sample: &'a [Packet],
     packets: Vec<&'a Packet>,
+    odd: u64,
     candidates: Vec<Source>,
     bench: Bench,
 }
 
 impl Search<'_> {
     fn attempt(&self, key: Key, sources: Vec<Source>, mut options: Vec<String>) -> Option<Guess> {
+        let counter = match key {
+            Key::Counter(counter) => Some(counter),
+            Key::Preset(Format::Rtp | Format::St2110_20) => Some(Counter::plain(SEQUENCE)),
+            Key::Preset(_) => None,
+        };
+        let start = &self.packets[..self.packets.len().min(self.bench.short.packets)];
+        sources::run_together(start, &sources, counter).then_some(())?;
         options.extend(sources::words(&sources));
-        let trial = self.bench.run(&options, self.bench.short).ok()?;
+        let trial = self.bench.run(&options, self.bench.short)?;
         Some(Guess {
             key,
             sources,
@@ -104,23 +129,57 @@ impl Search<'_> {
         })
     }
 
-    /// Adds what tells sources apart, one field at a time, while that saves packets.
+    /// Whether it can be advised: it keeps the data, and the loss that it shows is credible.
+    /// What a receiver cannot place it keeps aside, which will do for a few strays.
+    fn is_sound(&self, Guess { key, trial, .. }: &Guess) -> bool {
+        let (placed, lost) = (trial.report.outcomes.placed, trial.report.lost);
+        let is_steady = placed > 0 && trial.report.restarts <= (placed / SHORTEST_RUN).max(1);
+        let strays = |one_in: u64| {
+            self.odd + (placed / one_in).max(2 * u64::from(placed >= ENOUGH_PAIRS as u64))
+        };
+        let Key::Counter(counter) = key else {
+            // A format may send the same data again under another header.
+            return is_steady && trial.unplaced <= strays(20) && trial.discarded <= placed / 100;
+        };
+        let is_doubtful = counter.is_clock || counter.is_scrap();
+        let is_credible = trial.raggedness() <= if is_doubtful { 0.1 } else { 0.6 };
+        // Some bits of a few packets will always look like a counter with heavy loss.
+        let may_be_chance = placed < 64 && trial.raggedness() > 0.15 && trial.loss > 0.3;
+        let shows_false_loss = !is_credible || may_be_chance || counter.is_erratic && lost > 0;
+        is_steady && trial.unplaced <= strays(100) && trial.discarded == 0 && !shows_false_loss
+    }
+
     fn preset(&self, format: Format) -> Option<Guess> {
+        let own = self.with_sources(format);
+        let keying = (format == Format::Spead).then(|| Items::new(self.sample).keying());
+        let Some(keying) = keying.flatten() else {
+            return own;
+        };
+        let options = [vec!["--format".into(), format.to_string()], keying.options].concat();
+        let by_items = self.attempt(Key::Preset(format), Vec::new(), options);
+        // A heap counter also numbers descriptors, and may be shared with other streams.
+        let is_better = |new: &Guess| {
+            let lost = |guess: &Guess| guess.trial.report.lost;
+            (own.as_ref().filter(|own| self.is_sound(own))).is_none_or(|own| {
+                lost(new) < lost(own) || lost(new) == lost(own) && !keying.follows_counter
+            })
+        };
+        (by_items.filter(|new| self.is_sound(new) && is_better(new))).or(own)
+    }
+
+    /// Adds what tells sources apart, one field at a time, while that saves packets.
+    fn with_sources(&self, format: Format) -> Option<Guess> {
         let mut options = vec!["--format".into(), format.to_string()];
         if format == Format::Sls {
             // The maker's own receiver fills with ones.
             options.extend(["--fill", "0xFF"].map(String::from));
         }
         let attempt = |sources| self.attempt(Key::Preset(format), sources, options.clone());
-        let ssrc = Source::Field(Field::whole(8, 4, true));
-        let candidates = match format {
-            Format::Rtp | Format::St2110_20 => vec![ssrc, Source::Sender],
-            _ => self.candidates.clone(),
-        };
         let mut best = attempt(Vec::new())?;
         while !best.trial.is_clean() && best.sources.len() < MAX_SOURCE_FIELDS {
             let known = best.sources.clone();
-            let others = candidates
+            let others = self
+                .candidates
                 .iter()
                 .filter(|&&new| known.iter().all(|old| old.goes_with(new)));
             for guess in others.filter_map(|&new| attempt([&known[..], &[new]].concat())) {
@@ -144,6 +203,9 @@ impl Search<'_> {
             if best.sources == known {
                 break;
             }
+        }
+        if best.sources.len() < 2 {
+            return Some(best);
         }
         best.sources
             .sort_by_key(|source| source.field().map(|field| field.offset));
@@ -177,37 +239,68 @@ impl Search<'_> {
                 let pairs = sources::pairs(&self.packets, &sources);
                 // Among so many ways to part a few packets, one would count by chance.
                 let is_by_field = sources.iter().any(|source| source.field().is_some());
-                if is_by_field && pairs.len() < counter::ENOUGH_PAIRS {
+                if is_by_field && pairs.len() < ENOUGH_PAIRS {
                     continue;
                 }
-                let counters = counter::find(&pairs).into_iter();
-                let counters = counters.filter(|counter| !counter.is_far_fetched());
-                for counter in counters.take(MAX_TRIALS - trials) {
-                    let source_fields = || sources.iter().filter_map(|source| source.field());
-                    let counter = clear_of(counter, source_fields());
-                    let fields_end = counter
-                        .fields()
-                        .chain(source_fields())
-                        .map(|field| field.end())
-                        .max();
-                    let mut options = self.margins(header::len(&pairs, fields_end.unwrap_or(0)));
-                    options.extend(counter.words());
-                    trials += 1;
-                    let guess = self.attempt(Key::Counter(counter), sources.clone(), options);
-                    let to_beat = best.as_ref().map_or(0.0, |best| best.merit() + WORTHWHILE);
-                    let is_sound = |guess: &Guess| !is_by_field || guess.trial.loss < 0.75;
-                    best = guess
-                        .filter(|guess| is_sound(guess) && guess.merit() > to_beat)
-                        .or(best);
+                let mut counters = counter::find(&pairs);
+                if sources.is_empty() {
+                    counters = self.with_feed(counters);
+                }
+                for counter in counters.into_iter().take(MAX_TRIALS - trials) {
+                    let guess = self.counter(counter, &sources, &pairs);
+                    trials += usize::from(guess.is_some());
+                    let to_beat = best
+                        .as_ref()
+                        .map_or(0.0, |best| self.merit(best) + WORTHWHILE);
+                    best = guess.filter(|guess| self.merit(guess) > to_beat).or(best);
                 }
             }
-            if best.as_ref().is_some_and(|best| {
-                best.trial.is_clean() && best.trial.loss < 0.6 && !best.is_makeshift()
-            }) {
+            let is_final =
+                |best: &Guess| best.trial.is_clean() && self.is_sound(best) && !best.is_makeshift();
+            if best.as_ref().is_some_and(is_final) {
                 break;
             }
         }
         best
+    }
+
+    /// A counter of messages, if taken as one of packets, shows loss at each packet of several.
+    fn with_feed(&self, mut counters: Vec<Counter>) -> Vec<Counter> {
+        let feeds = feed::find(&without_repeats(self.sample));
+        counters.retain(|counter| !feeds.iter().any(|feed| feed.field.overlaps(&counter.field)));
+        feeds.into_iter().take(1).chain(counters).collect()
+    }
+
+    fn counter(&self, counter: Counter, sources: &[Source], pairs: &[Pair<'_>]) -> Option<Guess> {
+        let source_fields = || sources.iter().filter_map(|source| source.field());
+        let counter = clear_of(counter, source_fields());
+        let fields: Vec<_> = counter.fields().chain(source_fields()).collect();
+        // A message's own header is as quiet as the packet's.
+        let stated = (counter.count)
+            .map(|count| feed::header_len(count, &without_repeats(self.sample)).unwrap_or(0));
+        let mut options = self.margins(header::len(pairs, &fields, stated));
+        options.extend(counter.words());
+        self.attempt(Key::Counter(counter), sources.to_vec(), options)
+    }
+
+    /// The trial's score, less a little for all that makes the guess far-fetched.
+    fn merit(&self, guess: &Guess) -> f64 {
+        let source_cost = |source: &Source| source.field().map_or(0.006, |_| 0.025);
+        let mut cost = guess.sources.iter().map(source_cost).sum::<f64>();
+        if let Key::Counter(counter) = guess.key {
+            let doubts = [
+                (counter.count.is_some(), 0.01),
+                (counter.outer.is_some(), 0.015),
+                (counter.is_narrow(), 0.05),
+                // More likely a clock or an angle than a count.
+                (!counter.step.is_power_of_two(), 0.05),
+                (guess.is_makeshift(), 0.07),
+                (!self.is_sound(guess), 0.4),
+            ];
+            let costs = doubts.iter().filter(|(applies, _)| *applies);
+            cost += costs.map(|(_, cost)| cost).sum::<f64>();
+        }
+        guess.trial.score() * (1.0 - cost)
     }
 
     fn margins(&self, header_len: usize) -> Vec<String> {
@@ -226,21 +319,14 @@ impl Search<'_> {
     /// Runs it on the whole sample, and adds whatever options save the packets that are left over.
     fn confirm(&self, mut guess: Guess) -> Option<Guess> {
         if self.bench.whole.packets > self.bench.short.packets {
-            guess.trial = self.bench.run(&guess.options, self.bench.whole).ok()?;
+            guess.trial = self.bench.run(&guess.options, self.bench.whole)?;
         }
         let outcomes = guess.trial.report.outcomes;
-        let mut remedies = Vec::new();
-        if outcomes.malformed + outcomes.stray + outcomes.late > 0 || guess.trial.kept < 1.0 {
-            remedies.extend(
-                self.data_mark()
-                    .filter(|_| matches!(guess.key, Key::Counter(_)))
-                    .map(|mark| ("--match", mark)),
-            );
-        }
+        let mut remedies: Vec<(_, String)> = Vec::new();
         if outcomes.malformed > 0 {
             remedies.push(("--fill", "skip".into()));
         }
-        if outcomes.late > 0 || outcomes.foreign > 0 && !guess.trial.report.sources.is_empty() {
+        if outcomes.late > 0 {
             remedies.extend(["16000", "128000"].map(|packets| ("--window", packets.into())));
         }
         for (flag, value) in remedies {
@@ -249,71 +335,14 @@ impl Search<'_> {
                 options.drain(at..at + 2);
             }
             options.extend([flag.into(), value]);
-            let better = self.bench.run(&options, self.bench.whole).ok();
+            let better = self.bench.run(&options, self.bench.whole);
             if let Some(trial) = better.filter(|trial| {
                 trial.kept > guess.trial.kept && trial.score() > guess.trial.score()
             }) {
                 (guess.options, guess.trial) = (options, trial);
             }
         }
-        let is_jumbled =
-            guess.trial.kept < 0.9 || guess.sources.len() == 1 && guess.trial.loss > 0.45;
-        Some(
-            is_jumbled
-                .then(|| self.one_of_them(&guess))
-                .flatten()
-                .unwrap_or(guess),
-        )
-    }
-
-    /// A byte that tells the typical packets from all others, as a value for `--match`.
-    fn data_mark(&self) -> Option<String> {
-        let usual = self.packets.first()?;
-        let odd = || self.sample.iter().filter(|packet| packet.len != usual.len);
-        let is_mark = |&at: &usize| {
-            let is_same = |packet: &Packet| packet.bytes.get(at) == usual.bytes.get(at);
-            self.packets.iter().all(|packet| is_same(packet))
-                && share(odd(), |packet| !is_same(packet)) == 1.0
-        };
-        let at = (0..usual.bytes.len().min(counter::SEARCHED)).find(is_mark)?;
-        Some(format!("{at}:u8={:#04x}", usual.bytes[at]))
-    }
-
-    /// Sources that count apart from each other cannot be lined up, so this takes the busiest.
-    fn one_of_them(&self, guess: &Guess) -> Option<Guess> {
-        let is_rtp = matches!(guess.key, Key::Preset(Format::Rtp | Format::St2110_20));
-        let ssrc = is_rtp.then_some(Source::Field(Field::whole(8, 4, true)));
-        let condition = |source: Source| {
-            let value = |packet: &Packet| match source {
-                Source::Field(field) => format!("{field}={:#x}", field.read(packet).unwrap_or(0)),
-                Source::Sender => format!("sender={}", packet.sender),
-                Source::SenderIp => format!("sender={}", packet.sender.ip()),
-            };
-            commonest(self.sample.iter().map(value)).filter(|&(_, share)| share < 0.95)
-        };
-        let mut sources = ssrc
-            .into_iter()
-            .chain(guess.sources.first().copied())
-            .chain([Source::Sender]);
-        let (condition, _) = sources.find_map(condition)?;
-        let options = guess
-            .options
-            .chunks(2)
-            .filter(|option| option[0] != "--source");
-        let options: Vec<_> = options
-            .flatten()
-            .cloned()
-            .chain(["--match".into(), condition])
-            .collect();
-        let trial = self.bench.run(&options, self.bench.whole).ok()?;
-        let is_ample = is_rtp || trial.report.outcomes.placed >= counter::ENOUGH_PAIRS as u64;
-        let is_better = is_ample && trial.is_clean() && trial.score() > guess.trial.score() + 0.1;
-        is_better.then_some(Guess {
-            key: guess.key,
-            sources: Vec::new(),
-            options,
-            trial,
-        })
+        Some(guess)
     }
 }
 
@@ -339,29 +368,17 @@ fn clear_of(mut counter: Counter, ids: impl Iterator<Item = Field>) -> Counter {
 }
 
 impl Guess {
-    /// Some bits of a few packets will always look like a counter with heavy loss.
-    fn may_be_chance(&self) -> bool {
-        let is_plain_counter = matches!(self.key, Key::Counter(counter) if counter.count.is_none());
-        is_plain_counter && self.trial.report.outcomes.placed < 64 && self.trial.loss > 0.3
+    /// The bytes that it strips from an unknown format's packets.
+    pub fn header_len(&self) -> usize {
+        let given = self.options.windows(2).find(|two| two[0] == "--header-len");
+        given.and_then(|two| two[1].parse().ok()).unwrap_or(0)
     }
 
     /// Whether to look on: its counter is a poor one, or may be the id of sources that take turns.
-    fn is_makeshift(&self) -> bool {
+    pub fn is_makeshift(&self) -> bool {
         let is_short = |counter: Counter| {
             counter.step == 1 && counter.outer.is_some_and(|(_, span)| span <= FEW_SOURCES)
         };
         matches!(self.key, Key::Counter(counter) if counter.is_narrow() || counter.is_clock || is_short(counter))
-    }
-
-    /// The trial's score, less a little for all that makes the guess far-fetched.
-    fn merit(&self) -> f64 {
-        let is_nested = matches!(self.key, Key::Counter(counter) if counter.outer.is_some());
-        let is_narrow = matches!(self.key, Key::Counter(counter) if counter.is_narrow());
-        let source_cost = |source: &Source| source.field().map_or(0.006, |_| 0.025);
-        let cost = self.sources.iter().map(source_cost).sum::<f64>()
-            + 0.015 * f64::from(u8::from(is_nested))
-            + 0.05 * f64::from(u8::from(self.is_makeshift()))
-            + 0.03 * f64::from(u8::from(is_narrow));
-        self.trial.score() * (1.0 - cost)
     }
 }

@@ -1,34 +1,31 @@
 //! Pairs of streams that carry the same packets, as the legs of ST 2022-7 do.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use rawlane::Format;
-
-use super::guess::{Guess, Key};
+use super::signatures;
 use super::survey::{Packet, Stream};
+use super::tally::histogram;
+
+const LOOKED_AT: usize = 16_384;
 
 /// For each stream, the index of the other leg of its pair.
-pub fn partners(streams: &[Stream], guesses: &[Option<Guess>]) -> Vec<Option<usize>> {
-    let contents = |(stream, guess): (&Stream, &Option<Guess>)| -> HashSet<u64> {
-        let digest = match guess.as_ref().map(|guess| guess.key) {
-            None => return HashSet::new(),
-            Some(Key::Preset(Format::Rtp | Format::St2110_20)) => digest_without_ssrc,
-            Some(_) => |packet: &Packet| packet.digest,
+pub fn partners(streams: &[Stream]) -> Vec<Option<usize>> {
+    let (mut partners, mut sizes) = (vec![None; streams.len()], Vec::new());
+    let mut last_seen_in = HashMap::new();
+    for (second, stream) in streams.iter().enumerate() {
+        let digest = match signatures::is_rtp(&stream.sample) {
+            true => digest_without_ssrc,
+            false => |packet: &Packet| packet.digest,
         };
-        stream.sample.iter().map(digest).collect()
-    };
-    let contents: Vec<_> = streams.iter().zip(guesses).map(contents).collect();
-    let mut partners = vec![None; contents.len()];
-    for (first, these) in contents.iter().enumerate() {
-        let is_twin = |those: &HashSet<u64>| {
-            let shared = these.intersection(those).count();
-            shared > 1 && 3 * shared >= these.len().min(those.len())
+        let digests: HashSet<_> = stream.sample.iter().take(LOOKED_AT).map(digest).collect();
+        sizes.push(digests.len());
+        let earlier = digests.into_iter();
+        let earlier = earlier.filter_map(|digest| last_seen_in.insert(digest, second));
+        let is_twin = |&(first, shared): &(usize, usize)| {
+            partners[first].is_none() && shared > 1 && 3 * shared >= sizes[first].min(sizes[second])
         };
-        let mut later = (first + 1..contents.len()).filter(|_| partners[first].is_none());
-        if let Some(second) =
-            later.find(|&second| partners[second].is_none() && is_twin(&contents[second]))
-        {
+        if let Some((first, _)) = histogram(earlier).into_iter().find(is_twin) {
             (partners[first], partners[second]) = (Some(second), Some(first));
         }
     }

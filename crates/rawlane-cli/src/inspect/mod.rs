@@ -1,19 +1,25 @@
 //! `rawlane inspect`: the streams of a capture or an address, and the `recv` command for each.
 //!
-//! `survey` takes a sample of each stream. `guess` searches for its layout, with `signatures` for
-//! known formats and `counter`, `sources` and `header` for others, and `trial` runs each candidate
-//! through the real receiver. `finding` and `show` put the result into words.
+//! `survey` takes a sample of each stream. `guess` searches for its layout, with `signatures` and
+//! `items` for known formats and `counter`, `feed`, `clock`, `sources` and `header` for others, and
+//! `trial` runs each candidate through the real receiver. `advice` parts a stream that no one layout
+//! fits. `finding` and `show` put the result into words, and `study` lets a signal cut all that short.
 
+mod advice;
+mod clock;
 mod counter;
+mod feed;
 mod finding;
 mod guess;
 mod header;
+mod items;
 mod legs;
 mod live;
 mod number;
 mod show;
 mod signatures;
 mod sources;
+mod study;
 mod survey;
 mod tally;
 #[cfg(test)]
@@ -69,7 +75,7 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = sample_size)]
     sample: usize,
 
-    /// How many streams to describe, the busiest first
+    /// How many streams to describe, and how many parts of each, the busiest first
     #[arg(long, value_name = "N", default_value = "32", value_parser = values::positive_count::<usize>)]
     streams: usize,
 
@@ -88,7 +94,7 @@ fn sample_size(text: &str) -> Result<usize, String> {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let stop = Stop::on_signals()?;
-    let (survey, warnings) = match as_file(&args.source) {
+    let (mut survey, warnings) = match as_file(&args.source) {
         Some(path) => {
             let (duration, idle_timeout) = (args.duration, args.idle_timeout);
             let mut capture = args.capture.open(
@@ -125,7 +131,18 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             "the capture holds no packets to {wanted}; leave --dst out to see its streams"
         )));
     }
-    let findings = Findings::new(&survey, args.streams, &args.invocation(), warnings);
+    let (invocation, mut streams) = (args.invocation(), Vec::new());
+    let source = invocation.source.to_string_lossy().into();
+    let (packets, unread) = (survey.packets(), survey.failure.take());
+    let studied = study::study((survey, args.streams), invocation, &stop, &mut streams);
+    let failure = unread.map(anyhow::Error::from).or(studied.err());
+    let findings = Findings {
+        source,
+        other_packets: packets - streams.iter().map(|stream| stream.packets).sum::<u64>(),
+        streams,
+        warnings,
+        error: failure.as_ref().map(crate::text::described),
+    };
     let text = match args.json {
         true => serde_json::to_string_pretty(&findings)? + "\n",
         false => show::text(&findings),
@@ -137,9 +154,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     for warning in &findings.warnings {
         say!("warning: {warning}");
     }
-    survey
-        .failure
-        .map_or(Ok(ExitCode::SUCCESS), |failure| Err(failure.into()))
+    failure.map_or(Ok(ExitCode::SUCCESS), Err)
 }
 
 impl Args {

@@ -17,8 +17,8 @@ pub struct Start {
 }
 
 impl Start {
-    /// Every place below `end`.
-    pub fn all(end: usize) -> impl Iterator<Item = Self> {
+    /// Every place in these bytes.
+    pub fn all(bytes: impl Iterator<Item = usize>) -> impl Iterator<Item = Self> {
         let in_byte = |byte| {
             (0..16).map(move |index| Self {
                 byte,
@@ -26,7 +26,7 @@ impl Start {
                 is_big_endian: index % 2 == 0,
             })
         };
-        (0..end).flat_map(in_byte)
+        bytes.flat_map(in_byte)
     }
 
     /// The bits from here up, as far as eight bytes or the packet go.
@@ -42,7 +42,7 @@ impl Start {
         ) {
             (Some(&word), true) => Some(u64::from_be_bytes(word)),
             (Some(&word), false) => Some(u64::from_le_bytes(word)),
-            (None, true) => packet.be(0, self.byte.min(7) + 1),
+            (None, true) => packet.be(self.byte.saturating_sub(7), self.byte.min(7) + 1),
             (None, false) => packet.le(
                 self.byte,
                 packet.bytes.len().saturating_sub(self.byte).clamp(1, 8),
@@ -156,7 +156,7 @@ pub struct Reading {
 }
 
 impl Field {
-    pub fn whole(offset: usize, width: usize, is_big_endian: bool) -> Self {
+    pub const fn whole(offset: usize, width: usize, is_big_endian: bool) -> Self {
         Self {
             offset,
             width,
@@ -185,6 +185,23 @@ impl Field {
             Packet::le
         };
         Some((read(packet, self.offset, self.width)? & self.mask()) >> self.low)
+    }
+
+    /// The highest value, after which it wraps.
+    pub fn max(&self) -> u64 {
+        self.mask() >> self.low
+    }
+
+    /// How far forward it went, through a wrap if need be.
+    pub fn rise(&self, pair: Pair<'_>) -> u64 {
+        let [before, after] = pair.map(|packet| self.read(packet).unwrap_or(0));
+        after.wrapping_sub(before) & self.max()
+    }
+
+    /// How far it went the shorter way round.
+    pub fn distance(&self, pair: Pair<'_>) -> i64 {
+        let unused_bits = self.max().leading_zeros();
+        (self.rise(pair) << unused_bits) as i64 >> unused_bits
     }
 
     /// The likeliest field for a number. Bits that never changed are taken in until it has 16, and

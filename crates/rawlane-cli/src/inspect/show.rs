@@ -3,6 +3,7 @@
 use indicatif::{HumanBytes, HumanCount};
 
 use super::finding::{Check, Finding, Findings};
+use super::items::Item;
 use super::survey::MAX_SENDERS;
 use crate::ledger::those_that_happened;
 use crate::text::{self, counted, quantity};
@@ -16,7 +17,7 @@ pub fn text(findings: &Findings) -> String {
         parts.push(format!(
             "{packets} to other destinations; --dst or --streams shows them\n"
         ));
-    } else if parts.is_empty() {
+    } else if parts.is_empty() && findings.error.is_none() {
         parts.push("no UDP streams\n".into());
     }
     parts.join("\n")
@@ -26,12 +27,8 @@ fn stream(finding: &Finding) -> String {
     let mut rows = vec![("from", senders(finding)), ("packets", sizes(finding))];
     rows.extend(rates(finding).map(|rates| ("rate", rates)));
     rows.push(("format", finding.description.clone()));
-    rows.extend(
-        finding
-            .check
-            .as_ref()
-            .map(|check| ("trial", outcome(check))),
-    );
+    rows.extend(finding.items.iter().map(|one| ("item", item(one))));
+    rows.extend((finding.recipe.check.iter()).map(|check| ("trial", outcome(check))));
     if let Some(backup) = &finding.backup {
         rows.push((
             "backup",
@@ -50,11 +47,40 @@ fn stream(finding: &Finding) -> String {
         .iter()
         .map(|backup| format!("  # or, with both legs:\n  {}\n", backup.command));
     format!(
-        "{}\n{rows}\n  {}\n{}",
+        "{}\n{rows}\n  {}\n{}{}",
         finding.destination,
-        finding.command,
-        merged.collect::<String>()
+        finding.recipe.command,
+        merged.collect::<String>(),
+        parts(finding)
     )
+}
+
+fn parts(finding: &Finding) -> String {
+    let mut text = String::new();
+    for (number, part) in (1..).zip(&finding.parts) {
+        let packets = || format!("{} with no key", counted(part.packets as u64, "packet"));
+        let result = part.recipe.check.as_ref().map_or_else(packets, outcome);
+        text += &format!(
+            "  # part {number} alone: {result}\n  {}\n",
+            part.recipe.command
+        );
+    }
+    if finding.other_parts > 0 {
+        let parts = counted(finding.other_parts as u64, "more part");
+        text += &format!("  # {parts}; --streams shows them\n");
+    }
+    text
+}
+
+fn item(item: &Item) -> String {
+    let values = match (item.values, item.first) {
+        (None, _) => "data".into(),
+        (Some(1), Some(value)) => format!("always {value}"),
+        (Some(values), Some(first)) => format!("{values} values, first {first}"),
+        (Some(_), None) => "immediate".into(),
+    };
+    let role = (item.role).map_or(String::new(), |role| format!("; it tells the {role}"));
+    format!("{}: {values}{role}", item.field.trim_start_matches("item:"))
 }
 
 fn senders(finding: &Finding) -> String {

@@ -1,19 +1,32 @@
 //! How streams show what they are. The presets' signatures are the library's.
 
-use rawlane::{Format, Sample};
+use rawlane::Format;
 
+use super::number::Field;
 use super::survey::Packet;
 use super::tally::share;
 
-const LOOKED_AT: usize = 2048;
+/// Enough for each of thousands of sources to have shown its count.
+const LOOKED_AT: usize = 16_384;
 /// Real streams have control packets and strays among their data.
 const MOST: f64 = 0.75;
 
+/// Of RTP's header.
+pub const PAYLOAD_TYPE: Field = Field {
+    high: 7,
+    ..Field::whole(1, 1, true)
+};
+pub const SEQUENCE: Field = Field::whole(2, 2, true);
+pub const SSRC: Field = Field::whole(8, 4, true);
+
 /// The formats that the packets may have, the most particular first.
 pub fn formats(sample: &[Packet]) -> Vec<Format> {
-    let packets = sample.iter().take(LOOKED_AT);
-    let samples = packets.map(|packet| Sample::new(packet.sender, &packet.bytes, packet.len));
+    let samples = sample.iter().take(LOOKED_AT).map(Packet::as_sample);
     Format::candidates(&samples.collect::<Vec<_>>())
+}
+
+pub fn is_rtp(sample: &[Packet]) -> bool {
+    formats(sample).contains(&Format::Rtp)
 }
 
 fn most(sample: &[Packet], test: fn(&Packet) -> Option<bool>) -> bool {

@@ -4,14 +4,18 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
-use super::counter::SEARCHED;
+use super::counter::{Counter, SEARCHED};
 use super::number::{Field, Pair};
 use super::survey::Packet;
-use super::tally::{histogram, share};
+use super::tally::{distinct, histogram, median, share};
 
 /// Those nearest to the start of the packet are tried.
 const MAX_FIELDS: usize = 16;
 const MAX_PAIRS: usize = 16_384;
+/// How many keys a source may lag by in any sample.
+const LAG: usize = 32;
+
+type Id = (Option<IpAddr>, Option<u64>);
 
 /// A value for `--source`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,6 +40,14 @@ impl Source {
         match self {
             Self::Field(field) => Some(field),
             Self::Sender | Self::SenderIp => None,
+        }
+    }
+
+    pub fn of(self, packet: &Packet) -> Id {
+        match self {
+            Self::Sender => (Some(packet.sender.ip()), Some(packet.sender.port().into())),
+            Self::SenderIp => (Some(packet.sender.ip()), None),
+            Self::Field(field) => (None, field.read(packet)),
         }
     }
 
@@ -108,19 +120,48 @@ pub fn candidates(packets: &[&Packet]) -> Vec<Source> {
     sources
 }
 
+fn id(packet: &Packet, sources: &[Source]) -> Vec<Id> {
+    sources.iter().map(|source| source.of(packet)).collect()
+}
+
 /// Each packet with the one before it from the same source.
 pub fn pairs<'a>(packets: &[&'a Packet], sources: &[Source]) -> Vec<Pair<'a>> {
     let mut last = HashMap::new();
-    let pair = |&packet: &&'a Packet| {
-        let part = |source: &Source| match source {
-            Source::Sender => (Some(packet.sender.ip()), Some(packet.sender.port().into())),
-            Source::SenderIp => (Some(packet.sender.ip()), None),
-            Source::Field(field) => (None, field.read(packet)),
-        };
-        let id: Vec<_> = sources.iter().map(part).collect();
-        Some([last.insert(id, packet)?, packet])
-    };
+    let pair = |&packet: &&'a Packet| Some([last.insert(id(packet, sources), packet)?, packet]);
     packets.iter().filter_map(pair).take(MAX_PAIRS).collect()
+}
+
+/// Whether these sources send at the same time and, if their `counter` is known, on one count.
+/// Lining up any others would show loss that never was.
+pub fn run_together(packets: &[&Packet], sources: &[Source], counter: Option<Counter>) -> bool {
+    if sources.is_empty() {
+        return true;
+    }
+    let mut turns: HashMap<_, Vec<usize>> = HashMap::new();
+    for (index, packet) in packets.iter().enumerate() {
+        turns.entry(id(packet, sources)).or_default().push(index);
+    }
+    let Some(busiest) = turns.values().max_by_key(|own| (own.len(), own[0])) else {
+        return false;
+    };
+    let keeps_up = |own: &Vec<usize>| {
+        let lag = |&index: &usize| {
+            let next = busiest.partition_point(|&other| other < index);
+            let pair = [
+                packets[*busiest.get(next).filter(|_| next > 0)?],
+                packets[index],
+            ];
+            Some(counter.map_or(0, |counter| counter.steps(pair).unsigned_abs()))
+        };
+        median(own.iter().filter_map(lag)).map_or(own.len() < 4, |lag| {
+            lag <= (LAG + busiest.len() / 50) as u64
+        })
+    };
+    let fills_rows = |counter: Counter| {
+        let rows = distinct(packets.iter().map(|packet| counter.key(packet)));
+        10 * packets.len() >= 6 * rows * turns.len()
+    };
+    turns.values().all(keeps_up) && counter.is_none_or(fills_rows)
 }
 
 /// Their options for `recv`.

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use rawlane::{Capture, CapturedPacket};
+use rawlane::{Capture, CapturedPacket, Error, Sample};
 
 /// Packets to further destinations are only counted.
 const MAX_STREAMS: usize = 65_536;
@@ -13,16 +15,19 @@ pub const MAX_SENDERS: usize = 4096;
 /// Of all streams together.
 const MAX_SENDERS_IN_ALL: usize = 1 << 20;
 /// What a packet takes in a sample beside its bytes.
-const OVERHEAD: usize = 256;
+pub const OVERHEAD: usize = 256;
+/// How much the survey may grow between two looks at the memory that is left.
+const UNCHECKED: usize = 8 << 20;
 /// All samples together take up to this many times the limit for one. The last of that goes only
 /// to streams that have little yet.
 const SAMPLES: usize = 4;
 const LITTLE: usize = 256 << 10;
 
+#[derive(Clone)]
 pub struct Packet {
     pub sender: SocketAddr,
     /// As much of the payload as was captured.
-    pub bytes: Box<[u8]>,
+    pub bytes: Arc<[u8]>,
     pub len: usize,
     /// Nanoseconds since 1970, or 0.
     pub time: u64,
@@ -51,9 +56,24 @@ pub struct Survey {
     /// Packets of streams that are not listed.
     pub other_packets: u64,
     /// What ended the reading early.
-    pub failure: Option<rawlane::Error>,
+    pub failure: Option<Error>,
     sample_size: usize,
     senders: usize,
+}
+
+/// Rust ends the process when an allocation fails, so this asks first whether `bytes` can be had.
+pub fn check_memory(bytes: usize) -> rawlane::Result<()> {
+    let mut room = Vec::<u8>::new();
+    let reserved = room.try_reserve_exact(bytes);
+    let checked = rawlane::check_room().and(reserved.map_err(io::Error::from));
+    std::hint::black_box(room);
+    checked.map_err(out_of_memory)
+}
+
+pub fn out_of_memory(cause: impl ToString) -> Error {
+    let cause = format!("{}; give a smaller --sample, or --dst", cause.to_string());
+    let cause = io::Error::new(io::ErrorKind::OutOfMemory, cause);
+    Error::io("get the memory to study the sample", cause)
 }
 
 impl Survey {
@@ -63,8 +83,18 @@ impl Survey {
         sample: usize,
         mut goes_on: impl FnMut() -> bool,
     ) -> Self {
-        let (mut survey, mut places) = (Self::default(), HashMap::new());
+        let (mut survey, mut places) = (Self::default(), HashMap::<_, usize>::new());
+        let mut checked = 0;
         while goes_on() {
+            let size = survey.sample_size + OVERHEAD * (survey.senders + places.len());
+            if size >= checked + UNCHECKED {
+                checked = size;
+                // A sample's list of packets doubles as it grows.
+                survey.failure = check_memory(size / 2).err();
+                if survey.failure.is_some() {
+                    break;
+                }
+            }
             let next = capture.next_packet();
             let Ok(Some(packet)) = next else {
                 survey.failure = next.err();
@@ -85,6 +115,11 @@ impl Survey {
         }
         (survey.streams).sort_by_key(|stream| (u64::MAX - stream.packets, stream.destination));
         survey
+    }
+
+    pub fn packets(&self) -> u64 {
+        let listed: u64 = self.streams.iter().map(|stream| stream.packets).sum();
+        listed + self.other_packets
     }
 
     fn add(&mut self, place: usize, packet: &CapturedPacket<'_>, limit: usize) {
@@ -134,6 +169,10 @@ impl Packet {
             time,
             digest: hasher.finish(),
         }
+    }
+
+    pub fn as_sample(&self) -> Sample<'_> {
+        Sample::new(self.sender, &self.bytes, self.len)
     }
 
     /// The big-endian number of `width` bytes at `offset`.

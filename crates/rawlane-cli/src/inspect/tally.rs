@@ -1,12 +1,17 @@
 //! Counting, for the guesses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::hash::Hash;
 
 /// The share of `items` for which `holds` is true, or 0 if there are none.
 pub fn share<T>(items: impl IntoIterator<Item = T>, mut holds: impl FnMut(T) -> bool) -> f64 {
     let count = |(held, all): (u32, u32), item| (held + u32::from(holds(item)), all + 1);
     let (held, all) = items.into_iter().fold((0, 0), count);
     f64::from(held) / f64::from(all.max(1))
+}
+
+pub fn distinct<T: Hash + Eq>(values: impl IntoIterator<Item = T>) -> usize {
+    values.into_iter().collect::<HashSet<_>>().len()
 }
 
 pub fn histogram<T: Ord>(values: impl IntoIterator<Item = T>) -> BTreeMap<T, usize> {

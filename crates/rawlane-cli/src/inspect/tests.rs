@@ -6,14 +6,14 @@ use etherparse::PacketBuilder;
 use fastrand::Rng;
 use rawlane::Capture;
 
-use super::finding::{Findings, Invocation};
+use super::finding::{self, Finding, Invocation};
 use super::survey::Survey;
 use crate::pcapng;
 
 /// Each packet has the last byte of its sender's address.
 type Packets = Vec<(u8, Vec<u8>)>;
 
-fn inspect(packets: &Packets) -> Findings {
+fn inspect(packets: &Packets) -> Finding {
     let mut file = Vec::new();
     pcapng::header(pcapng::RAW_IP, |bytes: &[u8]| file.extend(bytes));
     for (time, (sender, payload)) in (1..).zip(packets) {
@@ -35,14 +35,19 @@ fn inspect(packets: &Packets) -> Findings {
         is_live: false,
         options: Vec::new(),
     };
-    Findings::new(&survey, 1, &invocation, Vec::new())
+    let finding = finding::each(&survey, 4, &invocation).next();
+    finding.unwrap().unwrap()
 }
 
 #[track_caller]
 fn assert_suggests(packets: &Packets, options: &str, lost: u64) {
-    let finding = &inspect(packets).streams[0];
-    assert_eq!(finding.options.join(" "), options);
-    assert_eq!(finding.check.as_ref().unwrap().lost, lost, "{options}");
+    let finding = &inspect(packets);
+    assert_eq!(finding.recipe.options.join(" "), options);
+    assert_eq!(
+        finding.recipe.check.as_ref().unwrap().lost,
+        lost,
+        "{options}"
+    );
 }
 
 fn noise(seed: u64, len: usize) -> Vec<u8> {
@@ -146,9 +151,9 @@ fn a_clock_is_a_key_only_where_there_is_no_counter() {
     let alone = (0..300)
         .filter(|&n| n != 99)
         .map(|n| packet(n, &[&time(n)]));
-    let finding = &inspect(&alone.collect()).streams[0];
-    assert_eq!(finding.seq.as_deref(), Some("0:u64le"));
-    assert_eq!(finding.check.as_ref().unwrap().lost, 1);
+    let finding = &inspect(&alone.collect());
+    assert_eq!(finding.recipe.seq.as_deref(), Some("0:u64le"));
+    assert_eq!(finding.recipe.check.as_ref().unwrap().lost, 1);
 }
 
 #[test]
@@ -159,6 +164,12 @@ fn two_levels() {
             16,
             0,
             "--seq 6:u16le --seq-step 16 --seq-outer 2:u16le*32",
+        ),
+        (
+            128,
+            8,
+            0,
+            "--seq 6:u16le --seq-step 8 --seq-outer 2:u16le*128",
         ),
         (100, 1, 0, "--seq 6:u8 --seq-outer 2:u16le*100"),
         (300, 1, 0, "--seq 6:u16le --seq-outer 2:u16le*300"),
@@ -239,18 +250,14 @@ fn a_counter_of_messages() {
 }
 
 #[test]
-fn packets_of_another_kind_are_left_out() {
+fn packets_of_another_kind_are_not_in_the_output_but_are_not_filtered_out() {
     let packets = (0..500).flat_map(|n| {
         let status = (n % 20 == 0).then(|| (1, [&[2; 4][..], &noise(n, 30)].concat()));
         [packet(n, &[&[1; 4], &(n as u32).to_be_bytes()])]
             .into_iter()
             .chain(status)
     });
-    assert_suggests(
-        &packets.collect(),
-        "--header-len 8 --seq 4:u32be --match 0:u8=0x01",
-        0,
-    );
+    assert_suggests(&packets.collect(), "--header-len 8 --seq 4:u32be", 0);
 }
 
 #[test]
@@ -284,9 +291,9 @@ fn nothing_is_found_in_noise() {
             |_| vec![7; 200],
             |_| Vec::new(),
         ] {
-            let finding = &inspect(&(0..count).map(|n| (1, payload(n))).collect()).streams[0];
+            let finding = &inspect(&(0..count).map(|n| (1, payload(n))).collect());
             assert_eq!(
-                finding.command, "rawlane recv - -o 239.1.2.3-5000.pcapng",
+                finding.recipe.command, "rawlane recv - --unkeyed -o 239.1.2.3-5000.bin",
                 "{count}"
             );
         }
@@ -320,7 +327,7 @@ fn no_headers_cause_a_panic() {
             (rng.u8(1..=1 + len as u8 % 3), bytes)
         });
         let packets: Packets = packets.collect();
-        assert_eq!(inspect(&packets).streams[0].packets, packets.len() as u64);
+        assert_eq!(inspect(&packets).packets, packets.len() as u64);
     }
 }
 
@@ -336,7 +343,7 @@ fn quiet_payload_is_not_taken_for_header() {
     let small_samples = |key| noise(key, 32).iter().flat_map(|&low| [0, low]).collect();
     let silent_start = |key| [vec![0; 96], noise(key, 900)].concat();
     for rest in [small_samples, silent_start] {
-        let options = inspect(&keyed(rest)).streams[0].options.join(" ");
+        let options = inspect(&keyed(rest)).recipe.options.join(" ");
         assert!(options.starts_with("--header-len 8 "), "{options}");
     }
     let at_the_end = (0..600_u32).map(|key| {
@@ -345,6 +352,156 @@ fn quiet_payload_is_not_taken_for_header() {
             [noise(key.into(), 100), key.to_be_bytes().to_vec()].concat(),
         )
     });
-    let options = inspect(&at_the_end.collect()).streams[0].options.join(" ");
+    let options = inspect(&at_the_end.collect()).recipe.options.join(" ");
     assert!(options.starts_with("--header-len 0 "), "{options}");
+}
+
+#[test]
+fn a_counter_anywhere_in_the_packet_strips_no_data() {
+    for offset in [20, 100, 700, 8996] {
+        let packets = (0..200_u32).filter(|&n| n != 77).map(|n| {
+            let mut bytes = noise(n.into(), 9000);
+            bytes[offset..offset + 4].copy_from_slice(&(n + 65_500).to_be_bytes());
+            (1, bytes)
+        });
+        let options = format!("--header-len 0 --seq {offset}:u32be");
+        assert_suggests(&packets.collect(), &options, 1);
+    }
+}
+
+#[test]
+fn readings_that_change_slowly_are_not_taken_for_header() {
+    let reading = |n: u32| [20 + noise((n / 5).into(), 1)[0] % 9, 0, 0, 0];
+    let packets = (0..300).map(|n| packet(n.into(), &[&u32::to_be_bytes(n), &reading(n)]));
+    assert_suggests(&packets.collect(), "--header-len 4 --seq 0:u32be", 0);
+}
+
+#[test]
+fn a_counter_beats_an_angle_or_a_clock_and_neither_alone_shows_false_loss() {
+    let angle = |n: u64| ((n * 150 % 36_000) as u16).to_be_bytes().to_vec();
+    let pausing_clock = |n: u64| {
+        (n * 1_000_001 + n / 400 * 77_400_000)
+            .to_be_bytes()
+            .to_vec()
+    };
+    let decimal = |n: u64| vec![0xa5, (n % 200) as u8];
+    for number in [angle, pausing_clock, decimal] {
+        let stream = |rest: fn(u64) -> [u8; 8]| -> Packets {
+            let bytes = |n| [number(n), noise(n, 200 - number(n).len()), rest(n).into()].concat();
+            (0..1000).map(|n| (1, bytes(n))).collect()
+        };
+        assert_suggests(
+            &stream(u64::to_le_bytes),
+            "--header-len 0 --seq 200:u64le",
+            0,
+        );
+        let alone = inspect(&stream(|_| [0; 8])).recipe;
+        assert_eq!(
+            alone.check.map_or(0, |check| check.lost),
+            0,
+            "{}",
+            alone.command
+        );
+    }
+}
+
+#[test]
+fn restarts_neither_narrow_the_counter_nor_make_sources_or_frames() {
+    // The second run begins 29 steps on, as far as the low byte shows.
+    let runs = (0..).zip([2276_u32, 3000, 2500]).flat_map(|(run, len)| {
+        let packet = move |n: u32| {
+            let seed = u64::from(run) << 32 | u64::from(n);
+            (
+                1 + run,
+                packet(seed, &[&[0xa5, 0xa5, 0xa5, run], &n.to_be_bytes()]).1,
+            )
+        };
+        (0..len).map(packet)
+    });
+    let recipe = inspect(&runs.collect()).recipe;
+    assert_eq!(recipe.options.join(" "), "--header-len 8 --seq 4:u32be");
+    let check = recipe.check.unwrap();
+    assert_eq!(
+        (check.outcomes.placed, check.lost, check.restarts),
+        (7776, 0, 2)
+    );
+}
+
+#[test]
+fn an_outage_does_not_hide_the_slower_counter() {
+    let header = |n: u64| [0xa5a5, 500 + n / 50, 0xa5a5, n % 50].map(|x| (x as u16).to_le_bytes());
+    let packets = (0..200).chain(3400..3600);
+    let packets = packets.map(|n| packet(n, &[header(n).as_flattened()]));
+    let options = "--header-len 8 --seq 6:u8 --seq-outer 2:u16le*50";
+    assert_suggests(&packets.collect(), options, 3200);
+}
+
+#[test]
+fn feeds_with_rare_bursts_or_mostly_heartbeats() {
+    type Count = fn(u64) -> u8;
+    let counts: [Count; 3] = [
+        |n| if n % 250 == 99 { 3 } else { 1 },
+        |n| u8::from(n % 300 != 7),
+        |n| u8::from(n % 10 == 0) * (1 + (n % 3) as u8),
+    ];
+    // A heartbeat bears the next message's number, or the last one's.
+    for (count, behind) in counts
+        .into_iter()
+        .flat_map(|count| [(count, 0), (count, 1)])
+    {
+        let mut next = 65_500_u32;
+        let packets = (0..1000).map(|n| {
+            let number = next - behind * u32::from(count(n) == 0);
+            next += u32::from(count(n));
+            let messages =
+                (0..count(n)).map(|m| [b"MSG:", &noise(9 * n + u64::from(m), 20)[..]].concat());
+            let header = [&[0xa5, 0xa5, 0xa5, count(n)][..], &number.to_le_bytes()].concat();
+            (1, [header, messages.flatten().collect()].concat())
+        });
+        assert_suggests(
+            &packets.collect(),
+            "--header-len 8 --seq 4:u32le --count 3:u8",
+            0,
+        );
+    }
+}
+
+#[test]
+fn heartbeats_without_a_count_do_not_displace_data() {
+    let packets = (0..500_u32).flat_map(|n| {
+        let heartbeat = (n % 25 == 9).then(|| (1, [[2, 0, 0, 0xa5], n.to_be_bytes()].concat()));
+        let data = packet(n.into(), &[&[1, 0, 0, 0xa5], &n.to_be_bytes()]);
+        heartbeat.into_iter().chain([data])
+    });
+    let options = "--header-len 8 --seq 4:u32be --match 0:u8=0x01";
+    assert_suggests(&packets.collect(), options, 0);
+}
+
+#[test]
+fn channels_that_count_apart_are_not_lined_up() {
+    // One is at half the other's rate.
+    let packets = (0..900_u32).map(|n| {
+        let (channel, count) = if n % 3 == 2 {
+            (9, n / 3)
+        } else {
+            (4, n - n / 3)
+        };
+        packet(
+            n.into(),
+            &[&[0xa5, 0xa5, channel, 0xa5], &count.to_be_bytes()],
+        )
+    });
+    let finding = inspect(&packets.collect());
+    assert_eq!(finding.recipe.options, ["--unkeyed"]);
+    let parts = finding.parts.iter().map(|part| {
+        let check = part.recipe.check.as_ref().unwrap();
+        (
+            part.recipe.options.join(" "),
+            check.outcomes.placed,
+            check.lost,
+        )
+    });
+    let options = |channel| format!("--header-len 8 --seq 4:u32be --match 2:u8={channel}");
+    let expected = [(options("0x04"), 600, 0), (options("0x09"), 300, 0)];
+    assert_eq!(parts.collect::<Vec<_>>(), expected);
 }

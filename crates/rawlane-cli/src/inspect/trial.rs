@@ -1,26 +1,42 @@
 //! Running a suggestion's options through the real receiver, on the sample.
 
+use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::io::{Cursor, Read};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::Result;
-use rawlane::{Capture, Report};
+use rawlane::{Capture, Error, ErrorKind, Report};
 
-use super::survey::{Packet, Stream};
+use super::survey::{OVERHEAD, Packet, check_memory, out_of_memory};
 use crate::{pcapng, recv};
 
 /// The search tries many options, each on only so much of the sample.
 const SHORT_BYTES: usize = 16 << 20;
 const SHORT_PACKETS: usize = 16_384;
+/// A trial is given up when its blocks have so many holes to a packet, and so many besides. That
+/// keeps its cost in proportion to the sample.
+const MAX_HOLES: (usize, usize) = (16, 1 << 16);
 const UDP: u8 = 17;
+const HEADERS_LEN: usize = 48;
 
 /// A sample as a capture.
 pub struct Bench {
-    file: Arc<[u8]>,
+    file: File,
     pub short: Prefix,
     pub whole: Prefix,
+    /// A trial that lacked memory says nothing of its options, so the search has failed.
+    shortage: OnceCell<String>,
+}
+
+#[derive(Clone)]
+struct File(Arc<Vec<u8>>);
+
+impl AsRef<[u8]> for File {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -29,6 +45,8 @@ pub struct Prefix {
     bytes: usize,
     /// Packets that repeat an earlier one of the same sender, and so are rightly duplicates.
     repeats: u64,
+    /// Those that repeat one of any sender.
+    copies: u64,
 }
 
 pub struct Trial {
@@ -37,15 +55,24 @@ pub struct Trial {
     pub kept: f64,
     /// The share of keys that were lost.
     pub loss: f64,
+    /// Packets whose bytes are not in the output, other than the format's own control packets.
+    pub unplaced: u64,
+    /// Those of them that were taken for duplicates.
+    pub discarded: u64,
 }
 
 impl Bench {
-    pub fn new(stream: &Stream) -> Self {
-        let (mut file, mut seen) = (Vec::new(), HashSet::new());
+    pub fn new(destination: SocketAddr, sample: &[Packet]) -> Result<Self> {
+        let len = |packet: &Packet| pcapng::packet_len(HEADERS_LEN + packet.bytes.len());
+        let size = pcapng::HEADER_LEN + sample.iter().map(len).sum::<usize>();
+        // The search's tables are counted in.
+        check_memory(size + OVERHEAD * sample.len())?;
+        let mut file = Vec::with_capacity(size);
+        let (mut sent, mut seen) = (HashSet::new(), HashSet::new());
         pcapng::header(pcapng::RAW_IP, |bytes: &[u8]| file.extend(bytes));
         let (mut short, mut whole) = (Prefix::default(), Prefix::default());
-        for packet in &stream.sample {
-            let headers = headers(packet, stream.destination);
+        for packet in sample {
+            let headers = headers(packet, destination);
             let wire_len = headers.len() + packet.len;
             pcapng::packet(
                 &[&headers, &packet.bytes],
@@ -53,77 +80,136 @@ impl Bench {
                 packet.time,
                 |bytes: &[u8]| file.extend_from_slice(bytes),
             );
-            let repeats = whole.repeats + u64::from(!seen.insert((packet.sender, packet.digest)));
             whole = Prefix {
                 packets: whole.packets + 1,
                 bytes: file.len(),
-                repeats,
+                repeats: whole.repeats + u64::from(!sent.insert((packet.sender, packet.digest))),
+                copies: whole.copies + u64::from(!seen.insert(packet.digest)),
             };
             if whole.bytes <= SHORT_BYTES && whole.packets <= SHORT_PACKETS {
                 short = whole;
             }
         }
-        Self {
-            file: file.into(),
+        Ok(Self {
+            file: File(file.into()),
             short,
             whole,
-        }
+            shortage: OnceCell::new(),
+        })
     }
 
-    /// `options` are words of `recv`'s command line.
-    pub fn run(&self, options: &[String], prefix: Prefix) -> Result<Trial> {
-        let report = receive(options, self.capture(prefix)?)?;
+    /// `options` are words of `recv`'s command line. `None` if they are refused, or hopeless.
+    pub fn run(&self, options: &[String], prefix: Prefix) -> Option<Trial> {
+        let report = self.receive(options, self.capture(prefix), prefix.packets)?;
         let outcomes = report.outcomes;
-        let unmatched = if options.iter().any(|word| word == "--match") {
-            outcomes.foreign
-        } else {
-            0
+        let has = |wanted: &str| options.iter().any(|word| word == wanted);
+        let unmatched = if has("--match") { outcomes.foreign } else { 0 };
+        // A quiet feed is mostly heartbeats. Another format that finds little but control packets
+        // has not understood them.
+        let control = match has("--count") || has("moldudp64") {
+            true => outcomes.control,
+            false => outcomes.control.min(4 * outcomes.placed),
         };
-        // A format that finds nothing but control packets has not understood them.
-        let aside =
-            outcomes.control.min(4 * outcomes.placed) + outcomes.duplicate.min(prefix.repeats);
-        Ok(Trial {
-            kept: (outcomes.placed + aside) as f64 / (report.received - unmatched).max(1) as f64,
+        let (taken, wanted) = (outcomes.placed + control, report.received - unmatched);
+        let copies = outcomes.duplicate.min(prefix.copies);
+        Some(Trial {
+            kept: (taken + outcomes.duplicate.min(prefix.repeats)) as f64 / wanted.max(1) as f64,
             loss: report.lost as f64 / (report.lost as f64 + outcomes.placed as f64).max(1.0),
+            unplaced: wanted.saturating_sub(taken + copies),
+            discarded: outcomes.duplicate - copies,
             report,
         })
     }
 
-    pub fn run_with_backup(&self, options: &[String], backup: &Self) -> Result<Report> {
-        receive(
-            options,
-            self.capture(self.whole)?
-                .backup(backup.capture(backup.whole)?),
-        )
+    pub fn run_with_backup(&self, options: &[String], backup: &Self) -> Option<Report> {
+        let both = || {
+            Ok(self
+                .capture(self.whole)?
+                .backup(backup.capture(backup.whole)?))
+        };
+        self.receive(options, both(), self.whole.packets + backup.whole.packets)
+    }
+
+    /// Fails if a trial has lacked memory.
+    pub fn finish(self) -> Result<()> {
+        let shortage = self.shortage.into_inner();
+        shortage.map_or(Ok(()), |cause| Err(out_of_memory(cause).into()))
     }
 
     fn capture(&self, prefix: Prefix) -> Result<Capture> {
-        Ok(Capture::from_reader(
-            Cursor::new(Arc::clone(&self.file)).take(prefix.bytes as u64),
-        )?)
+        let file = Cursor::new(self.file.clone());
+        Ok(Capture::from_reader(file.take(prefix.bytes as u64))?)
+    }
+
+    fn receive(
+        &self,
+        options: &[String],
+        capture: Result<Capture>,
+        packets: usize,
+    ) -> Option<Report> {
+        let receive = || -> Result<_> {
+            let (mut receiver, mut holes) = (recv::builder_for(options)?.read(capture?)?, 0);
+            while let Some(block) = receiver.recv()? {
+                let absent = block
+                    .present()
+                    .iter()
+                    .filter(|&&is_there| !is_there)
+                    .count();
+                // An outage takes no work.
+                holes += if absent < block.len() { absent } else { 0 };
+                if holes > MAX_HOLES.0 * packets + MAX_HOLES.1 {
+                    return Ok(None);
+                }
+            }
+            Ok(Some(receiver.report().clone()))
+        };
+        self.shortage.get().is_none().then_some(())?;
+        receive().unwrap_or_else(|error| {
+            // Memory is all that a capture's receiver needs of the host.
+            if error.downcast_ref().map(Error::kind) == Some(ErrorKind::Unavailable) {
+                // Its advice is of `recv`'s options.
+                let cause = error.to_string().split(';').next().map(String::from);
+                let _ = self.shortage.set(cause.unwrap_or_default());
+            }
+            None
+        })
     }
 }
 
-fn receive(options: &[String], capture: Capture) -> Result<Report> {
-    let mut receiver = recv::builder_for(options)?.read(capture)?;
-    while receiver.recv()?.is_some() {}
-    Ok(receiver.report().clone())
-}
-
 impl Trial {
-    /// Up to 1. Loss and restarts may be real, so they weigh less than packets thrown away.
+    /// Up to 1. Gaps and restarts may be real, so they weigh less than packets thrown away.
     pub fn score(&self) -> f64 {
-        self.kept * (1.0 - self.loss / 2.0) * (1.0 - self.restlessness())
+        self.kept * (1.0 - self.raggedness() / 2.0) * (1.0 - self.restlessness())
     }
 
     /// Whether other options could not do much better.
     pub fn is_clean(&self) -> bool {
-        self.kept >= 0.99 && self.restlessness() < 0.1
+        self.kept >= 0.99 && self.report.restarts == 0
+    }
+
+    /// Gaps to a packet. A wrong key makes many, and an outage, however long, makes one.
+    pub fn raggedness(&self) -> f64 {
+        self.for_each_packet(self.report.gaps.len() as u64).min(1.0)
     }
 
     fn restlessness(&self) -> f64 {
-        let restarts = self.report.restarts as f64;
-        (restarts / 40.0).min(0.5)
+        match self.report.restarts {
+            0 => 0.0,
+            restarts => (0.03 + 2.0 * self.for_each_packet(restarts)).min(0.5),
+        }
+    }
+
+    fn for_each_packet(&self, count: u64) -> f64 {
+        count as f64 / self.report.outcomes.placed.max(1) as f64
+    }
+
+    /// Whether it placed just what `other` did, and discarded nothing else.
+    pub fn has_output_of(&self, other: &Self) -> bool {
+        let figures = |Self { report, .. }: &Self| {
+            let placed = (report.outcomes.placed, report.payload_bytes);
+            (placed, report.lost, report.restarts)
+        };
+        figures(self) == figures(other) && self.discarded <= other.discarded
     }
 }
 

@@ -24,9 +24,9 @@ impl Args {
         Ok(self.receive.endpoint(&self.source)?)
     }
 
-    /// Frames can be recorded without knowing their layout.
+    /// Frames can be recorded without knowing their layout, and so need no `--unkeyed`.
     pub(super) fn is_unkeyed(&self) -> bool {
-        output::is_pcapng(&self.output) && self.receive.layout.is_empty()
+        self.receive.unkeyed || output::is_pcapng(&self.output) && self.receive.layout.is_empty()
     }
 
     pub(super) fn builder(&self) -> Result<ReceiverBuilder> {
@@ -34,7 +34,7 @@ impl Args {
             say!("{note}");
         }
         let builder = match self.is_unkeyed() {
-            true => self.receive.unkeyed_builder(),
+            true => self.receive.unkeyed_builder()?,
             false => self.receive.builder()?,
         };
         let needs_times =

@@ -40,6 +40,7 @@ class _SharedOptions(TypedDict, total=False):
 class ReceiverOptions(_SharedOptions, total=False):
     """The keywords of a `Receiver`. `rawlane recv --help` explains each."""
 
+    unkeyed: bool
     dst: str | None
     share: str | None
     backup: str | os.PathLike[str] | None

@@ -280,7 +280,7 @@ impl Placer {
             }
             self.last_time = batch.times.at(taken.unwrap_or(1) - 1);
             batch.skip(taken.unwrap_or(1));
-            self.arrivals += taken.unwrap_or(1) as u64;
+            self.arrivals += taken.unwrap_or(0) as u64;
         }
         outcome
     }
@@ -305,6 +305,7 @@ impl Placer {
             leg: lent.leg,
             ..Envelope::default()
         };
+        self.arrivals += u64::from(self.context.settings.numbers(datagram, &envelope));
         self.context.legs.note_received(lent.leg);
         if let Some(tap) = &mut self.tap
             && !tap.show(datagram, origin(), &envelope)

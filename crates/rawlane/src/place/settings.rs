@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use super::account::{Refusal, Warning};
 use super::key::Keyer;
-use super::packet::Packet;
+use super::packet::{Envelope, Packet};
 use crate::error::{Error, Result};
 use crate::format::{Keying, Layout, Role};
 use crate::memory::Backing;
@@ -118,6 +118,13 @@ impl Settings {
 
     pub(super) fn is_unkeyed(&self) -> bool {
         self.layout.keying() == Keying::Arrival
+    }
+
+    /// Whether this packet gets a number of arrival. One that the layout leaves out is no loss.
+    pub(super) fn numbers(&self, datagram: &[u8], envelope: &Envelope) -> bool {
+        self.is_unkeyed()
+            && self.layout.takes_sender(envelope.sender)
+            && self.layout.read(envelope.prefix(datagram), &[]).is_ok()
     }
 
     /// In packets a source.

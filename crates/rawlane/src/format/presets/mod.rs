@@ -85,6 +85,12 @@ impl<'a> Sample<'a> {
         let prefix = Prefix { bytes, len };
         Self { sender, prefix }
     }
+
+    /// The id of each SPEAD item that it points to, with the value of an immediate one. A datagram
+    /// of another format has none.
+    pub fn items(&self) -> Vec<(u64, Option<u64>)> {
+        spead::list_items(self.prefix)
+    }
 }
 
 impl Format {

@@ -71,6 +71,11 @@ fn items(prefix: Prefix<'_>) -> Result<impl ExactSizeIterator<Item = Item>, Reje
     }))
 }
 
+pub(super) fn list_items(prefix: Prefix<'_>) -> Vec<(u64, Option<u64>)> {
+    let listed = |item: Item| (item.id, item.is_immediate.then_some(item.value));
+    items(prefix).into_iter().flatten().map(listed).collect()
+}
+
 fn find_item(prefix: Prefix<'_>, id: u64) -> Option<Field> {
     let index = (items(prefix).ok()?).position(|item| item.id == id && item.is_immediate)?;
     Some(Field::be(8 + 8 * index, 8).bits((1 << value_bits(prefix).ok()?) - 1))

@@ -69,5 +69,12 @@ fn fits(prefix: Prefix<'_>) -> Result<bool, Reject> {
     let payload = rtp::read(prefix)?.payload;
     let start = payload.start + HIGH_HALF_LEN;
     let end = line_headers_end(prefix, start)?;
-    Ok(stated_end(prefix, start..end)? == payload.end)
+    Ok(stated_end(prefix, start..end)? == payload.end && !is_ancillary(prefix.at(start)?))
+}
+
+/// ST 2110-40 has a length there too, then a count of packets, two bits for the field, and zeros
+/// (RFC 8331, section 2.1). As video, that is the start of every 64th line at most.
+fn is_ancillary([high, low, count, field, rest @ ..]: [u8; LINE_HEADER_LEN]) -> bool {
+    let len = u16::from_be_bytes([high, low]);
+    field & 0x3f == 0 && rest == [0; 2] && len.is_multiple_of(4) && (count == 0) == (len == 0)
 }
