@@ -105,6 +105,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                     idle_timeout,
                 },
             )?;
+            // A tunnel that is asked for stays closed.
+            if let Some(destination) = args.dst {
+                capture = capture.destination(destination);
+            }
             let (start, mut left) = (Instant::now(), 0..args.packets.unwrap_or(u64::MAX));
             let is_in_time = || duration.is_none_or(|duration| start.elapsed() < duration);
             let goes_on = || !stop.is_requested() && is_in_time() && left.next().is_some();
