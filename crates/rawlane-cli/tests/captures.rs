@@ -66,7 +66,8 @@ fn limits_take_effect_in_any_spelling() {
 
     let scratch = with_capture(&capture_of_keys((0..100).chain(100_000..100_100), 16));
     recv(&scratch, "-o out --max-fill 1KiB").exits(0);
-    scratch.assert_holds("out", &payloads((0..100).chain(100_000..100_100), 16));
+    scratch.assert_holds("out", &payloads(0..100, 16));
+    scratch.assert_holds("out-000001", &payloads(100_000..100_100, 16));
     assert_reports(
         &scratch.ledger("report.json"),
         json!({"gaps": [[100, 99_900]]}),

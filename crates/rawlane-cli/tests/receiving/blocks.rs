@@ -141,6 +141,7 @@ fn comparable(report: &Report) -> Report {
     let mut report = report.clone();
     (report.copied, report.hit_rate, report.backend) = (0, 0.0, String::new());
     report.predicted = 0;
+    (report.segments.iter_mut()).for_each(|segment| segment.start_time = None);
     report.host_drops = report.host_drops.or(Some(0));
     report
 }
@@ -191,12 +192,16 @@ fn read(layout: &Layout, file: Vec<u8>) -> (Output, Report) {
 fn conforms(packets: &[Packet], check: impl Fn(Kind, Option<&Pieces>, &Report)) {
     // A capture is trusted with its checksums, and joins fragments.
     let is_damaged = packets.iter().any(|packet| packet.quirk.is_damage());
+    // The model enforces the length, which the first layout only learns.
+    let learned = usize::from(packets.iter().any(|packet| packet.len != LEN));
     for card in ["cx4", "cx5", "cx7"] {
         in_sim(&format!("--nic {card}"), || {
-            for (path, (layout, pieces)) in Path::all()
-                .into_iter()
-                .flat_map(|path| layouts().into_iter().map(move |layout| (path, layout)))
-            {
+            for (path, (layout, pieces)) in Path::all().into_iter().flat_map(|path| {
+                layouts()
+                    .into_iter()
+                    .skip(learned)
+                    .map(move |layout| (path, layout))
+            }) {
                 println!("{path:?} {layout:?}");
                 let frame =
                     |packet: &Packet| path.frame(&datagram(packet.key, packet.len), packet.quirk);

@@ -11,6 +11,7 @@ mod legs;
 mod limits;
 mod plots;
 mod replacing;
+mod segments;
 mod tools;
 
 use common::*;

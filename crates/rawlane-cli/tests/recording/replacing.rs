@@ -155,6 +155,8 @@ fn a_live_stream_replaces_a_recording_only_once_it_has_bytes() {
         };
         // That this is too little shows only when the payloads' size is known.
         listen("--memory 100k").exits(2).says("--memory");
+        // Those that came after the refusal are kept aside.
+        scratch.shell("rm -f out.unplaced.pcapng").exits(0);
         assert_eq!(listing(&scratch), before);
 
         listen("--packets 100").exits(0);

@@ -332,7 +332,9 @@ impl Keyer {
             _ => return false,
         };
         let (range, now) = (self.range(), counters.major);
-        range >= 4095 && now < before && now / self.step <= (range / 16_384).clamp(1, 64)
+        // A short outage near the counter's end leads there too.
+        let is_far = now < before && before < self.max - self.max / 16;
+        range >= 4095 && is_far && now / self.step <= (range / 16_384).clamp(1, 64)
     }
 
     /// Those of the source's highest packet.

@@ -115,13 +115,18 @@ impl Stream {
         Some(
             match self
                 .first
-                .filter(|first| first.id == *id && repeat == Repeat::Delivered)
+                .filter(|first| repeat == Repeat::Delivered && first.id == self.without_wraps(id))
             {
                 Some(first) if first.digest == digest(payload) => Repeat::Same,
                 Some(_) => Repeat::Differs,
                 None => repeat,
             },
         )
+    }
+
+    pub(super) fn without_wraps(&self, id: &PacketId) -> PacketId {
+        let key = self.order.sequence().unwrapped(id.key);
+        PacketId { key, ..*id }
     }
 
     /// In packets of one source, or a feed's messages.
@@ -183,9 +188,10 @@ impl Stream {
             Rerun {
                 first: packet.clone(),
                 leg: envelope.leg,
-                is_from_start: self
-                    .first
-                    .is_some_and(|first| self.distance(&first.id, id) <= 0),
+                is_from_start: self.first.is_some_and(|first| {
+                    let rows = self.without_wraps(id).key.wrapping_sub(first.id.key) as i64;
+                    (rows, id.part) <= (0, first.id.part)
+                }),
                 follows_silence,
                 places: ArrayVec::new(),
                 last_place: 0,

@@ -139,7 +139,10 @@ impl Stream {
             };
         }
         if self.first.is_none() && outcome == Ok(true) && packet.role.is_data() {
-            self.first = Some(FirstPacket::new(id, packet.split(datagram).1));
+            self.first = Some(FirstPacket::new(
+                self.without_wraps(&id),
+                packet.split(datagram).1,
+            ));
         }
         match outcome {
             Ok(false) => return self.hold(packet, own_id, (datagram, envelope), context),
