@@ -138,8 +138,9 @@ def counted_cases() -> Iterator[Case]:
 
 
 def timed_cases() -> Iterator[Case]:
-    for card, nic in CARDS.items():
-        yield frames_rx(f"frames-rx-time{card}", nic)
+    # In long runs with blocks of random lengths, DPDK's vector code fails its check of the lengths.
+    for card in ("", "-compressed"):
+        yield frames_rx(f"frames-rx-time{card}", CARDS[card])
     yield beside_dpdk_send("frames-tx-time", "frames", USUAL)
     yield beside_libmlx5("blocks-rx-time-libmlx5", receiving("blocks"))
     yield beside_libmlx5("blocks-tx-time-libmlx5", sending("blocks"))

@@ -1,5 +1,7 @@
 //! Copying packets: short pieces without a call, and long ones past the cache.
 
+use crate::host::Avx2;
+
 /// In bytes. Nearer and further were both slower.
 const LOOK_AHEAD: usize = 1024;
 
@@ -31,13 +33,13 @@ pub(super) fn look_ahead(bytes: &[u8]) {
 #[cfg(target_arch = "x86_64")]
 use x86::prefetch;
 #[cfg(target_arch = "x86_64")]
-pub(super) use x86::{end_streaming, stream, stream_words};
+pub(super) use x86::{copy_long, end_streaming, stream, stream_words};
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
 
-    use super::{LOOK_AHEAD, look_ahead};
+    use super::{Avx2, LOOK_AHEAD, look_ahead};
 
     #[repr(align(64))]
     struct Line([__m128i; 4]);
@@ -46,6 +48,38 @@ mod x86 {
     pub(super) fn prefetch(address: *const u8) {
         // SAFETY: it is only a hint, and any address will do.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) };
+    }
+
+    /// Both have one length. Up to 2 KiB, `memcpy` spends a quarter of its work on choosing a way
+    /// and on lining up its stores.
+    #[inline(always)]
+    pub(in crate::memory) fn copy_long(avx2: Option<Avx2>, to: &mut [u8], from: &[u8]) {
+        match avx2.filter(|_| from.len() <= 2048) {
+            // SAFETY: the token shows that the CPU has AVX.
+            Some(_) => unsafe { copy_wide(to, from) },
+            None => to.copy_from_slice(from),
+        }
+    }
+
+    #[target_feature(enable = "avx")]
+    fn copy_wide(to: &mut [u8], from: &[u8]) {
+        let ((steps, rest), (from_steps, from_rest)) =
+            (to.as_chunks_mut::<256>(), from.as_chunks::<256>());
+        for (to, from) in steps.iter_mut().zip(from_steps) {
+            let (to, from) = (
+                to.as_mut_ptr().cast::<__m256i>(),
+                from.as_ptr().cast::<__m256i>(),
+            );
+            // SAFETY: both have eight vectors. With `lddqu`, the compiler makes no call of the loop.
+            unsafe {
+                (0..8).for_each(|nth| {
+                    _mm256_storeu_si256(to.add(nth), _mm256_lddqu_si256(from.add(nth)))
+                });
+            }
+        }
+        if !rest.is_empty() {
+            rest.copy_from_slice(from_rest);
+        }
     }
 
     /// Copies whole cache lines straight to memory, which spares reading them first. What follows
@@ -159,6 +193,12 @@ mod x86 {
     }
 }
 
+#[cfg(not(target_arch = "x86_64"))]
+#[inline(always)]
+pub(super) fn copy_long(_: Option<Avx2>, to: &mut [u8], from: &[u8]) {
+    to.copy_from_slice(from);
+}
+
 /// Arm's cores notice a run of whole lines by themselves.
 ///
 /// # Safety
@@ -191,7 +231,7 @@ mod tests {
 
     #[test]
     fn every_length_and_alignment_is_copied_exactly() {
-        let from: Vec<u8> = (1..=255).cycle().take(300).collect();
+        let from: Vec<u8> = (1..=255).cycle().take(600).collect();
         let streamed = |to: &mut [u8], from: &[u8]| {
             // SAFETY: the fence follows.
             unsafe { stream(to, from, false) };
@@ -207,9 +247,10 @@ mod tests {
             copy(to, from);
             end_streaming();
         };
-        for way in [copy, streamed, portable] {
-            for (len, offset) in (0..300).flat_map(|len| (0..64).map(move |offset| (len, offset))) {
-                let (mut to, mut expected) = ([0; 400], [0; 400]);
+        let long = |to: &mut [u8], from: &[u8]| copy_long(Avx2::detect(), to, from);
+        for way in [copy, long, streamed, portable] {
+            for (len, offset) in (0..600).flat_map(|len| (0..64).map(move |offset| (len, offset))) {
+                let (mut to, mut expected) = ([0; 700], [0; 700]);
                 way(&mut to[offset..][..len], &from[..len]);
                 expected[offset..][..len].copy_from_slice(&from[..len]);
                 assert_eq!(to, expected, "{len} bytes at {offset}");

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::slice;
 
 use super::Slots;
+use crate::host::Avx2;
 use crate::memory::CACHE_LINE;
-use crate::memory::copy::{copy, end_streaming, look_ahead, stream, stream_words};
+use crate::memory::copy::{copy, copy_long, end_streaming, look_ahead, stream, stream_words};
 use crate::memory::table::Stripe;
 
 const WORD: usize = 8;
@@ -84,9 +85,10 @@ impl Slots {
                 (*present, *len) = (true, payload.len() as u32);
             });
         } else if len >= LEAST_STREAMED && !(hints.is_cold && may_stream) {
+            let avx2 = Avx2::detect();
             return batch.each::<true>(slots, false, |_, header, payload| {
                 copy(header.0, header.1);
-                payload.0.copy_from_slice(payload.1);
+                copy_long(avx2, payload.0, payload.1);
             });
         } else if !(hints.is_cold && may_stream) {
             return batch.each::<true>(slots, looks_ahead, |_, header, payload| {
