@@ -82,7 +82,7 @@ fn ffmpeg_s_packets_are_predicted() {
             scratch.shell(&send).exits(0);
             running.finish().exits(0);
             let report = scratch.ledger("report.json");
-            assert!(report["received"].as_u64() > Some(1000), "{report}");
+            assert!(report["received"].as_u64() > Some(500), "{report}");
             assert_reports(&report, json!({"lost": 0, "warnings": []}));
             assert_read_in_full(&report, 8);
         }

@@ -232,7 +232,7 @@ impl<S: Source> Pump<S> {
     /// Waiting loses nothing while the ring, or a network with flow control, holds the packets.
     /// Once it does lose them, they are better taken and counted as overrun.
     fn review_wait(&mut self, now: Instant) -> Duration {
-        let drops = self.source.host_drops();
+        let drops = self.source.recent_host_drops();
         let (since, drops_then) = *self.blocked.get_or_insert((now, drops));
         if S::IS_LIVE && (now - since >= PATIENCE || drops != drops_then) {
             self.when_full = WhenFull::Discard;

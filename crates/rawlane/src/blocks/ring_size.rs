@@ -2,12 +2,20 @@
 
 use super::receiver::ReceiverBuilder;
 use crate::error::Result;
+use crate::memory::locked_memory_limit;
 use crate::queue::{MAX_DEPTH, Queue, default_depth, ring_depth};
 
 /// What is posted until the payloads' size is known, and no default is less.
 pub(super) const LEAST_DEFAULT: usize = 2048;
 /// A shorter ring would lose packets at any pause, so an error serves the user better.
 const LEAST_SHRUNK: usize = 256;
+
+/// The locked memory that a longer ring may take, so that a process's next receivers find some.
+fn share_of_limit() -> usize {
+    // Either a limit that is too low for the blocks does not apply, or trying shows that it does.
+    let limit = locked_memory_limit().filter(|&limit| limit >= 128 << 20);
+    limit.map_or(usize::MAX, |limit| (limit / 8) as usize)
+}
 
 impl ReceiverBuilder {
     /// Calls `open` with the ring's size, for a link with frames of `frame_len`. A default ring is
@@ -22,6 +30,9 @@ impl ReceiverBuilder {
         }
         let wanted = self.default_ring(frame_len).clamp(LEAST_DEFAULT, MAX_DEPTH);
         let mut ring = wanted;
+        while ring > LEAST_DEFAULT && ring * frame_len > share_of_limit() {
+            ring /= 2;
+        }
         let opened = loop {
             match open(ring) {
                 Err(error) if error.errno() == Some(libc::ENOMEM) && ring > LEAST_SHRUNK => {

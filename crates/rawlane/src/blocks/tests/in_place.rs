@@ -110,3 +110,22 @@ fn blocks_say_which_segment_they_are_in() {
     segments.dedup_by_key(|&mut (segment, _)| segment);
     assert_eq!(segments, [(0, 5000), (1, 0)]);
 }
+
+#[test]
+fn a_consumer_that_stalls_has_nearly_as_much_room_under_loss() {
+    let slots_held = |one_in: u32| {
+        let mut random = fastrand::Rng::with_seed(1);
+        let keys = (0..70_000).filter(|_| random.u32(..one_in) > 0);
+        let packets: Vec<_> = keys.map(|key| Sent::from(plain(key))).collect();
+        let mut pump = ring_pump(1024, builder().memory(64 << 20), &packets).unwrap();
+        let wait = Some(std::time::Duration::from_millis(200));
+        let held: Vec<_> = std::iter::from_fn(|| pump.recv(wait).unwrap()).collect();
+        held.iter().map(|block| block.len).sum::<u64>()
+    };
+    let clean = slots_held(u32::MAX);
+    assert!((48_000..70_000).contains(&clean), "{clean}");
+    for one_in in [100, 500, 5000] {
+        let lossy = slots_held(one_in);
+        assert!(lossy > clean * 8 / 10, "{lossy} of {clean}");
+    }
+}

@@ -201,13 +201,17 @@ fn by_landing(builder: ReceiverBuilder, packets: &[Sent]) -> Result<Outcome> {
 }
 
 fn on_a_ring(depth: usize, builder: ReceiverBuilder, packets: &[Sent]) -> Result<Outcome> {
+    let is_limited = builder.settings.limit.is_some();
+    Outcome::of(ring_pump(depth, builder, packets)?, is_limited)
+}
+
+fn ring_pump(depth: usize, builder: ReceiverBuilder, packets: &[Sent]) -> Result<Box<dyn Pumping>> {
     let supply = QueueGeometry {
         depth,
         max_depth: depth,
         framing_len: FRAMING_LEN,
         max_datagram: MAX_DATAGRAM,
     };
-    let is_limited = builder.settings.limit.is_some();
     let region = (builder.settings.backing).take(builder.settings.memory_for_any(supply)?)?;
     let mut placer = Placer::new(builder.settings.clone(), supply, Some(region))?;
     let mut queue = ModelQueue::new(supply.depth);
@@ -217,7 +221,7 @@ fn on_a_ring(depth: usize, builder: ReceiverBuilder, packets: &[Sent]) -> Result
         .extend(packets.iter().map(|sent| sent.bytes.clone()));
     queue.ends_when_empty = true;
     let builder = builder.flush_after(std::time::Duration::MAX);
-    Outcome::of(builder.pump(queue, placer), is_limited)
+    Ok(builder.pump(queue, placer))
 }
 
 #[track_caller]

@@ -14,6 +14,8 @@ pub(super) struct Buffers {
     free: Vec<usize>,
     /// Those that the user may still hold part of.
     retired: Vec<usize>,
+    /// With more of those, the consumer is behind.
+    few: usize,
     pub cache: CacheEstimate,
 }
 
@@ -22,6 +24,7 @@ impl Buffers {
         Self {
             free: (0..shape.buffers).rev().collect(),
             retired: Vec::with_capacity(shape.buffers),
+            few: (shape.buffers / 8).max(3),
             cache: CacheEstimate::new(shape.buffers, shape.slots_per_buffer * shape.payload_len),
         }
     }
@@ -32,6 +35,13 @@ impl Buffers {
             self.reclaim(self.retired.len(), slots);
         }
         self.free.len() >= buffers
+    }
+
+    pub(super) fn is_consumer_behind(&mut self, slots: &mut Slots) -> bool {
+        if self.retired.len() > self.few {
+            self.reclaim(OLDEST_RETIRED.min(self.retired.len()), slots);
+        }
+        self.retired.len() > self.few
     }
 
     /// Frees those of the `oldest` retired buffers that have come back.

@@ -25,8 +25,13 @@ impl Store {
         let home = |position: u64| block.home + (position - block.start) as usize;
         let (all, width) = (home(positions.start)..home(positions.end), self.width);
         let key = |home: usize| first_key.wrapping_add(((home - all.start) / width) as u64);
+        // A block that is cut may hold two buffers, and a consumer that is behind needs all the room.
+        let stays_whole = self.landing.keeps_blocks_whole
+            || (block.has_landed && self.buffers.is_consumer_behind(&mut self.slots));
         let mut rest = all.clone();
-        while let Some((homes, slot)) = self.next_in_place(&block, rest.clone(), all.len()) {
+        while let Some((homes, slot)) =
+            self.next_in_place(&block, rest.clone(), all.len(), stays_whole)
+        {
             self.deliver_at_home(&block, key(rest.start), rest.start..homes.start, ledger);
             self.share(&block, key(homes.start), homes.clone(), slot);
             rest.start = homes.end;
@@ -51,6 +56,7 @@ impl Store {
         block: &OpenBlock,
         mut homes: Range<usize>,
         all: usize,
+        stays_whole: bool,
     ) -> Option<(Range<usize>, usize)> {
         let slot_size = self.shape.payload_len + self.shape.header_stride();
         while block.has_landed && !homes.is_empty() {
@@ -59,7 +65,7 @@ impl Store {
                 len -= len % self.width;
             }
             let slot = (self.index[homes.start] as usize).saturating_sub(1);
-            if self.landing.keeps_blocks_whole {
+            if stays_whole {
                 let is_aligned = slot % self.block_len as usize == homes.start - block.home;
                 return (len == all && is_aligned).then_some((homes, slot));
             } else if len == all || len * slot_size >= LEAST_BYTES_IN_PLACE {
