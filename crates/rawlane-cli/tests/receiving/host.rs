@@ -46,6 +46,41 @@ fn a_group_and_one_of_its_senders_are_received_by_two_processes() {
 }
 
 #[test]
+fn a_socket_that_has_the_group_keeps_it_and_a_later_one_is_warned_of() {
+    in_sim("--lossless", || {
+        let join = |address: &str| {
+            let socket = UdpSocket::bind(address).unwrap();
+            (socket.join_multicast_v4(&[239, 1, 2, 3].into(), &[0; 4].into())).unwrap();
+            socket
+        };
+        let to = format!("udp://{GROUP}");
+        let datagrams: Vec<_> = (0..50).map(|key| datagram(key, 100)).collect();
+        for address in [GROUP, "0.0.0.0:5000"] {
+            let (member, scratch) = (join(address), Scratch::new());
+            let running = scratch.listen(&format!("{to} {LAYOUT} --packets 50"));
+            send_from_peer(&scratch, &to, 50, 100);
+            running.finish().exits(0).says("using the mlx5 back end");
+            scratch.assert_holds("out", &payloads(0..50, 100));
+            assert_reports(&scratch.json("report.json"), json!({"warnings": []}));
+            assert_eq!(receive_all(&member, 50), datagrams);
+        }
+
+        // Neither another port nor the first receiver's membership makes the second one copy.
+        let (_other, scratches) = (join("239.1.2.3:5001"), [Scratch::new(), Scratch::new()]);
+        let [first, mut second] =
+            (scratches.each_ref()).map(|it| it.listen(&format!("{to} {LAYOUT}")));
+        first.signal("TERM");
+        first.finish().exits(0);
+        assert_eq!(
+            warnings_with(&scratches[0].json("report.json"), "a socket"),
+            0
+        );
+        let _late = join(GROUP);
+        second.wait_for_line("warning: a socket on this host has opened this group's port");
+    });
+}
+
+#[test]
 fn every_kind_of_rule_for_a_group_gets_exactly_its_packets() {
     in_sim("", || {
         let [ours, other] = ["192.0.2.9:1", "192.0.2.8:1"].map(|from| Path::new(from, GROUP));

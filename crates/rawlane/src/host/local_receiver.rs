@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::{Route, SocketGauge, udp_socket};
+use super::{Interface, Route, SocketGauge, udp_socket};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum LocalReceiver {
@@ -16,9 +16,17 @@ pub(crate) enum LocalReceiver {
 
 impl LocalReceiver {
     pub(crate) fn of(address: SocketAddr, route: &Route) -> Self {
-        let may_be_here = route.is_local || address.ip().is_multicast();
-        let gauge = may_be_here.then(|| SocketGauge::new(address, &route.interface));
-        let Some(level) = gauge.flatten().and_then(|mut gauge| gauge.read()) else {
+        match route.is_local || address.ip().is_multicast() {
+            true => Self::on(address, &route.interface),
+            false => Self::Unknown,
+        }
+    }
+
+    /// Of what arrives on `interface`. A socket that only holds a group for a card is not bound,
+    /// and so is never found.
+    pub(crate) fn on(address: SocketAddr, interface: &Interface) -> Self {
+        let gauge = SocketGauge::new(address, interface);
+        let Some(level) = gauge.and_then(|mut gauge| gauge.read()) else {
             return Self::Unknown;
         };
         // A socket that only holds a port for a card has the smallest buffer there is.

@@ -1,8 +1,10 @@
-//! Packets that reach this host and never the stream's queue, so that only others can tell of them.
+//! Packets that reach this host and never the stream's queue, or never another program's socket.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::overlap::CutOffWatch;
+use crate::backend::verbs::card::Card;
 use crate::endpoint::Endpoint;
 use crate::host::port_counters::{DISCARDS, OVERSIZE, PortCounters};
 use crate::host::{FragmentCounter, Interface, LocalSenderWatch};
@@ -14,6 +16,7 @@ const PORT_PERIOD: Duration = Duration::from_secs(1);
 struct Seen {
     fragmented: u64,
     has_local_sender: bool,
+    has_cut_off_socket: bool,
     oversize: u64,
     discards: u64,
     port_read_at: Instant,
@@ -22,21 +25,26 @@ struct Seen {
 pub(super) struct Missed {
     fragments: Option<FragmentCounter>,
     local_sender: Option<LocalSenderWatch>,
+    cut_off: Option<CutOffWatch>,
     port: Option<PortCounters>,
     seen: Mutex<Seen>,
 }
 
 impl Missed {
-    pub(super) fn new(udp: Option<Endpoint>, interface: &Interface) -> Self {
+    pub(super) fn new(udp: Option<Endpoint>, card: &Card) -> Self {
+        let interface = &card.interface;
+        let group = udp.filter(|udp| udp.address().ip().is_multicast());
         let unicast = udp.filter(|udp| !udp.address().ip().is_multicast());
         Self {
             fragments: udp
                 .and_then(|udp| FragmentCounter::new(udp.address(), udp.sender(), interface)),
             local_sender: unicast.and_then(|udp| LocalSenderWatch::new(udp.address(), interface)),
+            cut_off: group.map(|udp| CutOffWatch::new(card, udp.address())),
             port: PortCounters::new(interface.port_name()),
             seen: Mutex::new(Seen {
                 fragmented: 0,
                 has_local_sender: false,
+                has_cut_off_socket: false,
                 oversize: 0,
                 discards: 0,
                 port_read_at: Instant::now(),
@@ -56,10 +64,12 @@ impl Missed {
         let port = port.and_then(PortCounters::read);
         let fragmented = self.fragments.as_ref().map_or(0, FragmentCounter::count);
         let is_local = (self.local_sender.as_ref()).is_some_and(LocalSenderWatch::has_seen_any);
+        let is_cut_off = self.cut_off.as_ref().is_some_and(CutOffWatch::sees_any);
         // Two threads may look at once, so nothing may go back.
         let mut seen = self.seen();
         seen.fragmented = seen.fragmented.max(fragmented);
         seen.has_local_sender |= is_local;
+        seen.has_cut_off_socket |= is_cut_off;
         if let Some([oversize, discards]) = port {
             seen.oversize = seen.oversize.max(oversize);
             seen.discards = seen.discards.max(discards);
@@ -77,6 +87,7 @@ impl Missed {
         let Seen {
             fragmented,
             has_local_sender,
+            has_cut_off_socket,
             oversize,
             discards,
             ..
@@ -95,6 +106,14 @@ impl Missed {
                 "datagrams come from a socket on this host, and what the host sends to its own \
                  address never reaches the card, so they are lost; use --backend socket, or send \
                  to a multicast group"
+                    .into(),
+            );
+        }
+        if has_cut_off_socket {
+            warnings.push(
+                "a socket on this host has opened this group's port since the card began to take \
+                 its packets, and gets none of those; start that program before every receiver \
+                 on the card, or use --backend socket"
                     .into(),
             );
         }

@@ -21,7 +21,7 @@ pub(crate) struct CardMonitor {
 
 impl CardMonitor {
     pub(crate) fn new(card: &Card, check: &UdpCheck) -> Result<Self> {
-        let missed = Arc::new(Missed::new(check.rule.udp, &card.interface));
+        let missed = Arc::new(Missed::new(check.rule.udp, card));
         let (watched, read_drops) = (Arc::clone(&missed), card.context.drop_reader());
         let sample = move || {
             watched.look(false);

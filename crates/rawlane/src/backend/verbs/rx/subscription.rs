@@ -19,7 +19,7 @@ pub(super) struct Subscription {
 
 impl Subscription {
     pub(super) fn new(device: &Card, rule: Rule, queues: &[&ReceiveQueue]) -> Result<Self> {
-        let placement = Placement::new(&device.context.name, rule);
+        let placement = Placement::new(device, rule);
         // What a socket sends to this host's own address never reaches the port.
         if rule.udp.is_none_or(|udp| udp.address().ip().is_multicast()) {
             device.context.turn_loopback_on();
