@@ -137,7 +137,7 @@ impl Output {
         self.before_claim.take().map_or(Ok(()), |hook| hook())?;
         // Only what follows an older first file can be taken for the rest of its series.
         if self.file.would_replace() {
-            self.remove_older_from(1)?;
+            self.remove_older(1..)?;
         }
         (self.file.claim()).with_context(|| format!("cannot replace {}", self.name))?;
         self.written.files = 1;
@@ -146,11 +146,11 @@ impl Output {
     }
 
     /// Removes older files, as long as their numbers follow each other.
-    fn remove_older_from(&mut self, first: u64) -> Result<()> {
+    fn remove_older(&mut self, numbers: impl Iterator<Item = u64>) -> Result<()> {
         let Some(series) = &self.series else {
             return Ok(());
         };
-        for index in (first..).take_while(|index| self.older.remove(index)) {
+        for index in numbers.take_while(|index| self.older.remove(index)) {
             let path = series.path(index);
             match files::remove(&path) {
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
@@ -233,7 +233,7 @@ impl Output {
         };
         let path = series.path(self.written.files);
         self.name = files::output_name(&path);
-        self.remove_older_from(self.written.files)?;
+        self.remove_older(std::iter::once(self.written.files))?;
         let next = Reserved::create_new(&path).map_err(|cause| self.failure(&cause))?;
         let ended = std::mem::replace(&mut self.file, next);
         self.first.get_or_insert(ended);

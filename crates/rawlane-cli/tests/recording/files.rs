@@ -54,7 +54,7 @@ fn files_rotate_by_size_between_packets() {
         json!({"files": 3, "written_bytes": 2_500_000}),
     );
 
-    // An older series is replaced as a whole or not at all.
+    // Without its number 0, only the files that the recording comes to are replaced.
     fs::remove_file(scratch.path("rec-000000.bin")).unwrap();
     scratch.write("rec-notes.bin", b"mine");
     recv(&scratch, "-o rec.bin --rotate-size 2MB")
@@ -63,7 +63,7 @@ fn files_rotate_by_size_between_packets() {
     recv(&scratch, "-o rec.bin --rotate-size 2MB --force").exits(0);
     assert_eq!(
         printed(&scratch, "echo rec*"),
-        "rec-000000.bin rec-000001.bin rec-notes.bin\n"
+        "rec-000000.bin rec-000001.bin rec-000002.bin rec-notes.bin\n"
     );
 
     scratch.shell("ln in.pcap rec-000007.bin").exits(0);

@@ -212,6 +212,16 @@ fn rotation_removes_the_earlier_series_and_no_other_file() {
     scratch.assert_holds("scan-120000.bin", b"noon");
 }
 
+#[test]
+fn rotation_leaves_the_numbers_that_it_never_comes_to() {
+    let scratch = with_capture(&capture_of_keys(0..50, 100));
+    (1..5).for_each(|number| scratch.write(&format!("scan-00000{number}"), b"mine"));
+    let finished = recv(&scratch, "-o scan --rotate-size 3000 --force");
+    finished.exits(0).says("scan-000002\" and 2 more");
+    scratch.assert_holds("scan-000001", &payloads(30..50, 100));
+    (2..5).for_each(|number| scratch.assert_holds(&format!("scan-00000{number}"), b"mine"));
+}
+
 #[track_caller]
 fn assert_lists_odd_keys_in_whole_lines(scratch: &Scratch) {
     let list = String::from_utf8(scratch.read("gaps.csv")).unwrap();
