@@ -326,6 +326,37 @@ fn consumers_that_fall_behind_cost_nobody_else_a_packet() {
 }
 
 #[test]
+fn the_least_memory_serves_a_prompt_consumer_beside_a_stopped_one() {
+    in_empty_network(|| {
+        for window in [4, 128] {
+            let listen = |kib: usize| {
+                let layout = Layout::new(8, "0:u64be".parse().unwrap()).unwrap();
+                let builder = Receiver::builder(layout.payload_len(100));
+                let sized = builder.window(window).block_packets(16).memory(kib << 10);
+                let shared = sized.backend(rawlane::Backend::Socket).share("beam");
+                (shared.unwrap()).listen(format!("udp://{LOOPBACK}").parse().unwrap())
+            };
+            let mut receiver = (1..1000).find_map(|kib| listen(kib).ok()).unwrap();
+            let [mut stopped, mut prompt] = [(); 2].map(|()| Receiver::attach("beam").unwrap());
+            let burst = window.max(16) as u64;
+            for first in (0..20).map(|round| round * burst) {
+                // One late packet holds a whole window back, whose blocks then come at once.
+                let mut keys: Vec<_> = (first..first + burst).collect();
+                keys[..window - 1].rotate_left(1);
+                send_all(LOOPBACK, keys.into_iter().map(|key| datagram(key, 100)));
+                blocks(&mut receiver).find(|block| block.first_key() == first + burst - 16);
+                for key in (first..first + burst).step_by(16) {
+                    let block = prompt.recv_timeout(Duration::from_secs(30)).unwrap();
+                    assert_eq!(block.map(|block| block.first_key()), Some(key), "{window}");
+                }
+            }
+            assert_eq!(receiver.report().lost, 0);
+            assert!(stopped.report().missed_blocks > 0);
+        }
+    });
+}
+
+#[test]
 fn a_consumers_report_is_current_though_it_takes_no_block() {
     in_empty_network(|| {
         let scratch = Scratch::new();

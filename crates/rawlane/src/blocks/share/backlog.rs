@@ -37,8 +37,8 @@ impl Offer {
         present.iter().filter(|&&present| present).count() as u64
     }
 
-    fn footprint(&self) -> Range<usize> {
-        self.piece.view.as_ref().map_or(0..0, View::footprint)
+    fn footprint(&self) -> impl Iterator<Item = Range<usize>> {
+        self.piece.view.iter().flat_map(View::footprint)
     }
 }
 
@@ -53,28 +53,30 @@ impl Drop for Offer {
 /// The slots that some blocks keep from reuse. Those that several keep count once.
 #[derive(Default)]
 pub(super) struct Held {
-    blocks: HashMap<Range<usize>, usize>,
+    buffers: HashMap<Range<usize>, usize>,
     slots: usize,
 }
 
 impl Held {
     fn add(&mut self, offer: &Offer) {
         self.slots = self.slots_with(offer);
-        *self.blocks.entry(offer.footprint()).or_default() += 1;
+        for buffer in offer.footprint() {
+            *self.buffers.entry(buffer).or_default() += 1;
+        }
     }
 
     fn remove(&mut self, offer: &Offer) {
-        let footprint = offer.footprint();
-        let others = self.blocks.remove(&footprint).unwrap_or(1) - 1;
-        match others {
-            0 => self.slots -= footprint.len(),
-            _ => _ = self.blocks.insert(footprint, others),
+        for buffer in offer.footprint() {
+            match self.buffers.remove(&buffer).unwrap_or(1) - 1 {
+                0 => self.slots -= buffer.len(),
+                others => _ = self.buffers.insert(buffer, others),
+            }
         }
     }
 
     fn slots_with(&self, offer: &Offer) -> usize {
-        let footprint = offer.footprint();
-        self.slots + usize::from(!self.blocks.contains_key(&footprint)) * footprint.len()
+        let new = (offer.footprint()).filter(|buffer| !self.buffers.contains_key(buffer));
+        self.slots + new.map(|buffer| buffer.len()).sum::<usize>()
     }
 }
 
@@ -125,7 +127,8 @@ impl Backlog {
         let Some(lendable) = self.spare.map(|spare| spare / 2) else {
             return true;
         };
-        let block_slots = offer.footprint().len().max(offer.piece.len as usize);
+        let footprint: usize = offer.footprint().map(|buffer| buffer.len()).sum();
+        let block_slots = footprint.max(offer.piece.len as usize);
         let ahead = (lendable / AHEAD / block_slots).max(LEAST_BLOCKS);
         let share = lendable.saturating_sub(self.lent.slots) / 2;
         untaken < ahead

@@ -35,10 +35,11 @@ impl View {
         [self.arrays.table.region(), &self.arrays.notes].map(Arc::clone)
     }
 
-    /// The table's slots that cannot be used again while this lives.
-    pub(crate) fn footprint(&self) -> Range<usize> {
-        let end = self.slots.end.next_multiple_of(self.arrays.buffer_len);
-        self.arrays.in_table(0..end)
+    /// The table's slots that cannot be used again while this lives, buffer by buffer.
+    pub(crate) fn footprint(&self) -> impl Iterator<Item = Range<usize>> {
+        let len = self.arrays.buffer_len;
+        let starts = (0..self.slots.end).step_by(len);
+        starts.map(move |start| self.arrays.in_table(start..start + len))
     }
 
     /// All the memory that this shows.

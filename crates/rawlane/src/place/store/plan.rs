@@ -90,7 +90,7 @@ impl Plan {
         let spare = MAX_SPARE_BUFFERS.min(MAX_SPARE_SLOTS / least.slots_per_buffer);
         let most = least.buffers_in(len);
         let rows = least.slots_per_buffer / self.grid.width() as usize;
-        let others = self.window_buffers(rows) + self.consumer_buffers(settings);
+        let others = self.window_buffers(rows) + self.consumer_buffers(settings, rows);
 
         // As deep as the payloads' size calls for, and as the memory allows beside these blocks.
         let mut depth = self.queue.depth_for(self.payloads.slot_len);
@@ -109,7 +109,7 @@ impl Plan {
         Ok(Division {
             memory: memory.map_or_else(|| settings.backing.take(shape.size()), Ok)?,
             landing_buffers: buffers - others,
-            spare_slots: (buffers - needed + self.consumer_buffers(settings))
+            spare_slots: (buffers - needed + self.consumer_buffers(settings, rows))
                 * shape.slots_per_buffer,
             shape,
             depth,
@@ -137,9 +137,10 @@ impl Plan {
             return Err(self.shortage(settings, least, allowed));
         }
         // Twice the least leaves room for blocks of a useful size.
-        let ample = (2 * least).clamp(DEFAULT_MEMORY, MAX_UNASKED_MEMORY);
+        let ample = 2 * least;
         // Consumers in other processes may hold half of it.
-        let default = ample << usize::from(settings.backing.is_shared);
+        let scale = 1 + usize::from(settings.backing.is_shared);
+        let default = ample.clamp(scale * DEFAULT_MEMORY, scale * MAX_UNASKED_MEMORY);
         Ok(settings.memory.unwrap_or(default))
     }
 
@@ -193,7 +194,7 @@ impl Plan {
             Shape {
                 buffers: self.window_buffers(rows)
                     + self.landing_buffers(self.queue.depth, rows)
-                    + self.consumer_buffers(settings),
+                    + self.consumer_buffers(settings, rows),
                 slots_per_buffer: rows * width,
                 framing_len: self.queue.framing_len,
                 header_len: payloads.header_len,
@@ -220,8 +221,15 @@ impl Plan {
     }
 
     /// A block that is left where it landed may lie in two buffers.
-    fn consumer_buffers(&self, settings: &Settings) -> usize {
+    fn consumer_buffers(&self, settings: &Settings, rows: usize) -> usize {
         let may_straddle = settings.block_packets.is_none() && self.queue.depth > 0;
-        CONSUMER_BLOCKS << u8::from(may_straddle)
+        let own = CONSUMER_BLOCKS << u8::from(may_straddle);
+        if !settings.backing.is_shared || settings.can_wait {
+            return own;
+        }
+        // Other processes are lent half of these, which must do for a slow one and a prompt one.
+        // A whole window's blocks come at once at the start and after a loss, and must be able to
+        // wait beside the slow one's. See `share::backlog`.
+        2 * (own + (self.window as usize).div_ceil(rows))
     }
 }
