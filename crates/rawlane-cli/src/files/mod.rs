@@ -92,8 +92,9 @@ impl Role {
         let (name, option) = self.words();
         match cause.kind() {
             io::ErrorKind::ResourceBusy => usage(format!(
-                "{path:?} is being written by another command; wait for its end, or give {option} \
-                 another file"
+                "{} is being written by another command; wait for its end, or give {option} \
+                 another file",
+                output_name(path)
             )),
             _ => anyhow::Error::new(cause).context(format!("cannot create the {name} {path:?}")),
         }
@@ -122,7 +123,9 @@ impl Roles {
     pub fn reserve(&self, path: &Path, role: Role) -> Result<Reserved> {
         // An input that cannot be written is still better refused as the input.
         self.check(path, role)?;
-        let file = Reserved::open(path).map_err(|cause| role.refusal(path, cause))?;
+        let mut file = Reserved::open(path).map_err(|cause| role.refusal(path, cause))?;
+        // Several commands may append their reports to one log.
+        (file.lock_stream(role == Role::Output)).map_err(|cause| role.refusal(path, cause))?;
         // Now that it exists, another name for it can be recognised.
         self.check(path, role)?;
         if file.would_replace() && !role.recognises(path) {

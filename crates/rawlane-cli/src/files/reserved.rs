@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Metadata, TryLockError};
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -15,6 +16,8 @@ pub struct Reserved {
     path: PathBuf,
     file: File,
     state: State,
+    /// Holds the lock of a stream that leads to a regular file.
+    stream_lock: Option<File>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,7 +68,28 @@ impl Reserved {
 
     fn new(path: &Path, file: File, state: State) -> Self {
         let path = path.into();
-        Self { path, file, state }
+        Self {
+            path,
+            file,
+            state,
+            stream_lock: None,
+        }
+    }
+
+    /// Locks the regular file that a stream may lead to. Fails as [`open`](Self::open) does.
+    pub fn lock_stream(&mut self, is_exclusive: bool) -> io::Result<()> {
+        if !self.is_stream() || !self.file.metadata()?.is_file() {
+            return Ok(());
+        }
+        // A lock on the descriptor that we were given would last for as long as our parent has it.
+        let anew = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+        let file = (File::options().write(true).open(anew)).or_else(|_| self.file.try_clone())?;
+        busy_if_held(match is_exclusive {
+            true => file.try_lock(),
+            false => file.try_lock_shared(),
+        })?;
+        self.stream_lock = Some(file);
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {
@@ -203,7 +227,11 @@ fn locked(file: File, path: &Path) -> io::Result<File> {
 }
 
 fn lock(file: &File) -> io::Result<()> {
-    match file.try_lock() {
+    busy_if_held(file.try_lock())
+}
+
+fn busy_if_held(attempt: Result<(), TryLockError>) -> io::Result<()> {
+    match attempt {
         Err(TryLockError::WouldBlock) => Err(io::ErrorKind::ResourceBusy.into()),
         // A file system without locks can still take a recording.
         Ok(()) | Err(TryLockError::Error(_)) => Ok(()),

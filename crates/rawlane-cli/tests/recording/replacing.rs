@@ -127,6 +127,25 @@ fn a_running_recording_is_locked_against_a_second() {
 }
 
 #[test]
+fn a_standard_output_that_is_a_file_is_locked_while_the_command_runs() {
+    let scratch = with_capture(&capture_of_keys(0..3, 100));
+    let recv = format!("recv in.pcap {LAYOUT} --force");
+    for first in ["-o - > out", "-o /dev/stdout > out"] {
+        scratch.write("out", b"");
+        let (running, pipe) = start_recording(&scratch, first, "out");
+        for options in ["-o out", "-o - >> out", "-o other --report - >> out"] {
+            let second = scratch.run(&format!("{recv} {options}"));
+            second.exits(2).says("is being written by another command");
+        }
+        drop(pipe);
+        running.finish().exits(0);
+        scratch.assert_holds("out", &payloads(0..9000, 1000));
+    }
+    let script = format!("exec > kept; rawlane {recv} -o - && rawlane {recv} -o kept");
+    scratch.shell(&script).exits(0);
+}
+
+#[test]
 fn a_killed_run_leaves_nothing_of_the_recording_that_it_replaced() {
     let scratch = recorded();
     let (running, _pipe) = start_recording(&scratch, &format!("{ALL} --force"), "out");
