@@ -1,5 +1,6 @@
 //! `--report`: one JSON object, which is valid from the start of the work, however that ends.
 
+use std::collections::HashMap;
 use std::io::{BufReader, Read};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -8,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use rawlane::SendReport;
 use rawlane_options::{ReceiveReport, report_json};
+use serde::Serialize;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
 
 use crate::files::{Reserved, SideFile};
 use crate::signals::Stop;
@@ -33,17 +34,11 @@ impl Figures for ReceiveReport {
     }
 }
 
-/// Whether this is a report of `recv` or of `send`.
-pub fn is_report(file: impl Read) -> bool {
-    #[derive(Deserialize)]
-    #[expect(dead_code, reason = "only their presence matters")]
-    struct Fields {
-        backend: String,
-        payload_bytes: u64,
-        warnings: Vec<String>,
-        error: IgnoredAny,
-    }
-    serde_json::from_reader::<_, Fields>(BufReader::new(file)).is_ok()
+/// Whether this is a report with the field `count`, which tells one of `recv` from one of `send`.
+pub fn is_report(file: impl Read, count: &str) -> bool {
+    let wanted = ["backend", "payload_bytes", "warnings", "error", count];
+    serde_json::from_reader::<_, HashMap<String, IgnoredAny>>(BufReader::new(file))
+        .is_ok_and(|fields| wanted.iter().all(|&name| fields.contains_key(name)))
 }
 
 /// The latest figures, and where they go if a report was asked for.

@@ -64,7 +64,7 @@ fn for_sending(option: clap::Arg) -> clap::Arg {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let stop = Stop::on_signals()?;
     let roles = Roles::new(args.force).with(Some(&args.input), Role::Input);
-    let report = roles.side_file(args.report.as_deref(), Role::Report)?;
+    let report = roles.side_file(args.report.as_deref(), Role::SendReport)?;
     let report = ReportFile::start(report, &stop)?;
     report.finish(transmit(args, &stop, &report), true)?;
     Ok(ExitCode::SUCCESS)

@@ -58,6 +58,7 @@ pub enum Role {
     Input,
     Output,
     Report,
+    SendReport,
     Plot,
     Gaps,
     Tap,
@@ -69,7 +70,7 @@ impl Role {
         match self {
             Self::Input => ("input", "the input"),
             Self::Output => ("output", "-o"),
-            Self::Report => ("report", "--report"),
+            Self::Report | Self::SendReport => ("report", "--report"),
             Self::Plot => ("plot", "--plot"),
             Self::Gaps => ("gap list", "--gaps"),
             Self::Tap => ("capture", "--tap"),
@@ -79,7 +80,8 @@ impl Role {
     /// Whether the file is an earlier one of this role, which is replaced without `--force`.
     pub fn recognises(self, path: &Path) -> bool {
         File::open(path).is_ok_and(|file| match self {
-            Self::Report => report::is_report(file),
+            Self::Report => report::is_report(file, "received"),
+            Self::SendReport => report::is_report(file, "sent"),
             Self::Plot => plot::is_plot(file),
             Self::Gaps => gaps::is_gap_list(file),
             Self::Tap => rawlane_sim::is_tap(file),
@@ -149,9 +151,9 @@ impl Roles {
         let (name, option) = role.words();
         match role {
             _ if self.force => Ok(()),
-            Role::Report | Role::Plot | Role::Gaps => Err(usage(format!(
-                "{path:?} exists and is no earlier {name}; give {option} another file, or add \
-                 --force to replace it"
+            Role::Report | Role::SendReport | Role::Plot | Role::Gaps => Err(usage(format!(
+                "{path:?} exists and is no earlier {name} of this command; give {option} another \
+                 file, or add --force to replace it"
             ))),
             _ => Err(usage(format!("{path:?} exists; add --force to replace it"))),
         }

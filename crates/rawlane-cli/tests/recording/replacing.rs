@@ -49,6 +49,23 @@ fn a_start_that_is_refused_or_fails_changes_no_file() {
 }
 
 #[test]
+fn send_and_recv_replace_only_their_own_reports() {
+    in_empty_network(|| {
+        let scratch = recorded();
+        let send = "send out udp://127.0.0.1:5000 --payload-len 100 --report";
+        for _ in 0..2 {
+            scratch.run(&format!("{send} sent.json")).exits(0);
+        }
+        let before = listing(&scratch);
+        let recv = format!("recv in.pcap {LAYOUT} -o new --report sent.json");
+        for command in [format!("{send} report.json"), recv] {
+            scratch.run(&command).exits(2).says("--force");
+            assert_eq!(listing(&scratch), before, "{command}");
+        }
+    });
+}
+
+#[test]
 fn only_an_empty_file_or_an_earlier_one_of_the_same_kind_is_replaced_unasked() {
     let scratch = recorded();
     scratch.write("b.pcap", &capture_of_keys(0..9, 100));
