@@ -5,6 +5,8 @@ use std::process::ExitCode;
 
 use rawlane::ErrorKind;
 
+use crate::text::described;
+
 const WRONG_USAGE: u8 = 2;
 pub const TOO_MUCH_LOSS: u8 = 3;
 
@@ -31,4 +33,17 @@ pub fn of_failure(error: &anyhow::Error) -> ExitCode {
     } else {
         ExitCode::FAILURE
     }
+}
+
+/// Fails with every failure's message, and with the first one's status.
+pub fn all(outcomes: impl IntoIterator<Item = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let join = |first: anyhow::Error, next: anyhow::Error| {
+        let both = format!("{}; also, {}", described(&first), described(&next));
+        match of_failure(&first) == WRONG_USAGE.into() {
+            true => usage(both),
+            false => anyhow::Error::msg(both),
+        }
+    };
+    let failures = outcomes.into_iter().filter_map(Result::err);
+    failures.reduce(join).map_or(Ok(()), Err)
 }

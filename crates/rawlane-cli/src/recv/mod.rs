@@ -88,7 +88,7 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, report: &Report) -> Result<()
     });
     let (mut receiver, writer) = match started {
         Ok(started) => started,
-        Err(error) => return gaps.finish().1.and(Err(error)),
+        Err(error) => return status::all([Err(error), gaps.finish().1]),
     };
     if let Some(endpoint) = endpoint {
         args.announce(&mut receiver, endpoint);
@@ -108,7 +108,7 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, report: &Report) -> Result<()
     note_written(&mut figures, companions.output.written());
     figures.ledger.complete &= finished.is_ok() && !is_cut_short;
     figures.ledger.warnings.extend(warning);
-    name_gaps_file(&mut figures, gaps_file, args);
+    name_gaps_file(&mut figures, gaps_file.filter(|_| listed.is_ok()), args);
     if args.is_unkeyed() {
         let warning = "without --format or --seq, loss on the way to this host cannot be seen";
         figures.ledger.warnings.push(warning.into());
@@ -131,7 +131,7 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, report: &Report) -> Result<()
         _ => plot.draw(&args.source.to_string_lossy(), &figures.ledger),
     };
     report.update(|latest| *latest = figures);
-    received.and(finished).and(listed).and(drawn)
+    status::all([received, finished, listed, drawn])
 }
 
 /// The files that describe the output. Earlier ones give way just before an earlier output does.

@@ -294,6 +294,21 @@ fn a_full_disk_leaves_whole_lines_and_a_valid_report() {
 }
 
 #[test]
+fn every_file_that_fails_is_named_and_a_broken_gap_list_is_not_offered() {
+    let scratch = with_capture(&capture_of_keys([0, 1, 2, 5, 6], 100));
+    scratch
+        .shell("ln -s /dev/full out && ln -s /dev/full gaps")
+        .exits(0);
+    let failures = ["cannot write \"out\"", "cannot write the gap list \"gaps\""];
+    let finished = recv(&scratch, "-o out --gaps gaps").exits(1);
+    let report = scratch.ledger("report.json");
+    for text in [&finished.stderr, report["error"].as_str().unwrap()] {
+        assert!(failures.iter().all(|one| text.contains(one)), "{text}");
+    }
+    assert_reports(&report, json!({"gaps_file": null}));
+}
+
+#[test]
 fn a_second_signal_leaves_whole_lines_and_a_valid_report() {
     let scratch = with_capture(&capture_of_even_keys(100));
     scratch.shell("mkfifo out").exits(0);
