@@ -10,6 +10,12 @@ use crate::text::printable;
 const GAPS_SHOWN: usize = 4;
 const SOURCES_SHOWN: usize = 4;
 
+/// Whether a warning already tells of packets that came and could not be received.
+pub fn explains_silence(report: &Report) -> bool {
+    let signs = ["so they are lost", "drops frames that exceed its MTU"];
+    (report.warnings.iter()).any(|warning| signs.iter().any(|sign| warning.contains(sign)))
+}
+
 pub fn received(report: &Report) -> String {
     let outcomes = &report.outcomes;
     let others = not_placed(outcomes);

@@ -113,7 +113,8 @@ fn record(args: &Args, roles: &Roles, stop: &Stop, report: &Report) -> Result<()
         let warning = "without --format or --seq, loss on the way to this host cannot be seen";
         figures.ledger.warnings.push(warning.into());
     }
-    if is_live && received.is_ok() && figures.ledger.received == 0 {
+    let is_silent = is_live && received.is_ok() && figures.ledger.received == 0;
+    if is_silent && !ledger::explains_silence(&figures.ledger) {
         let warning = "no packet came; check the address, the port and --interface";
         figures.ledger.warnings.push(warning.into());
     }

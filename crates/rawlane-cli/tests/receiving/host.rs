@@ -217,6 +217,33 @@ fn fragmented_datagrams_are_counted_though_they_would_fit_this_ports_mtu() {
 }
 
 #[test]
+fn the_address_is_not_blamed_for_a_silence_whose_cause_is_known() {
+    in_sim("--lossless", || {
+        let (address, to) = ("192.0.2.1:5000", "udp://192.0.2.1:5000");
+        Scratch::new().shell("ip link set sim0 mtu 1500").exits(0);
+        let check = |cause: &str, send: &dyn Fn(&Scratch)| {
+            let scratch = Scratch::new();
+            let mut running = scratch.listen(&format!("{to} {LAYOUT}"));
+            send(&scratch);
+            running.wait_for_line(&format!("warning: {cause}"));
+            running.signal("TERM");
+            let stderr = running.finish().exits(0).stderr;
+            assert!(!stderr.contains("no packet came"), "{stderr}");
+        };
+        check("datagrams come from a socket", &|_| {
+            send_all(address, [datagram(0, 100)])
+        });
+        check("sim0 drops frames", &|scratch| {
+            send_from_peer(scratch, to, 3, 4000)
+        });
+        (Scratch::new().run("sim --peer -- ip link set peer0 mtu 1500")).exits(0);
+        check("datagrams come as IP fragments", &|scratch| {
+            send_from_peer(scratch, to, 3, 4000)
+        });
+    });
+}
+
+#[test]
 fn auto_leaves_the_card_where_its_queues_would_carry_nothing() {
     for (options, cause) in [
         ("--port infiniband", "IPoIB"),
@@ -227,11 +254,12 @@ fn auto_leaves_the_card_where_its_queues_would_carry_nothing() {
             let (scratch, to) = (Scratch::new(), format!("udp://{GROUP}"));
             let running = scratch.listen(&format!("{to} {LAYOUT} --packets 10"));
             send_from_peer(&scratch, &to, 10, 100);
-            running
+            let run = running
                 .finish()
                 .exits(0)
                 .says("using the socket back end")
                 .says(cause);
+            assert!(!run.stderr.contains("--backend socket"), "{}", run.stderr);
             scratch.assert_holds("out", &payloads(0..10, 100));
             let named = format!("recv {to} {LAYOUT} --backend mlx5 -o other");
             scratch.run(&named).exits(1).says(cause);

@@ -50,8 +50,8 @@ impl VerbsPort {
         let (name, card) = (name_of(&self.interface), name_of(&self.folder));
         if self.is_infiniband() {
             return Some(format!(
-                "{name} is an IPoIB interface, and raw packet queues need Ethernet; use --backend \
-                 socket, or set the port to Ethernet"
+                "{name} is an IPoIB interface, and raw packet queues need Ethernet; set the port \
+                 to Ethernet, or use --backend socket"
             ));
         }
         self.is_representor().then(|| {

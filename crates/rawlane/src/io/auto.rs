@@ -84,14 +84,12 @@ pub(crate) fn choose<T>(
             Err(error) => return Err(error),
         },
     };
+    let not_card = without_socket_advice(&not_card);
     let mut reason = format!("not mlx5 or verbs, as {not_card}");
     let (opened, backend) = match try_xdp(interfaces, requirements.job, &mut open)? {
         Ok(opened) => (opened, Backend::Xdp),
         Err(not_xdp) => {
-            // That advice is being followed.
-            let not_xdp = (not_xdp.trim_end_matches("; use --backend socket"))
-                .trim_end_matches(", or use --backend socket");
-            reason += &format!("; not xdp, as {not_xdp}");
+            reason += &format!("; not xdp, as {}", without_socket_advice(&not_xdp));
             open(Backend::Socket)?
         }
     };
@@ -109,6 +107,12 @@ pub(crate) fn choose<T>(
 /// queue or a flow rule with an error of the device.
 fn leaves_others(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Device)
+}
+
+/// `auto` goes on to sockets by itself.
+fn without_socket_advice(message: &str) -> &str {
+    (message.trim_end_matches("; use --backend socket"))
+        .trim_end_matches(", or use --backend socket")
 }
 
 /// The message without its remedy.

@@ -113,8 +113,8 @@ pub(crate) fn check_sending(port: &Interface) -> Result<()> {
     })?;
     if has_jumbo_frames(port) && !knows_multi_buffer(&socket) {
         return Err(Error::unavailable(format!(
-            "XDP needs Linux 6.6 for {name}'s MTU of {}; use --backend socket, or lower it with \
-             `sudo ip link set {} mtu 3000`",
+            "XDP needs Linux 6.6 for {name}'s MTU of {}; lower it with \
+             `sudo ip link set {} mtu 3000`, or use --backend socket",
             port.mtu,
             host::quoted(name)
         )));
