@@ -60,6 +60,7 @@ pub enum Role {
     Input,
     Output,
     Report,
+    SendReport,
     Plot,
     Gaps,
     Unplaced,
@@ -72,7 +73,7 @@ impl Role {
         match self {
             Self::Input => ("input", "the input"),
             Self::Output => ("output", "-o"),
-            Self::Report => ("report", "--report"),
+            Self::Report | Self::SendReport => ("report", "--report"),
             Self::Plot => ("plot", "--plot"),
             Self::Gaps => ("gap list", "--gaps"),
             Self::Unplaced => ("capture of unplaced packets", "--unplaced"),
@@ -83,7 +84,8 @@ impl Role {
     /// Whether the file is an earlier one of this role, which is replaced without `--force`.
     pub fn recognises(self, path: &Path) -> bool {
         File::open(path).is_ok_and(|file| match self {
-            Self::Report => report::is_report(file),
+            Self::Report => report::is_report(file, "received"),
+            Self::SendReport => report::is_report(file, "sent"),
             Self::Plot => plot::is_plot(file),
             Self::Gaps => gaps::is_gap_list(file),
             Self::Unplaced => output::is_unplaced(file),
@@ -97,8 +99,9 @@ impl Role {
         let (name, option) = self.words();
         match cause.kind() {
             io::ErrorKind::ResourceBusy => usage(format!(
-                "{path:?} is being written by another command; wait for its end, or give {option} \
-                 another file"
+                "{} is being written by another command; wait for its end, or give {option} \
+                 another file",
+                output_name(path)
             )),
             _ => anyhow::Error::new(cause).context(format!("cannot create the {name} {path:?}")),
         }
@@ -127,7 +130,9 @@ impl Roles {
     pub fn reserve(&self, path: &Path, role: Role) -> Result<Reserved> {
         // An input that cannot be written is still better refused as the input.
         self.check(path, role)?;
-        let file = Reserved::open(path).map_err(|cause| role.refusal(path, cause))?;
+        let mut file = Reserved::open(path).map_err(|cause| role.refusal(path, cause))?;
+        // Several commands may append their reports to one log.
+        (file.lock_stream(role == Role::Output)).map_err(|cause| role.refusal(path, cause))?;
         // Now that it exists, another name for it can be recognised.
         self.check(path, role)?;
         if file.would_replace() && !role.recognises(path) {
@@ -151,10 +156,12 @@ impl Roles {
         let (name, option) = role.words();
         match role {
             _ if self.force => Ok(()),
-            Role::Report | Role::Plot | Role::Gaps | Role::Unplaced => Err(usage(format!(
-                "{path:?} exists and is no earlier {name}; give {option} another file, or add \
-                 --force to replace it"
-            ))),
+            Role::Report | Role::SendReport | Role::Plot | Role::Gaps | Role::Unplaced => {
+                Err(usage(format!(
+                    "{path:?} exists and is no earlier {name} of this command; give {option} another \
+                 file, or add --force to replace it"
+                )))
+            }
             _ => Err(usage(format!("{path:?} exists; add --force to replace it"))),
         }
     }

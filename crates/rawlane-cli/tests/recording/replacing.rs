@@ -49,6 +49,23 @@ fn a_start_that_is_refused_or_fails_changes_no_file() {
 }
 
 #[test]
+fn send_and_recv_replace_only_their_own_reports() {
+    in_empty_network(|| {
+        let scratch = recorded();
+        let send = "send out udp://127.0.0.1:5000 --payload-len 100 --report";
+        for _ in 0..2 {
+            scratch.run(&format!("{send} sent.json")).exits(0);
+        }
+        let before = listing(&scratch);
+        let recv = format!("recv in.pcap {LAYOUT} -o new --report sent.json");
+        for command in [format!("{send} report.json"), recv] {
+            scratch.run(&command).exits(2).says("--force");
+            assert_eq!(listing(&scratch), before, "{command}");
+        }
+    });
+}
+
+#[test]
 fn only_an_empty_file_or_an_earlier_one_of_the_same_kind_is_replaced_unasked() {
     let scratch = recorded();
     scratch.write("b.pcap", &capture_of_keys(0..9, 100));
@@ -124,6 +141,25 @@ fn a_running_recording_is_locked_against_a_second() {
     running.finish().exits(0);
     scratch.shell("cat first rec-* > joined").exits(0);
     scratch.assert_holds("joined", &payloads(0..9000, 1000));
+}
+
+#[test]
+fn a_standard_output_that_is_a_file_is_locked_while_the_command_runs() {
+    let scratch = with_capture(&capture_of_keys(0..3, 100));
+    let recv = format!("recv in.pcap {LAYOUT} --force");
+    for first in ["-o - > out", "-o /dev/stdout > out"] {
+        scratch.write("out", b"");
+        let (running, pipe) = start_recording(&scratch, first, "out");
+        for options in ["-o out", "-o - >> out", "-o other --report - >> out"] {
+            let second = scratch.run(&format!("{recv} {options}"));
+            second.exits(2).says("is being written by another command");
+        }
+        drop(pipe);
+        running.finish().exits(0);
+        scratch.assert_holds("out", &payloads(0..9000, 1000));
+    }
+    let script = format!("exec > kept; rawlane {recv} -o - && rawlane {recv} -o kept");
+    scratch.shell(&script).exits(0);
 }
 
 #[test]
@@ -214,6 +250,16 @@ fn rotation_removes_the_earlier_series_and_no_other_file() {
     scratch.assert_holds("scan-120000.bin", b"noon");
 }
 
+#[test]
+fn rotation_leaves_the_numbers_that_it_never_comes_to() {
+    let scratch = with_capture(&capture_of_keys(0..50, 100));
+    (1..5).for_each(|number| scratch.write(&format!("scan-00000{number}"), b"mine"));
+    let finished = recv(&scratch, "-o scan --rotate-size 3000 --force");
+    finished.exits(0).says("scan-000002\" and 2 more");
+    scratch.assert_holds("scan-000001", &payloads(30..50, 100));
+    (2..5).for_each(|number| scratch.assert_holds(&format!("scan-00000{number}"), b"mine"));
+}
+
 #[track_caller]
 fn assert_lists_odd_keys_in_whole_lines(scratch: &Scratch) {
     let list = String::from_utf8(scratch.read("gaps.csv")).unwrap();
@@ -247,6 +293,21 @@ fn a_full_disk_leaves_whole_lines_and_a_valid_report() {
     let report = scratch.ledger("report.json");
     assert!(report["error"].as_str().unwrap().contains("No space left"));
     assert_eq!(report["written_bytes"], scratch.read("out").len());
+}
+
+#[test]
+fn every_file_that_fails_is_named_and_a_broken_gap_list_is_not_offered() {
+    let scratch = with_capture(&capture_of_keys([0, 1, 2, 5, 6], 100));
+    scratch
+        .shell("ln -s /dev/full out && ln -s /dev/full gaps")
+        .exits(0);
+    let failures = ["cannot write \"out\"", "cannot write the gap list \"gaps\""];
+    let finished = recv(&scratch, "-o out --gaps gaps").exits(1);
+    let report = scratch.ledger("report.json");
+    for text in [&finished.stderr, report["error"].as_str().unwrap()] {
+        assert!(failures.iter().all(|one| text.contains(one)), "{text}");
+    }
+    assert_reports(&report, json!({"gaps_file": null}));
 }
 
 #[test]
