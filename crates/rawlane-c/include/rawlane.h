@@ -167,6 +167,9 @@ enum rawlane_status rawlane_block_packet(const struct rawlane_block *block, size
 // A slot's stream header, likewise.
 enum rawlane_status rawlane_block_header(const struct rawlane_block *block, size_t slot, struct rawlane_bytes *bytes);
 
+// An immediate item of the SPEAD heap that a slot is part of, or `UINT64_MAX` if there is none.
+uint64_t rawlane_block_item(const struct rawlane_block *block, size_t slot, uint64_t id);
+
 // Gives the block's memory back. A block may outlive its receiver.
 void rawlane_block_release(const struct rawlane_block *block);
 

@@ -91,6 +91,15 @@ pub unsafe extern "C" fn rawlane_block_header(
     unsafe { part_of_slot(block, slot, bytes, rawlane::Block::header) }
 }
 
+/// An immediate item of the SPEAD heap that a slot is part of, or `UINT64_MAX` if there is none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rawlane_block_item(block: *const Block, slot: usize, id: u64) -> u64 {
+    // SAFETY: the caller's.
+    let held = unsafe { block.cast::<Held>().as_ref() };
+    let item = held.and_then(|held| held.block.items(slot).find(|item| item.0 == id));
+    item.map_or(u64::MAX, |(_, value)| value)
+}
+
 /// Gives the block's memory back. A block may outlive its receiver.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rawlane_block_release(block: *const Block) {

@@ -94,6 +94,7 @@ static uint64_t check_block(const rawlane_block *block)
         present++;
     }
     REFUSES(rawlane_block_packet(block, block->slots, &packet), "no slot");
+    CHECK(rawlane_block_item(block, 0, 1) == UINT64_MAX && rawlane_block_item(NULL, 0, 1) == UINT64_MAX);
     return present;
 }
 

@@ -80,6 +80,10 @@ impl Block {
         Some(View::new(this, packet, "|u1", vec![packet.len()]))
     }
 
+    fn items(&self, slot: usize) -> Vec<(u64, u64)> {
+        self.0.block.items(slot).collect()
+    }
+
     fn written(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
         let mut bytes = Vec::new();
         py.detach(|| self.0.block.write_to(&mut bytes))?;

@@ -149,3 +149,14 @@ def test_the_heaps_of_sixteen_spead2_senders(capture):
     complete = np.concatenate([block.complete for block in blocks])
     assert heaps.shape == sent.shape and np.argwhere(~complete).tolist() == [[9, 3]]
     assert np.array_equal(heaps[complete], sent[complete])
+
+
+def test_a_block_gives_the_items_of_each_heap(capture):
+    def packet(heap, part):
+        items = [(1, heap), (2, 32), (3, 16 * part), (4, 16), (0x1600, 500 * heap)][: 5 - part]
+        pointers = [(1 << 63 | id_ << 48 | value).to_bytes(8, "big") for id_, value in items]
+        return bytes([0x53, 4, 2, 6, 0, 0, 0, len(items)]) + b"".join(pointers) + bytes(16)
+
+    packets = [packet(heap, part) for heap in range(20) for part in range(2)]
+    (block,) = rawlane.Receiver(capture(packets), format="spead")
+    assert block.items(-1) == {1: 19, 2: 32, 0x1600: 9500}

@@ -114,10 +114,17 @@ class Block:
 
     def packet(self, slot: int) -> NDArray[np.uint8] | None:
         """One payload at its true length, not copied, or None if it was lost."""
+        packet = self._native.packet(self._index(slot))
+        return None if packet is None else np.asarray(packet)
+
+    def items(self, slot: int) -> dict[int, int]:
+        """The immediate items of the SPEAD heap that a slot is part of, by their ids."""
+        return dict(self._native.items(self._index(slot)))
+
+    def _index(self, slot: int) -> int:
         if not -len(self) <= slot < len(self):
             raise IndexError(f"there is no slot {slot} in a block of {len(self)}")
-        packet = self._native.packet(int(slot) % len(self))
-        return None if packet is None else np.asarray(packet)
+        return int(slot) % len(self)
 
     def tobytes(self) -> bytes:
         """This block's part of the file that `rawlane recv` writes."""

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::error::Result;
+use crate::format::immediate_items;
 use crate::memory::ForkCopy;
 use crate::place::{BlockData, Len, SegmentCause};
 
@@ -131,6 +132,25 @@ impl Block {
     pub fn header(&self, slot: usize) -> Option<&[u8]> {
         let view = self.0.view.as_ref().filter(|_| self.has(slot))?;
         Some(view.header(slot))
+    }
+
+    /// The ids and values of the immediate items of the SPEAD heap that a slot is part of, with its
+    /// counter (1) and size (2). They are those of the first of its packets that came, and other
+    /// formats have none.
+    pub fn items(&self, slot: usize) -> impl Iterator<Item = (u64, u64)> {
+        let start = slot - slot % self.packets_per_frame();
+        let mut heap = start..start.saturating_add(self.packets_per_frame());
+        let header = heap.find(|&slot| self.has(slot)).and_then(|first| {
+            let long = &self.0.long_headers;
+            match long.binary_search_by_key(&first, |&(slot, _)| slot) {
+                Ok(index) => Some(&long[index].1[..]),
+                // Where headers are kept, the payload starts with it.
+                Err(_) => {
+                    (self.header(first).filter(|header| !header.is_empty())).or(self.packet(first))
+                }
+            }
+        });
+        immediate_items(header.unwrap_or_default())
     }
 
     /// For the Python module, whose users fork while they hold blocks. `None` if the fork itself

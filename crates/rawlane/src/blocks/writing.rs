@@ -13,14 +13,31 @@ impl Block {
     /// That is [`payload`](Self::payload), except that payloads have the lengths that they came with.
     /// Only a layout that states their length pads short ones, and then not at the end of a segment or
     /// of a frame. Lost frames of VDIF and CODIF get a header where headers are kept,
-    /// and [`Fill::Skip`] leaves nothing between payloads. A pattern does not change it. Some of
-    /// these take many small writes, so give it a buffered writer.
+    /// and [`Fill::Skip`] leaves nothing between payloads. A gap in PCM audio or ST 2110-20 video
+    /// has the very size that is missing, and is written by the block in which it ends. A pattern
+    /// does not change it. Some of these take many small writes, so give it a buffered writer.
     pub fn write_to(&self, writer: &mut impl Write) -> io::Result<()> {
         self.write_slots(0..self.len(), writer)
     }
 
     /// As [`write_to`](Self::write_to), for those of these slots that the block has.
     pub fn write_slots(&self, slots: Range<usize>, writer: &mut impl Write) -> io::Result<()> {
+        let (fills, fill, mut from) = (&self.0.fills, &self.0.format.bytes, slots.start);
+        let fills = &fills[fills.partition_point(|(lost, _)| lost.end < slots.start)..];
+        for (lost, bytes) in fills.iter().take_while(|(lost, _)| lost.start <= slots.end) {
+            self.write_each(from..lost.start, writer)?;
+            from = from.max(lost.end);
+            if slots.contains(&lost.start.min(self.len() - 1)) {
+                for written in (0..*bytes).step_by(fill.len()) {
+                    writer.write_all(&fill[..fill.len().min((bytes - written) as usize)])?;
+                }
+            }
+        }
+        self.write_each(from..slots.end, writer)
+    }
+
+    /// Each slot is written by itself, whatever its neighbours are.
+    fn write_each(&self, slots: Range<usize>, writer: &mut impl Write) -> io::Result<()> {
         let (slots, format) = (slots.start..slots.end.min(self.len()), &self.0.format);
         if slots.is_empty() {
             return Ok(());

@@ -1,5 +1,7 @@
 //! What a format's packets do not state, and its reading depends on.
 
+use super::spacing::Raster;
+
 /// The user gives part of it, and a preset learns the rest from the stream's first packets.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Dialect {
@@ -17,4 +19,5 @@ pub(crate) struct Dialect {
     pub excludes_extension: bool,
     /// Whether every packet of a heap has the items that the layout names.
     pub repeats_items: bool,
+    pub raster: Option<Raster>,
 }

@@ -11,6 +11,7 @@ mod outline;
 mod preset;
 mod presets;
 mod reading;
+mod spacing;
 mod template;
 
 pub(crate) use boundaries::Boundaries;
@@ -18,6 +19,8 @@ pub use field::Field;
 pub(crate) use layout::{Items, KeyWriter, SourceId};
 pub use layout::{Layout, SourceField, SourceList};
 pub(crate) use preset::{Fraction, HeapData, Keying, Preset, Stamper};
+pub(crate) use presets::immediate_items;
 pub use presets::{Format, Sample};
 pub(crate) use reading::{Counters, Prefix, Reading, Reject, Role};
+pub(crate) use spacing::Spacing;
 pub(crate) use template::{Advance, FrameSteps, Template};

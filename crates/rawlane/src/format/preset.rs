@@ -6,6 +6,7 @@ use super::dialect::Dialect;
 use super::field::Field;
 use super::outline::Outline;
 use super::reading::{Prefix, Reading, Reject};
+use super::spacing::Places;
 
 /// A function of a datagram's start, which fails where that is too short.
 pub(crate) type Probe<T> = fn(Prefix<'_>) -> Result<T, Reject>;
@@ -36,6 +37,7 @@ pub(crate) struct Preset {
     pub stated_rate: fn(&[u8]) -> Option<u64>,
     pub timestamps: Option<Timestamps>,
     pub sessions: Option<Sessions>,
+    pub places: Option<Places>,
     /// Where the key counts messages: what follows the first so many of a payload.
     pub skip_messages: Option<SkipMessages>,
     pub stamper: Option<Stamper>,
@@ -73,6 +75,7 @@ impl Preset {
         stated_rate: |_| None,
         timestamps: None,
         sessions: None,
+        places: None,
         skip_messages: None,
         stamper: None,
         writer: None,

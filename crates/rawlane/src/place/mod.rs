@@ -25,4 +25,4 @@ pub(crate) use packet::Flow;
 pub(crate) use placer::{Placer, WhenFull};
 pub use settings::Fill;
 pub(crate) use settings::Settings;
-pub(crate) use store::{BlockData, BlockFormat, Len, MAX_HEADER_LEN, Overlong};
+pub(crate) use store::{BlockData, BlockFormat, Fills, Len, MAX_HEADER_LEN, Overlong};

@@ -207,6 +207,8 @@ impl Attached {
             len: block.len,
             view,
             overlong: block.overlong,
+            long_headers: block.long_headers,
+            fills: block.fills,
             padding_before: block.padding_before,
             format,
             missing_headers: None,

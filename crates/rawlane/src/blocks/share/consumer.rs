@@ -154,6 +154,8 @@ impl Consumer {
             },
             offsets: piece.view.as_ref().map(View::offsets),
             overlong: piece.overlong.clone(),
+            long_headers: piece.long_headers.clone(),
+            fills: piece.fills.clone(),
         }));
     }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::memory::{BlockOffsets, Geometry, Pattern};
-use crate::place::{BlockFormat, Fill, Grid, Overlong, Report, SegmentStart};
+use crate::place::{BlockFormat, Fill, Fills, Grid, Overlong, Report, SegmentStart};
 
 /// Rises with any change to these messages, or to what the shared memory holds.
 pub(super) const PROTOCOL: u32 = 2;
@@ -43,6 +43,8 @@ pub(super) struct BlockNotice {
     /// `None` where every key is lost.
     pub offsets: Option<BlockOffsets>,
     pub overlong: Overlong,
+    pub long_headers: Overlong,
+    pub fills: Fills,
 }
 
 /// From a consumer.

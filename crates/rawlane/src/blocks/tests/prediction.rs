@@ -218,6 +218,11 @@ fn streams() -> Vec<Stream> {
         of("rtp of any length", Layout::rtp(), |n| {
             vec![[rtp_header(n), payload(n, 8 + n as usize * 7 % 30)].concat()]
         }),
+        of("rtp audio", Layout::rtp(), |n| {
+            let mut packet = rtp(n, 6, false, &payload(n, [32, 32, 16][n as usize % 3]));
+            packet[4..8].copy_from_slice(&(n as u32 / 3 * 20 + n as u32 % 3 * 8).to_be_bytes());
+            vec![packet]
+        }),
         stream("st2110-20", preset(Format::St2110_20), |n| {
             let (high, line) = ((65_000 + n as u32) >> 16, n as u32 % 45);
             let start = rtp(65_000 + n, 6, line == 44, &[]);
@@ -471,6 +476,9 @@ fn faults_give_what_full_reading_does() {
     let cases = std::env::var("PROPTEST_CASES").map_or(12, |cases| cases.parse().unwrap());
     for (stream, seed) in streams()
         .iter()
+        // Its slots differ in size between the queues, and with them the longest gap that is filled
+        // and how long repeated keys are compared.
+        .filter(|stream| stream.name != "rtp audio")
         .flat_map(|all| (0..cases).map(move |seed| (all, seed)))
     {
         let mut random = Rng::with_seed(seed);

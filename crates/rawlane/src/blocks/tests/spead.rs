@@ -282,3 +282,35 @@ fn a_stop_heap_shows_that_the_heaps_before_it_are_lost() {
         .has_file(&file(1..903, 300, |counter| counter >= 900))
         .has_gaps(&[(4500, 15)]);
 }
+
+#[test]
+fn a_block_gives_each_heap_s_immediate_items() {
+    for (repeats, keeps_headers) in [(true, false), (false, false), (false, true)] {
+        let mut packets: Vec<_> = (0..1000)
+            .flat_map(|time| timed(time + 1, time, 3, repeats))
+            .collect();
+        packets.remove(3 * 900);
+        let layout = Layout::preset(Format::Spead).keep_headers(keeps_headers);
+        let mut pump = Receiver::builder(layout)
+            .read_datagrams(packets)
+            .unwrap()
+            .pump;
+        let mut time = 0;
+        while let Some(block) = pump.recv(None).unwrap().map(Block) {
+            for slot in (1..block.len()).step_by(3) {
+                let mut items: Vec<_> = block.items(slot).collect();
+                items.sort_unstable();
+                let all = [
+                    (1, time + 1),
+                    (2, 48),
+                    (0x1600, 1000 * time),
+                    (0x4101, 0x703),
+                ];
+                assert_eq!(items, all[..if time == 900 && !repeats { 2 } else { 4 }]);
+                time += 1;
+            }
+            assert_eq!(block.items(usize::MAX).count(), 0);
+        }
+        assert_eq!(time, 1000);
+    }
+}

@@ -7,6 +7,7 @@ use super::{Key, Layout, SourceField};
 use crate::format::outline::Outline;
 use crate::format::preset::Keying;
 use crate::format::reading::{Counters, Prefix, Reading, Reject, Role};
+use crate::format::spacing::{Places, Spacing};
 use crate::format::template::{Advance, Template};
 
 impl Layout {
@@ -192,6 +193,23 @@ impl Layout {
             Key::Function(..) => self.least_header_len() > 0,
             _ => true,
         }
+    }
+
+    /// Where the format's headers place payloads that are written as they are.
+    fn places(&self) -> Option<Places> {
+        let is_plain = self.has_own_key() && self.has_own_header() && !self.has_sources();
+        let is_as_sent = !self.keeps_headers && self.payload_len.is_none() && self.trailer_len == 0;
+        (self.protocol().places)
+            .filter(|_| is_plain && is_as_sent && self.count.is_none() && self.step.is_none())
+    }
+
+    pub(crate) fn spacing(&self) -> Option<Spacing> {
+        Spacing::new(self.places()?, &self.dialect)
+    }
+
+    /// Whether a whole frame has to be seen, up to a packet that marks its end.
+    pub(crate) fn learns_raster(&self) -> bool {
+        matches!(self.places(), Some(Places::Bytes(_)))
     }
 
     pub(crate) fn has_own_header(&self) -> bool {

@@ -16,6 +16,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::str::FromStr;
 
+pub(crate) use self::spead::immediate_items;
 use super::preset::{Preset, Probe};
 use super::reading::Prefix;
 use crate::error::{Error, Result};

@@ -4,6 +4,7 @@ use crate::format::field::Field;
 use crate::format::outline::Outline;
 use crate::format::preset::{Keying, Preset, Sessions, Signature, Writer};
 use crate::format::reading::{Prefix, Reading, Reject, Role};
+use crate::format::spacing::Places;
 
 pub(super) static RTP: Preset = Preset {
     name: "rtp",
@@ -18,6 +19,7 @@ pub(super) static RTP: Preset = Preset {
         counter: Some(counter),
     },
     sessions: Some(SESSIONS),
+    places: Some(Places::Ticks(time)),
     writer: Some(Writer {
         key: SEQUENCE,
         header,
@@ -56,6 +58,24 @@ fn csrcs_end(first_byte: u8) -> usize {
     HEADER_LEN + 4 * usize::from(first_byte & CSRC_COUNT)
 }
 
+/// With its CSRCs and its extension.
+#[inline]
+pub(super) fn header_end(prefix: Prefix<'_>) -> Result<usize, Reject> {
+    let [first] = prefix.at(0)?;
+    let end = csrcs_end(first);
+    Ok(match first & HAS_EXTENSION {
+        0 => end,
+        _ => end + 4 + 4 * prefix.be::<2>(end + 2)? as usize,
+    })
+}
+
+/// The payload type and the timestamp, which in PCM audio counts samples (RFC 3551, section 4.1).
+fn time(header: &[u8]) -> Option<u64> {
+    let header = Prefix::whole(header);
+    let payload_type = header.be::<1>(1).ok()? & u64::from(PAYLOAD_TYPE);
+    Some(payload_type << 32 | header.be::<4>(4).ok()?)
+}
+
 #[inline]
 pub(super) fn read(prefix: Prefix<'_>) -> Result<Reading, Reject> {
     match *prefix.bytes {
@@ -68,10 +88,7 @@ pub(super) fn read(prefix: Prefix<'_>) -> Result<Reading, Reject> {
         _ => {}
     }
     let header = prefix.at::<HEADER_LEN>(0)?;
-    let mut start = csrcs_end(header[0]);
-    if header[0] & HAS_EXTENSION != 0 {
-        start += 4 + 4 * prefix.be::<2>(start + 2)? as usize;
-    }
+    let start = header_end(prefix)?;
     let padding = match header[0] & HAS_PADDING {
         0 => 0,
         _ => prefix.be::<1>(prefix.len - 1)? as usize,

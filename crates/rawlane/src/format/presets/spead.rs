@@ -60,15 +60,31 @@ fn items(prefix: Prefix<'_>) -> Result<impl ExactSizeIterator<Item = Item>, Reje
     let bits = value_bits(prefix)?;
     let needed = 8 + 8 * prefix.be::<2>(6)? as usize;
     let pointers = prefix.bytes.get(8..needed);
-    let pointers = pointers.ok_or(Reject::TooShort { needed })?.as_chunks().0;
-    Ok(pointers.iter().map(move |&pointer| {
+    Ok(parse(pointers.ok_or(Reject::TooShort { needed })?, bits))
+}
+
+#[inline]
+fn parse(pointers: &[u8], bits: u32) -> impl ExactSizeIterator<Item = Item> {
+    pointers.as_chunks().0.iter().map(move |&pointer| {
         let pointer = u64::from_be_bytes(pointer);
         Item {
             id: pointer << 1 >> (bits + 1),
             is_immediate: pointer >> 63 != 0,
             value: pointer & ((1 << bits) - 1),
         }
-    }))
+    })
+}
+
+/// The ids and values of a heap's immediate items, in as much of a packet's header as there is.
+/// Those that describe only the packet are left out. Another format's header has none.
+pub(crate) fn immediate_items(header: &[u8]) -> impl Iterator<Item = (u64, u64)> {
+    let prefix = Prefix::whole(header);
+    let all = value_bits(prefix).ok().zip(prefix.be::<2>(6).ok());
+    let all = all
+        .into_iter()
+        .flat_map(|(bits, count)| parse(&header[8..], bits).take(count as usize));
+    all.filter(|item| item.is_immediate && !matches!(item.id, PADDING | HEAP_OFFSET | PAYLOAD_LEN))
+        .map(|item| (item.id, item.value))
 }
 
 pub(super) fn list_items(prefix: Prefix<'_>) -> Vec<(u64, Option<u64>)> {

@@ -1,6 +1,8 @@
 //! ST 2110-20: RTP, the high half of the counter, and six bytes for each piece of a video line
 //! (RFC 4175, section 4).
 
+mod raster;
+
 use std::ops::Range;
 
 use super::rtp;
@@ -8,12 +10,14 @@ use crate::format::field::Field;
 use crate::format::outline::Outline;
 use crate::format::preset::{Keying, Preset, Signature};
 use crate::format::reading::{Prefix, Reading, Reject, Role};
+use crate::format::spacing::Places;
 
 pub(super) static ST2110_20: Preset = Preset {
     name: "st2110-20",
     keying: Keying::Halves,
     header_len: 20,
     read: |prefix, _| read(prefix),
+    learn: Some(raster::learn),
     outline,
     signature: Signature {
         rank: 9,
@@ -21,6 +25,7 @@ pub(super) static ST2110_20: Preset = Preset {
         counter: Some(rtp::counter),
     },
     sessions: Some(rtp::SESSIONS),
+    places: Some(Places::Bytes(raster::place)),
     ..Preset::NONE
 };
 

@@ -39,6 +39,7 @@ pub(crate) enum Warning {
     TimeJumps,
     SecondGuessed,
     NotFilled,
+    PartOfFrame,
     Late,
     Stray,
     Overrun,
@@ -187,6 +188,10 @@ impl fmt::Display for Warning {
                 "another source ({:#010x}) took over from the stream's, which counts as a \
                  restart; to pick one sender, receive from udp://SENDER@GROUP:PORT",
                 id as u32
+            ),
+            Self::PartOfFrame => f.write_str(
+                "the stream starts or ends within a frame, whose other part is filled and does not \
+                 count as lost",
             ),
             Self::NotFilled => f.write_str(
                 "lost packets are not filled, because the first payloads differ in size; to keep \

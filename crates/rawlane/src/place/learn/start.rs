@@ -12,7 +12,7 @@ use crate::place::context::Context;
 use crate::place::key::{Counter, Kinds, Reader};
 use crate::place::packet::{Envelope, Flow, Held, Packet, PacketId};
 use crate::place::settings::{Fill, Payloads, Settings};
-use crate::place::store::{MissingHeaders, Opening, Plan, Store};
+use crate::place::store::{Filler, MissingHeaders, Opening, Plan, Store};
 
 /// How many packets show the payloads' size, and how many show where the count is.
 const SAMPLE: u64 = 64;
@@ -122,6 +122,9 @@ impl Start {
             segment: context.next_segment,
             source_names: self.reader.source_names(),
             missing_headers: self.missing_headers.take(),
+            filler: (self.reader.layout.spacing().map(Filler::new)).filter(|_| {
+                context.settings.fill != Some(Fill::Skip) && !context.settings.enforces_len()
+            }),
         };
         context.ledger.set_sources(&opening.source_names)?;
         let store = Store::new(

@@ -24,12 +24,16 @@ const BYTES_PER_PACKET: usize = size_of::<Observed>() + size_of::<Held>() + 16;
 const FRAMES: usize = 4;
 /// Heap counters need more to show their step.
 const HEAPS: usize = 9;
+/// So many ends and the packets after them show a picture's lines, or those of both its fields.
+const ENDS: usize = 2;
 const LEAST_PACKETS: u64 = 64;
 /// A slow stream is not kept from its user for more than this many times `flush_after`.
 const MAX_FLUSHES: u32 = 10;
 /// A capture loses nothing by waiting, so it is read on until two seconds can agree on the rate.
 const SECONDS: usize = 4;
 const MAX_BYTES_FOR_SECONDS: usize = 64 << 20;
+/// A frame of 8K video fits.
+const MAX_BYTES_FOR_ENDS: usize = 128 << 20;
 
 #[derive(Debug)]
 struct Observed {
@@ -62,6 +66,9 @@ pub(in crate::place) struct Survey {
     wanted_frames: usize,
     /// Whether those are seconds, which are only worth so much memory.
     wants_seconds: bool,
+    /// The first few packets that have ended a frame, and how many it takes.
+    ends: Vec<u64>,
+    wanted_ends: usize,
     flushes: u32,
 }
 
@@ -100,6 +107,8 @@ impl Survey {
             frames: Vec::new(),
             wanted_frames,
             wants_seconds: matches!(layout.keying(), Keying::Nested { .. }),
+            ends: Vec::new(),
+            wanted_ends: ENDS * usize::from(layout.learns_raster()),
             flushes: 0,
         })
     }
@@ -132,6 +141,10 @@ impl Survey {
             let frame = reading.counters.major;
             if self.frames.len() < self.wanted_frames && !self.frames.contains(&frame) {
                 self.frames.push(frame);
+            }
+            let is_end = reading.role == Role::EndOfFrame;
+            if is_end && self.ends.len() < self.wanted_ends && !self.ends.contains(&frame) {
+                self.ends.push(frame);
             }
         }
         self.bytes += datagram.len() + BYTES_PER_PACKET;
@@ -174,7 +187,11 @@ impl Survey {
     pub(in crate::place) fn has_enough(&self) -> bool {
         let has_frames = self.frames.len() >= self.wanted_frames
             || (self.wants_seconds && self.bytes >= MAX_BYTES_FOR_SECONDS);
-        (self.most >= self.wanted && has_frames) || self.bytes >= MAX_BYTES
+        let last = self.seen.last().map(|seen| &seen.reading.counters.major);
+        let is_past_ends = self.ends.len() >= self.wanted_ends && self.ends.last() != last;
+        // A sender may mark no ends at all.
+        let has_ends = is_past_ends || self.bytes >= MAX_BYTES_FOR_ENDS;
+        (self.most >= self.wanted && has_frames && has_ends) || self.bytes >= MAX_BYTES
     }
 
     /// Whether a flush has to make do with the packets so far.

@@ -124,13 +124,17 @@ impl Store {
     /// The packets of `homes` lie from `slot` on.
     fn share(&mut self, block: &OpenBlock, first_key: u64, homes: Range<usize>, slot: usize) {
         let start = block.start + (homes.start - block.home) as u64;
-        let mut overlong = Overlong::new();
-        while let Some(first) = self.overlong.first_entry()
-            && *first.key() < start + homes.len() as u64
-        {
-            overlong.push(((first.key() - start) as usize, first.remove()));
-        }
+        let [overlong, long_headers] = [&mut self.overlong, &mut self.long_headers].map(|all| {
+            let mut own = Overlong::new();
+            while let Some(first) = all.first_entry()
+                && *first.key() < start + homes.len() as u64
+            {
+                own.push(((first.key() - start) as usize, first.remove()));
+            }
+            own
+        });
         let view = self.slots.share(slot..slot + homes.len());
         self.output.push_view(first_key, view, overlong);
+        self.output.add_long_headers(long_headers);
     }
 }

@@ -7,6 +7,7 @@
 mod buffers;
 mod cache_estimate;
 mod deliver;
+mod filler;
 mod landing;
 mod missing_headers;
 mod output;
@@ -16,6 +17,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use self::buffers::{Buffers, RESERVE};
+pub(super) use self::filler::Filler;
+pub(crate) use self::filler::Fills;
 use self::landing::Landing;
 pub(crate) use self::missing_headers::MAX_HEADER_LEN;
 pub(super) use self::missing_headers::MissingHeaders;
@@ -66,6 +69,8 @@ pub(super) struct Store {
     index: Box<[u32]>,
     /// The payloads that are longer than their slots, by position.
     overlong: BTreeMap<u64, Box<[u8]>>,
+    /// By position: headers of which their slots lack a part that matters.
+    long_headers: BTreeMap<u64, Box<[u8]>>,
     /// By slot, in a device's buffer: whether its packet has been counted as copied.
     was_rewritten: Box<[bool]>,
 }
@@ -99,6 +104,7 @@ impl Store {
             sealed: 0,
             index: zeroed(shape.slots())?,
             overlong: BTreeMap::new(),
+            long_headers: BTreeMap::new(),
             was_rewritten: zeroed(shape.slots())?,
             shape,
         })
@@ -435,6 +441,10 @@ impl Store {
         }
     }
 
+    pub(super) fn keep_long_header(&mut self, position: u64, header: &[u8]) {
+        self.long_headers.insert(position, header.into());
+    }
+
     /// Closes the blocks that end at or before `position`, up to which all has been delivered.
     pub(super) fn close_before(&mut self, position: u64) {
         self.sealed = position;
@@ -451,6 +461,7 @@ impl Store {
         }
         (self.first_block, self.sealed) = (0, 0);
         self.overlong.clear();
+        self.long_headers.clear();
         self.landing.forget_positions();
     }
 

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::filler::{Filler, Fills};
 use super::missing_headers::MissingHeaders;
 use super::plan::Plan;
 use crate::error::Result;
@@ -75,6 +76,9 @@ pub(crate) struct BlockData {
     /// `None` where every key is lost.
     pub view: Option<View>,
     pub overlong: Overlong,
+    /// The whole headers of heaps' first packets, where a slot has no room for their items.
+    pub long_headers: Overlong,
+    pub fills: Fills,
     /// What the piece before left unpadded, in case its short last payload ended the stream.
     pub padding_before: usize,
     pub format: Arc<BlockFormat>,
@@ -99,6 +103,10 @@ pub(in crate::place) struct Output {
     pub jump_time: u64,
     /// Whether a payload of an unusual size has been placed.
     pub has_odd_sizes: bool,
+    pub filler: Option<Filler>,
+    /// Whether the next block is there only for the fill that ends its segment.
+    is_tail_next: bool,
+    has_ended: bool,
     is_uniform: bool,
     source_names: Vec<String>,
 }
@@ -109,6 +117,7 @@ pub(in crate::place) struct Opening {
     pub segment: SegmentStart,
     pub source_names: Vec<String>,
     pub missing_headers: Option<MissingHeaders>,
+    pub filler: Option<Filler>,
 }
 
 impl Output {
@@ -142,6 +151,9 @@ impl Output {
             missing_headers: (opening.missing_headers).filter(|_| plan.payloads.fill != Fill::Skip),
             segment: opening.segment,
             has_begun: false,
+            filler: opening.filler,
+            is_tail_next: false,
+            has_ended: false,
             jump_time: 0,
             has_odd_sizes: false,
             is_uniform: plan.payloads.uniform,
@@ -205,6 +217,7 @@ impl Output {
         ledger: &mut Ledger,
     ) -> SegmentStart {
         self.end_gap(ledger);
+        self.end_fills();
         self.unpadded = 0;
         if std::mem::take(&mut self.has_begun) {
             self.segment = SegmentStart {
@@ -217,6 +230,25 @@ impl Output {
             self.segment.cause = cause;
         }
         self.segment
+    }
+
+    pub(in crate::place) fn finish(&mut self, ledger: &mut Ledger) {
+        self.end_gap(ledger);
+        self.end_fills();
+        self.has_ended = true;
+    }
+
+    fn end_fills(&mut self) {
+        // The last block may have left already, and what ends the segment needs one to go with.
+        if let Some(filler) = self.filler.as_ref().filter(|_| self.ready.is_empty())
+            && let (Some(key), 1..) = (filler.next_key, filler.tail())
+        {
+            let jump_time = self.jump_time;
+            self.push_fill(key, 1);
+            (self.jump_time, self.is_tail_next) = (jump_time, true);
+        } else if let Some(filler) = self.filler.as_mut().filter(|_| self.ready.is_empty()) {
+            filler.next_key = None;
+        }
     }
 
     pub(in crate::place) fn push_fill(&mut self, first_key: u64, len: u64) {
@@ -239,6 +271,13 @@ impl Output {
         self.unpadded = short_by;
     }
 
+    /// To the block that was pushed last.
+    pub(super) fn add_long_headers(&mut self, headers: Overlong) {
+        if let Some(last) = self.ready.back_mut() {
+            last.long_headers = headers;
+        }
+    }
+
     fn push(&mut self, first_key: u64, len: u64, view: Option<View>, overlong: Overlong) {
         let jump_time = std::mem::take(&mut self.jump_time);
         if !std::mem::replace(&mut self.has_begun, true) {
@@ -257,6 +296,8 @@ impl Output {
             len,
             view,
             overlong,
+            long_headers: Overlong::new(),
+            fills: Fills::new(),
             padding_before: std::mem::take(&mut self.unpadded),
             format: Arc::clone(&self.format),
         });
@@ -269,11 +310,19 @@ impl Output {
 
     /// The next block, which is then in the ledger's list of segments.
     pub(in crate::place) fn pop(&mut self, ledger: &mut Ledger) -> Option<BlockData> {
-        let block = self.pop_one()?;
+        let mut block = self.pop_one()?;
+        let has_odd_fill = self.filler.as_mut().is_some_and(|filler| {
+            let next = self.ready.front().map_or(self.segment, |next| next.segment);
+            let is_last = self.has_ended && self.ready.is_empty();
+            block.fills = filler.fills(&block, is_last || next.number != block.segment.number);
+            std::mem::take(&mut filler.has_odd_size)
+        });
         let grid = self.format.grid;
         let (first_key, parts) = (grid.packet_key(block.first_key, 0), grid.parts as u64);
-        let keys = block.len.div_ceil(grid.sources as u64);
+        let is_tail = std::mem::take(&mut self.is_tail_next);
+        let keys = block.len.div_ceil(grid.sources as u64) - u64::from(is_tail);
         let sizes = match &block.view {
+            _ if has_odd_fill => Sizes::Odd,
             Some(view) if self.has_odd_sizes => self.sizes(view),
             _ => Sizes::Usual,
         };
@@ -314,7 +363,8 @@ impl Output {
             frame_len: (has_frames && is_mapped).then(|| frame_len.sum()),
             sources: self.source_names.clone(),
             start_time: Some(start.time).filter(|&time| time > 0),
-            filled: self.format.fill != Fill::Skip,
+            filled: self.format.fill != Fill::Skip
+                || self.filler.as_ref().is_some_and(Filler::is_sure),
             first_gap: start.first_gap,
             ..Segment::default()
         }
@@ -335,6 +385,8 @@ impl Output {
             len,
             view: None,
             overlong: Overlong::new(),
+            long_headers: Overlong::new(),
+            fills: Fills::new(),
             padding_before: std::mem::take(&mut first.padding_before),
             format: Arc::clone(&self.format),
             missing_headers: first.missing_headers.clone(),

@@ -132,7 +132,10 @@ impl Stream {
         let Order::Slots(window) = &self.order else {
             return None;
         };
+        let filler = window.store.output.filler.as_ref();
+        let has_lost = has_lost && filler.is_none_or(|filler| filler.has_missed);
         match window.store.payloads.fill {
+            _ if filler.is_some_and(|filler| filler.has_completed) => Some(Warning::PartOfFrame),
             Fill::Skip => {
                 let is_unasked = settings.fill.is_none() && !settings.is_unkeyed();
                 (is_unasked && has_lost).then_some(Warning::NotFilled)

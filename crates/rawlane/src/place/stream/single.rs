@@ -3,7 +3,7 @@
 use super::Stream;
 use super::prediction::Highest;
 use super::repeats::FirstPacket;
-use crate::format::Role;
+use crate::format::{Role, immediate_items};
 use crate::place::account::{Ledger, Placed, Refusal, Warning};
 use crate::place::context::Context;
 use crate::place::key::{Jump, SHARED_WITHIN, Step};
@@ -246,6 +246,16 @@ impl Stream {
             is_cut: envelope.missing > 0,
             ..Placed::copy(id.source, payload.len())
         };
+        let kept = header
+            .get(..store.shape.header_len)
+            .filter(|_| id.part == 0 && self.reader.heaps.is_some());
+        let has_more_items = kept.is_some_and(|kept| {
+            kept.len() < header.len()
+                && immediate_items(kept).count() < immediate_items(header).count()
+        });
+        if has_more_items {
+            store.keep_long_header(position, header);
+        }
         let prefix = if let Body::Landed(slot) = body {
             store.keep(homes, slot..slot + 1, times);
             store.note_landed_header(slot, id.key, packet.kept_header_len);
@@ -271,7 +281,7 @@ impl Stream {
             envelope.prefix(bytes)
         };
         ledger.place(placed);
-        if matches!(body, Body::Recut(..)) {
+        if has_more_items || matches!(body, Body::Recut(..)) {
             self.predictions.forget(id.source);
         } else if !is_reordered {
             let highest = Highest {

@@ -72,7 +72,7 @@ impl Window {
             self.span.highest = self.span.top() - 1;
         }
         self.close_span(ledger);
-        self.store.output.end_gap(ledger);
+        self.store.output.finish(ledger);
     }
 
     /// Makes the rows before this key part of the stream, whether or not any of them came.

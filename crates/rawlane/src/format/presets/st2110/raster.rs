@@ -1,0 +1,145 @@
+//! The picture's size, which only its description states, as the line headers show it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{HIGH_HALF_LEN, LINE_HEADER_LEN, rtp};
+use crate::format::dialect::Dialect;
+use crate::format::reading::{Prefix, Role};
+use crate::format::spacing::Raster;
+
+const MAX_FRAME_LEN: u64 = 1 << 30;
+
+/// A piece of a line.
+#[derive(Debug, Clone, Copy)]
+struct Piece {
+    len: u16,
+    field: usize,
+    line: u16,
+    /// In pixels.
+    offset: u16,
+}
+
+impl Piece {
+    fn at(prefix: Prefix<'_>, start: usize) -> Option<Self> {
+        let word = |index: usize| prefix.at(start + 2 * index).ok().map(u16::from_be_bytes);
+        Some(Self {
+            len: word(0)?,
+            field: usize::from(word(1)? >> 15),
+            line: word(1)? & 0x7fff,
+            offset: word(2)? & 0x7fff,
+        })
+    }
+
+    fn start_in_line(&self, raster: &Raster) -> u32 {
+        u32::from(self.offset) * u32::from(raster.bytes) / u32::from(raster.pixels)
+    }
+
+    /// Its offset into the frame, unless it lies outside.
+    fn place(&self, raster: &Raster) -> Option<u64> {
+        let row = self.line.checked_sub(raster.first_lines[self.field])? / raster.line_step;
+        let (above, start) = (
+            raster.lines[0] * self.field as u16,
+            self.start_in_line(raster),
+        );
+        let rows = u64::from(above) + u64::from(row);
+        (row < raster.lines[self.field] && start < raster.line_len)
+            .then(|| rows * u64::from(raster.line_len) + u64::from(start))
+    }
+}
+
+struct Packet {
+    /// At least one.
+    pieces: Vec<Piece>,
+    len: u64,
+    ends_field: bool,
+}
+
+/// Where the payload after this header starts in its frame.
+pub(super) fn place(header: &[u8], raster: &Raster) -> Option<u64> {
+    let header = Prefix::whole(header);
+    Piece::at(header, rtp::header_end(header).ok()? + HIGH_HALF_LEN)?.place(raster)
+}
+
+pub(super) fn learn(prefixes: &[Prefix<'_>], dialect: &mut Dialect) {
+    let packet = |&prefix: &Prefix<'_>| {
+        // What a capture has cut is no picture.
+        let reading = super::read(prefix)
+            .ok()
+            .filter(|_| prefix.bytes.len() == prefix.len)?;
+        let starts = rtp::header_end(prefix).ok()? + HIGH_HALF_LEN..reading.payload.start;
+        let pieces = starts
+            .step_by(LINE_HEADER_LEN)
+            .map(|start| Piece::at(prefix, start));
+        let packet = Packet {
+            pieces: pieces.collect::<Option<_>>()?,
+            len: reading.payload.len() as u64,
+            ends_field: reading.role == Role::EndOfFrame,
+        };
+        Some((reading.counters.major, packet))
+    };
+    dialect.raster = measure(&prefixes.iter().filter_map(packet).collect());
+}
+
+/// From packets by their numbers. `None` unless nearly all of them fit it.
+fn measure(packets: &BTreeMap<u64, Packet>) -> Option<Raster> {
+    packets.values().find(|packet| packet.ends_field)?;
+    let pairs =
+        (packets.iter()).filter_map(|(number, packet)| Some((packet, packets.get(&(number + 1))?)));
+    let pieces = packets.values().flat_map(|packet| &packet.pieces);
+    let in_field = |field| pieces.clone().filter(move |piece| piece.field == field);
+    let lines = |field| in_field(field).map(|piece| piece.line);
+
+    // A line that goes on in the next packet shows the size of its pixels.
+    let (pixels, bytes) = (pairs.clone())
+        .find_map(|(packet, next)| {
+            let (last, first) = (packet.pieces.last()?, next.pieces[0]);
+            let pixels = first.offset.checked_sub(last.offset)?;
+            (first.line == last.line && pixels > 0).then_some((pixels, last.len))
+        })
+        .unwrap_or((1, 0));
+    // Numbers rise by 2 where a field counts the frame's lines, and in 4:2:0.
+    let is_in_step = |field| {
+        lines(field)
+            .map(|line| line % 2)
+            .collect::<BTreeSet<_>>()
+            .len()
+            < 2
+    };
+    let mut raster = Raster {
+        pixels,
+        bytes,
+        line_step: 1 + u16::from(is_in_step(0) && is_in_step(1)),
+        ..Raster::default()
+    };
+    let ends = (pieces.clone()).map(|piece| piece.start_in_line(&raster) + u32::from(piece.len));
+    raster.line_len = ends.max()?;
+    for field in 0..2 {
+        let Some((lowest, highest)) = lines(field).min().zip(lines(field).max()) else {
+            continue;
+        };
+        // RFC 4175 lets the numbers start after the blanking, and ST 2110-20 does not.
+        let has_start = (pairs.clone())
+            .any(|(packet, next)| packet.ends_field && next.pieces[0].field == field);
+        let first = if has_start {
+            lowest
+        } else {
+            lowest % raster.line_step
+        };
+        raster.first_lines[field] = first;
+        raster.lines[field] = (highest - first) / raster.line_step + 1;
+    }
+    let frame_len = Some(raster.frame_len()).filter(|len| (1..=MAX_FRAME_LEN).contains(len))?;
+
+    let place = |packet: &Packet| packet.pieces[0].place(&raster);
+    let follows = |(packet, next): &(&Packet, &Packet)| {
+        place(packet).is_some_and(|start| Some((start + packet.len) % frame_len) == place(next))
+    };
+    (10 * pairs.clone().filter(follows).count() > 9 * pairs.count()).then_some(())?;
+    // Each place counts once, so that a part of a frame does not shift the mean.
+    let lens: BTreeMap<_, _> = (packets.values())
+        .map(|packet| (place(packet), packet.len))
+        .collect();
+    let in_frame = (frame_len * lens.len() as u64).checked_div(lens.values().sum())?;
+    raster.packets = u32::try_from(in_frame.max(1)).ok()?;
+    Some(raster)
+}
