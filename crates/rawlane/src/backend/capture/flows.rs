@@ -37,6 +37,8 @@ struct Flow {
     wire_len: usize,
     /// Of its records that an offload has touched.
     singles: Singles,
+    /// Likewise, of any length. `len` is the longest.
+    varied_singles: Singles,
 }
 
 /// The latest records that each proved to be one datagram.
@@ -261,8 +263,11 @@ impl Flows {
     #[inline]
     fn may_be_joined(&self, record: &Datagram, checksum: Checksum) -> bool {
         if self.is_suspect(record, checksum) {
-            let singles = &self.flows[self.latest].1.singles;
-            singles.run < SEARCHES || record.len() != singles.len
+            let flow = &self.flows[self.latest].1;
+            let (singles, varied) = (&flow.singles, &flow.varied_singles);
+            let is_never_joined = flow.joined_len == 0 && varied.run == u8::MAX;
+            (singles.run < SEARCHES || record.len() != singles.len)
+                && (!is_never_joined || record.len() > varied.len)
         } else {
             self.singles.run < SEARCHES || record.len() > self.singles.len || self.has_hidden_joins
         }
@@ -272,7 +277,11 @@ impl Flows {
     fn search(&mut self, record: &mut Datagram, checksum: Checksum) -> Option<usize> {
         let is_suspect = self.is_suspect(record, checksum);
         let (len, joined_len) = (record.len(), self.joined_len(record, checksum, is_suspect));
-        let own = &mut self.flows[self.latest].1.singles;
+        let flow = &mut self.flows[self.latest].1;
+        let (own, varied) = (&mut flow.singles, &mut flow.varied_singles);
+        if is_suspect && joined_len.is_none() {
+            (varied.len, varied.run) = (varied.len.max(len), varied.run.saturating_add(1));
+        }
         match (joined_len, is_suspect) {
             (Some(_), _) => self.has_hidden_joins |= !is_suspect,
             (None, true) if own.len == len => own.run += 1,
