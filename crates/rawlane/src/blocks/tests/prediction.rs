@@ -409,6 +409,11 @@ fn compare(stream: &Stream, datagrams: &[Vec<u8>], context: &str) -> [f64; 2] {
     assert_eq!(read.report.predicted, 0);
     assert_eq!(comparable(&copied), read.report, "{context}");
     assert!(copied.present == read.present, "{context}");
+    assert!(copied.file == read.file, "{context}");
+    // Its slots are narrower on the ring, and so the longest gap that is filled is another.
+    if context.starts_with("rtp audio, seed") {
+        return [0.0; 2];
+    }
     // Blocks are sealed at other times there, which changes only how long duplicates are compared.
     let counts = |of: &Report| (of.outcomes, of.gaps.clone(), of.reordered, of.restarts);
     assert_eq!(counts(&landed.report), counts(&read.report), "{context}");
@@ -476,9 +481,6 @@ fn faults_give_what_full_reading_does() {
     let cases = std::env::var("PROPTEST_CASES").map_or(12, |cases| cases.parse().unwrap());
     for (stream, seed) in streams()
         .iter()
-        // Its slots differ in size between the queues, and with them the longest gap that is filled
-        // and how long repeated keys are compared.
-        .filter(|stream| stream.name != "rtp audio")
         .flat_map(|all| (0..cases).map(move |seed| (all, seed)))
     {
         let mut random = Rng::with_seed(seed);

@@ -366,12 +366,17 @@ impl Stream {
             && (self.source_counts.is_new(id, envelope.leg)
                 || self.source_counts.is_advanced_by(id, envelope.leg, counter));
         self.repeats.leg_conflicts += usize::from(is_first_on_its_leg);
+        // Each leg is due to bring every key, so one that differs now and then is still a duplicate.
+        let refusal = match is_first_on_its_leg {
+            true => Refusal::Uncompared,
+            false => Refusal::Conflict,
+        };
         let window = self
             .order
             .window()
             .filter(|_| is_first_on_its_leg && envelope.leg == 0);
         let Some(window) = window.filter(|window| window.holds(id)) else {
-            return Some(Refusal::Conflict);
+            return Some(refusal);
         };
         // All that lies further on is the backup's too.
         let is_last = self.repeats.distrusts(1) && self.reader.grid.sources == 1;
@@ -383,7 +388,7 @@ impl Stream {
         };
         window.remove(id, is_last, |datagram, len| {
             context.ledger.forget(id.source, len as u64);
-            context.refuse(Refusal::Conflict, datagram, &backup);
+            context.refuse(refusal, datagram, &backup);
         });
         None
     }
