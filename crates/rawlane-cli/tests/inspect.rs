@@ -294,8 +294,7 @@ fn a_signal_ends_the_search() {
 #[test]
 fn too_little_memory_is_an_error_and_never_other_advice() {
     let scratch = with_capture(&capture_of_keys(0..5000, 8000));
-    let mut refusals = 0;
-    for mebibytes in (100..1000).step_by(30) {
+    for (refusals, mebibytes) in (100..1000).step_by(30).enumerate() {
         let limit = mebibytes * 1024;
         let finished = scratch.shell(&format!("ulimit -v {limit}; exec rawlane inspect in.pcap"));
         if finished.status.success() {
@@ -303,7 +302,6 @@ fn too_little_memory_is_an_error_and_never_other_advice() {
             return assert!(refusals > 3);
         }
         finished.exits(1).says("memory");
-        refusals += 1;
     }
     panic!("no limit was enough");
 }

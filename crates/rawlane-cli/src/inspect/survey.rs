@@ -71,7 +71,10 @@ pub fn check_memory(bytes: usize) -> rawlane::Result<()> {
 }
 
 pub fn out_of_memory(cause: impl ToString) -> Error {
-    let cause = format!("{}; give a smaller --sample, or --dst", cause.to_string());
+    let cause = format!(
+        "{}; give --dst or a smaller --sample, or raise `ulimit -v` if it is set",
+        cause.to_string()
+    );
     let cause = io::Error::new(io::ErrorKind::OutOfMemory, cause);
     Error::io("get the memory to study the sample", cause)
 }
