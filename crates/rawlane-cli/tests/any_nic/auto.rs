@@ -109,7 +109,7 @@ fn a_card_is_picked_unless_it_does_not_work() {
         let send = |variable| {
             scratch
                 .shell(&format!(
-                    "{variable}=missing.so rawlane send in {group} --report report.json"
+                    "{variable}=missing.so rawlane send in {group} --report report.json --force"
                 ))
                 .exits(0)
         };

@@ -21,6 +21,8 @@ RAWLANE, WAY, *PARTS = sys.argv[1:]
 FILE_ONLY = ("capture_", "backup_")
 # These need the packets' times more exactly than a test can send them.
 FILE_ONLY += ("gap_above_max_fill", "vita49_count_lose_11", "inspect_ouster_outage")
+# A live stream is not read ahead for its rate, so loss at its first second's end goes unseen.
+FILE_ONLY += ("ok_vdif_first_second_cut",)
 
 
 def advice(capture):

@@ -14,11 +14,11 @@ fn a_record_that_claims_gigabytes() {
     let scratch =
         with_capture(&[capture_of_keys(0..10, 100), claim.concat(), vec![1; 999]].concat());
     let command = format!("recv in.pcap {LAYOUT} -o out --force --plot plot.svg");
-    capped(&scratch, &command).exits(1).says("--max-record");
+    capped(&scratch, &command).exits(1).says("is damaged");
     scratch.assert_holds("out", &payloads(0..10, 100));
     capped(&scratch, &format!("{command} --max-record 1TiB"))
-        .exits(0)
-        .says("cut short");
+        .exits(1)
+        .says("is damaged");
     scratch.assert_holds("out", &payloads(0..10, 100));
     capped(&scratch, &format!("{command} --max-record 100"))
         .exits(1)

@@ -411,8 +411,8 @@ fn compare(stream: &Stream, datagrams: &[Vec<u8>], context: &str) -> [f64; 2] {
     assert!(copied.present == read.present, "{context}");
     assert!(copied.file == read.file, "{context}");
     // Its slots are narrower on the ring, and so the longest gap that is filled is another.
-    if context.starts_with("rtp audio, seed") {
-        return [0.0; 2];
+    if stream.name == "rtp audio" && !context.ends_with("clean") {
+        return [copied.report.predicted as f64 / copied.report.outcomes.placed as f64; 2];
     }
     // Blocks are sealed at other times there, which changes only how long duplicates are compared.
     let counts = |of: &Report| (of.outcomes, of.gaps.clone(), of.reordered, of.restarts);

@@ -265,3 +265,54 @@ fn an_outage_of_more_than_the_counter_is_counted_by_the_timestamps() {
         assert_eq!(outcome.has_gaps(&[(3000, lost)]).report.restarts, 0);
     }
 }
+
+#[test]
+fn a_change_loses_nothing_while_a_source_lags() {
+    for (laggard, joins) in [(1, false), (1, true), (4, true), (9, true)] {
+        let row = |time: u64| {
+            (0..5).filter_map(move |id: u8| {
+                let key = time.checked_sub(if id == laggard { 40 } else { 0 })?;
+                let len = if key >= 600 && !joins { 24 } else { 16 };
+                let is_sent = key < 1200 && (id < 4 || (joins && key >= 600));
+                is_sent.then(|| packet(key, id, key << 8 | u64::from(id), len))
+            })
+        };
+        let packets: Vec<_> = (0..1240).flat_map(row).collect();
+        for (outcome, aside) in both_ways(&layout(true), 128, &packets) {
+            let report = &outcome.report;
+            assert_eq!(
+                (report.segments.len(), report.lost, aside.len()),
+                (2, 0, 0),
+                "{report:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_few_strays_add_no_source_and_old_packets_after_a_pause_are_no_restart() {
+    let row = |key: u64| {
+        (0..4 + u8::from((900..904).contains(&key))).map(move |id| packet(key, id, key, 16))
+    };
+    for (outcome, aside) in both_ways(
+        &layout(true),
+        128,
+        &(0..1500).flat_map(row).collect::<Vec<_>>(),
+    ) {
+        assert_eq!(
+            (causes(&outcome), outcome.report.lost, aside.len()),
+            (vec![Start], 0, 4)
+        );
+    }
+    let mut packets: Vec<_> = (0..200)
+        .chain(180..300)
+        .map(|key| packet(key, 0, key, 16))
+        .collect();
+    packets[200].wait = SECOND;
+    for (outcome, _) in both_ways(&layout(false), 128, &packets) {
+        assert_eq!(
+            (causes(&outcome), outcome.report.outcomes.duplicate),
+            (vec![Start], 20)
+        );
+    }
+}

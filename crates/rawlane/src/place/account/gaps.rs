@@ -1,6 +1,6 @@
 //! The runs of lost keys, in bounded memory.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::fmt;
 
 use crate::error::Result;
@@ -63,6 +63,8 @@ struct Column {
     before_restart: Recent,
     /// Its source's index in the report.
     listed_as: usize,
+    /// Its first keys in this segment, which it had in the one before.
+    overlap: u64,
 }
 
 #[derive(Default)]
@@ -75,6 +77,8 @@ pub(in crate::place) struct Gaps {
     changed_from: usize,
     pub has_unlisted: bool,
     pub lost: u64,
+    /// How many keys the next segment begins before this one's end, if it has a new source.
+    pub overlap: u64,
     /// In the report's order.
     lost_by_source: Vec<u64>,
     /// When the last packet to be delivered came.
@@ -94,6 +98,9 @@ impl Gaps {
     /// `row` has each source's index in the report.
     pub(in crate::place) fn set_sources(&mut self, row: Vec<usize>) -> Result<()> {
         self.close_all();
+        let old: HashSet<_> = self.columns.iter().map(|column| column.listed_as).collect();
+        let has_new = row.iter().any(|source| !old.contains(source));
+        let overlap = std::mem::take(&mut self.overlap) * u64::from(has_new);
         let (sources, listed) = (row.len(), row.iter().max().map_or(0, |last| last + 1));
         (self.lost_by_source).resize(listed.max(self.lost_by_source.len()), 0);
         let recent = || Recent {
@@ -105,6 +112,7 @@ impl Gaps {
             before_restart: recent(),
             open: None,
             listed_as,
+            overlap: overlap * u64::from(old.contains(&listed_as)),
         };
         self.columns = row.into_iter().map(column).collect();
         // Untouched capacity costs address space only, and the list never has to move.
@@ -124,6 +132,12 @@ impl Gaps {
 
     /// Gives up `len` keys, which follow all that the source has had given up before.
     pub(in crate::place) fn lose(&mut self, source: usize, key: u64, len: u64) {
+        let had = len.min(self.columns[source].overlap);
+        self.columns[source].overlap -= had;
+        let (key, len) = (key.wrapping_add(had), len - had);
+        if len == 0 {
+            return;
+        }
         self.lost = self.lost.saturating_add(len);
         let column = &mut self.columns[source];
         let listed_as = column.listed_as;

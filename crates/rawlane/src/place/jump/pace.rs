@@ -108,7 +108,10 @@ impl Pace {
         let by_arrival = by_arrival.and_then(|keys| outage(keys, (keys / 50.0).min(values / 64.0)));
         let restart = Jump::Behind(0);
         match self.keys_by_clock(highest, after.timestamp) {
-            Some((..CLOCK_RUNS_ON, keys)) => outage(keys, values / 4.0).unwrap_or(jump),
+            // A sender may also have paused, while its clock ran on.
+            Some((..CLOCK_RUNS_ON, keys)) => {
+                (outage(keys, (keys / 20.0).min(values / 4.0)).or(by_arrival)).unwrap_or(jump)
+            }
             Some((_, keys)) if keys > 8.0 * ahead as f64 => match by_arrival {
                 Some(Jump::Ahead(by)) if keys <= 2.0 * by as f64 => Jump::Ahead(by),
                 _ => restart,

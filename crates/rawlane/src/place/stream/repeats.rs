@@ -253,7 +253,7 @@ impl Stream {
             _ = rerun.places.try_push(place);
             let is_borne_out = rerun.differing >= QUORUM
                 || (rerun.differing > 0 && rerun.is_from_start)
-                || rerun.follows_silence
+                || (rerun.follows_silence && (rerun.same == 0 || rerun.is_from_start))
                 || (rerun.has_caught_up && rerun.same == 0);
             if is_restart.is_none() && rerun.repeats >= QUORUM && is_borne_out {
                 is_restart = Some(true);

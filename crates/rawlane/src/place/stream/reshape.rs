@@ -1,6 +1,8 @@
 //! Packets that contradict what was learned. They are held, and if the next ones do so too, the
 //! stream is learned afresh from them. If not, they are placed as they are, or kept aside.
 
+use std::collections::BTreeSet;
+
 use super::Stream;
 use super::jumps::most_held;
 use crate::format::{Counters, Role};
@@ -17,6 +19,8 @@ use crate::place::store::Store;
 const QUORUM: usize = 16;
 const FRAMES: usize = 3;
 const QUORUM_AT_FLUSH: usize = 4;
+/// Packets of the old shape may still come among so many of each source's new ones.
+const REORDERING: usize = 128;
 /// A shape that had so many packets has lasted. Each that does not makes the next wait longer, as
 /// learning costs a survey and new memory.
 const LASTING: u64 = 4096;
@@ -39,6 +43,10 @@ pub(super) struct Reshape {
     unfinished: Option<(SegmentCause, usize)>,
     /// The size that the first frame's leader stated.
     frame_size: Option<u64>,
+    /// Once enough packets have shown the change: the sources that have yet to come to it.
+    lagging: Option<BTreeSet<usize>>,
+    /// By how many rows a new source's first held packet is before `from`.
+    overlap: u64,
     pub is_confirmed: bool,
 }
 
@@ -125,9 +133,12 @@ impl Stream {
                 let reading = reader.reading(prefix, envelope).ok()?;
                 let id = reader.source_id(prefix, &reading, envelope).ok()?;
                 let sequence = self.order.sequence();
-                let counts_along = sequence
-                    .counter()
-                    .is_near(sequence.lead().1, reader.keyer.key(&reading.counters, 0));
+                let (counter, key) = (sequence.counter(), reader.keyer.key(&reading.counters, 0));
+                let counts_along = counter.is_near(sequence.lead().1, key);
+                if counts_along && self.reshape.is_suspected() {
+                    let behind = counter.distance(key, self.reshape.from).max(0) as u64;
+                    self.reshape.overlap = self.reshape.overlap.max(behind);
+                }
                 (context.odd_sources.binary_search(&id).is_err())
                     .then_some((SegmentCause::Sources, !counts_along))
             }
@@ -252,12 +263,22 @@ impl Stream {
             );
         let quorum = QUORUM * if of_all { grid.sources } else { 1 };
         let longest = (USUAL_HELD + 2 * QUORUM * grid.width() as usize).min(most_held(context));
-        if fits == Some(true) && reshape.needs_all {
+        if let Some(lagging) = &mut reshape.lagging {
+            read.iter()
+                .for_each(|own| _ = lagging.remove(&own.id.source));
+            let has_all = lagging.is_empty() && reshape.held.len() >= REORDERING * grid.sources;
+            let window = (self.reader.keyer.window * grid.width()) as usize;
+            reshape.is_confirmed =
+                has_all || reshape.held.len() >= (longest + window).min(most_held(context));
+        } else if fits == Some(true) && reshape.needs_all {
             self.dismiss_reshape(context);
         } else if reshape.misfits >= quorum {
-            reshape.is_confirmed = true;
+            // A new source with a count of its own has shown that the others are silent.
+            let has_taken_over = reshape.needs_all && cause == Some(SegmentCause::Sources);
+            let awaited = if has_taken_over { 0 } else { grid.sources };
+            reshape.lagging = Some((0..awaited).collect());
         } else if reshape.held.len() >= longest {
-            self.decide_reshape(Flow::Ended, context);
+            self.dismiss_reshape(context);
         }
         true
     }
@@ -271,6 +292,8 @@ impl Stream {
         // A new size of frame is believed from one alone only if nothing more will come.
         let least = match (cause, flow) {
             (SegmentCause::FrameSize, Flow::Running | Flow::Paused) => 2 * QUORUM.div_ceil(FRAMES),
+            // A column stays for good, so a few strays must not make one.
+            (SegmentCause::Sources, _) => QUORUM,
             _ => QUORUM_AT_FLUSH,
         };
         if reshape.misfits >= least {
@@ -283,7 +306,7 @@ impl Stream {
 
     fn dismiss_reshape(&mut self, context: &mut Context) {
         let reshape = &mut self.reshape;
-        (reshape.cause, reshape.last) = (None, None);
+        (reshape.cause, reshape.last, reshape.overlap) = (None, None, 0);
         (reshape.held.iter_mut()).for_each(|held| held.envelope.was_judged = true);
         context.backlog.push_front(reshape.held.drain(..));
     }
@@ -310,6 +333,7 @@ impl Stream {
             .legs
             .add_earlier_loss(|leg| self.source_counts.lost(leg));
         context.settings.limit = self.order.wanted();
+        context.ledger.gaps.overlap = self.reshape.overlap * self.reader.grid.parts as u64;
         context.short_shapes = match self.order.sequence().advances() < LASTING {
             true => context.short_shapes + 1,
             false => 0,

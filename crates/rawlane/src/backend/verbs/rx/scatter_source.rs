@@ -451,7 +451,8 @@ impl Source for ScatterSource {
             let is_void = matches!(self.state, State::Recovering | State::Abandoning);
             return Ok(is_void.then(|| Arrival::Nothing(None, self.posted.complete(1))));
         };
-        let is_odd = |target: &Target| target.slot_len != first.byte_count;
+        // The shortest frames are padded.
+        let is_odd = |target: &Target| target.slot_len != first.byte_count && target.slot_len > 64;
         let count = match self.posted.front() {
             Some(_) if self.target.as_ref().is_some_and(is_odd) => 0,
             Some(_) if first.is_sound_udp => self.scan_landed(most),
