@@ -112,11 +112,8 @@ impl<S: Source> Pump<S> {
 
     #[inline]
     fn batch(&mut self) -> Result<Turn> {
-        if S::IS_LIVE || self.placer.needs_time() {
-            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-            self.placer.set_time(now.as_nanos() as u64);
-        }
-        let mut left = S::BATCH;
+        let batch_len = self.source.batch_len();
+        let mut left = batch_len;
         let turn = loop {
             let most = match self.placer.catch_up(self.when_full)? {
                 0 => break Turn::Blocked,
@@ -137,7 +134,7 @@ impl<S: Source> Pump<S> {
             };
             self.placer.take(arrival, datagrams.finish())?;
         };
-        self.has_new_packets |= left < S::BATCH;
+        self.has_new_packets |= left < batch_len;
         self.placer.end_batch();
         if turn != Turn::Blocked
             && let Some(queue) = self.source.slot_queue()
@@ -157,7 +154,12 @@ impl<S: Source> Pump<S> {
             return Ok(Turn::Busy);
         }
         self.source.begin_turn();
-        for _ in 0..BATCHES_PER_TURN {
+        for nth in 0..BATCHES_PER_TURN {
+            // Once a turn is enough to notice a silence.
+            if (S::IS_LIVE && nth == 0) || self.placer.needs_time() {
+                let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+                self.placer.set_time(now.as_nanos() as u64);
+            }
             let turn = self.batch()?;
             if self.placer.has_all_wanted() {
                 self.stop();

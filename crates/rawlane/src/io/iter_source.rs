@@ -41,8 +41,12 @@ impl Origins for Nowhere {
 
 impl<I: Iterator<Item: AsRef<[u8]> + Send> + Send> Source for Supplied<I> {
     const IS_LIVE: bool = false;
+
     /// It has no ring to refill.
-    const BATCH: usize = 512;
+    #[inline]
+    fn batch_len(&self) -> usize {
+        512
+    }
 
     fn name(&self) -> &'static str {
         "datagrams"

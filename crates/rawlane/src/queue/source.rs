@@ -136,10 +136,14 @@ pub(crate) trait Source: Send {
     /// Whether the kernel brings the packets. It may need this core for that, so polling in vain
     /// does harm; and it counts this source's own drops, finally so only once it is empty.
     const IS_IN_KERNEL: bool = false;
-    /// Packets between two refills of its ring.
-    const BATCH: usize = 64;
 
     fn name(&self) -> &'static str;
+
+    /// Packets between two refills of its ring.
+    #[inline]
+    fn batch_len(&self) -> usize {
+        MOST_LENT
+    }
 
     /// Up to `most` packets, which is from 1 to [`MOST_LENT`], if any are waiting. Those that it
     /// lends go in `datagrams`, which is empty.

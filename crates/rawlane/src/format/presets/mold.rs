@@ -72,12 +72,24 @@ fn read(prefix: Prefix<'_>, dialect: &Dialect) -> Result<Reading, Reject> {
     Ok(reading)
 }
 
+/// Whether just so many messages fill the datagram. Counting them takes one branch for each.
+fn holds_messages(datagram: &[u8], count: u64) -> bool {
+    let (mut at, mut found) = (HEADER_LEN, 0);
+    let Some(last) = datagram.len().checked_sub(1) else {
+        return false;
+    };
+    while at < last {
+        at += 2 + usize::from(u16::from_be_bytes([datagram[at], datagram[at + 1]]));
+        found += 1;
+    }
+    (at, found) == (datagram.len(), count)
+}
+
 fn outline(_: Prefix<'_>, _: &Reading, outline: &mut Outline) -> Option<()> {
     (outline.major, outline.count) = (Some(Field::be(10, 8)), Some(Field::be(18, 2)));
     outline.allows_any_len = true;
     // No datagram is long enough for the count that ends a session.
-    outline.holds_messages =
-        Some(|datagram, count| messages_end(datagram, count) == Ok(datagram.len()));
+    outline.holds_messages = Some(holds_messages);
     outline.fix([Field::be(0, 2), Field::be(2, 8)])
 }
 

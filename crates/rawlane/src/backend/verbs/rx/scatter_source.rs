@@ -427,6 +427,12 @@ impl Source for ScatterSource {
         self.device.backend().name()
     }
 
+    /// A long ring can spare more descriptors for a moment, and is refilled less often.
+    #[inline]
+    fn batch_len(&self) -> usize {
+        (self.depth / 16).clamp(MOST_LENT, 4 * MOST_LENT)
+    }
+
     #[inline]
     fn next<'a>(
         &'a mut self,
