@@ -143,6 +143,7 @@ impl Stream {
                 self.without_wraps(&id),
                 packet.split(datagram).1,
             ));
+            self.note_timestamp();
         }
         match outcome {
             Ok(false) => return self.hold(packet, own_id, (datagram, envelope), context),
