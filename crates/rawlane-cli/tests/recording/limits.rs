@@ -25,7 +25,7 @@ fn a_record_that_claims_gigabytes() {
         .says("limit of 100");
     capped(&scratch, "inspect in.pcap")
         .exits(1)
-        .says("--max-record");
+        .says("is damaged");
 }
 
 #[test]
