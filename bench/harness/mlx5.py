@@ -22,6 +22,8 @@ Nic = tuple[str, ...]
 USUAL: Nic = ("--cqe-block", "1")
 # The others compress all in blocks of 32, or some in blocks of random lengths.
 CARDS: dict[str, Nic] = {"": USUAL, "-compressed": ("--cqe-block", "32"), "-mixed": ()}
+# With blocks of random lengths, the lengths that DPDK's vector code gives do not add up.
+DPDK_CARDS = ("", "-compressed")
 NO_EMPW = (*USUAL, "--without", "empw")
 CX4 = (*USUAL, "--nic", "cx4")
 
@@ -122,8 +124,9 @@ def stream_cases() -> Iterator[Case]:
 
 def counted_cases() -> Iterator[Case]:
     yield from stream_cases()
-    for card, nic in CARDS.items():
-        yield frames_rx(f"frames-rx{card}", nic)
+    for card in DPDK_CARDS:
+        yield frames_rx(f"frames-rx{card}", CARDS[card])
+    yield Case("frames-rx-mixed", receiving("frames", nic=CARDS["-mixed"]))
     yield Case("datagrams-rx", receiving("datagrams"))
     yield Case("datagrams-rx-compressed", receiving("datagrams", nic=CARDS["-compressed"]))
     for level in ("blocks", "frames", "datagrams"):
@@ -138,8 +141,7 @@ def counted_cases() -> Iterator[Case]:
 
 
 def timed_cases() -> Iterator[Case]:
-    # In long runs with blocks of random lengths, DPDK's vector code fails its check of the lengths.
-    for card in ("", "-compressed"):
+    for card in DPDK_CARDS:
         yield frames_rx(f"frames-rx-time{card}", CARDS[card])
     yield beside_dpdk_send("frames-tx-time", "frames", USUAL)
     yield beside_libmlx5("blocks-rx-time-libmlx5", receiving("blocks"))

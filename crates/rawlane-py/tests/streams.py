@@ -88,8 +88,11 @@ def recorded(path, flags, status=0):
     """What the command writes: the bytes, and the report as it is without a file."""
     out, report = Path("recorded"), Path("report.json")
     run(RAWLANE, "recv", path, *flags.split(), "-o", out, "--report", report, status=status)
-    no_file = {"written_bytes": 0, "direct_bytes": 0, "files": 0}
-    return out.read_bytes(), json.loads(report.read_text()) | no_file
+    no_file = {"written_bytes": 0, "direct_bytes": 0, "files": 0, "unplaced_file": None}
+    figures = json.loads(report.read_text()) | no_file
+    figures["segments"] = [one | {"file": None, "offset": None} for one in figures["segments"]]
+    figures["warnings"] = [one for one in figures["warnings"] if "unplaced.pcapng" not in one]
+    return out.read_bytes(), figures
 
 
 def spead_heaps(senders, heaps, size):
