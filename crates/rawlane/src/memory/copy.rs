@@ -31,9 +31,7 @@ pub(super) fn look_ahead(bytes: &[u8]) {
 }
 
 #[cfg(target_arch = "x86_64")]
-use x86::prefetch;
-#[cfg(target_arch = "x86_64")]
-pub(super) use x86::{copy_long, end_streaming, stream, stream_words};
+pub(super) use x86::{copy_long, end_streaming, prefetch, stream, stream_words};
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
@@ -45,7 +43,7 @@ mod x86 {
     struct Line([__m128i; 4]);
 
     #[inline(always)]
-    pub(super) fn prefetch(address: *const u8) {
+    pub(in crate::memory) fn prefetch(address: *const u8) {
         // SAFETY: it is only a hint, and any address will do.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) };
     }
@@ -223,7 +221,7 @@ pub(super) fn end_streaming() {}
 
 #[cfg(not(target_arch = "x86_64"))]
 #[inline(always)]
-fn prefetch(_address: *const u8) {}
+pub(super) fn prefetch(_address: *const u8) {}
 
 #[cfg(test)]
 mod tests {

@@ -6,7 +6,9 @@ use std::slice;
 use super::Slots;
 use crate::host::Avx2;
 use crate::memory::CACHE_LINE;
-use crate::memory::copy::{copy, copy_long, end_streaming, look_ahead, stream, stream_words};
+use crate::memory::copy::{
+    copy, copy_long, end_streaming, look_ahead, prefetch, stream, stream_words,
+};
 use crate::memory::table::Stripe;
 
 const WORD: usize = 8;
@@ -64,7 +66,7 @@ impl Slots {
         let streams_headers = len == CACHE_LINE
             && header_len == headers.stride as usize
             && (headers.start.addr() | header_len).is_multiple_of(WORD);
-        let looks_ahead = hints.are_packed && len < 2 * CACHE_LINE;
+        let looks_ahead = hints.are_packed;
         let batch = Batch {
             slots: self,
             arrays: (headers, payloads),
@@ -215,6 +217,16 @@ impl Batch<'_> {
             header_len <= split.start
                 && split.start.max(split.trailer_len) <= usize::from(u16::MAX)
         );
+        // The next batch's headers are compared before any of it is copied, so they are needed early.
+        let ends = self
+            .datagrams
+            .first()
+            .zip(self.datagrams.last())
+            .filter(|_| looks_ahead);
+        let next_batch = ends.map_or(0, |(first, last)| {
+            let span = last.as_ptr().addr().wrapping_sub(first.as_ptr().addr()) % (1 << 24);
+            span + span / (self.datagrams.len() - 1).max(1)
+        });
         for (slot, datagram) in slots.zip(self.datagrams) {
             if !ours.contains(&slot) {
                 ours = self.slots.writable_from(slot);
@@ -230,8 +242,8 @@ impl Batch<'_> {
                 let header = datagram.get_unchecked(..header_len);
                 let payload = datagram.get_unchecked(split.start..split.start + payload_len);
                 if looks_ahead {
-                    look_ahead(header);
-                    look_ahead(payload);
+                    prefetch(header.as_ptr().wrapping_add(next_batch));
+                    prefetch(payload.as_ptr().wrapping_add(next_batch + CACHE_LINE / 2));
                 }
                 write(
                     slot,
