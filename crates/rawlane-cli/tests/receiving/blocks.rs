@@ -399,3 +399,43 @@ fn the_shortest_and_longest_payloads_land_through_the_smallest_ring() {
         }
     });
 }
+
+#[test]
+fn a_payload_longer_than_the_learned_ones_is_written_whole() {
+    let len = |key| if key % 50 == 49 { LEN + 500 } else { LEN };
+    let expected: Vec<_> = (0..400).flat_map(|key| payload(key, len(key))).collect();
+    on_every_card(|kind| {
+        let path = Path::unicast(5000);
+        let frame = |key| path.frame(&datagram(key, len(key)), Quirk::None);
+        let frames: Vec<_> = (0..400).map(frame).collect();
+        let (output, report) = receive(kind, &layout(), path, &frames);
+        assert!(output.file == expected, "{report:?}");
+    });
+}
+
+/// While the consumer holds all blocks, descriptors point at scratch memory alone.
+#[test]
+fn long_payloads_are_whole_after_the_consumer_has_held_all_blocks() {
+    let len = |key| if key % 10 == 9 { LEN + 500 } else { LEN };
+    let expected: Vec<_> = (2100..2400)
+        .flat_map(|key| payload(key, len(key)))
+        .collect();
+    on_every_card(|kind| {
+        let path = Path::unicast(5000);
+        let builder = kind.blocks(layout().payload_len(LEN)).memory(256 << 10);
+        let builder = builder.fill(rawlane::Fill::Skip);
+        let mut receiver = builder.listen(path.endpoint()).unwrap();
+        let (mut held, mut output) = (Vec::new(), Output::default());
+        for key in 0..2000 {
+            path.inject([key], LEN);
+            take_blocks(&mut receiver, |block| held.push(block));
+        }
+        drop(held);
+        for key in 2000..2400 {
+            path.inject([key], len(key));
+            take_blocks(&mut receiver, |block| output.add(block));
+        }
+        finish(&mut receiver, |block| output.add(block));
+        assert!(output.file.ends_with(&expected), "{:?}", receiver.report());
+    });
+}
