@@ -72,8 +72,10 @@ add_program() { install -D --strip --strip-program "${strip:-strip}" "$1" "$work
 # boot KERNEL SCRIPT QEMU OPTION...: runs the script there as root, and fails if that does.
 boot() {
     local folder libraries=$home/qemu/lib/x86_64-linux-gnu
-    cp "$2" "$work/files/tests"
-    cat >"$work/files/init" <<'END'
+    local own=$work/$1
+    mkdir -p "$own/files"
+    cp "$2" "$own/files/tests"
+    cat >"$own/files/init" <<'END'
 #!/bin/sh
 export PATH=/usr/bin:/usr/sbin:/bin:/sbin:/busybox
 busybox mkdir -p /busybox /proc /sys /dev /tmp /run /var
@@ -89,19 +91,19 @@ sh -e /tests
 echo "The guest's status is $?"
 poweroff -f
 END
-    chmod -R a+rX "$work/files"
-    chmod +x "$work/files/init"
-    for folder in "$home/root" "$home/$1" "$work/files"; do
+    chmod -R a+rX "$work/files" "$own/files"
+    chmod +x "$own/files/init"
+    for folder in "$home/root" "$home/$1" "$work/files" "$own/files"; do
         (cd "$folder" && find . ! -name vmlinuz | cpio --quiet --create --format newc --owner 0:0)
-    done >"$work/initrd"
+    done >"$own/initrd"
     # `mitigations=off` would be faster, but it relaxes the BPF verifier.
     QEMU_MODULE_DIR=$home/qemu/usr/lib/x86_64-linux-gnu/qemu timeout --foreground 1h \
         "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries:$home/qemu/usr/lib/x86_64-linux-gnu" \
         "$home/qemu/usr/bin/$3" "${@:4}" -accel tcg -L "$home/qemu/usr/share/qemu" -L "$home/qemu/usr/share/seabios" \
-        -nodefaults -display none -serial stdio -no-reboot -kernel "$home/$1/vmlinuz" -initrd "$work/initrd" \
+        -nodefaults -display none -serial stdio -no-reboot -kernel "$home/$1/vmlinuz" -initrd "$own/initrd" \
         -append "console=$console quiet panic=-1 cryptomgr.notests" </dev/null 2>&1 |
-        grep --text --line-buffered -v 'is not connected to host network' | tee "$work/log"
+        grep --text --line-buffered -v 'is not connected to host network' | tee "$own/log"
     # QEMU's own status says nothing of the tests.
-    grep --text --quiet "^The guest's status is 0" "$work/log" ||
+    grep --text --quiet "^The guest's status is 0" "$own/log" ||
         { echo "The tests failed on Linux $1" >&2 && return 1; }
 }

@@ -6,6 +6,7 @@ import filecmp
 import json
 import os
 import random
+import resource
 import struct
 import subprocess
 import tempfile
@@ -13,7 +14,7 @@ import time
 from pathlib import Path
 
 from . import tools
-from .results import Result, interleaved
+from .results import Figure, Result, take_turns
 from .tools import Command
 from .worker import priority
 
@@ -44,6 +45,12 @@ def write_inputs(capture: Path, payloads: Path) -> None:
     os.sync()
 
 
+def cpu_seconds() -> float:
+    """Of all the children that have ended, in user space and in the kernel."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def run() -> list[Result]:
     with tempfile.TemporaryDirectory(dir=tools.target_directory()) as name:
         capture, payloads, output, report = (
@@ -51,12 +58,13 @@ def run() -> list[Result]:
         )
         write_inputs(capture, payloads)
 
-        def nanoseconds(command: Command) -> float:
-            start = time.perf_counter_ns()
+        def nanoseconds(command: Command) -> tuple[float, float]:
+            """The time and the CPU for each byte."""
+            start, cpu_before = time.perf_counter_ns(), cpu_seconds()
             done = subprocess.run(
                 [*priority(), *command], stderr=subprocess.PIPE, text=True, check=False
             )
-            spent = time.perf_counter_ns() - start
+            spent, cpu = time.perf_counter_ns() - start, cpu_seconds() - cpu_before
             if done.returncode != 0 or output.stat().st_size != BYTES:
                 tools.fail(f"{command[0]} did not record it all: {done.stderr}")
             if command[0] not in compared and not filecmp.cmp(payloads, output, shallow=False):
@@ -64,7 +72,7 @@ def run() -> list[Result]:
             compared.add(command[0])
             output.unlink()
             os.sync()
-            return spent / BYTES
+            return spent / BYTES, 1e9 * cpu / BYTES
 
         compared: set[str | Path] = set()
         recv: Command = [
@@ -73,9 +81,13 @@ def run() -> list[Result]:
         ]
         dd = ["dd", f"if={payloads}", f"of={output}", "bs=4M", "oflag=direct", "conv=fdatasync"]
         contenders = {"ours": lambda: nanoseconds(recv), "dd": lambda: nanoseconds(dd)}
-        figures = interleaved(contenders, ROUNDS)
-        if json.loads(report.read_text())["direct_bytes"] < 0.99 * BYTES:
-            tools.fail("rawlane did not record with direct I/O")
-    return [
-        Result.timed("record", "ns a byte", figures["ours"], figures["dd"], "dd with direct I/O")
-    ]
+        samples = take_turns(contenders, ROUNDS)
+        written = json.loads(report.read_text())
+        if min(written["direct_bytes"], written["in_place_bytes"]) < 0.99 * BYTES:
+            tools.fail("rawlane did not record its blocks with direct I/O from where they lay")
+
+    def result(case: str, unit: str, index: int) -> Result:
+        ours, peer = (Figure.of([one[index] for one in samples[name]]) for name in contenders)
+        return Result.timed(case, unit, ours, peer, "dd with direct I/O")
+
+    return [result("record", "ns a byte", 0), result("record-cpu", "ns of CPU a byte", 1)]

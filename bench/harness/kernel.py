@@ -27,7 +27,7 @@ ROUND_PACKETS = {64: 1 << 17, 1024: 1 << 17, 8192: 1 << 15}
 TRIES = 3
 LEAST_BUSY = 0.9
 IDLE_SECONDS = 2
-# What a paced sender makes up for.
+# Making up for a longer one would show as a burst that is the host's.
 LONGEST_STALL_NS = 20_000_000
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from . import tools
@@ -29,7 +29,11 @@ CX4 = (*USUAL, "--nic", "cx4")
 
 # Those whose headers have one length, by their names in streams.rs.
 PRESETS = ("rtp", "st2110-20", "difi", "vita49", "vdif", "vtp", "codif", "sls", "chdr", "gvsp")
+# The fewest packets of our video that are whole steps of the card too.
+WHOLE_PICTURES = 8 * 4 * 1080
 LOSS_PERCENTS = (0.01, 0.1, 1, 10)
+# What the receiving threads do while they have the placer.
+SERIAL = ("worker::make_room", "worker::Member::hand_over", "worker::Member::plan")
 
 
 @dataclass(frozen=True)
@@ -55,8 +59,8 @@ class Case:
             yield Result(f"{self.name}-copied", "% copied", ours.percent_copied)
 
 
-def sending(level: str, nic: Nic = USUAL) -> Job:
-    return Job("rawlane", "send", ("send", level), nic)
+def sending(level: str, nic: Nic = USUAL, *options: str) -> Job:
+    return Job("rawlane", "send", ("send", level, *options), nic)
 
 
 def receiving(level: str, *options: str, nic: Nic = USUAL, rings: int = 1) -> Job:
@@ -104,6 +108,13 @@ def beside_libmlx5(name: str, ours: Job) -> Case:
     return Case(name, ours, peers)
 
 
+def latency(name: str, until: str = "messages") -> Case:
+    """One packet at a time. The peer neither orders nor merges, and has one leg."""
+    ours = Job("rawlane", "receive", ("latency", until), USUAL, 1024, 4096)
+    peer = replace(ours, program="libmlx5", options=("latency",))
+    return Case(name, ours, {"libmlx5 (ibv_start_poll)": peer})
+
+
 def stream_cases() -> Iterator[Case]:
     for card, nic in CARDS.items():
         yield beside_spead2(f"blocks-rx-spead{card}", "spead", 16, nic)
@@ -114,6 +125,10 @@ def stream_cases() -> Iterator[Case]:
     yield beside_libmlx5("blocks-rx-libmlx5", receiving("blocks"))
     for stream in (*PRESETS, "vdif-8-threads", "moldudp64"):
         yield Case(f"blocks-rx-{stream}", receiving("blocks", f"stream={stream}"))
+    yield Case("blocks-rx-backup", receiving("blocks", "backup"), shows_copies=True)
+    yield latency("feed-latency")
+    yield latency("feed-latency-return", "return")
+    yield latency("feed-latency-block", "block")
     yield Case("blocks-rx-timestamps", receiving("blocks", "timestamps"))
     yield Case("blocks-rx-spead-timestamps", receiving("blocks", "stream=spead", "timestamps"))
     for percent in LOSS_PERCENTS:
@@ -122,8 +137,27 @@ def stream_cases() -> Iterator[Case]:
     yield Case("blocks-rx-spead-loss-0.1%", lossy(0.1, "stream=spead"), shows_copies=True)
 
 
+def from_senders(stream: str, senders: int, *options: str) -> Job:
+    words = ("receive", "blocks", f"stream={stream}", f"senders={senders}", *options)
+    # Past the learning, which takes a window of each, and the making of their queues.
+    warm_up = max(2 * LARGEST_RING, 3072 * senders) + LARGEST_RING
+    job = Job("rawlane", "receive", words, USUAL, warm_up, LARGEST_RING)
+    return replace(job, exceeds_queues=senders > 254)
+
+
+def sender_cases() -> Iterator[Case]:
+    for stream, prefix in (("plain", "blocks-rx"), ("spead", "blocks-rx-spead")):
+        for senders in (16, 256):
+            job = from_senders(stream, senders)
+            yield Case(f"{prefix}-senders-{senders}", job, shows_copies=True)
+        yield Case(f"{prefix}-senders-16-sparse", from_senders(stream, 16, "waiting=16"))
+        threads = from_senders(stream, 16, "waiting=256", "threads=2")
+        yield Case(f"{prefix}-serial", replace(threads, also_counted=SERIAL))
+
+
 def counted_cases() -> Iterator[Case]:
     yield from stream_cases()
+    yield from sender_cases()
     for card in DPDK_CARDS:
         yield frames_rx(f"frames-rx{card}", CARDS[card])
     yield Case("frames-rx-mixed", receiving("frames", nic=CARDS["-mixed"]))
@@ -137,6 +171,13 @@ def counted_cases() -> Iterator[Case]:
     yield beside_dpdk_send("blocks-tx", "blocks", NO_EMPW)
     yield beside_libmlx5("blocks-tx-libmlx5", sending("blocks"))
     yield beside_libmlx5("blocks-tx-cx4-libmlx5", sending("blocks", CX4))
+    peer = {"spead2 (verbs, heaps of 16)": Job("spead2-sender", "send", ("16",), USUAL)}
+    yield Case("blocks-tx-spead", sending("blocks", USUAL, "stream=spead"), peer)
+    for stream in (*PRESETS, "vdif-8-threads", "moldudp64"):
+        job = sending("blocks", USUAL, f"stream={stream}")
+        if stream == "st2110-20":
+            job = replace(job, counted=WHOLE_PICTURES - job.warm_up)
+        yield Case(f"blocks-tx-{stream}", job)
     yield Case("datagrams-tx", sending("datagrams"))
 
 
@@ -149,7 +190,8 @@ def timed_cases() -> Iterator[Case]:
 
 
 def count(simulator: Simulator, with_peers: bool) -> list[Result]:
-    cases = list(counted_cases())
+    # Counts of several threads do not repeat, so they are not among the committed ones.
+    cases = [case for case in counted_cases() if with_peers or not case.ours.also_counted]
     counts = simulator.count_all(j for c in cases for j in (c.jobs if with_peers else [c.ours]))
     return [result for case in cases for result in case.results(counts)]
 
@@ -170,6 +212,12 @@ def time(simulator: Simulator) -> Iterator[Result]:
     for case in cases:
         _, name = min((figures[job].median, name) for name, job in case.peers.items())
         yield Result.timed(case.name, "ns", figures[case.ours], figures[case.peers[name]], name)
+    for share in ("median", "p99"):
+        case = latency(f"feed-latency-{share}")
+        runs = {job: functools.partial(simulator.percentile, job, share) for job in case.jobs}
+        figures = interleaved(runs, TIMED_ROUNDS)
+        for name, peer in case.peers.items():
+            yield Result.timed(case.name, "ns", figures[case.ours], figures[peer], name)
 
 
 def run() -> list[Result]:

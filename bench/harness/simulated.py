@@ -32,6 +32,10 @@ class Job:
     nic: tuple[str, ...]
     warm_up: int = WARM_UP
     counted: int = COUNTED
+    # Functions of other threads.
+    also_counted: tuple[str, ...] = ()
+    # The software NIC refuses the queues past its 255, which `--strict` takes for a mistake.
+    exceeds_queues: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,8 @@ def command_of(program: str) -> tools.Command:
         dpdk += ["-DALLOW_EXPERIMENTAL_API", "-D_GNU_SOURCE="]
         return [tools.compile_c("bench/mlx5/dpdk.c", *verbs, *dpdk)]
     far_end = tools.compile_c("bench/mlx5/spead2_far_end.c", "-shared", "-fPIC", *verbs)
+    if program == "spead2-sender":
+        return [tools.spead2_python(), "bench/mlx5/spead2_sender.py", far_end]
     encoder = tools.program("rawlane-bench-mlx5")
     return [tools.spead2_python(), "bench/mlx5/spead2_chunks.py", far_end, encoder]
 
@@ -69,7 +75,8 @@ class Simulator:
     rawlane: Path
 
     def run(self, job: Job, packets: int, wrapper: tools.Command = ()) -> dict[str, int]:
-        sim: tools.Command = [self.rawlane, "sim", "--strict", *job.nic, "--", "env", *ENVIRONMENT]
+        strict = () if job.exceeds_queues else ("--strict",)
+        sim: tools.Command = [self.rawlane, "sim", *strict, *job.nic, "--", "env", *ENVIRONMENT]
         work = [*command_of(job.program), str(job.warm_up), str(packets), *job.options]
         report: dict[str, int] = json.loads(tools.output_of([*sim, *wrapper, *work]))
         if not report["verified"] == report["sent"] == job.warm_up + packets - report["dropped"]:
@@ -79,15 +86,20 @@ class Simulator:
     def nanoseconds(self, job: Job) -> float:
         return self.run(job, TIMED)[f"{job.side}_ns"] / TIMED
 
+    def percentile(self, job: Job, name: str) -> float:
+        """Of the nanoseconds that single packets took."""
+        return self.run(job, TIMED // 8)[f"{name}_ns"]
+
     def count(self, job: Job, kept_profile: Path | None = None) -> Count:
         with tempfile.TemporaryDirectory() as folder:
             profile = kept_profile or Path(folder) / "profile"
-            if job.program == "spead2":
+            if job.program.startswith("spead2"):
                 options, total = ["--separate-threads=yes"], callgrind.other_threads
             else:
                 options = ["--collect-atstart=no", f"--toggle-collect=*measured_{job.side}*"]
+                options += [f"--toggle-collect=*{name}*" for name in job.also_counted]
                 total = callgrind.total
-            if job.program in ("rawlane", "spead2"):
+            if job.program.startswith(("rawlane", "spead2")):
                 # They turn it on after the warm-up.
                 options.append("--instr-atstart=no")
             report = self.run(job, job.counted, callgrind.command(profile, *options))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .mlx5 import LOSS_PERCENTS, PRESETS
+from .replay import RATES
 from .results import Result
 
 # As a share of the peer's.
@@ -27,6 +28,12 @@ TARGETS = {
     "socket-tx-1024": 0.95,
     "xdp-rx-64": 0.55,
     "xdp-rx-1024": 0.72,
+    **{
+        f"replay-{what}-{rate}-{kind}": 1.0
+        for what in ("frames", "payloads")
+        for rate in RATES
+        for kind in ("median", "worst")
+    },
     "record": 1.1,
     "tenfold-cpu": 12,
     # One per cent for the pages of the allocator and the stack.
@@ -46,6 +53,16 @@ LIMITS = {
     "blocks-rx-loss-0.1%-copied": 5,
     "blocks-rx-spead-loss-0.1%": 160,
     "blocks-rx-spead-loss-0.1%-copied": 10,
+    "blocks-rx-senders-16": 140,
+    "blocks-rx-spead-senders-16": 160,
+    "blocks-rx-senders-256": 210,
+    "blocks-rx-spead-senders-256": 240,
+    **{f"blocks-rx{of}-senders-{n}-copied": 5 for of in ("", "-spead") for n in (16, 256)},
+    "blocks-rx-serial": 10,
+    "blocks-rx-spead-serial": 10,
+    **{f"blocks-tx-{preset}": 60 for preset in (*PRESETS, "spead")},
+    "blocks-rx-backup-copied": 1,
+    "feed-latency": 300,
     "datagrams-rx": 60,
     "datagrams-tx": 80,
 }

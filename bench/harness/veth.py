@@ -97,6 +97,6 @@ class Network:
 @contextmanager
 def network() -> Iterator[Network]:
     if os.geteuid() != 0 or core(0) == core(-1):
-        tools.fail("the kernel group needs root and two cores; name only the other groups")
+        tools.fail("the kernel and replay groups need root and two cores; name only the others")
     with ExitStack() as stack:
         yield Network(stack)

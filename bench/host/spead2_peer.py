@@ -2,6 +2,7 @@
 
 spead2_peer.py CALLBACKS place FILE PAYLOAD            a pass for each line: "cached" or "streamed"
 spead2_peer.py CALLBACKS receive ADDRESS PAYLOAD KEPT_BYTES WAY    until its input ends
+spead2_peer.py CALLBACKS drain PORT_OFFSET THREADS     as many packets in all as each line says
 spead2_peer.py CALLBACKS send ADDRESS PAYLOAD          about as many packets as each line asks for
 """
 
@@ -11,6 +12,7 @@ import collections
 import ctypes
 import json
 import os
+import socket
 import sys
 import threading
 import time
@@ -27,6 +29,8 @@ PORT = 9000
 HEAP_PACKETS = 64
 CHUNK_BYTES = 4 << 20
 OPEN_CHUNKS = 2
+SENDERS = 16
+SO_RCVBUFFORCE = 33
 COPIES = {"cached": spead2.MEMCPY_STD, "streamed": spead2.MEMCPY_NONTEMPORAL}
 
 
@@ -49,23 +53,30 @@ class Chunks:
         self.pool = spead2.ThreadPool(1)
         (self.thread,) = map(int, set(os.listdir("/proc/self/task")) - before)
 
-    def stream(self, way: str) -> Any:
+    def config(self, open_chunks: int) -> Any:
         new_capsule = ctypes.pythonapi.PyCapsule_New
         new_capsule.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p]
         new_capsule.restype = ctypes.py_object
         place = (new_capsule(self.library.place, b"void (void *, size_t)", None),)
-        stream = spead2.recv.ChunkRingStream(
-            self.pool,
-            spead2.recv.StreamConfig(max_heaps=1, memcpy=COPIES[way]),
-            spead2.recv.ChunkStreamConfig(
-                items=[spead2.HEAP_CNT_ID], max_chunks=OPEN_CHUNKS, place=place
-            ),
-            *[spead2.recv.ChunkRingbuffer(len(self.memory)) for _ in ("data", "free")],
+        return spead2.recv.ChunkStreamConfig(
+            items=[spead2.HEAP_CNT_ID], max_chunks=open_chunks, place=place
         )
+
+    def rings(self) -> list[Any]:
+        return [spead2.recv.ChunkRingbuffer(len(self.memory)) for _ in ("data", "free")]
+
+    def give_chunks(self, stream: Any) -> Any:
         for data in self.memory:
             present = numpy.zeros(self.packets // HEAP_PACKETS, numpy.uint8)
             stream.add_free_chunk(spead2.recv.Chunk(data=data, present=present))
         return stream
+
+    def stream(self, way: str) -> Any:
+        heaps = spead2.recv.StreamConfig(max_heaps=1, memcpy=COPIES[way])
+        config = self.config(OPEN_CHUNKS)
+        return self.give_chunks(
+            spead2.recv.ChunkRingStream(self.pool, heaps, config, *self.rings())
+        )
 
     def verify(self, chunks: Iterable[Any]) -> int:
         return sum(
@@ -125,6 +136,32 @@ def receive(callbacks: str, address: str, payload: int, kept_bytes: int, way: st
     answer(received=stats["packets"] * is_whole, verified=chunks.verify(kept))
 
 
+def drain(callbacks: str, port_offset: int, threads: int) -> None:
+    """The group's window is as long as rawlane's, and it waits for a thread that lags."""
+    open_chunks = SENDERS * 2048 * 1024 // CHUNK_BYTES
+    chunks = Chunks(callbacks, 1024, 4 * open_chunks)
+    lossless = spead2.recv.ChunkStreamGroupConfig.EvictionMode.LOSSLESS
+    config = spead2.recv.ChunkStreamGroupConfig(max_chunks=open_chunks, eviction_mode=lossless)
+    group = chunks.give_chunks(spead2.recv.ChunkStreamRingGroup(config, *chunks.rings()))
+    each = SENDERS // threads
+    for thread in range(threads):
+        heaps = spead2.recv.StreamConfig(max_heaps=2 * each)
+        stream = group.emplace_back(spead2.ThreadPool(1), heaps, chunks.config(open_chunks // 2))
+        for sender in range(thread * each, (thread + 1) * each):
+            with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as port:
+                port.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 32 << 20)
+                port.bind(("127.0.0.1", PORT + port_offset + sender))
+                stream.add_udp_reader(port)
+    answer()
+    for line in sys.stdin:
+        while (packets := sum(stream.stats["packets"] for stream in group)) < int(line):
+            while group.data_ringbuffer.qsize():
+                group.add_free_chunk(group.data_ringbuffer.get())
+            time.sleep(0.0005)
+        faults = ("incomplete_heaps_evicted", "too_old_heaps")
+        answer(placed=packets - sum(stream.stats[name] for stream in group for name in faults))
+
+
 def send(address: str, payload: int) -> None:
     config = spead2.send.StreamConfig(max_packet_size=HEADER + payload, rate=0)
     stream = spead2.send.UdpStream(spead2.ThreadPool(1), [(address, PORT)], config)
@@ -147,6 +184,8 @@ def main() -> None:
             place(callbacks, path, int(payload))
         case [callbacks, "receive", address, payload, kept_bytes, way]:
             receive(callbacks, address, int(payload), int(kept_bytes), way)
+        case [callbacks, "drain", port_offset, threads]:
+            drain(callbacks, int(port_offset), int(threads))
         case [_, "send", address, payload]:
             send(address, int(payload))
         case _:

@@ -2,9 +2,10 @@
  * The same frames through libmlx5's own data path. It gets the lightest job: one prebuilt buffer a
  * frame, so it splits, orders and numbers nothing.
  *
- * Usage: libmlx5 WARM_UP_PACKETS MEASURED_PACKETS classic|extended
+ * Usage: libmlx5 WARM_UP_PACKETS MEASURED_PACKETS classic|extended|latency
  *   classic:  ibv_post_send, ibv_poll_cq
  *   extended: ibv_wr_*, ibv_start_poll
+ *   latency:  ibv_start_poll, for one packet at a time
  */
 #include "station.h"
 
@@ -44,6 +45,43 @@ static void receive_extended(void)
 	}
 }
 
+static void receive_one(void)
+{
+	REQUIRE(!ibv_start_poll(rx.cq, &(struct ibv_poll_cq_attr){ 0 }));
+	bytes_received += rx.cq->status == IBV_WC_SUCCESS ? ibv_wc_read_byte_len(rx.cq) : 0;
+	ibv_end_poll(rx.cq);
+}
+
+static int by_size(const void *one, const void *other)
+{
+	return (*(const uint64_t *)one > *(const uint64_t *)other) - (*(const uint64_t *)one < *(const uint64_t *)other);
+}
+
+static void one_at_a_time(uint64_t warm_up, uint64_t total)
+{
+	uint64_t *times = calloc(total, sizeof *times), verified = 0;
+	REQUIRE(times);
+	for (uint64_t key = 0; key < total; key++) {
+		struct ibv_send_wr alone = sends[key % RING], *refused;
+		alone.next = NULL;
+		write_frame(slot(&tx, key), key);
+		REQUIRE(!ibv_post_send(tx.qp, &alone, &refused));
+		step();
+		times[key] = measure(measured_receive, key >= warm_up, receive_one);
+		verified += is_frame_of(slot(&rx, key), key);
+		if (key % BURST == BURST - 1) {
+			post_receives();
+			reclaim_sends();
+		}
+	}
+	REQUIRE(bytes_received == total * FRAME);
+	const uint64_t count = total - warm_up;
+	qsort(times + warm_up, count, sizeof *times, by_size);
+	printf("{\"sent\": %lu, \"dropped\": 0, \"verified\": %lu, \"median_ns\": %lu, \"p99_ns\": %lu}\n",
+	       frames_sent, verified, times[warm_up + count / 2], times[warm_up + count * 99 / 100]);
+	free(times);
+}
+
 int main(int argc, char **argv)
 {
 	REQUIRE(argc == 4);
@@ -52,6 +90,10 @@ int main(int argc, char **argv)
 	struct tally tally = { 0 };
 	open_sender(is_extended ? IBV_QP_EX_WITH_SEND : 0);
 	open_receiver();
+	if (!strcmp(argv[3], "latency")) {
+		one_at_a_time(warm_up, total);
+		return 0;
+	}
 	builder = ibv_qp_to_qp_ex(tx.qp);
 	for (uint64_t first = 0; first < total; first += PER_STEP) {
 		write_step(first);

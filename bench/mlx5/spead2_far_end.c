@@ -1,4 +1,5 @@
-/* The compiled half of spead2_chunks.py: its sender, and the callback that places each heap. */
+/* The compiled half of spead2_chunks.py and spead2_sender.py: their far ends, and the callback that
+ * places each heap. */
 /* The longest, with seven items. */
 #define STREAM_HEADER 64
 #include "station.h"
@@ -42,6 +43,31 @@ uint64_t verify(const uint8_t *payloads, uint64_t first_key, uint64_t count)
 	uint64_t verified = 0;
 	for (uint64_t i = 0; i < count; i++)
 		verified += is_payload_of(payloads + i * PAYLOAD, first_key + i);
+	return verified;
+}
+
+void open_receiving_end(void)
+{
+	open_receiver();
+	/* 239.1.2.3 */
+	struct { struct ibv_flow_attr attributes; struct ibv_flow_spec_eth ethernet; } rule = {
+		{ .size = sizeof rule, .num_of_specs = 1, .port = 1 },
+		{ .type = IBV_FLOW_SPEC_ETH, .size = sizeof rule.ethernet, .val.dst_mac = { 1, 0, 0x5e, 1, 2, 3 } } };
+	memset(rule.ethernet.mask.dst_mac, 0xff, 6);
+	REQUIRE(ibv_create_flow(rx.qp, &rule.attributes));
+}
+
+/* Lets the card work. Gives how many packets have come with the right payload so far. */
+uint64_t step_and_verify(void)
+{
+	static uint64_t received, verified;
+	struct ibv_wc done;
+	step();
+	while (ibv_poll_cq(ibv_cq_ex_to_cq(rx.cq), 1, &done) == 1 && done.status == IBV_WC_SUCCESS) {
+		verified += is_payload_of(slot(&rx, received) + done.byte_len - PAYLOAD, received);
+		if (++received % BURST == 0)
+			post_receives();
+	}
 	return verified;
 }
 

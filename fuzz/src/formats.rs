@@ -86,6 +86,21 @@ pub fn packet(format: Format, n: u64, payload: &[u8]) -> Vec<u8> {
         ]),
         Format::Chdr => le(&[(1, 2), (16 + len, 2), (count, 2), (7 << 5, 2), (n * len, 8)]),
         Format::Gvsp => be(&[(0, 2), (frame, 2), (3, 1), (1 + part, 3)]),
+        Format::Ecpri => be(&[(0x10, 1), (0, 1), (4 + len, 2), (3, 2), (n, 1), (0x80, 1)]),
+        Format::Avtp => {
+            let start = be(&[
+                (2, 1),
+                (0x81, 1),
+                (n, 1),
+                (0, 1),
+                (0x0200_0000_0009_0001, 8),
+            ]);
+            [
+                start,
+                be(&[(n * 125_000, 4), (0x0450_0210, 4), (len, 2), (0, 2)]),
+            ]
+            .concat()
+        }
         other => panic!("no packet is written for {other}"),
     };
     [&header, payload].concat()

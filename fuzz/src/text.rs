@@ -1,6 +1,6 @@
 //! What people type on the command line.
 
-use rawlane::{Endpoint, Field, Format, SourceField, SourceList};
+use rawlane::{Endpoint, Endpoints, Field, Format, SourceField, SourceList};
 use rawlane_options::values;
 
 pub fn run(input: &[u8]) -> bool {
@@ -16,17 +16,21 @@ pub fn run(input: &[u8]) -> bool {
     let endpoint = text
         .parse::<Endpoint>()
         .inspect(|to| assert_eq!(to.to_string().parse().ok(), Some(*to)));
+    let endpoints = text
+        .parse::<Endpoints>()
+        .inspect(|to| assert_eq!(to.to_string().parse().ok().as_ref(), Some(to)));
     let probability =
         values::probability(text).inspect(|share| assert!((0.0..=1.0).contains(share)));
     [
         field.is_ok(),
         endpoint.is_ok(),
+        endpoints.is_ok(),
         probability.is_ok(),
         values::size::<u64>(text).is_ok(),
         values::duration(text).is_ok(),
         values::fill(text).is_ok(),
         values::rate(text).is_ok(),
-        values::destination(text).is_ok(),
+        values::destinations(text).is_ok(),
         text.parse::<Format>().is_ok(),
         text.parse::<SourceField>().is_ok(),
         // A long range is sound, and only slow.
@@ -39,6 +43,6 @@ pub fn run(input: &[u8]) -> bool {
 pub fn seeds() -> Vec<Vec<u8>> {
     let seeds = "10G 2.5Gbps 250kpps 1.5s 500ms 0xFF 64MiB 1e6 1_000 1% skip 2:u16be 14:u16le&0x03ff \
                  udp://192.0.2.7@232.1.2.3:5000 udp://[ff15::1]:5000 239.1.2.3:5000 st2110-20 \
-                 sender-ip 0,1,8-15 1.2.3.4/0-1";
+                 sender-ip 0,1,8-15 1.2.3.4/0-1 udp://239.1.2.3+3:5000+1,239.1.3.0:7 1.2.3.4+1:5";
     seeds.split(' ').map(Into::into).collect()
 }

@@ -5,6 +5,7 @@ mod kept;
 mod live;
 mod memory;
 mod pacing;
+mod threads;
 mod usage;
 
 use std::io;
@@ -18,6 +19,7 @@ const USAGE: &str = "usage: rawlane-bench-host
   pauses FILE PAYLOAD                          likewise
   scale FILE PAYLOAD PASSES
   receive ADDRESS PAYLOAD KEPT_BYTES BACKEND   until its input ends
+  drain PORT_OFFSET THREADS                    as many packets in all as each line says
   send ADDRESS PAYLOAD                         as many packets as each line asks for
   pace PAYLOAD BITS_PER_SECOND";
 const HEADER_LEN: usize = 40;
@@ -52,6 +54,7 @@ fn main() -> Result<()> {
         ["receive", address, len, kept, backend] => {
             live::receive(address, len.parse()?, kept.parse()?, backend)
         }
+        ["drain", offset, count] => threads::drain(offset.parse()?, count.parse()?),
         ["send", address, len] => live::send(address, len.parse()?),
         ["pace", len, rate] => pacing::run(len.parse()?, rate.parse()?),
         _ => bail!(USAGE),

@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use std::mem::ManuallyDrop;
+
 use anyhow::{Context, Result};
 use libloading::os::unix::Library;
 
@@ -12,11 +14,20 @@ pub fn manual_step() -> Result<extern "C" fn()> {
     Ok(*step.context("this runs under `rawlane sim`; use bench/run")?)
 }
 
-/// Calls the function of `counting.c`, which was built into this library.
-pub fn start_counting(library: &str) -> Result<()> {
-    // SAFETY: the library has no initialisers, and defines the function with this signature.
-    unsafe { Library::new(library)?.get::<extern "C" fn()>("start_counting")?() };
+/// Hands a frame to the flow rules, and steps.
+pub fn inject(frame: &[u8]) -> Result<()> {
+    // SAFETY: as above.
+    let inject =
+        unsafe { Library::this().get::<extern "C" fn(*const u8, usize)>("rawlane_sim_inject") };
+    inject?(frame.as_ptr(), frame.len());
     Ok(())
+}
+
+/// A function of `counting.c`, which was built into this library.
+pub fn counting_function(library: &str, function: &str) -> Result<extern "C" fn()> {
+    // SAFETY: the library has no initialisers, defines the function with this signature, and is
+    // never unloaded.
+    Ok(*unsafe { ManuallyDrop::new(Library::new(library)?).get(function)? })
 }
 
 /// Where a received packet is, so that its bytes can be checked after the measurement.

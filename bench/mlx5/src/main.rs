@@ -3,12 +3,16 @@
 //!
 //! ```text
 //! rawlane-bench-mlx5 COUNTING_LIBRARY WARM_UP_PACKETS MEASURED_PACKETS send|receive LEVEL [OPTION...]
+//! rawlane-bench-mlx5 COUNTING_LIBRARY WARM_UP_PACKETS MEASURED_PACKETS latency messages|return|block
 //! rawlane-bench-mlx5 print STREAM PACKETS
 //! ```
 //!
-//! The options are `stream=NAME`, `queue=KIND`, `lose=ONE_IN` and `timestamps`.
+//! The options are `stream=NAME`, `queue=KIND`, `lose=ONE_IN`, `backup` and `timestamps`; and after the stream,
+//! `senders=N`, `waiting=PACKETS_OF_EACH` and `threads=N`.
 
 mod ffi;
+mod gate;
+mod latency;
 mod receivers;
 mod senders;
 mod streams;
@@ -25,6 +29,7 @@ use crate::traffic::{Loss, Traffic};
 
 /// The card's own address. Multicast would also go to the second station, which a step cannot hurry.
 const STREAM: &str = "udp://192.0.2.1:47000";
+const BACKUP: &str = "udp://192.0.2.1:47001";
 const NETWORK_HEADERS: usize = 42;
 const PACKETS_PER_STEP: usize = 256;
 
@@ -71,6 +76,10 @@ struct Options {
     backend: Backend,
     queue: Option<Queue>,
     timestamps: bool,
+    has_backup: bool,
+    /// How many packets of each sender wait when the receiver is called, if that is over a step's.
+    waiting: u64,
+    threads: usize,
 }
 
 impl Options {
@@ -81,6 +90,9 @@ impl Options {
             backend: Backend::Mlx5,
             queue: None,
             timestamps: false,
+            waiting: 64,
+            has_backup: false,
+            threads: 1,
         };
         for word in words {
             match word.split_once('=').unwrap_or((word, "")) {
@@ -89,6 +101,10 @@ impl Options {
                 ("queue", "striding") => options.queue = Some(Queue::Striding),
                 ("queue", "interleaved") => options.queue = Some(Queue::Interleaved),
                 ("queue", "verbs") => options.backend = Backend::Verbs,
+                ("senders", count) => options.stream.senders = count.parse()?,
+                ("waiting", packets) => options.waiting = packets.parse()?,
+                ("threads", count) => options.threads = count.parse()?,
+                ("backup", "") => options.has_backup = true,
                 ("timestamps", "") => options.timestamps = true,
                 _ => bail!("there is no option {word:?}"),
             }
@@ -101,6 +117,10 @@ fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["print", stream, packets] => traffic::print(Stream::named(stream)?, packets.parse()?),
+        [counting, warm_up, measured, "latency", until] => {
+            let packets = (warm_up.parse()?, measured.parse()?);
+            latency::run(counting, packets, latency::Until::named(until)?)
+        }
         [counting, warm_up, measured, side, level, ref options @ ..] => {
             let packets = (warm_up.parse()?, measured.parse()?);
             run(counting, packets, side, level, &Options::parse(options)?)
@@ -120,7 +140,11 @@ fn run(
     let mut receiver = receivers::open(level, options)?;
     let mut sender = match side {
         "send" => senders::open(level, options.stream)?,
-        "receive" => Box::new(Traffic::new(options.stream, options.loss)?),
+        "receive" => Box::new(Traffic::new(
+            options.stream,
+            options.loss,
+            options.has_backup,
+        )?),
         _ => bail!("there is no side {side:?}"),
     };
 
@@ -129,13 +153,33 @@ fn run(
     for first in (0..warm_up + measured).step_by(PACKETS_PER_STEP) {
         if first == warm_up {
             copied_while_warming = receiver.copied();
-            ffi::start_counting(counting)?;
+            ffi::counting_function(counting, "start_counting")?();
         }
         let is_warm = first >= warm_up;
+        let round = options.waiting * options.stream.senders;
+        if is_warm && first.is_multiple_of(round) {
+            receiver.hold_threads()?;
+        }
         sender.send(first, &mut |work| sending.run(is_warm, work))?;
         step();
-        receiver.receive(&mut |work| receiving.run(is_warm, work))?;
+        let sent = first + PACKETS_PER_STEP as u64;
+        if sent.is_multiple_of(round) {
+            receiver.await_threads(sent, is_warm);
+        }
+        // Until the sources have their queues, the shared one would not hold a round.
+        if sent.is_multiple_of(round) || sent + 2 * round <= warm_up {
+            // A call with no time-out takes one turn, which a round of many senders outlasts.
+            let calls = if sent.is_multiple_of(round) {
+                options.stream.senders.div_ceil(16)
+            } else {
+                1
+            };
+            for _ in 0..calls {
+                receiver.receive(&mut |work| receiving.run(is_warm, work))?;
+            }
+        }
     }
+    ffi::counting_function(counting, "stop_counting")?();
     let copied = receiver.copied() - copied_while_warming;
     let (sent, dropped) = sender.finish()?;
     let verified = receiver.finish(step)?;

@@ -1,19 +1,28 @@
 //! A receiver at each level of the API. Only its calls are measured; checking the bytes is not.
 
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use rawlane::frames::{self, Filter};
-use rawlane::{Block, Device, KeySetup, Queue, Receiver, datagrams};
+use rawlane::{Block, Device, KeySetup, Queue, Receiver, ReceiverBuilder, datagrams};
 
 use crate::ffi::Seen;
+use crate::gate::Gate;
 use crate::streams::{KEY_LEN, PAYLOAD_LEN, Stream, byte_of};
 use crate::traffic::Loss;
-use crate::{Measure, NETWORK_HEADERS, Options, PACKETS_PER_STEP, STREAM};
+use crate::{BACKUP, Measure, NETWORK_HEADERS, Options, PACKETS_PER_STEP, STREAM};
 
 pub trait Receiving {
     /// Receives all that is waiting.
     fn receive(&mut self, measure: Measure<'_>) -> Result<()>;
+
+    fn hold_threads(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives its own threads the time that they need for so many packets.
+    fn await_threads(&mut self, _sent: u64, _is_warm: bool) {}
 
     /// How many payloads have been copied so far.
     fn copied(&mut self) -> u64 {
@@ -36,17 +45,36 @@ macro_rules! with_queue {
     };
 }
 
+fn builder(options: &Options) -> Result<ReceiverBuilder> {
+    let builder = Receiver::builder(options.stream.layout()?);
+    Ok(match options.has_backup {
+        true => builder.backup(BACKUP.parse()?, None),
+        false => builder,
+    })
+}
+
 pub fn open(level: &str, options: &Options) -> Result<Box<dyn Receiving>> {
     let device = || Device::open("sim0", options.backend);
+    let mut gate = None;
+    let mut gated = |builder| match options.threads {
+        1 => builder,
+        _ => {
+            let (builder, made) = Gate::on(builder);
+            gate = Some(made);
+            builder
+        }
+    };
     Ok(match level {
         "blocks" => Box::new(Blocks {
-            receiver: with_queue!(Receiver::builder(options.stream.layout()?), options.queue)
+            receiver: with_queue!(gated(builder(options)?), options.queue)
                 .backend(options.backend)
                 .timestamps(options.timestamps)
+                .threads(options.threads)
                 // Under valgrind the timer would fire at random, and the count would not repeat.
                 .flush_after(Duration::MAX)
                 .listen(STREAM.parse()?)?,
             blocks: Vec::with_capacity(4096),
+            gate,
             check: BlockCheck {
                 stream: options.stream,
                 loss: options.loss,
@@ -121,10 +149,29 @@ impl BlockCheck {
 struct Blocks {
     receiver: Receiver,
     blocks: Vec<Block>,
+    gate: Option<Gate>,
     check: BlockCheck,
 }
 
 impl Receiving for Blocks {
+    fn await_threads(&mut self, sent: u64, is_warm: bool) {
+        let is_learning = sent <= 2048 * self.check.stream.senders;
+        if self.check.stream.senders > 1 && !is_warm && (self.gate.is_some() || !is_learning) {
+            // The sources' queues are made meanwhile.
+            thread::sleep(Duration::from_micros(200 * self.check.stream.senders));
+        }
+        if let Some(gate) = self.gate.as_mut().filter(|_| is_warm) {
+            gate.open();
+            while self.receiver.report().received < sent + gate.runts {
+                thread::sleep(Duration::from_millis(20));
+            }
+        }
+    }
+
+    fn hold_threads(&mut self) -> Result<()> {
+        self.gate.as_mut().map_or(Ok(()), Gate::close)
+    }
+
     fn receive(&mut self, measure: Measure<'_>) -> Result<()> {
         measure(&mut || {
             self.blocks.clear();
@@ -146,8 +193,12 @@ impl Receiving for Blocks {
         self.receiver.stop();
         step();
         self.blocks.clear();
-        while let Some(block) = self.receiver.recv()? {
-            self.check.check(&block, true)?;
+        while !self.receiver.is_finished() {
+            match self.receiver.recv_timeout(Duration::from_millis(1))? {
+                Some(block) => self.check.check(&block, true)?,
+                // A thread closes the sources' queues, and the card has to see that.
+                None => step(),
+            }
         }
         let (report, check) = (self.receiver.report(), &self.check);
         let counted = (report.outcomes.placed, report.lost);

@@ -1,5 +1,7 @@
 //! A sender at each level of the API. Only its calls are measured; making the bytes is not.
 
+use std::mem::ManuallyDrop;
+
 use anyhow::{Context, Result, bail, ensure};
 use rawlane::{Backend, Buffer, Device, Endpoint, Sender, datagrams, frames};
 
@@ -20,9 +22,9 @@ pub trait Sending {
 pub fn open(level: &str, stream: Stream) -> Result<Box<dyn Sending>> {
     let endpoint: Endpoint = STREAM.parse()?;
     if level == "blocks" {
-        let layout = stream.layout()?.payload_len(PAYLOAD_LEN);
-        let builder = Sender::builder().backend(Backend::Mlx5).layout(layout);
-        return Ok(Box::new(builder.connect(endpoint)?));
+        let builder = stream.sent_by(Sender::builder().backend(Backend::Mlx5).unpaced())?;
+        let sender = ManuallyDrop::new(builder.connect(endpoint)?);
+        return Ok(Box::new(Blocks { sender, stream }));
     }
     let device = Device::open("sim0", Backend::Mlx5)?;
     match level {
@@ -43,28 +45,31 @@ pub fn open(level: &str, stream: Stream) -> Result<Box<dyn Sending>> {
     }
 }
 
-impl Sending for Sender {
+struct Blocks {
+    /// Dropping it would end the stream, and wait for a step of the card that does not come.
+    sender: ManuallyDrop<Sender>,
+    stream: Stream,
+}
+
+impl Sending for Blocks {
     fn send(&mut self, first_key: u64, measure: Measure<'_>) -> Result<()> {
         let mut buffer = None;
         measure(&mut || {
-            buffer = Some(self.buffer()?);
+            buffer = Some(self.sender.buffer()?);
             Ok(())
         })?;
-        let payloads = buffer
-            .iter_mut()
-            .flat_map(|all| all.chunks_mut(PAYLOAD_LEN));
-        for (payload, key) in payloads.take(PACKETS_PER_STEP).zip(first_key..) {
-            payload.fill(byte_of(key));
+        let (room, mut payload, mut len) = (buffer.as_mut().context("no buffer")?, Vec::new(), 0);
+        for packet in (first_key..).take(PACKETS_PER_STEP) {
+            self.stream.write_payload(packet, &mut payload);
+            room[len..][..payload.len()].copy_from_slice(&payload);
+            len += payload.len();
         }
-        measure(&mut || {
-            let buffer = buffer.take().context("no buffer")?;
-            Ok(Sender::send(self, buffer, PACKETS_PER_STEP * PAYLOAD_LEN)?)
-        })
+        measure(&mut || Ok(self.sender.send(buffer.take().context("no buffer")?, len)?))
     }
 
     fn finish(&mut self) -> Result<(u64, u64)> {
-        self.flush()?;
-        Ok((self.report().sent, self.report().dropped))
+        self.sender.flush()?;
+        Ok((self.sender.report().sent, self.sender.report().dropped))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Streams as real senders make them. The encoders share nothing with rawlane's formats.
 
 use anyhow::{Context, Result};
-use rawlane::{Format, Layout};
+use rawlane::{Content, Format, Layout, SenderBuilder, SourceField};
 
 pub const KEY_LEN: usize = 8;
 pub const PAYLOAD_LEN: usize = 1024;
@@ -20,6 +20,9 @@ pub struct Stream {
     control: fn(u64) -> Vec<Vec<u8>>,
     /// How far the key rises from one row to the next.
     pub key_step: u64,
+    /// How many senders take turns, and with how many packets.
+    pub senders: u64,
+    turn: u64,
 }
 
 const PLAIN: Stream = Stream {
@@ -29,6 +32,8 @@ const PLAIN: Stream = Stream {
     payload: |n, out| fill(out, n, PAYLOAD_LEN),
     control: |_| Vec::new(),
     key_step: 1,
+    senders: 1,
+    turn: 1,
 };
 
 const fn preset(name: &'static str, format: Format, header: fn(u64, &mut Vec<u8>)) -> Stream {
@@ -42,7 +47,10 @@ const fn preset(name: &'static str, format: Format, header: fn(u64, &mut Vec<u8>
 
 const STREAMS: &[Stream] = &[
     PLAIN,
-    preset("spead", Format::Spead, |n, out| spead(n, 16, &[], out)),
+    Stream {
+        turn: 16,
+        ..preset("spead", Format::Spead, |n, out| spead(n, 16, &[], out))
+    },
     preset("spead-large-heaps", Format::Spead, |n, out| {
         spead(n, 1024, &[], out)
     }),
@@ -84,10 +92,41 @@ impl Stream {
 
     /// It states nothing that rawlane can learn.
     pub fn layout(&self) -> Result<Layout> {
-        match self.format {
-            Some(format) => Ok(Layout::preset(format)),
-            None => Ok(Layout::new(KEY_LEN, "0:u64be".parse()?)?),
-        }
+        let layout = match self.format {
+            Some(format) => Layout::preset(format),
+            None => Layout::new(KEY_LEN, "0:u64be".parse()?)?,
+        };
+        Ok(match self.senders {
+            1 => layout,
+            _ => layout.source(SourceField::Sender),
+        })
+    }
+
+    pub fn sender_of(&self, packet: u64) -> u16 {
+        (packet / self.turn % self.senders) as u16
+    }
+
+    /// Has rawlane's own sender make a stream of the same shape.
+    pub fn sent_by(&self, builder: SenderBuilder) -> Result<SenderBuilder> {
+        let (layout, content) = (self.layout()?.payload_len(PAYLOAD_LEN), Content::default());
+        let (layout, content) = match self.name {
+            "spead" => (layout.packets_per_frame(16), content),
+            "sls" => (layout.packets_per_frame(128), content),
+            "st2110-20" => (layout, content.image_size(2048, 1080).sample_bits(8)),
+            "difi" | "vita49" => (
+                layout,
+                content.sample_rate(RADIO_PACKETS_A_SECOND * RADIO_SAMPLES),
+            ),
+            "vdif" | "vtp" | "codif" => (layout.frame_rate(FRAMES_A_SECOND), content),
+            "vdif-8-threads" => (
+                layout.frame_rate(FRAMES_A_SECOND).sources((0..8).collect()),
+                content,
+            ),
+            "gvsp" => (layout, content.image_size(IMAGE.0 as u16, IMAGE.1 as u16)),
+            "moldudp64" => (layout.payload_len(200), content),
+            _ => (layout, content),
+        };
+        Ok(builder.layout(layout).content(content))
     }
 
     pub fn control_before(&self, packet: u64) -> Vec<Vec<u8>> {
@@ -96,7 +135,8 @@ impl Stream {
 
     pub fn write_datagram(&self, packet: u64, out: &mut Vec<u8>) {
         out.clear();
-        (self.header)(packet, out);
+        let own = packet / (self.turn * self.senders) * self.turn + packet % self.turn;
+        (self.header)(own, out);
         (self.payload)(packet, out);
     }
 

@@ -10,6 +10,7 @@ use crate::streams::Stream;
 use crate::{Measure, NETWORK_HEADERS, PACKETS_PER_STEP};
 
 const LONGEST_FRAME: usize = 1514;
+pub const SOURCE_PORT: usize = 34;
 
 /// From the card's own address to [`STREAM`](crate::STREAM), with the checksums left to the card.
 pub fn network_headers(datagram_len: usize) -> [u8; NETWORK_HEADERS] {
@@ -53,6 +54,8 @@ impl Loss {
 pub struct Traffic {
     stream: Stream,
     loss: Loss,
+    /// Whether each packet goes to the backup leg too, and first.
+    has_backup: bool,
     sender: frames::Sender<Buffer>,
     pool: Pool,
     sent: u64,
@@ -60,11 +63,12 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn new(stream: Stream, loss: Loss) -> Result<Self> {
+    pub fn new(stream: Stream, loss: Loss, has_backup: bool) -> Result<Self> {
         let device = Device::open("sim0", Backend::Mlx5)?;
         Ok(Self {
             stream,
             loss,
+            has_backup,
             sender: frames::Sender::builder(&device).fill_checksums().build()?,
             pool: device.pool(2 * PACKETS_PER_STEP, LONGEST_FRAME)?,
             sent: 0,
@@ -72,12 +76,29 @@ impl Traffic {
         })
     }
 
-    fn frame(&mut self, datagram: &[u8]) -> Result<Buffer> {
+    fn frame(&mut self, datagram: &[u8], sender: u16) -> Result<Buffer> {
         let mut frame = self.pool.take().context("the pool is empty")?;
         frame.set_len(NETWORK_HEADERS + datagram.len())?;
         frame[..NETWORK_HEADERS].copy_from_slice(&network_headers(datagram.len()));
+        frame[SOURCE_PORT..][..2].copy_from_slice(&(47000 + sender).to_be_bytes());
         frame[NETWORK_HEADERS..].copy_from_slice(datagram);
         Ok(frame)
+    }
+
+    /// The backup leg has the next port.
+    fn frame_on(&mut self, leg: u8, datagram: &[u8]) -> Result<Buffer> {
+        let mut frame = self.frame(datagram, 0)?;
+        frame[37] += leg;
+        Ok(frame)
+    }
+
+    pub fn send_one(&mut self, packet: u64, leg: u8) -> Result<()> {
+        self.reap()?;
+        let mut datagram = Vec::new();
+        self.stream.write_datagram(packet, &mut datagram);
+        let mut frames = vec![self.frame_on(leg, &datagram)?];
+        self.sender.send(&mut frames)?;
+        Ok(())
     }
 
     fn reap(&mut self) -> Result<()> {
@@ -93,14 +114,17 @@ impl Sending for Traffic {
         let (mut frames, mut datagram) = (Vec::new(), Vec::new());
         for packet in (first..).take(PACKETS_PER_STEP) {
             for control in self.stream.control_before(packet) {
-                frames.push(self.frame(&control)?);
+                frames.push(self.frame(&control, 0)?);
             }
             if self.loss.takes(packet) {
                 self.dropped += 1;
                 continue;
             }
             self.stream.write_datagram(packet, &mut datagram);
-            frames.push(self.frame(&datagram)?);
+            if self.has_backup {
+                frames.push(self.frame_on(1, &datagram)?);
+            }
+            frames.push(self.frame(&datagram, self.stream.sender_of(packet))?);
             self.sent += 1;
         }
         self.sender.send(&mut frames)?;

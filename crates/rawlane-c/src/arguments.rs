@@ -4,7 +4,7 @@ use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::ptr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rawlane_options::Keywords;
 
@@ -12,21 +12,26 @@ use crate::status::{Failure, Result};
 
 /// Some bytes. Unlike the other structs, this one will never grow.
 #[repr(C)]
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Bytes {
     pub data: *const u8,
     pub len: usize,
 }
 
-impl From<Option<&[u8]>> for Bytes {
-    fn from(bytes: Option<&[u8]>) -> Self {
-        Self {
-            data: bytes.map_or(ptr::null(), <[u8]>::as_ptr),
-            len: bytes.map_or(0, <[u8]>::len),
-        }
+impl From<&[u8]> for Bytes {
+    fn from(bytes: &[u8]) -> Self {
+        let (data, len) = (bytes.as_ptr(), bytes.len());
+        Self { data, len }
     }
 }
 
+impl From<Option<&[u8]>> for Bytes {
+    fn from(bytes: Option<&[u8]>) -> Self {
+        bytes.map(Self::from).unwrap_or_default()
+    }
+}
+
+#[inline]
 pub(crate) fn required<T>(argument: Option<T>, name: &str) -> Result<T> {
     argument.ok_or_else(|| Failure::invalid(format!("`{name}` is null")))
 }
@@ -101,6 +106,8 @@ pub(crate) unsafe fn text<'a>(text: *const c_char, name: &str) -> Result<&'a str
 /// # Safety
 /// As for [`os_text`].
 pub(crate) unsafe fn flags(options: *const c_char) -> Result<Vec<(String, String)>> {
+    // Every handle is opened with options, so this comes before any message that names one.
+    rawlane::Spelling::Flags.choose();
     if options.is_null() {
         return Ok(Vec::new());
     }
@@ -133,4 +140,15 @@ pub(crate) unsafe fn parsed<A: Keywords>(options: *const c_char) -> Result<A> {
 /// As for poll(2): a negative one is for ever.
 pub(crate) fn timeout(milliseconds: c_int) -> Option<Duration> {
     u64::try_from(milliseconds).ok().map(Duration::from_millis)
+}
+
+/// The time that is so many nanoseconds after the start of 1970.
+pub(crate) fn at(nanoseconds: u64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_nanos(nanoseconds)
+}
+
+pub(crate) fn no_array(array: usize) -> Failure {
+    Failure::invalid(format!(
+        "there is no array {array}; arrays are those that --pattern names"
+    ))
 }

@@ -3,17 +3,22 @@
 use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
 use std::net::IpAddr;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use rawlane::{Device, Lane, datagrams};
+use rawlane::datagrams::{self, HeldDatagram};
+use rawlane::{Counts, Lane};
 use rawlane_options::DatagramReceiveArgs;
 
-use crate::arguments::{parsed, required, result, text, timeout};
-use crate::report::{DatagramReport, Kept};
-use crate::status::{Failure, OK, Status, dispose, guard};
+use crate::arguments::{parsed, text};
+use crate::handle::{self, Handle};
+use crate::held;
+use crate::lanes::{self, LaneReceiver, Receives, nanoseconds};
+use crate::report::DatagramReport;
+use crate::status::Status;
 
 /// A UDP payload whose checksums are good, where the card put it.
 #[repr(C)]
+#[derive(Clone, Copy, Default)]
 pub struct Datagram {
     pub payload: *const u8,
     pub len: usize,
@@ -27,151 +32,181 @@ pub struct Datagram {
     pub source_port: u16,
 }
 
-/// Receives UDP for any number of addresses and groups, each on a lane with its own queue.
-pub struct DatagramReceiver {
-    inner: datagrams::Receiver,
-    device: Device,
-    /// With their numbers, none of which is used twice.
-    lanes: Vec<(Lane, u64)>,
-    next_lane: u64,
-    batch: Vec<Datagram>,
-    pointers: Vec<*const Datagram>,
-    report: Kept<DatagramReport>,
-}
+type DatagramReceiver = LaneReceiver<datagrams::Receiver>;
 
-fn describe(datagram: datagrams::Datagram, lane: u64) -> Datagram {
-    let since_1970 = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).ok();
-    let time = datagram
-        .timestamp()
-        .and_then(since_1970)
-        .unwrap_or_default();
-    let source = datagram.source();
-    Datagram {
-        payload: datagram.payload().as_ptr(),
-        len: datagram.payload().len(),
-        lane,
-        timestamp: time.as_nanos() as u64,
-        source_address: match source.ip() {
-            IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
-            IpAddr::V6(address) => address.octets(),
-        },
-        source_port: source.port(),
+impl Receives for datagrams::Receiver {
+    const HAS_FRAMES: bool = false;
+    type Batch = datagrams::Batch<'static>;
+    type Shown = Datagram;
+    type Keeper = HeldDatagram;
+
+    #[inline]
+    fn receive(&'static mut self, timeout: Duration) -> rawlane::Result<Option<Self::Batch>> {
+        self.recv_timeout(timeout)
+    }
+
+    fn leave(&mut self, lane: Lane) -> rawlane::Result<()> {
+        self.leave(lane)
+    }
+
+    fn arm(&mut self) -> rawlane::Result<bool> {
+        self.arm()
+    }
+
+    fn account(&self) -> (Counts, Vec<String>) {
+        (self.counts(), self.warnings())
+    }
+
+    fn lane(batch: Self::Batch) -> Lane {
+        batch.lane()
+    }
+
+    #[inline]
+    fn describe(batch: Self::Batch, lane: u64) -> impl ExactSizeIterator<Item = Datagram> {
+        batch.iter().map(move |datagram| {
+            let source = datagram.source();
+            Datagram {
+                payload: datagram.payload().as_ptr(),
+                len: datagram.payload().len(),
+                lane,
+                timestamp: nanoseconds(datagram.timestamp()),
+                source_address: match source.ip() {
+                    IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+                    IpAddr::V6(address) => address.octets(),
+                },
+                source_port: source.port(),
+            }
+        })
+    }
+
+    fn hold(batch: Self::Batch, index: usize, shown: &mut Datagram) -> Option<HeldDatagram> {
+        let held = batch.iter().nth(index)?.hold();
+        shown.payload = held.payload().as_ptr();
+        Some(held)
     }
 }
 
-/// Opens a network interface. The options are --backend, --vlan, --ring, --rq, --socket-buffer and
-/// --no-gro, as for `rawlane recv`, and --timestamps.
+/// Opens a network interface to receive UDP for any number of addresses and groups, each on a lane
+/// with its own queue. docs/c.md lists the options.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rawlane_datagram_receiver_open(
     interface: *const c_char,
     options: *const c_char,
-    receiver: Option<&mut MaybeUninit<Option<Box<DatagramReceiver>>>>,
+    receiver: Option<&mut MaybeUninit<*mut Handle<DatagramReceiver>>>,
 ) -> Status {
-    guard(|| {
-        let receiver = result(receiver, "receiver")?;
+    handle::open(receiver, || {
         // SAFETY: the caller's.
-        let (interface, args) = unsafe {
-            (
-                text(interface, "interface")?,
-                parsed::<DatagramReceiveArgs>(options)?,
-            )
-        };
-        let (device, inner) = args.open(interface)?;
-        *receiver = Some(Box::new(DatagramReceiver {
-            inner,
-            device,
-            lanes: Vec::new(),
-            next_lane: 0,
-            batch: Vec::new(),
-            pointers: Vec::new(),
-            report: Kept::new(),
-        }));
-        OK
+        let (interface, args) = unsafe { (text(interface, "interface")?, parsed(options)?) };
+        let (device, inner) = DatagramReceiveArgs::open(&args, interface)?;
+        Ok((LaneReceiver::new(device, inner), ()))
     })
+}
+
+/// Opens up to 64 receivers, one for each thread, over which the card spreads what is sent to
+/// `address`. All packets of one sender come to the same receiver, on lane 0, which cannot be left.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rawlane_datagram_receiver_open_spread(
+    interface: *const c_char,
+    address: *const c_char,
+    options: *const c_char,
+    receivers: *mut *mut Handle<DatagramReceiver>,
+    count: usize,
+) -> Status {
+    // SAFETY: the caller's.
+    unsafe {
+        lanes::open_spread(receivers, count, || {
+            let (interface, address) = (text(interface, "interface")?, text(address, "address")?);
+            let (device, builder) = parsed::<DatagramReceiveArgs>(options)?.builder(interface)?;
+            Ok((device, builder.spread(address.parse()?, count)?))
+        })
+    }
 }
 
 /// Starts receiving what is sent to "udp://ADDR:PORT" or "udp://SENDER@GROUP:PORT". Lanes are
 /// numbered from 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rawlane_datagram_receiver_join(
-    receiver: Option<&mut DatagramReceiver>,
+    receiver: Option<&Handle<DatagramReceiver>>,
     address: *const c_char,
     lane: Option<&mut MaybeUninit<u64>>,
 ) -> Status {
-    guard(|| {
-        let (number, receiver) = (result(lane, "lane")?, required(receiver, "receiver")?);
+    handle::get(receiver, (lane, "lane"), |receiver| {
         // SAFETY: the caller's.
-        let lane = receiver
-            .inner
-            .join(unsafe { text(address, "address") }?.parse()?)?;
-        *number = receiver.next_lane;
-        receiver.lanes.push((lane, *number));
-        receiver.next_lane += 1;
-        OK
+        let address = unsafe { text(address, "address") }?.parse()?;
+        let lane = receiver.inner().join(address)?;
+        Ok(receiver.number(lane))
     })
 }
 
+/// Ends a lane. The datagrams that wait on it are counted as `purged`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rawlane_datagram_receiver_leave(
-    receiver: Option<&mut DatagramReceiver>,
+    receiver: Option<&Handle<DatagramReceiver>>,
     lane: u64,
 ) -> Status {
-    guard(|| {
-        let receiver = required(receiver, "receiver")?;
-        let place = receiver
-            .lanes
-            .iter()
-            .position(|&(_, number)| number == lane);
-        let place = place.ok_or_else(|| Failure::invalid(format!("lane {lane} is not joined")))?;
-        receiver.inner.leave(receiver.lanes.swap_remove(place).0)?;
-        OK
-    })
+    handle::call(receiver, |receiver| receiver.leave(lane))
 }
 
-/// Gives pointers to some datagrams of one lane in the order of the wire, or RAWLANE_TIMEOUT. They
-/// are lent until the receiver's next call. A time-out of 0 polls, and one of -1 waits for ever.
+/// Gives a batch of pointers to datagrams of one lane, in the order of the wire, or RAWLANE_TIMEOUT.
+/// The batch is lent until the next call that receives, arms or changes the receiver.
 #[unsafe(no_mangle)]
 pub extern "C" fn rawlane_datagram_receiver_next(
-    receiver: Option<&mut DatagramReceiver>,
+    receiver: Option<&Handle<DatagramReceiver>>,
     timeout_ms: c_int,
     datagrams: Option<&mut MaybeUninit<*const *const Datagram>>,
     count: Option<&mut MaybeUninit<usize>>,
 ) -> Status {
-    guard(|| {
-        let (count, datagrams) = (result(count, "count")?, result(datagrams, "datagrams")?);
-        let receiver = required(receiver, "receiver")?;
-        let timeout = timeout(timeout_ms).unwrap_or(Duration::MAX);
-        let Some(batch) = receiver.inner.recv_timeout(timeout)? else {
-            return Ok(Status::RAWLANE_TIMEOUT);
-        };
-        let lane = receiver
-            .lanes
-            .iter()
-            .find(|(lane, _)| *lane == batch.lane());
-        let lane = lane.map_or(u64::MAX, |&(_, number)| number);
-        receiver.batch.clear();
-        (receiver.batch).extend(batch.iter().map(|datagram| describe(datagram, lane)));
-        receiver.pointers.clear();
-        (receiver.pointers).extend(receiver.batch.iter().map(std::ptr::from_ref));
-        (*datagrams, *count) = (receiver.pointers.as_ptr(), batch.len());
-        OK
-    })
+    lanes::next(receiver, timeout_ms, (datagrams, "datagrams"), count)
 }
 
-/// The account so far, which lasts until it is asked for again or the receiver is closed.
+/// Keeps the batch's datagram with this index until `held` is released, even past the receiver's
+/// end. It stays where it is while the receiver has spare memory, and is otherwise copied.
+#[unsafe(no_mangle)]
+pub extern "C" fn rawlane_datagram_receiver_hold(
+    receiver: Option<&Handle<DatagramReceiver>>,
+    index: usize,
+    held: Option<&mut MaybeUninit<*const Datagram>>,
+) -> Status {
+    handle::get(receiver, (held, "held"), |receiver| receiver.hold(index))
+}
+
+/// Gives back a held datagram, on any thread. Null is allowed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rawlane_datagram_release(held: *const Datagram) -> Status {
+    // SAFETY: the caller's.
+    unsafe { held::release::<_, HeldDatagram>(held, "held") }
+}
+
+/// As rawlane_receiver_descriptor.
+#[unsafe(no_mangle)]
+pub extern "C" fn rawlane_datagram_receiver_descriptor(
+    receiver: Option<&Handle<DatagramReceiver>>,
+    fd: Option<&mut MaybeUninit<c_int>>,
+) -> Status {
+    handle::get(receiver, (fd, "fd"), LaneReceiver::descriptor)
+}
+
+/// As rawlane_receiver_arm. Call it again after a change of lanes.
+#[unsafe(no_mangle)]
+pub extern "C" fn rawlane_datagram_receiver_arm(
+    receiver: Option<&Handle<DatagramReceiver>>,
+    may_sleep: Option<&mut MaybeUninit<bool>>,
+) -> Status {
+    handle::get(receiver, (may_sleep, "may_sleep"), LaneReceiver::arm)
+}
+
+/// The account so far, which lasts until it is asked for again or the receiver is closed. A card may
+/// take a millisecond to give its count of drops.
 #[unsafe(no_mangle)]
 pub extern "C" fn rawlane_datagram_receiver_report(
-    receiver: Option<&mut DatagramReceiver>,
+    receiver: Option<&Handle<DatagramReceiver>>,
     report: Option<&mut MaybeUninit<*const DatagramReport>>,
 ) -> Status {
-    guard(|| {
-        let (report, receiver) = (result(report, "report")?, required(receiver, "receiver")?);
-        *report = receiver.report.show(&receiver.inner, &receiver.device);
-        OK
-    })
+    handle::get(receiver, (report, "report"), LaneReceiver::report)
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn rawlane_datagram_receiver_close(receiver: Option<Box<DatagramReceiver>>) {
-    dispose(receiver);
+pub unsafe extern "C" fn rawlane_datagram_receiver_close(receiver: *mut Handle<DatagramReceiver>) {
+    // SAFETY: the caller's.
+    unsafe { handle::close(receiver) }
 }

@@ -7,15 +7,27 @@
 #![allow(clippy::missing_safety_doc, reason = "the header gives the contract")]
 
 mod arguments;
-mod block;
-mod receiver;
+mod bursts;
+mod device_memory;
+mod handle;
+mod held;
+mod hooks;
+mod lanes;
+mod registered;
 mod release;
 mod report;
-mod sender;
 mod status;
+
+// The header has their functions in this order.
+mod receiver;
+
+mod block;
+mod sender;
 
 mod datagram_receiver;
 mod datagram_sender;
+mod frame_receiver;
+mod frame_sender;
 
 use std::ffi::c_char;
 

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::arguments::Lent;
+use crate::status::{Failure, Result};
 
 /// Called once, with the context that came with it, on the thread that lets go last.
 pub type Release = Option<unsafe extern "C" fn(context: *mut c_void)>;
@@ -18,14 +19,29 @@ pub(crate) struct Users(Arc<Mutex<Callback>>);
 struct Callback {
     release: Release,
     context: usize,
+    /// Of the memory that this is a part of, whose callback comes later.
+    _whole: Option<Users>,
 }
 
 impl Users {
+    /// For a part of the memory, with a callback of its own.
+    pub(crate) fn for_part(&self) -> Self {
+        Self(Arc::new(Mutex::new(Callback {
+            release: None,
+            context: 0,
+            _whole: Some(self.clone()),
+        })))
+    }
+
     /// # Safety
     /// `release` may be called with `context` on any thread.
-    pub(crate) unsafe fn on_release(&self, release: Release, context: *mut c_void) {
+    pub(crate) unsafe fn on_release(&self, release: Release, context: *mut c_void) -> Result<()> {
         let mut callback = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if callback.release.is_some() {
+            return Err(Failure::given_twice("release"));
+        }
         (callback.release, callback.context) = (release, context.expose_provenance());
+        Ok(())
     }
 
     pub(crate) fn own(&self, memory: Lent) -> Owner {

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::ffi::{CString, c_char};
+use std::ffi::{CString, c_char, c_int};
 use std::panic::{self, AssertUnwindSafe};
 
 use rawlane::ErrorKind;
@@ -40,6 +40,7 @@ pub(crate) type Result<T> = std::result::Result<T, Failure>;
 #[derive(Debug)]
 pub(crate) struct Failure {
     status: Status,
+    errno: c_int,
     pub message: String,
 }
 
@@ -48,32 +49,53 @@ impl Failure {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
+    pub(crate) fn internal(cause: &str) -> Self {
+        let mut failure = Self::invalid(format!("a bug in rawlane: {cause}"));
+        (failure.status, failure.errno) = (Status::RAWLANE_ERROR_INTERNAL, libc::EIO);
+        failure
+    }
+
+    pub(crate) fn given_twice(name: &str) -> Self {
+        Self::invalid(format!("`{name}` has been given already; give only one"))
+    }
+
+    /// Worded as the library's own refusals of a packet are.
+    #[cold]
+    pub(crate) fn in_packet(mut self, index: usize) -> Self {
+        let start = format!("packet {index} of the burst cannot be sent, so none was: ");
+        self.message.insert_str(0, &start);
+        self
+    }
+
     fn new(kind: ErrorKind, message: impl ToString) -> Self {
-        let status = match kind {
-            ErrorKind::InvalidInput => Status::RAWLANE_ERROR_INVALID,
-            ErrorKind::Unavailable => Status::RAWLANE_ERROR_UNAVAILABLE,
-            ErrorKind::Device => Status::RAWLANE_ERROR_DEVICE,
-            ErrorKind::Reset => Status::RAWLANE_ERROR_RESET,
-            ErrorKind::LinkDown => Status::RAWLANE_ERROR_LINK_DOWN,
-            _ => Status::RAWLANE_ERROR_IO,
+        let (status, errno) = match kind {
+            ErrorKind::InvalidInput => (Status::RAWLANE_ERROR_INVALID, libc::EINVAL),
+            ErrorKind::Unavailable => (Status::RAWLANE_ERROR_UNAVAILABLE, libc::ENOTSUP),
+            ErrorKind::Device => (Status::RAWLANE_ERROR_DEVICE, libc::EIO),
+            ErrorKind::Reset => (Status::RAWLANE_ERROR_RESET, libc::ECONNRESET),
+            ErrorKind::LinkDown => (Status::RAWLANE_ERROR_LINK_DOWN, libc::ENETDOWN),
+            _ => (Status::RAWLANE_ERROR_IO, libc::EIO),
         };
         let message = message.to_string();
-        Self { status, message }
+        Self {
+            status,
+            errno,
+            message,
+        }
     }
 
     fn of_panic(panic: Box<dyn Any + Send>) -> Self {
         let owned = panic.downcast_ref::<String>().map(String::as_str);
         let cause = owned.or(panic.downcast_ref::<&str>().copied());
-        Self {
-            status: Status::RAWLANE_ERROR_INTERNAL,
-            message: format!("a bug in rawlane: {}", cause.unwrap_or("it panicked")),
-        }
+        Self::internal(cause.unwrap_or("it panicked"))
     }
 }
 
 impl From<rawlane::Error> for Failure {
     fn from(error: rawlane::Error) -> Self {
-        Self::new(error.kind(), error)
+        let failure = Self::new(error.kind(), &error);
+        let errno = error.errno().unwrap_or(failure.errno);
+        Self { errno, ..failure }
     }
 }
 
@@ -93,16 +115,27 @@ pub(crate) fn guard(body: impl FnOnce() -> Result<Status>) -> Status {
     outcome.unwrap_or_else(|failure| {
         // The thread may be ending, with its locals gone.
         let _ = LAST_ERROR.try_with(|last| last.replace(c_string(&failure.message)));
-        failure.status
+        let Failure {
+            status,
+            errno,
+            message,
+        } = failure;
+        // Freeing may change it.
+        drop(message);
+        // SAFETY: every thread has an `errno` of its own.
+        unsafe { *libc::__errno_location() = errno };
+        status
     })
 }
 
-/// Drops what C gives back, likewise.
-pub(crate) fn dispose<T>(handle: T) {
+/// Likewise for a function that has no status, and gives `None` for any failure.
+pub(crate) fn lookup<T>(body: impl FnOnce() -> Option<T>) -> Option<T> {
+    let mut found = None;
     guard(|| {
-        drop(handle);
+        found = body();
         OK
     });
+    found
 }
 
 /// The cause and the fix of this thread's last failure. It is never null, and lasts until the next.
@@ -121,13 +154,11 @@ mod tests {
         assert_eq!(guard(|| panic!("plain")), Status::RAWLANE_ERROR_INTERNAL);
         assert_eq!(last(), "a bug in rawlane: plain");
 
-        struct Spiteful(u8);
-        impl Drop for Spiteful {
-            fn drop(&mut self) {
-                panic!("slot\0{}", self.0);
-            }
-        }
-        dispose(Spiteful(7));
+        let slot = std::hint::black_box(7);
+        guard(|| panic!("slot\0{slot}"));
         assert_eq!(last(), "a bug in rawlane: slot 7");
+
+        assert_eq!(lookup::<u8>(|| panic!("a field")), None);
+        assert_eq!(last(), "a bug in rawlane: a field");
     }
 }

@@ -158,11 +158,11 @@ fn demonstrate(way: Way) -> Result<ExitCode> {
     show(&table(&lines))?;
     ensure!(
         lines.iter().all(|line| line.sender == line.receiver),
-        "the receiver's ledger differs from what the sender did"
+        "the receiver's counts differ from what the sender did"
     );
     ensure!(
         (checker.next_key, checker.holes) == (PACKETS, report.lost),
-        "the blocks hold {} positions and {} holes, which is not what the ledger says",
+        "the blocks hold {} keys and lack {} packets, which is not what the report says",
         checker.next_key,
         checker.holes
     );

@@ -2,8 +2,6 @@
 
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, SyncSender, TryRecvError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -11,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rawlane::Gap;
 
-use crate::files::{Beside, Reserved, Role, Roles, SideFile};
+use crate::files::ExtraFile;
 use crate::threads::{join, spawn};
 
 const HEADING: &[u8] = b"first_key,length,source,start_time,end_time\n";
@@ -29,42 +27,6 @@ pub fn is_gap_list(mut file: impl Read) -> bool {
     file.read_exact(&mut start).is_ok() && start == HEADING
 }
 
-/// Where the gaps go.
-#[derive(Clone)]
-pub struct GapFile {
-    file: SideFile,
-    is_named: bool,
-    /// Without `--gaps`, a list is made once the report's own is full.
-    beside: Beside,
-    is_claimed: Arc<AtomicBool>,
-}
-
-impl GapFile {
-    /// `others` are the files that an overflow would lie beside, the best first.
-    pub fn open(path: Option<&Path>, others: [Option<&Path>; 2], roles: &Roles) -> Result<Self> {
-        Ok(Self {
-            file: roles.side_file(path, Role::Gaps)?,
-            is_named: path.is_some(),
-            beside: Beside::new(Role::Gaps, others, roles),
-            is_claimed: Arc::default(),
-        })
-    }
-
-    /// The recording begins, so earlier lists give way.
-    pub fn claim(&self) -> Result<()> {
-        let clear = |file: &mut Reserved| file.clear().with_context(|| failure(file.path()));
-        self.beside.claim()?;
-        self.file.with(clear).transpose()?;
-        self.is_claimed.store(true, Relaxed);
-        Ok(())
-    }
-
-    /// Waits for a write that has begun, and allows no other.
-    pub fn close(&self) {
-        self.file.close_after(|_| ());
-    }
-}
-
 pub struct GapWriter {
     /// `None` is the end.
     queue: SyncSender<Option<Gap>>,
@@ -73,7 +35,7 @@ pub struct GapWriter {
 
 impl GapWriter {
     /// `watch` sees every gap, off the receiving thread.
-    pub fn start(file: GapFile, mut watch: impl FnMut(&Gap) + Send + 'static) -> Result<Self> {
+    pub fn start(file: ExtraFile, mut watch: impl FnMut(&Gap) + Send + 'static) -> Result<Self> {
         let (queue, gaps) = mpsc::sync_channel(QUEUE_LEN);
         let thread = spawn("gaps", move || {
             let mut list = List {
@@ -124,7 +86,7 @@ impl GapWriter {
 }
 
 struct List {
-    file: GapFile,
+    file: ExtraFile,
     held: Vec<Gap>,
     /// After a failure the recording goes on, and fails at its end.
     begun: Option<(PathBuf, io::Result<()>)>,
@@ -133,8 +95,10 @@ struct List {
 impl List {
     /// Writes the gaps that it holds, if there is or should now be a file.
     fn write(&mut self) {
-        if self.begun.is_none() && self.file.is_claimed.load(Relaxed) {
-            self.begun = self.begin();
+        // Without `--gaps`, a list is made once the report's own is full.
+        let is_wanted = self.file.is_named || self.held.len() > IN_REPORT;
+        if self.begun.is_none() && is_wanted && self.file.is_claimed() {
+            self.begun = self.file.begin(|file| file.append_lines(HEADING));
         }
         let Some((_, state)) = &mut self.begun else {
             return;
@@ -147,17 +111,6 @@ impl List {
             }
         }
         self.held.clear();
-    }
-
-    fn begin(&mut self) -> Option<(PathBuf, io::Result<()>)> {
-        if !self.file.is_named {
-            (self.held.len() > IN_REPORT).then_some(())?;
-            match self.file.beside.create() {
-                (_, Ok(file)) => self.file.file.set(file),
-                (path, Err(cause)) => return Some((path, Err(cause))),
-            }
-        }
-        (self.file.file).with(|file| (file.path().into(), file.append_lines(HEADING)))
     }
 }
 

@@ -2,10 +2,14 @@
 
 use std::cmp::Reverse;
 
-use indicatif::{HumanBytes, HumanCount};
-use rawlane::{LegReport, Outcomes, Report, Segment, SegmentCause, SendReport, SourceReport};
+use std::time::Duration;
 
-use crate::text::printable;
+use indicatif::{HumanBytes, HumanCount};
+use rawlane::{
+    Format, LegReport, Outcomes, Report, Segment, SegmentCause, SendReport, SourceReport,
+};
+
+use crate::text::{counted, duration, printable};
 
 const GAPS_SHOWN: usize = 4;
 const SOURCES_SHOWN: usize = 4;
@@ -16,26 +20,47 @@ pub fn explains_silence(report: &Report) -> bool {
     (report.warnings.iter()).any(|warning| signs.iter().any(|sign| warning.contains(sign)))
 }
 
-pub fn received(report: &Report) -> String {
+/// Loss in the stream's own units, each after a comma.
+pub fn units((frames, time): (Option<u64>, Option<Duration>), format: Option<Format>) -> String {
+    let noun = format.map_or("frame", Format::frame_noun);
+    let frames = frames
+        .filter(|&frames| frames > 0)
+        .map(|frames| format!(", in {}", counted(frames, noun)));
+    let time = time.filter(|time| !time.is_zero());
+    let time = time.map(|time| format!(", {} of the stream", duration(time.as_secs_f64())));
+    frames.into_iter().chain(time).collect()
+}
+
+/// In the units of this format.
+pub fn received(report: &Report, format: Option<Format>) -> String {
     let outcomes = &report.outcomes;
     let others = not_placed(outcomes);
     let is_own = |segment: &&Segment| segment.cause != SegmentCause::Rotation;
     let segments = report.segments.iter().filter(is_own).count();
     let events = those_that_happened(&[
         (report.reordered, "reordered"),
-        (report.restarts, "restarts"),
+        (
+            report.restarts,
+            if report.restarts == 1 {
+                "restart"
+            } else {
+                "restarts"
+            },
+        ),
         (segments as u64 * u64::from(segments > 1), "segments"),
+        (report.passed_over, "passed over"),
         (report.truncated, "cut by the snap length"),
         (report.host_drops.unwrap_or(0), "dropped on this host"),
     ]);
     format!(
-        "received {} packets: {} placed{others}\nlost {}{}{events}{}{}\npayload {}",
+        "received {} packets: {} placed{others}\nlost {}{}{}{events}{}{}\npayload {}",
         HumanCount(report.received),
         HumanCount(outcomes.placed),
         HumanCount(report.lost),
         gaps(&report.gaps),
+        units((report.incomplete_frames, report.lost_time), format),
         legs(report),
-        sources(report),
+        sources(report, format),
         HumanBytes(report.payload_bytes),
     )
 }
@@ -93,14 +118,18 @@ fn legs(report: &Report) -> String {
 }
 
 /// A line for several sources, and one each for those that lost most, after line breaks.
-fn sources(report: &Report) -> String {
+fn sources(report: &Report, format: Option<Format>) -> String {
     if report.sources.len() < 2 {
         return String::new();
     }
     let lossy = lossy_sources(report);
     let line = |source: &&SourceReport| {
         let (placed, lost) = (HumanCount(source.placed), HumanCount(source.lost));
-        format!("\n  source {}: {placed} placed, {lost} lost", source.id)
+        let units = units((source.incomplete_frames, source.lost_time), format);
+        format!(
+            "\n  source {}: {placed} placed, {lost} lost{units}",
+            source.id
+        )
     };
     let worst: String = lossy.iter().take(SOURCES_SHOWN).map(line).collect();
     let more = if lossy.len() > SOURCES_SHOWN {
@@ -132,7 +161,24 @@ pub fn sent(report: &SendReport) -> String {
     let purpose = if faults.is_empty() { "" } else { " on purpose" };
     let (packets, bytes) = (HumanCount(report.sent), HumanBytes(report.payload_bytes));
     let failed = those_that_happened(&[(report.failed, "failed")]);
-    format!("sent {packets} packets ({bytes} of payload){faults}{purpose}{failed}")
+    let lag = lag(report);
+    let control = match report.control {
+        0 => String::new(),
+        count => format!(" and {} control packets", HumanCount(count)),
+    };
+    format!("sent {packets} packets ({bytes} of payload){control}{faults}{purpose}{failed}{lag}")
+}
+
+/// A line on a lag that is more than any host's usual jitter.
+fn lag(report: &SendReport) -> String {
+    let [lag, lost] = [report.max_lag, report.lost_time].map(|time| time.as_secs_f64());
+    match (lag, lost) {
+        (..0.1, _) => String::new(),
+        (_, 0.0) => format!("\nfell up to {lag:.3} s behind its schedule"),
+        _ => {
+            format!("\nfell up to {lag:.3} s behind its schedule, and did not make up {lost:.3} s")
+        }
+    }
 }
 
 /// The first few runs of missing keys, in brackets after a space.

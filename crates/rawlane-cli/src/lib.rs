@@ -11,7 +11,6 @@ mod inspect;
 mod ledger;
 mod manual;
 mod output;
-mod pcapng;
 mod plot;
 mod recv;
 mod report;
@@ -28,8 +27,12 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
+use rawlane::pcapng;
 
-/// Receives and sends fast sequenced UDP streams, and accounts for every packet
+#[doc(hidden)]
+pub use recv::{Args as RecordArgs, Failure, Recording};
+
+/// Receives and sends fast streams of UDP or raw Ethernet, and accounts for every packet
 #[derive(Parser)]
 #[command(name = "rawlane", version, max_term_width = 100)]
 #[command(after_help = "Start with `rawlane demo`. It needs no card and no root.
@@ -47,9 +50,9 @@ enum Command {
     Recv(recv::Args),
     /// List the streams of a capture or an address, each with the recv command that records it
     Inspect(inspect::Args),
-    /// Send a file as a stream, or replay one stream of a capture
+    /// Send a file as a stream, or replay a capture
     Send(send::Args),
-    /// Send a faulty stream through the software NIC, check every byte and show the ledger
+    /// Send a faulty stream through the software NIC, check every byte and show the counts
     Demo(demo::Args),
     /// Say what will work on this host, and the command that fixes what will not
     Doctor(doctor::Args),
@@ -67,13 +70,14 @@ enum Command {
 /// `launcher` is the words that start it again, if this process's own program does not.
 #[doc(hidden)]
 pub fn run(launcher: Option<&[OsString]>, arguments: impl Iterator<Item = OsString>) -> ExitCode {
+    rawlane::Spelling::Flags.choose();
     let words = ["rawlane".into()].into_iter().chain(arguments);
     let command = Cli::parse_from(words).command;
     rawlane::share_heap_if_limited();
     let room = rawlane::check_room().context("there is too little memory to start");
     let result = room.and_then(|()| match command {
-        Command::Recv(args) => recv::run(&args),
-        Command::Inspect(args) => inspect::run(&args),
+        Command::Recv(mut args) => args.describe().and_then(|()| recv::run(&args)),
+        Command::Inspect(mut args) => args.describe().and_then(|()| inspect::run(&args)),
         Command::Send(args) => send::run(&args),
         Command::Demo(args) => demo::run(&args, launcher),
         Command::Doctor(args) => doctor::run(&args),

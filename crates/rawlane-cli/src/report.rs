@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{BufReader, Read};
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use rawlane::SendReport;
@@ -19,11 +19,15 @@ use crate::threads::{lock, spawn};
 /// Disk space that is kept for the report, as the output may take all the rest.
 const ROOM: u64 = 64 << 10;
 const RENEW_EVERY: Duration = Duration::from_secs(1);
+const RENEW_AT_LEAST: Duration = Duration::from_secs(10);
 const UNFINISHED: &str = "the command is still running, or was killed";
 
 pub trait Figures: Serialize + Clone + Default + Send + 'static {
     /// Leaves out what can be long.
     fn shorten(&mut self) {}
+
+    /// Keeps as much of that as a running report has.
+    fn abridge(&mut self) {}
 }
 
 impl Figures for SendReport {}
@@ -31,6 +35,11 @@ impl Figures for SendReport {}
 impl Figures for ReceiveReport {
     fn shorten(&mut self) {
         self.ledger = self.ledger.without_lists();
+    }
+
+    fn abridge(&mut self) {
+        let whole = std::mem::take(&mut self.ledger);
+        self.ledger.catch_up_with(&whole);
     }
 }
 
@@ -47,13 +56,20 @@ pub struct ReportFile<F> {
     file: SideFile,
     /// Apart from the file, so that whoever updates them never waits for the disk.
     figures: Arc<Mutex<F>>,
+    /// Gives newer figures, for as long as they are [followed](Self::follow).
+    source: Arc<Mutex<Option<Source<F>>>>,
 }
+
+type Source<F> = Box<dyn Fn() -> F + Send>;
 
 impl<F: Figures> ReportFile<F> {
     /// Once it is [claimed](Self::claim), a thread keeps the file current.
     pub fn start(file: SideFile, stop: &Stop) -> Result<Self> {
-        let figures = Arc::default();
-        let report = Self { file, figures };
+        let report = Self {
+            file,
+            figures: Arc::default(),
+            source: Arc::default(),
+        };
         let (renewed, aborted) = (report.clone(), report.clone());
         stop.before_abort(move || {
             let outcome = Err(anyhow!("the command was ended by a second signal"));
@@ -63,8 +79,11 @@ impl<F: Figures> ReportFile<F> {
             spawn("report", move || {
                 // A failure that lasts is reported at the end.
                 let renew = |file: &mut Reserved| file.is_claimed() && renewed.renew(file).is_ok();
+                let mut since = Instant::now();
                 while renewed.file.with(renew).is_some() {
-                    thread::sleep(RENEW_EVERY);
+                    // A report of very many segments must not take a whole core.
+                    thread::sleep(RENEW_EVERY.max(10 * since.elapsed()).min(RENEW_AT_LEAST));
+                    since = Instant::now();
                 }
             })?;
         }
@@ -77,8 +96,17 @@ impl<F: Figures> ReportFile<F> {
         self.claim()
     }
 
+    /// Takes the figures from `source` whenever they are written, until they are updated.
+    pub fn follow(&self, source: impl Fn() -> F + Send + 'static) {
+        *lock(&self.source) = Some(Box::new(source));
+    }
+
     pub fn update<T>(&self, change: impl FnOnce(&mut F) -> T) -> T {
-        change(&mut lock(&self.figures))
+        let (mut figures, source) = (lock(&self.figures), lock(&self.source).take());
+        if let Some(source) = source {
+            *figures = source();
+        }
+        change(&mut figures)
     }
 
     /// The work begins, so an earlier report gives way to one that says that it is unfinished.
@@ -90,10 +118,20 @@ impl<F: Figures> ReportFile<F> {
         self.file.with(claim).unwrap_or(Ok(()))
     }
 
+    pub fn current(&self) -> F {
+        let followed = lock(&self.source).as_ref().map(|source| source());
+        followed.unwrap_or_else(|| lock(&self.figures).clone())
+    }
+
     fn renew(&self, file: &mut Reserved) -> Result<()> {
-        let mut figures = self.update(|figures| figures.clone());
-        figures.shorten();
-        write(file, &figures, Some(UNFINISHED))?;
+        let mut figures = self.current();
+        // The stream may be over already, and the files that are still being written need the room.
+        figures.abridge();
+        // Lists that the disk has no room for must not keep the recording from beginning.
+        write(file, &figures, Some(UNFINISHED)).or_else(|_| {
+            figures.shorten();
+            write(file, &figures, Some(UNFINISHED))
+        })?;
         file.set_aside(ROOM);
         Ok(())
     }

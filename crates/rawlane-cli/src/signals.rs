@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use rawlane::StopHandle;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::threads::{lock, spawn};
@@ -22,7 +23,9 @@ pub const PATIENCE: Duration = Duration::from_millis(50);
 /// Whether the user has asked to stop.
 #[derive(Clone, Default)]
 pub struct Stop {
+    /// For senders, and for receivers.
     flag: Arc<AtomicBool>,
+    handle: StopHandle,
     before_abort: Arc<Mutex<Vec<Hook>>>,
 }
 
@@ -39,7 +42,7 @@ impl Stop {
             let mut first = None;
             // Once SIGXFSZ is caught, a file size limit fails the write as a full disk does.
             for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
-                theirs.flag.store(true, Ordering::Relaxed);
+                theirs.request();
                 if first.get_or_insert_with(Instant::now).elapsed() > ECHO {
                     theirs.run_hooks();
                     let _ = signal_hook::low_level::emulate_default_handler(signal);
@@ -64,13 +67,29 @@ impl Stop {
         }
     }
 
+    pub fn request(&self) {
+        self.flag.store(true, Ordering::Relaxed);
+        self.handle.stop();
+    }
+
     pub fn is_requested(&self) -> bool {
         self.flag.load(Ordering::Relaxed)
+    }
+
+    pub fn handle(&self) -> &StopHandle {
+        &self.handle
     }
 
     pub fn flag(&self) -> Arc<AtomicBool> {
         Arc::clone(&self.flag)
     }
+}
+
+/// A flag that SIGUSR1 sets.
+pub fn status_request() -> Result<Arc<AtomicBool>> {
+    let flag = Arc::default();
+    signal_hook::flag::register(SIGUSR1, Arc::clone(&flag)).context("cannot catch signals")?;
+    Ok(flag)
 }
 
 /// `nohup` leaves SIGHUP ignored, and it has to stay so.

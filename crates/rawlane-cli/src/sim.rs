@@ -197,6 +197,7 @@ enum Missing {
     IndirectKeys,
     RateLimits,
     Striding,
+    WaitOnTime,
 }
 
 impl Setup {
@@ -240,6 +241,7 @@ impl Shortages {
                 Missing::IndirectKeys => Feature::IndirectKeys,
                 Missing::RateLimits => Feature::RateLimits,
                 Missing::Striding => Feature::Striding,
+                Missing::WaitOnTime => Feature::WaitOnTime,
             });
         }
         if let Some(bytes) = self.memlock {

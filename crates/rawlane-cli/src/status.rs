@@ -26,9 +26,13 @@ pub fn usage(message: impl Into<String>) -> anyhow::Error {
     Usage(message.into()).into()
 }
 
-pub fn of_failure(error: &anyhow::Error) -> ExitCode {
+pub fn is_wrong_usage(error: &anyhow::Error) -> bool {
     let kind = error.downcast_ref().map(rawlane::Error::kind);
-    if error.is::<Usage>() || kind == Some(ErrorKind::InvalidInput) {
+    error.is::<Usage>() || kind == Some(ErrorKind::InvalidInput)
+}
+
+pub fn of_failure(error: &anyhow::Error) -> ExitCode {
+    if is_wrong_usage(error) {
         WRONG_USAGE.into()
     } else {
         ExitCode::FAILURE
@@ -39,7 +43,7 @@ pub fn of_failure(error: &anyhow::Error) -> ExitCode {
 pub fn all(outcomes: impl IntoIterator<Item = anyhow::Result<()>>) -> anyhow::Result<()> {
     let join = |first: anyhow::Error, next: anyhow::Error| {
         let both = format!("{}; also, {}", described(&first), described(&next));
-        match of_failure(&first) == WRONG_USAGE.into() {
+        match is_wrong_usage(&first) {
             true => usage(both),
             false => anyhow::Error::msg(both),
         }

@@ -1,20 +1,67 @@
 //! Standard error: messages, warnings and the progress line.
 
-use std::collections::BTreeSet;
-use std::sync::{Mutex, PoisonError};
+use std::cell::RefCell;
+use std::collections::{BTreeSet, VecDeque};
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
 
-const TICK: Duration = Duration::from_millis(250);
+use crate::threads::lock;
+
+pub const TICK: Duration = Duration::from_millis(250);
 
 /// As `eprintln!`, but a closed standard error does not end a recording, and the line goes out
 /// in one write, so that processes which share a terminal or a log do not mix theirs.
 macro_rules! say {
-    ($($format:tt)*) => {{
-        let line = format!($($format)*) + "\n";
-        let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
-    }};
+    ($($format:tt)*) => {
+        crate::terminal::say(format!($($format)*))
+    };
+}
+
+pub fn say(line: String) {
+    match Transcript::of_this_thread() {
+        Some(transcript) => transcript.add(line),
+        None => drop(io::stderr().write_all((line + "\n").as_bytes())),
+    }
+}
+
+/// Stands for standard error, where `recv` runs in another program.
+#[derive(Default)]
+pub struct Transcript {
+    lines: Mutex<VecDeque<String>>,
+    warned: Mutex<BTreeSet<String>>,
+}
+
+thread_local! {
+    static TRANSCRIPT: RefCell<Option<Arc<Transcript>>> = const { RefCell::new(None) };
+}
+
+impl Transcript {
+    /// Older lines give way, if nobody takes them.
+    const MOST_LINES: usize = 4096;
+
+    /// For this thread, and those that it [spawns](crate::threads::spawn).
+    pub fn keep_in(transcript: Option<Arc<Self>>) {
+        TRANSCRIPT.set(transcript);
+    }
+
+    pub fn of_this_thread() -> Option<Arc<Self>> {
+        TRANSCRIPT.with_borrow(Clone::clone)
+    }
+
+    fn add(&self, line: String) {
+        let mut lines = lock(&self.lines);
+        if lines.len() == Self::MOST_LINES {
+            lines.pop_front();
+        }
+        lines.push_back(rawlane::spelled(line));
+    }
+
+    pub fn take(&self) -> Vec<String> {
+        lock(&self.lines).drain(..).collect()
+    }
 }
 
 /// Says what `auto` has picked, if it was asked to.
@@ -35,8 +82,12 @@ impl Progress {
     pub fn new() -> Self {
         let style = ProgressStyle::with_template("{elapsed_precise}  {wide_msg}")
             .expect("the template is well formed");
+        let line = match Transcript::of_this_thread() {
+            Some(_) => ProgressBar::hidden(),
+            None => ProgressBar::no_length(),
+        };
         Self {
-            line: ProgressBar::no_length().with_style(style),
+            line: line.with_style(style),
             last_tick: Instant::now(),
             last_bytes: 0,
         }
@@ -58,18 +109,22 @@ impl Progress {
         ));
     }
 
-    /// Prints those warnings that this process has not printed yet.
+    pub fn say(&self, line: &str) {
+        self.line.suspend(|| say!("{line}"));
+    }
+
+    /// Prints those warnings that this run has not printed yet.
     pub fn warn(&mut self, warnings: &[String]) {
         static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-        let mut warned = WARNED.lock().unwrap_or_else(PoisonError::into_inner);
+        let transcript = Transcript::of_this_thread();
+        let mut warned = lock(transcript.as_ref().map_or(&WARNED, |own| &own.warned));
         for warning in warnings {
             // One that ends in a running count is said once.
             let counted = warning
                 .strip_suffix(" so far)")
                 .and_then(|text| text.rsplit_once('('));
             if warned.insert(counted.map_or(warning.as_str(), |(text, _)| text).into()) {
-                self.line
-                    .suspend(|| say!("warning: {}", crate::text::printable(warning)));
+                self.say(&format!("warning: {}", crate::text::printable(warning)));
             }
         }
     }

@@ -66,6 +66,11 @@ pub fn duration(seconds: f64) -> String {
     format!("{} {name}", figures(seconds / unit))
 }
 
+/// From nanoseconds since 1970.
+pub fn timestamp(nanoseconds: u64) -> jiff::Timestamp {
+    jiff::Timestamp::from_nanosecond(nanoseconds.into()).expect("64 bits end in the year 2554")
+}
+
 /// The unit that suits a time, in seconds, and its name.
 pub fn time_unit(seconds: f64) -> (f64, &'static str) {
     match seconds {

@@ -171,7 +171,7 @@ fn bonds_and_representors_are_named_as_what_they_are() {
     found.finds("sim0 card", "note", "switchdev representor");
     assert_eq!(found.find("sim0 mlx5"), None);
     on("uplink").finds("sim0 drop-counter", "note", "switchdev");
-    on("ethernet").finds("sim0 drop-counter", "ok", "the default ring lasts 179 us");
+    on("ethernet").finds("sim0 drop-counter", "ok", "reading it takes");
 }
 
 #[test]

@@ -43,16 +43,18 @@ fn each_preset_is_recognised_and_its_command_works() {
             &capture(keys().map(|key| formats::packet(format, key, &payload(key, 64)))),
         );
         let stream = &inspect(&scratch, "in.pcap")["streams"][0];
-        let fill = if format == Format::Sls {
-            " --fill 0xFF"
-        } else {
-            ""
+        let (more, ending, header) = match format {
+            Format::Sls => (" --fill 0xFF", "bin", 0..0),
+            Format::Vdif => (" --keep-headers", "vdif", 0..32),
+            Format::Vtp => (" --keep-headers", "vdif", 8..40),
+            Format::Codif => (" --keep-headers", "codif", 0..64),
+            _ => ("", "bin", 0..0),
         };
         assert_reports(
             stream,
             json!({
                 "format": format.name(), "check": {"outcomes": {"placed": 199}, "lost": 1},
-                "command": format!("rawlane recv in.pcap --format {format}{fill} -o 239.1.2.3-5000.bin"),
+                "command": format!("rawlane recv in.pcap --format {format}{more} -o 239.1.2.3-5000.{ending}"),
             }),
         );
         assert_reports(
@@ -65,7 +67,10 @@ fn each_preset_is_recognised_and_its_command_works() {
             &[]
         };
         let expected: Vec<u8> = keys()
-            .flat_map(|key| [length, &payload(key, 64)].concat())
+            .flat_map(|key| {
+                let packet = formats::packet(format, key, &payload(key, 64));
+                [&packet[header.clone()], length, &payload(key, 64)].concat()
+            })
             .collect();
         scratch.assert_holds("out", &expected);
     }
@@ -376,5 +381,53 @@ fn a_live_stream() {
             .run(&format!("inspect {source} --duration 50ms"))
             .exits(1)
             .says("no packet came");
+    });
+}
+
+#[test]
+fn ports_that_make_one_stream_get_their_range() {
+    let port = |nth: u64| 5000 + (nth % 4) as u16;
+    let of_source = |nth: u64| [&(nth / 4).to_be_bytes()[..], &payload(nth, 64)].concat();
+    let turns = (0..800).map(|nth| (nth, port(nth), datagram(nth, 64)));
+    let sources = (0..800).map(|nth| (nth, port(nth), of_source(nth)));
+    let (turns, sources) = (timed_capture(turns), timed_capture(sources));
+    for (file, has_sources) in [(turns, false), (sources, true)] {
+        let scratch = with_capture(&file);
+        let found = inspect(&scratch, "in.pcap --streams 2");
+        let together = &found["streams"][0]["together"];
+        assert_eq!(together["destinations"], "239.1.2.3:5000+3", "{found}");
+        assert_eq!(found["streams"][1]["together"], Value::Null);
+        let command = together["command"].as_str().unwrap();
+        assert_eq!(command.contains("--source destination"), has_sources);
+        paste(&scratch, &together["command"], "");
+        scratch.assert_holds("out", &payloads(0..800, 64));
+        let text = scratch.run("inspect in.pcap --dst 239.1.2.3:5000+3").stdout;
+        assert!(String::from_utf8(text).unwrap().contains(command));
+    }
+    let apart = |nth: u64| datagram(nth / 4 + nth % 4 * 1_000_003, 64);
+    let file = timed_capture((0..800).map(|nth| (nth, port(nth), apart(nth))));
+    let found = inspect(&with_capture(&file), "in.pcap --streams 1");
+    assert_eq!(found["streams"][0]["together"], Value::Null);
+}
+
+#[test]
+fn a_live_range_gets_a_command_for_each_address_and_one_for_all() {
+    in_empty_network(|| {
+        let scratch = Scratch::new();
+        let mut running = scratch.start("inspect udp://127.0.0.1:5000+1 --json --packets 100");
+        running.wait_for_line("listening");
+        let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        for key in 0..100 {
+            let to = ("127.0.0.1", 5000 + key as u16 % 2);
+            socket.send_to(&datagram(key, 64), to).unwrap();
+        }
+        let found: Value = serde_json::from_slice(&running.finish().exits(0).stdout).unwrap();
+        let streams = &found["streams"];
+        for (of, address) in [
+            (&streams[1], ":5001 "),
+            (&streams[0]["together"], ":5000+1"),
+        ] {
+            assert!(of["command"].as_str().unwrap().contains(address), "{found}");
+        }
     });
 }

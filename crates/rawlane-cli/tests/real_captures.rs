@@ -171,6 +171,7 @@ fn from_the_files() {
             let cut = stream.expected["truncated_packets"].as_u64().unwrap_or(0);
             assert_eq!(scratch.json("report.json")["truncated"], cut);
             match cut {
+                0 if layout.contains("u8&0x0f") => _ = finished.says("loss is uncertain"),
                 0 => assert_eq!(scratch.json("report.json")["warnings"], json!([])),
                 _ => _ = finished.says("snap length"),
             }
@@ -198,7 +199,8 @@ fn difi_with_inexact_timestamps_is_predicted() {
     stream.read(&scratch, "--format difi");
     assert_read_in_full(&scratch.ledger("report.json"), 4);
     in_sim("--lossless", || {
-        stream.receive_live(&scratch, "--format difi --force");
+        // The clock would start so short a stream while it is still being learned, packet by packet.
+        stream.receive_live(&scratch, "--format difi --force --flush-after 1m");
         assert_read_in_full(&scratch.ledger("report.json"), 4);
     });
 }

@@ -44,7 +44,7 @@ fn the_pasted_command_gives_the_expected_result() {
             "spead_ska_low_tiles.pcapng",
             "--format spead --source sender --source 63:u8",
         ),
-        ("vdif_ip_fragments.pcap", "--format vdif"),
+        ("vdif_ip_fragments.pcap", "--format vdif --keep-headers"),
         ("moldudp64_vlan.pcap", "--format moldudp64"),
         ("rtp_2022_7_loss.pcap", "--format rtp"),
         ("rtp_mpegts_vlan.pcap", "--format rtp"),
@@ -70,7 +70,11 @@ fn the_pasted_command_gives_the_expected_result() {
             json!(options.split(' ').collect::<Vec<_>>()),
             "{file}"
         );
-        let output = paste(&stream["command"], expected);
+        let mut output = paste(&stream["command"], expected);
+        if file.starts_with("vdif") {
+            let frames = output.chunks(5032).map(|frame| &frame[32..]);
+            output = frames.collect::<Vec<_>>().concat();
+        }
         let others = expected["also"].as_array().map_or(&[][..], Vec::as_slice);
         if file.starts_with("spead") {
             for (source, expected) in others.iter().enumerate() {

@@ -31,12 +31,12 @@ fn frames_of(mut capture: &[u8]) -> impl Iterator<Item = &[u8]> {
 #[test]
 fn every_check_passes_and_only_harmless_frames_are_sent() {
     let scratch = Scratch::new();
-    let mut running = scratch.start(&format!("sim --tap wire.pcap -- {SELFTEST}"));
+    let mut running = scratch.start(&format!("sim --nic cx7 --tap wire.pcap -- {SELFTEST}"));
     running.wait_for_line("OK");
     let run = running
         .finish()
         .exits(0)
-        .says("OK: 33 passed, 0 failed, 0 absent");
+        .says("OK: 34 passed, 0 failed, 0 absent");
     assert!(!run.stderr.contains("rawlane sim: "), "{}", run.stderr);
     let report = scratch.json("report.json");
     assert_reports(
@@ -97,14 +97,20 @@ fn every_check_passes_and_only_harmless_frames_are_sent() {
 #[test]
 fn what_a_card_lacks_is_absent_and_no_failure() {
     let checks = "striding,key-by-umr,key-by-devx,shared-completions,timestamps,drop-counter,\
-                  send-gather,rate-limit";
+                  send-gather,rate-limit,wait-on-time";
     for (options, absent) in [
-        ("--without striding", "striding"),
-        ("--nic cx4", "key-by-umr key-by-devx rate-limit"),
+        ("--without striding", "striding wait-on-time"),
+        (
+            "--nic cx4",
+            "key-by-umr key-by-devx rate-limit wait-on-time",
+        ),
         ("--nic cx7 --lossless --memlock 16M", ""),
-        ("--port uplink", "drop-counter"),
-        ("--no-roce", "key-by-umr"),
-        ("--no-devx", "key-by-umr key-by-devx shared-completions"),
+        ("--port uplink", "drop-counter wait-on-time"),
+        ("--no-roce", "key-by-umr wait-on-time"),
+        (
+            "--nic cx7 --no-devx",
+            "key-by-umr key-by-devx shared-completions wait-on-time",
+        ),
     ] {
         let scratch = Scratch::new();
         let run = scratch.run(&format!("sim {options} -- {SELFTEST} --only {checks}"));

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use common::*;
-use rawlane::{Block, Capture, ErrorKind, Layout, Pattern, Receiver, ReceiverBuilder};
+use rawlane::{Block, Capture, ErrorKind, Layout, Pattern, Receiver, ReceiverBuilder, SourceField};
 use serde_json::json;
 
 const LEN: usize = 1000;
@@ -407,7 +407,7 @@ fn a_killed_receiver_frees_its_name_and_leaves_blocks_readable() {
         drop(attached);
         assert!(block.payload() == payloads(0..16, LEN));
         let absent = Receiver::attach("beam").unwrap_err();
-        assert!(absent.to_string().contains("--share beam"), "{absent}");
+        assert!(absent.to_string().contains(r#"share("beam")"#), "{absent}");
         scratch.run(&format!("{command} --duration 1ms")).exits(0);
     });
 }
@@ -488,7 +488,11 @@ fn wrong_names_and_sources_are_refused() {
     scratch
         .run(&format!("recv shm://beam {LAYOUT} -o out"))
         .exits(2)
-        .says("give -o");
+        .says("--seq has no use here");
+    (scratch.run("recv shm://beam -o out.pcapng").exits(2)).says("whole frames");
+    let unserved = format!("recv shm://{} -o out", own_name());
+    scratch.run(&unserved).exits(1).says("--share");
+    assert!(!scratch.path("out").exists());
     scratch
         .run(&format!("recv in.pcap {LAYOUT}"))
         .exits(2)
@@ -554,4 +558,178 @@ fn blocks_lie_in_the_users_memory_until_the_last_is_gone() {
             .and_then(|mut receiver| receiver.recv());
         assert!(outcome.unwrap_err().to_string().contains(why), "{why}");
     }
+}
+
+#[test]
+fn the_command_records_what_another_shares() {
+    let keys = (0..9000).filter(|&key| key != 5000).chain(0..3000);
+    let (scratch, name) = (with_capture(&capture_of_keys(keys, 64)), own_name());
+    let options = format!("{LAYOUT} --share {name} -o own --report own.json");
+    let mut sharing = scratch.start(&format!("recv in.pcap {options}"));
+    sharing.wait_for_line("waiting");
+    let consumer = format!("recv shm://{name} -o out --report report.json --max-loss 0");
+    scratch.run(&consumer).exits(3);
+    sharing.finish().exits(0);
+    scratch.assert_holds("out", &scratch.read("own"));
+    let segments = scratch.ledger("own.json")["segments"].to_string();
+    let report = scratch.ledger("report.json");
+    assert_eq!(
+        report["segments"].to_string(),
+        segments.replace("own", "out")
+    );
+    assert_reports(
+        &report,
+        json!({"lost": 1, "restarts": 1, "missed_blocks": 0}),
+    );
+}
+
+#[test]
+fn shared_arrays_are_recorded_apart_or_as_they_came() {
+    let (scratch, name) = (with_capture(&capture_of_keys(0..100, 256)), own_name());
+    let record = |options: &str| {
+        let own = format!("{LAYOUT} --pattern 0:48,1:16 --share {name} -o own --force");
+        let mut sharing = scratch.start(&format!("recv in.pcap {own}"));
+        sharing.wait_for_line("waiting");
+        let outcome = scratch.run(&format!("recv shm://{name} {options}"));
+        sharing.finish();
+        outcome
+    };
+    record("-o out --pattern 0:48,1:16 --report apart.json").exits(0);
+    scratch.assert_holds("out.0", &scratch.read("own.0"));
+    scratch.assert_holds("out.1", &scratch.read("own.1"));
+    assert_reports(
+        &scratch.ledger("apart.json")["segments"][0]["arrays"][1],
+        json!({"file": "out.1", "payload_len": 64}),
+    );
+
+    record("-o out --report joined.json").exits(0);
+    scratch.assert_holds("out", &payloads(0..100, 256));
+    let segment = &scratch.ledger("joined.json")["segments"][0];
+    assert_reports(segment, json!({"file": "out", "payload_len": 256}));
+    assert!(segment["arrays"].is_null());
+
+    (record("-o out --force --pattern 1:16,0:48").exits(2)).says("give the same one");
+    assert_eq!(scratch.read("out.1").len(), 6400);
+    (record("-o x.sigmf-data --datatype ci8").exits(2)).says("several arrays");
+}
+
+#[test]
+fn a_recording_of_shared_blocks_goes_on_in_a_next_file_after_missed_ones() {
+    in_empty_network(|| {
+        const TO: &str = "127.0.0.1:5000";
+        let scratch = Scratch::new();
+        let options = builder().window(16).block_packets(16).memory(2 << 20);
+        let options = options.flush_after(Duration::from_millis(5));
+        let endpoint = format!("udp://{TO}").parse().unwrap();
+        let mut sharing = options.share("beam").unwrap().listen(endpoint).unwrap();
+        let mut pass_on = |keys: std::ops::Range<u64>| {
+            for first in keys.step_by(32) {
+                send_all(TO, (first..first + 32).map(|key| datagram(key, LEN)));
+                let end = |block: Block| block.first_key() + block.len() as u64;
+                assert!(blocks(&mut sharing).any(|block| end(block) == first + 32));
+            }
+        };
+        pass_on(0..64);
+        let mut consumer =
+            scratch.start("recv shm://beam -o out --report report.json --max-loss 0");
+        consumer.wait_for_line("attached");
+        pass_on(64..128);
+        wait_until("the first blocks", || {
+            scratch
+                .path("out")
+                .metadata()
+                .is_ok_and(|file| file.len() > 0)
+        });
+        consumer.signal("STOP");
+        pass_on(128..6400);
+        consumer.signal("CONT");
+        sharing.stop();
+        assert_eq!(blocks(&mut sharing).count(), 0);
+        drop(sharing);
+        consumer.finish().exits(3).says("fell behind");
+
+        let report = scratch.ledger("report.json");
+        let segments = report["segments"].as_array().unwrap();
+        assert_reports(&segments[0], json!({"cause": "start", "first_key": 64}));
+        assert_reports(&segments[1], json!({"cause": "missed", "offset": 0}));
+        let mut recorded = 0;
+        for segment in segments {
+            let [first, keys] = ["first_key", "keys"].map(|name| segment[name].as_u64().unwrap());
+            scratch.assert_holds(
+                segment["file"].as_str().unwrap(),
+                &payloads(first..first + keys, LEN),
+            );
+            recorded += keys;
+        }
+        assert_eq!(report["missed_packets"], 6400 - 64 - recorded);
+    });
+}
+
+#[test]
+fn a_recording_of_shared_blocks_ends_after_its_duration() {
+    in_empty_network(|| {
+        let scratch = Scratch::new();
+        let mut sharing =
+            scratch.start(&format!("recv udp://127.0.0.1:5000 {LAYOUT} --share beam"));
+        sharing.wait_for_line("listening");
+        scratch
+            .run("recv shm://beam -o out --duration 100ms")
+            .exits(0);
+        assert!(scratch.read("out").is_empty() && !sharing.has_ended());
+    });
+}
+
+#[test]
+fn a_recording_of_shared_blocks_is_not_idle_while_a_block_fills() {
+    in_empty_network(|| {
+        const TO: &str = "127.0.0.1:5000";
+        let scratch = Scratch::new();
+        let blocks = "--payload-len 1000 --window 16 --block-packets 64 --flush-after 1h";
+        let mut sharing = scratch.start(&format!("recv udp://{TO} {LAYOUT} {blocks} --share beam"));
+        sharing.wait_for_line("listening");
+        let mut consumer = scratch.start("recv shm://beam -o out --idle-timeout 2s");
+        consumer.wait_for_line("attached");
+        send_all(TO, (0..96).map(|key| datagram(key, LEN)));
+        for key in 96..128 {
+            thread::sleep(Duration::from_millis(100));
+            send_all(TO, [datagram(key, LEN)]);
+        }
+        consumer.finish().exits(0);
+        scratch.assert_holds("out", &payloads(0..128, LEN));
+    });
+}
+
+#[test]
+fn a_recording_of_shared_blocks_has_headers_for_lost_frames() {
+    for format in ["vdif", "codif"] {
+        let (scratch, name) = (Scratch::new(), own_name());
+        scratch.write("in", &payloads(0..500, 1024));
+        let send = format!("send in in.pcapng --format {format} --drop 5%");
+        scratch.run(&send).exits(0);
+        let options = format!("--format {format} --keep-headers --share {name}");
+        let mut sharing = scratch.start(&format!("recv in.pcapng {options} -o own"));
+        sharing.wait_for_line("waiting");
+        let consumer = format!("recv shm://{name} -o out --max-loss 0");
+        scratch.run(&consumer).exits(3);
+        sharing.finish().exits(0);
+        scratch.assert_holds("out", &scratch.read("own"));
+    }
+}
+
+#[test]
+fn a_source_that_is_too_late_for_fixed_memory_is_told_to_be_listed() {
+    let sources = |key: u64| (0..2 + u64::from(key >= 500)).map(move |source| key << 32 | source);
+    let layout = Layout::new(8, "0:u32be".parse().unwrap()).unwrap();
+    let layout = layout.source(SourceField::Field("4:u32be".parse().unwrap()));
+    let builder = Receiver::builder(layout).window(64);
+    let capture = capture_of_keys((0..600).flat_map(sources), 64);
+    let mut receiver = read(builder.memory_in(vec![0; 64 << 20]), capture);
+    while receiver.recv().unwrap().is_some() {}
+    let report = receiver.report();
+    assert_eq!(report.outcomes.foreign, 100);
+    let warning = &report.warnings[0];
+    assert!(
+        warning.contains("source 2 are foreign, as it came late"),
+        "{warning}"
+    );
 }

@@ -65,7 +65,7 @@ fn help_and_version_go_to_standard_output() {
         ("man", ".TH rawlane 1"),
         ("man send", r"\-\-rate"),
         ("man recv", ".SH EXAMPLES\n.nf\n  rawlane recv "),
-        ("send --help", "which can only be rtp"),
+        ("send --help", "--sample-rate"),
     ] {
         let stdout = scratch.run(arguments).exits(0).stdout;
         assert!(String::from_utf8(stdout).unwrap().contains(text));

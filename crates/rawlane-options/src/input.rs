@@ -7,17 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::{Duration, Instant};
 
-use rawlane::{Capture, Error, Result};
+use rawlane::{Capture, Error, Result, StopHandle};
 
 const CHUNK_LEN: usize = 256 << 10;
 /// The longest that a silent pipe keeps a stop from being noticed.
 const PATIENCE: Duration = Duration::from_millis(50);
-
-/// Setting it ends the wait for a pipe.
-pub type StopFlag = Arc<AtomicBool>;
 
 /// Whether the path stands for standard input or output.
 pub fn is_dash(path: &Path) -> bool {
@@ -38,10 +34,12 @@ pub struct Input {
     rest: Box<dyn Read + Send>,
     /// Where to open it again, if it is a regular file.
     regular_path: Option<PathBuf>,
+    /// Whether a read of a silent pipe comes back each second.
+    wakes: Arc<AtomicBool>,
 }
 
 impl Input {
-    pub fn open(path: &Path, stop: &StopFlag, limits: Limits) -> Result<Self> {
+    pub fn open(path: &Path, stop: &StopHandle, limits: Limits) -> Result<Self> {
         let (name, file, path) = if is_dash(path) {
             (
                 "standard input".into(),
@@ -60,15 +58,17 @@ impl Input {
             )));
         }
         let is_regular = metadata.is_file() && matches!(file.stream_position(), Ok(0));
+        let wakes = Arc::default();
         Ok(Self {
             name,
             peeked: Cursor::default(),
             rest: if is_regular {
                 Box::new(file)
             } else {
-                Box::new(Pipe::new(file, stop, limits)?)
+                Box::new(Pipe::new(file, stop, limits, &wakes)?)
             },
             regular_path: is_regular.then(|| path.into()),
+            wakes,
         })
     }
 
@@ -79,6 +79,34 @@ impl Input {
     /// Whether a read may have to wait for another program.
     pub fn is_pipe(&self) -> bool {
         self.regular_path.is_none()
+    }
+
+    /// Where to open it again, if it is a regular file.
+    pub fn path(&self) -> Option<&Path> {
+        self.regular_path.as_deref()
+    }
+
+    /// Starts a regular file again. Tells whether there is anything to read.
+    pub fn rewind(&mut self) -> Result<bool> {
+        let Some((file, 1..)) = self.reopen()? else {
+            return Ok(false);
+        };
+        (self.peeked, self.rest) = (Cursor::default(), Box::new(file));
+        Ok(true)
+    }
+
+    /// The same bytes once more, and their length, if it is a regular file.
+    pub fn reopen(&self) -> Result<Option<(File, u64)>> {
+        let open = |path| File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
+        let opened = self.regular_path.as_ref().map(open).transpose();
+        let opened =
+            opened.map_err(|cause| Error::io(format_args!("open {}", self.name), cause))?;
+        Ok(opened.map(|(len, file)| (file, len)))
+    }
+
+    /// From now on, a read fails with `WouldBlock` once a pipe has been silent for a second.
+    pub fn wake_each_second(&self) {
+        self.wakes.store(true, Ordering::Relaxed);
     }
 
     pub fn is_capture(&mut self) -> Result<bool> {
@@ -120,14 +148,20 @@ impl Read for Input {
 struct Pipe {
     chunks: mpsc::Receiver<io::Result<Vec<u8>>>,
     current: Cursor<Vec<u8>>,
-    stop: StopFlag,
+    stop: StopHandle,
     limits: Limits,
     opened: Instant,
     has_spoken: bool,
+    wakes: Arc<AtomicBool>,
 }
 
 impl Pipe {
-    fn new(mut file: File, stop: &StopFlag, limits: Limits) -> Result<Self> {
+    fn new(
+        mut file: File,
+        stop: &StopHandle,
+        limits: Limits,
+        wakes: &Arc<AtomicBool>,
+    ) -> Result<Self> {
         let (sender, chunks) = mpsc::sync_channel(4);
         let pump = move || {
             let mut buffer = vec![0; CHUNK_LEN];
@@ -143,10 +177,7 @@ impl Pipe {
                 }
             }
         };
-        thread::Builder::new()
-            .name("input".into())
-            .spawn(pump)
-            .map_err(|cause| Error::io("start a thread", cause))?;
+        rawlane::spawn(("input", "read the input"), pump)?;
         Ok(Self {
             chunks,
             current: Cursor::default(),
@@ -154,6 +185,7 @@ impl Pipe {
             limits,
             opened: Instant::now(),
             has_spoken: false,
+            wakes: Arc::clone(wakes),
         })
     }
 
@@ -161,7 +193,7 @@ impl Pipe {
         let is_past = |limit: Option<Duration>, since: Instant| {
             limit.is_some_and(|limit| since.elapsed() >= limit)
         };
-        self.stop.load(Ordering::Relaxed)
+        self.stop.is_stopped()
             || is_past(self.limits.duration, self.opened)
             || self.has_spoken && is_past(self.limits.idle_timeout, waiting_since)
     }
@@ -173,7 +205,11 @@ impl Read for Pipe {
         while self.current.position() == self.current.get_ref().len() as u64 {
             match self.chunks.recv_timeout(PATIENCE) {
                 Ok(chunk) => (self.current, self.has_spoken) = (Cursor::new(chunk?), true),
-                Err(RecvTimeoutError::Timeout) if !self.should_give_up(waiting_since) => {}
+                Err(RecvTimeoutError::Timeout) if !self.should_give_up(waiting_since) => {
+                    if self.wakes.load(Ordering::Relaxed) && waiting_since.elapsed().as_secs() > 0 {
+                        return Err(io::ErrorKind::WouldBlock.into());
+                    }
+                }
                 Err(_) => return Ok(0),
             }
         }

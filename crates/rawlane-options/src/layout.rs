@@ -1,12 +1,14 @@
 //! The layout options that `recv` and `send` share.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use rawlane::{Error, Field, Format, Layout, Result, SourceField, SourceList};
+use rawlane::{Address, Error, Field, Format, Layout, Pattern, Result, SourceField, SourceList};
 
 use crate::values::Parsed;
 use crate::{Optional, values};
+
+const USUAL_PAYLOAD_LEN: usize = 1024;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Layout")]
@@ -17,7 +19,8 @@ pub struct LayoutArgs {
 
     /// Where the key is in each UDP payload: OFFSET:TYPE or OFFSET:TYPE&MASK, as in 2:u16be
     ///
-    /// TYPE is u8, or u16, u24, u32, u48 or u64 followed by be or le.
+    /// TYPE is u8, or u16, u24, u32, u48 or u64 followed by be or le. With spead, item:ID is an
+    /// immediate item.
     #[arg(long, value_name = "FIELD")]
     seq: Option<Field>,
 
@@ -49,15 +52,23 @@ pub struct LayoutArgs {
     #[arg(long, value_name = "N", value_parser = values::size::<usize>)]
     payload_len: Option<usize>,
 
-    /// Write each payload with its stream header
+    /// Deal each payload's pieces out to arrays: ARRAY:LEN[@OFFSET], separated by commas
+    ///
+    /// 0:64,1:64 separates two channels that take turns, and 0:512@512,0:512@0 swaps two halves. A pattern
+    /// that is shorter than the payload repeats. With several arrays, rec.bin stands for a file for
+    /// each: rec.0.bin, rec.1.bin and so on. send puts the pieces back.
+    #[arg(long, value_name = "PIECES")]
+    pattern: Option<Pattern>,
+
+    /// Each payload in the file has its stream header
     #[arg(long)]
     keep_headers: bool,
 
-    /// What tells sub-streams apart: a FIELD, sender (address and port) or sender-ip. May be repeated
+    /// What tells sources apart: a FIELD, sender (address and port, or MAC address), sender-ip or destination. May be repeated
     #[arg(long = "source", value_name = "FIELD|sender")]
     source_fields: Vec<SourceField>,
 
-    /// The sources' ids, as in 0,1,8-15 or 192.0.2.7/0 [default: those of the first window]
+    /// The sources' ids, as in 0,1,8-15 or 192.0.2.7/0 [default: recv learns them, and send has one]
     #[arg(long, value_name = "LIST")]
     sources: Option<SourceList>,
 
@@ -71,17 +82,17 @@ pub struct LayoutArgs {
     #[arg(long = "match", value_name = "FIELD=VALUE", value_parser = condition)]
     conditions: Vec<Condition>,
 
-    /// Packets in a frame of sls or gvsp, or a heap of spead [default: learned]
+    /// Packets in a frame of sls or gvsp, or a heap of spead [default: recv learns it, and send uses 1]
     #[arg(long, value_name = "N", value_parser = values::positive_count::<u64>)]
     #[arg(conflicts_with_all = ["seq_outer", "frame_rate"])]
     packets_per_frame: Option<u64>,
 
-    /// A thread's frames in a second of vdif or vtp, or a period of codif [default: learned]
+    /// A thread's frames in a second of vdif or vtp, or a period of codif [default: recv learns it, and send goes by --sample-rate]
     #[arg(long, value_name = "N", value_parser = values::positive_count::<u64>)]
     #[arg(conflicts_with = "seq_outer")]
     frame_rate: Option<u64>,
 
-    /// The bus width of a chdr device: 64, 128, 256 or 512 [default: 64]
+    /// The bus width of a chdr device: 64, 128, 256 or 512 [default: recv learns it, and send uses 64]
     #[arg(long, value_name = "BITS", value_parser = values::positive_count::<usize>)]
     bus_width: Option<usize>,
 }
@@ -90,6 +101,7 @@ pub struct LayoutArgs {
 enum Condition {
     Field(Field, u64),
     Sender(IpAddr, Option<u16>),
+    SenderMac([u8; 6]),
 }
 
 fn format_parser() -> impl TypedValueParser<Value = Format> {
@@ -113,13 +125,15 @@ fn condition(text: &str) -> Parsed<Condition> {
         .map_err(|error: rawlane::Error| error.to_string())?
     {
         SourceField::Field(field) => Ok(Condition::Field(field, values::count(value)?)),
-        _ => match (
-            value.parse::<SocketAddr>(),
-            value.trim_matches(['[', ']']).parse(),
-        ) {
-            (Ok(sender), _) => Ok(Condition::Sender(sender.ip(), Some(sender.port()))),
+        _ => match (value.parse(), value.trim_matches(['[', ']']).parse()) {
+            (Ok(Address::Udp(sender)), _) => {
+                Ok(Condition::Sender(sender.ip(), Some(sender.port())))
+            }
+            (Ok(Address::Ethernet { mac, .. }), _) => Ok(Condition::SenderMac(mac)),
             (_, Ok(address)) => Ok(Condition::Sender(address, None)),
-            _ => Err(format!("{value:?} is no sender; write ADDR or ADDR:PORT")),
+            _ => Err(format!(
+                "{value:?} is no sender; write ADDR or ADDR:PORT, or a MAC address"
+            )),
         },
     }
 }
@@ -129,7 +143,29 @@ impl LayoutArgs {
         !self.has_key()
             && !self.needs_key()
             && self.payload_len.is_none()
+            && self.pattern.is_none()
             && self.conditions.is_empty()
+    }
+
+    /// Takes what the options leave open from an SDP file.
+    pub(crate) fn describe(&mut self, format: Option<Format>, sender: Option<IpAddr>) {
+        let is_sender = |one: &Condition| !matches!(one, Condition::Field(..));
+        if !self.conditions.iter().any(is_sender) {
+            (self.conditions).extend(sender.map(|sender| Condition::Sender(sender, None)));
+        }
+        if !self.has_key() {
+            self.format = format;
+        }
+    }
+
+    pub fn preset(&self) -> Option<Format> {
+        self.format
+    }
+
+    /// A file of VDIF or CODIF has its frames' headers, unless the options say what to strip.
+    pub fn suit_file(&mut self, ending: &str) {
+        let is_own = self.format.and_then(Format::file_ending) == Some(ending);
+        self.keep_headers |= is_own && self.header_len.is_none();
     }
 
     /// What a person may not expect of [`for_receiving`](Self::for_receiving).
@@ -137,11 +173,6 @@ impl LayoutArgs {
         let is_unstripped = self.format.is_none() && self.header_len.is_none();
         (is_unstripped && self.seq.is_some() && !self.keep_headers)
             .then_some("no --header-len was given: nothing is stripped, not even the key")
-    }
-
-    /// Likewise of [`for_sending`](Self::for_sending).
-    pub fn sending_note(&self) -> Option<&'static str> {
-        (!self.has_key()).then_some("no layout was given: using --header-len 8 --seq 0:u64be")
     }
 
     pub fn for_receiving(&self) -> Result<Layout> {
@@ -152,22 +183,30 @@ impl LayoutArgs {
         if self.describes_key() {
             return Err(Error::invalid(
                 "--unkeyed has no key, frames or sources; of the layout's options it takes only \
-                 --header-len, --trailer-len, --payload-len, --keep-headers and --match",
+                 --header-len, --trailer-len, --payload-len, --pattern, --keep-headers and --match",
             ));
         }
         self.adjust(Layout::unkeyed())
     }
 
-    pub fn for_sending(&self) -> Result<Layout> {
+    pub(crate) fn for_sending(&self) -> Result<Layout> {
         let conditions = self
             .conditions
             .iter()
             .filter_map(|condition| match condition {
                 Condition::Field(field, _) => Some(*field),
-                Condition::Sender(..) => None,
+                Condition::Sender(..) | Condition::SenderMac(_) => None,
             });
         let counters = [self.seq, self.seq_outer.unzip().0, self.count];
-        let fields = counters.into_iter().flatten().chain(conditions);
+        let sources = self.source_fields.iter().filter_map(|part| match part {
+            SourceField::Field(field) => Some(*field),
+            _ => None,
+        });
+        let fields = counters
+            .into_iter()
+            .flatten()
+            .chain(conditions)
+            .chain(sources);
         let layout = match self.keyed(fields.map(|field| field.end()).max().unwrap_or(0)) {
             Some(layout) => layout?,
             None if self.needs_key() || !self.conditions.is_empty() => return Err(missing_key()),
@@ -176,12 +215,26 @@ impl LayoutArgs {
         self.adjust(layout)
     }
 
+    pub fn pattern(&self) -> Option<&Pattern> {
+        self.pattern.as_ref()
+    }
+
+    /// For a sender with a pattern: as many turns as the usual payload has room for.
+    pub(crate) fn len_for_pattern(&self) -> Option<usize> {
+        let len = self.pattern()?.len();
+        (self.payload_len).or(Some((USUAL_PAYLOAD_LEN / len).max(1) * len))
+    }
+
+    pub fn keeps_headers(&self) -> bool {
+        self.keep_headers
+    }
+
     /// Whether the size of a frame is left to be learned.
     pub fn learns_frames(&self) -> bool {
         self.packets_per_frame.is_none()
     }
 
-    fn has_key(&self) -> bool {
+    pub(crate) fn has_key(&self) -> bool {
         self.format.is_some() || self.seq.is_some()
     }
 
@@ -212,7 +265,7 @@ impl LayoutArgs {
     fn adjust(&self, layout: Layout) -> Result<Layout> {
         let senders = self.conditions.iter();
         if senders
-            .filter(|one| matches!(one, Condition::Sender(..)))
+            .filter(|one| !matches!(one, Condition::Field(..)))
             .count()
             > 1
         {
@@ -226,12 +279,14 @@ impl LayoutArgs {
             .fold(layout, |layout, one| match *one {
                 Condition::Field(field, value) => layout.matching(field, value),
                 Condition::Sender(address, port) => layout.matching_sender(address, port),
+                Condition::SenderMac(mac) => layout.matching_sender_mac(mac),
             });
         Ok((self.source_fields.iter().copied())
             .fold(layout, Layout::source)
             .optional(self.header_len, Layout::header_len)
             .optional(self.trailer_len, Layout::trailer_len)
             .optional(self.payload_len, Layout::payload_len)
+            .optional(self.pattern.clone(), Layout::pattern)
             .optional(self.seq_step, Layout::step)
             .optional(self.seq_outer, |layout, (field, packets)| {
                 layout.outer(field, packets)

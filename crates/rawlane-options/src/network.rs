@@ -62,8 +62,6 @@ impl SocketArgs {
     pub(crate) fn apply(&self, builder: ReceiverBuilder) -> ReceiverBuilder {
         builder
             .optional(self.socket_buffer, ReceiverBuilder::socket_buffer)
-            .optional(self.no_gro.then_some(()), |builder, ()| {
-                builder.without_gro()
-            })
+            .switch(self.no_gro, ReceiverBuilder::without_gro)
     }
 }

@@ -7,9 +7,14 @@ pub trait Optional: Sized {
             None => self,
         }
     }
+
+    fn switch(self, is_on: bool, set: impl FnOnce(Self) -> Self) -> Self {
+        if is_on { set(self) } else { self }
+    }
 }
 
 impl Optional for rawlane::Layout {}
 impl Optional for rawlane::Capture {}
 impl Optional for rawlane::ReceiverBuilder {}
 impl Optional for rawlane::SenderBuilder {}
+impl Optional for rawlane::Content {}

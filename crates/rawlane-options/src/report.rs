@@ -10,6 +10,7 @@ pub struct ReceiveReport {
     pub ledger: Report,
     pub written_bytes: u64,
     pub direct_bytes: u64,
+    pub in_place_bytes: u64,
     pub files: u64,
     pub gaps_file: Option<String>,
     pub unplaced_file: Option<String>,
@@ -18,6 +19,7 @@ pub struct ReceiveReport {
 impl From<Report> for ReceiveReport {
     fn from(ledger: Report) -> Self {
         Self {
+            written_bytes: ledger.dada_bytes.unwrap_or(0),
             ledger,
             ..Self::default()
         }
@@ -34,4 +36,9 @@ pub fn report_json(figures: &impl Serialize, error: Option<&str>) -> String {
         error: Option<&'a str>,
     }
     serde_json::to_string(&Contents { figures, error }).expect("a report is a map with text keys")
+}
+
+/// A block's context, as the report's segments have it.
+pub fn context_json(context: &[rawlane::Context]) -> String {
+    serde_json::to_string(context).expect("it has only numbers and text")
 }

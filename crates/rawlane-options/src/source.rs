@@ -1,10 +1,10 @@
 //! Where packets come from: an address or a capture.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use rawlane::{Capture, Error, Result};
+use rawlane::{Capture, Error, Result, StopHandle};
 
-use crate::{Input, Limits, Optional, StopFlag, values};
+use crate::{Input, Limits, Optional, values};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits on captures")]
@@ -19,7 +19,7 @@ pub struct CaptureArgs {
 }
 
 impl CaptureArgs {
-    pub fn open(&self, path: &Path, stop: &StopFlag, limits: Limits) -> Result<Capture> {
+    pub fn open(&self, path: &Path, stop: &StopHandle, limits: Limits) -> Result<Capture> {
         Ok(Input::open(path, stop, limits)?
             .into_capture()?
             .optional(self.max_record, Capture::max_record)
@@ -49,6 +49,22 @@ pub fn attached_name(source: &Path, has_options: bool) -> Result<Option<&str>> {
     }
 }
 
+/// Several sources as one, which is a list of addresses.
+pub fn joined(sources: &[PathBuf]) -> Result<PathBuf> {
+    let is_other = |one: &&PathBuf| as_file(one).is_some() || one.starts_with("shm://");
+    match (sources, sources.iter().find(is_other)) {
+        ([only], _) => Ok(only.clone()),
+        (_, Some(file)) => Err(Error::invalid(format!(
+            "only addresses make a stream together, and {file:?} is none; give one capture, \
+             which `mergecap` can make of several"
+        ))),
+        (_, None) => {
+            let texts = Vec::from_iter(sources.iter().map(|source| source.to_string_lossy()));
+            Ok(texts.join(",").into())
+        }
+    }
+}
+
 /// The source as a file, unless it is meant as an address. A mistyped address deserves a better
 /// answer than "no such file".
 pub fn as_file(source: &Path) -> Option<&Path> {
@@ -56,6 +72,7 @@ pub fn as_file(source: &Path) -> Option<&Path> {
     let resembles_address = text.to_lowercase().starts_with("udp:")
         || text.contains("://")
         || text.parse::<std::net::IpAddr>().is_ok()
-        || (text.rsplit_once(':')).is_some_and(|(_, port)| port.parse::<u32>().is_ok());
+        || (text.rsplit_once(':'))
+            .is_some_and(|(_, ports)| ports.split('+').all(|part| part.parse::<u32>().is_ok()));
     (!resembles_address || source.exists()).then_some(source)
 }

@@ -1,9 +1,11 @@
 //! Values as people type them: `10G`, `1.5s`, `64MiB`, `0xFF`, `1%`, in any letter case.
 
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use rawlane::{Endpoint, Fill, Rate};
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp, civil};
+use rawlane::{Endpoint, Endpoints, Fill, Rate};
 
 pub type Parsed<T> = Result<T, String>;
 
@@ -83,6 +85,11 @@ pub fn positive_count<T: TryFrom<u64>>(text: &str) -> Parsed<T> {
     }
 }
 
+/// A count that may end in `Hz`.
+pub fn hertz(text: &str) -> Parsed<u64> {
+    count(text.to_lowercase().trim_end_matches("hz"))
+}
+
 /// Bytes. As for `dd`, `K` and `KiB` are 1,024 and `kB` is 1,000.
 pub fn size<T: TryFrom<u64>>(text: &str) -> Parsed<T> {
     let bytes = split(text).and_then(|(number, unit)| {
@@ -127,6 +134,28 @@ pub fn duration(text: &str) -> Parsed<Duration> {
         .ok()
         .filter(|duration| !duration.is_zero() && *duration <= MAX_DURATION)
         .ok_or_else(|| "it must be above zero and at most 3650d".into())
+}
+
+/// A moment: in RFC 3339, as a local date and time, in seconds since 1970, or as `+5s` from now.
+pub fn time(text: &str) -> Parsed<SystemTime> {
+    const FORMS: &str = "write a time, as in 2030-01-31T12:00:00Z, 2030-01-31T13:00 (local), +5s \
+                         or 1896091200.5 (seconds since 1970)";
+    let text = text.trim();
+    if let Some(ahead) = text.strip_prefix('+') {
+        return Ok(SystemTime::now() + duration(ahead)?);
+    }
+    let since_1970 = || {
+        let digits = text.trim_start_matches('@');
+        digits.parse::<f64>().ok()?;
+        let seconds: SignedDuration = format!("{digits}s").parse().ok()?;
+        Timestamp::from_duration(seconds).ok()
+    };
+    let local = || {
+        let time: civil::DateTime = text.parse().ok()?;
+        TimeZone::system().to_timestamp(time).ok()
+    };
+    let time = since_1970().or_else(|| text.parse().ok()).or_else(local);
+    Ok(time.and_then(|time| time.try_into().ok()).ok_or(FORMS)?)
 }
 
 pub fn rate(text: &str) -> Parsed<Rate> {
@@ -179,7 +208,7 @@ pub fn destination(text: &str) -> Parsed<SocketAddr> {
     let endpoint = text
         .parse::<Endpoint>()
         .ok()
-        .filter(|endpoint| endpoint.sender().is_none());
+        .filter(|endpoint| endpoint.sender().is_none() && !endpoint.is_ethernet());
     let address = text
         .parse()
         .ok()
@@ -187,9 +216,54 @@ pub fn destination(text: &str) -> Parsed<SocketAddr> {
     Ok(address.ok_or("write ADDR:PORT, as in 239.1.2.3:5000 or [ff15::1]:5000")?)
 }
 
+/// Likewise a list or a range of them, or raw Ethernet, which may be just `0xAEFE` or `0xAEFE/MAC`.
+pub fn destinations(text: &str) -> Parsed<Endpoints> {
+    let lower = text.to_ascii_lowercase();
+    if lower.starts_with("eth://") || lower.starts_with("0x") {
+        let scheme = if lower.starts_with("0x") {
+            "eth://"
+        } else {
+            ""
+        };
+        return (format!("{scheme}{text}").parse())
+            .map_err(|error: rawlane::Error| error.to_string());
+    }
+    if !text.contains(['+', ',']) {
+        return destination(text).map(Endpoints::from);
+    }
+    let scheme = if text
+        .split(',')
+        .next()
+        .is_some_and(|first| first.contains("://"))
+    {
+        ""
+    } else {
+        "udp://"
+    };
+    (format!("{scheme}{text}").parse()).map_err(|error: rawlane::Error| error.to_string())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_moment_has_several_forms() {
+        let moment = SystemTime::UNIX_EPOCH + Duration::new(1_896_091_200, 123_456_789);
+        for text in [
+            "2030-01-31T12:00:00.123456789Z",
+            "2030-01-31 13:00:00.123456789+01:00",
+            "1896091200.123456789",
+            "@1896091200.123456789",
+        ] {
+            assert_eq!(time(text), Ok(moment), "{text}");
+        }
+        assert!(time("+1h").unwrap() > SystemTime::now() + Duration::from_secs(3000));
+        assert!(time("2030-01-31T13:00").is_ok());
+        for text in ["", "noon", "5s", "5m", "+", "2030-02-31T00:00Z", "1e99"] {
+            assert!(time(text).is_err(), "{text}");
+        }
+    }
 
     const NONSENSE: [&str; 11] = [
         "", " ", "-1", "k", "1x", "nan", "inf", "1e999", "0x", "1.2.3", "é1é",

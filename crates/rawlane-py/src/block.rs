@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyTuple};
+use pyo3::types::PyBytes;
 
 use crate::intake::Taken;
+use crate::view::View;
 
-#[pyclass(frozen, module = "rawlane._native")]
+#[pyclass(frozen, weakref, module = "rawlane._native")]
 pub struct Block(pub Arc<Taken>);
 
 #[pymethods]
@@ -15,6 +16,21 @@ impl Block {
     #[getter]
     fn first_key(&self) -> u64 {
         self.0.block.first_key()
+    }
+
+    #[getter]
+    fn segment(&self) -> u64 {
+        self.0.block.segment()
+    }
+
+    #[getter]
+    fn segment_cause(&self) -> &'static str {
+        self.0.block.segment_cause().name()
+    }
+
+    #[getter]
+    fn follows_miss(&self) -> bool {
+        self.0.block.follows_miss()
     }
 
     #[getter]
@@ -32,6 +48,21 @@ impl Block {
         self.0.block.packets_per_frame()
     }
 
+    #[getter]
+    fn payload_len(&self) -> usize {
+        self.0.block.payload_len()
+    }
+
+    #[getter]
+    fn address(&self) -> u64 {
+        self.0.block.address()
+    }
+
+    /// Another handle, which no array keeps.
+    fn again(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+
     fn usual_len(&self, slot: usize) -> usize {
         self.0.block.usual_len(slot)
     }
@@ -40,6 +71,23 @@ impl Block {
         let block = &this.get().0.block;
         let shape = vec![block.len(), block.payload_len()];
         View::new(this, block.payload(), "|u1", shape)
+    }
+
+    /// None are given in device memory.
+    fn arrays(this: &Bound<'_, Self>) -> Vec<View> {
+        let block = &this.get().0.block;
+        let view = |array| {
+            let shape = vec![block.len(), block.row_len(array)?];
+            Some(View::new(this, block.array(array)?, "|u1", shape))
+        };
+        (0..block.arrays()).filter_map(view).collect()
+    }
+
+    /// The address of each array, and the length of its rows.
+    fn array_places(&self) -> Vec<(u64, usize)> {
+        let block = &self.0.block;
+        let place = |array| block.array_address(array).zip(block.row_len(array));
+        (0..block.arrays()).filter_map(place).collect()
     }
 
     fn present(this: &Bound<'_, Self>) -> View {
@@ -68,7 +116,7 @@ impl Block {
     /// As native 32-bit numbers.
     fn lengths(&self) -> Vec<u8> {
         let block = &self.0.block;
-        let len = |slot| block.packet(slot).map_or(0, |packet| packet.len() as u32);
+        let len = |slot| block.packet_len(slot).unwrap_or(0) as u32;
         (0..block.len())
             .map(len)
             .flat_map(u32::to_ne_bytes)
@@ -84,51 +132,38 @@ impl Block {
         self.0.block.items(slot).collect()
     }
 
+    fn fields(&self, slot: usize) -> Vec<(&'static str, u64)> {
+        self.0.block.fields(slot)
+    }
+
+    /// As native 64-bit numbers.
+    fn field(&self, name: &str) -> Option<Vec<u8>> {
+        let block = &self.0.block;
+        let values: Vec<_> = (0..block.len())
+            .map(|slot| block.field(slot, name))
+            .collect();
+        let is_known = values.iter().any(Option::is_some) || !block.present().contains(&true);
+        is_known.then(|| {
+            values
+                .iter()
+                .flat_map(|value| value.unwrap_or(0).to_ne_bytes())
+                .collect()
+        })
+    }
+
+    /// Likewise.
+    fn stream_times(&self) -> Vec<u8> {
+        let time = |slot| self.0.block.stream_time(slot).unwrap_or(0).to_ne_bytes();
+        (0..self.0.block.len()).flat_map(time).collect()
+    }
+
+    fn context(&self) -> String {
+        rawlane_options::context_json(self.0.block.context())
+    }
+
     fn written(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
         let mut bytes = Vec::new();
         py.detach(|| self.0.block.write_to(&mut bytes))?;
         Ok(bytes)
-    }
-}
-
-/// Part of a block. NumPy makes it the `base` of its array, so the block outlives every array.
-#[pyclass(frozen, module = "rawlane._native")]
-pub struct View {
-    _block: Py<Block>,
-    address: usize,
-    item_type: &'static str,
-    shape: Vec<usize>,
-}
-
-impl View {
-    /// `items` are `block`'s, which is frozen, so that they neither move nor change.
-    fn new<T>(
-        block: &Bound<'_, Block>,
-        items: &[T],
-        item_type: &'static str,
-        shape: Vec<usize>,
-    ) -> Self {
-        assert_eq!(items.len(), shape.iter().product::<usize>());
-        Self {
-            _block: block.clone().unbind(),
-            address: items.as_ptr().expose_provenance(),
-            item_type,
-            shape,
-        }
-    }
-}
-
-#[pymethods]
-impl View {
-    #[getter]
-    fn __array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        // Every wholly lost block is the same memory.
-        let is_read_only = true;
-        let interface = PyDict::new(py);
-        interface.set_item("version", 3)?;
-        interface.set_item("data", (self.address, is_read_only))?;
-        interface.set_item("typestr", self.item_type)?;
-        interface.set_item("shape", PyTuple::new(py, &self.shape)?)?;
-        Ok(interface)
     }
 }

@@ -4,13 +4,15 @@
 //! ring lasts, so a thread that never needs the GIL does the calling.
 
 use std::collections::VecDeque;
-use std::mem;
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
+use std::{io, mem};
 
-use rawlane::{Block, Error, Receiver, Report};
-use rawlane_options::StopFlag;
+use rawlane::{Block, Error, GapEvent, Receiver, Report, StopHandle};
+use rawlane_options::ReceiverMetrics;
+
+use crate::bell::Bell;
 
 /// The longest that the thread keeps a request waiting.
 const TICK: Duration = Duration::from_millis(20);
@@ -20,12 +22,15 @@ const REVIEW: Duration = Duration::from_millis(250);
 const READ_AHEAD: usize = 2;
 /// The library leaves a consumer this many blocks, so fewer are never why a stream stands still.
 const ALWAYS_SPARE: usize = 4;
+/// Further gap events are only counted, until some have been taken.
+const MOST_EVENTS: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Intake {
     state: Mutex<State>,
     changed: Condvar,
-    stop: StopFlag,
+    stop: StopHandle,
+    control: Mutex<Option<mpsc::Receiver<Vec<u8>>>>,
     /// Each block that the user holds has a clone.
     loans: Arc<()>,
 }
@@ -33,6 +38,10 @@ pub struct Intake {
 #[derive(Default)]
 struct State {
     ready: VecDeque<Block>,
+    events: VecDeque<GapEvent>,
+    missed_events: u64,
+    /// Made when the user asks for a descriptor.
+    bell: Option<Bell>,
     /// Of the last block that had a packet.
     header_len: usize,
     /// Nobody will take another block.
@@ -46,6 +55,13 @@ struct State {
     starved: Option<(Instant, usize)>,
 }
 
+impl State {
+    fn ring(&mut self) {
+        let has_news = self.has_ended || !self.ready.is_empty() || !self.events.is_empty();
+        self.bell.iter_mut().for_each(|bell| bell.set(has_news));
+    }
+}
+
 /// A block in the user's hands.
 pub struct Taken {
     pub block: Block,
@@ -53,8 +69,11 @@ pub struct Taken {
     _loan: Arc<()>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "nearly all are blocks")]
 pub enum Next {
     Block(Taken),
+    /// Gap events wait, and no block.
+    Events,
     Failed(Error),
     Ended,
     /// Nothing can come until some of the blocks that are `held` are dropped.
@@ -65,31 +84,36 @@ pub enum Next {
 }
 
 impl Intake {
-    pub fn stop_flag(&self) -> &StopFlag {
+    pub fn stop_handle(&self) -> &StopHandle {
         &self.stop
     }
 
+    pub fn control(&self) -> MutexGuard<'_, Option<mpsc::Receiver<Vec<u8>>>> {
+        self.control.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// The thread's whole work.
-    pub fn run(&self, receiver: Receiver) {
+    pub fn run(&self, receiver: Receiver, metrics: Option<ReceiverMetrics>) {
         // After a panic too, nobody may be left waiting.
         struct Ending<'a>(&'a Intake);
         impl Drop for Ending<'_> {
             fn drop(&mut self) {
-                self.0.lock().has_ended = true;
-                self.0.changed.notify_all();
+                let mut state = self.0.lock();
+                state.has_ended = true;
+                self.0.tell(&mut state);
             }
         }
         let _ending = Ending(self);
-        self.pump(receiver);
+        self.pump(receiver, metrics);
     }
 
-    fn pump(&self, mut receiver: Receiver) {
+    fn pump(&self, mut receiver: Receiver, mut metrics: Option<ReceiverMetrics>) {
         let is_live = receiver.interface().is_some();
         let (mut quiet_since, mut look) = (Instant::now(), None);
         self.publish(&mut receiver);
         while !receiver.is_finished() {
-            if self.stop.load(Ordering::Relaxed) {
-                receiver.stop();
+            if let Some(metrics) = &mut metrics {
+                metrics.note(&mut receiver);
             }
             let state = self.lock();
             if state.is_report_wanted {
@@ -123,8 +147,45 @@ impl Intake {
         state.starved = None;
         if !state.is_abandoned {
             state.ready.push_back(block);
-            self.changed.notify_all();
+            self.tell(&mut state);
         }
+    }
+
+    pub fn add_event(&self, event: GapEvent) {
+        let mut state = self.lock();
+        if state.events.len() == MOST_EVENTS {
+            state.missed_events += 1;
+        } else if !state.is_abandoned {
+            state.events.push_back(event);
+            self.tell(&mut state);
+        }
+    }
+
+    /// How many wait, and how many have found no room.
+    pub fn count_events(&self) -> (usize, u64) {
+        let state = self.lock();
+        (state.events.len(), state.missed_events)
+    }
+
+    pub fn pop_event(&self) -> Option<GapEvent> {
+        let mut state = self.lock();
+        let event = state.events.pop_front();
+        state.ring();
+        event
+    }
+
+    /// It is readable while [`next`](Self::next) has a block, an event or the end to give.
+    pub fn descriptor(&self) -> io::Result<RawFd> {
+        let mut state = self.lock();
+        let bell = state.bell.take().map_or_else(Bell::new, Ok)?;
+        let descriptor = state.bell.insert(bell).as_fd().as_raw_fd();
+        state.ring();
+        Ok(descriptor)
+    }
+
+    fn tell(&self, state: &mut State) {
+        state.ring();
+        self.changed.notify_all();
     }
 
     /// Tells from two looks, with no block between them, whether held blocks starve the stream.
@@ -158,9 +219,11 @@ impl Intake {
 
     /// `None` if there is nothing to tell after `sleep`.
     pub fn next(&self, sleep: Duration) -> Option<Next> {
-        let mut state = self.wait_while(sleep, |state| state.ready.is_empty());
+        let mut state = self.wait_while(sleep, |state| {
+            state.ready.is_empty() && state.events.is_empty()
+        });
         if let Some(block) = state.ready.pop_front() {
-            self.changed.notify_all();
+            self.tell(&mut state);
             let header = (0..block.len()).find_map(|slot| block.header(slot));
             state.header_len = header.map_or(state.header_len, <[u8]>::len);
             return Some(Next::Block(Taken {
@@ -168,6 +231,9 @@ impl Intake {
                 header_len: state.header_len,
                 _loan: Arc::clone(&self.loans),
             }));
+        }
+        if !state.events.is_empty() {
+            return Some(Next::Events);
         }
         if state.has_ended {
             let is_told = mem::replace(&mut state.is_failure_told, true);
@@ -197,7 +263,7 @@ impl Intake {
     }
 
     pub fn stop(&self) {
-        self.stop.store(true, Ordering::Relaxed);
+        self.stop.stop();
     }
 
     /// Stops, and drops the blocks that nobody has taken.

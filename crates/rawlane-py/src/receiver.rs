@@ -1,19 +1,24 @@
 //! Python's end of an [`Intake`].
 
 use std::ffi::OsString;
+use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use pyo3::exceptions::{PyBufferError, PyTimeoutError};
+use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
-use rawlane::Result;
-use rawlane_options::{ReceiveArgs, ReceiveReport, attached_name, report_json};
+use rawlane::{GapState, Result, Retransmissions};
+use rawlane_options::{
+    Optional, ReceiveArgs, ReceiveReport, ReceiverMetrics, attached_name, keep_control, report_json,
+};
 
 use crate::block::Block;
-use crate::errors::{exception, parse};
+use crate::errors::{Timeout, exception, parse};
 use crate::fork;
 use crate::intake::{Intake, Next};
+use crate::memory::{Claim, Memory};
+use crate::unplaced::Unplaced;
 use crate::waiting::{Home, answer, wait};
 
 /// A capture's silent pipe keeps the thread from answering. The last report then has to do.
@@ -23,13 +28,25 @@ const REPORT_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Receiver {
     intake: Arc<Intake>,
     home: Home,
+    unplaced: Unplaced,
+    retransmissions: Option<Retransmissions>,
     /// What the command would have said as it started.
     #[pyo3(get)]
-    notes: Vec<&'static str>,
+    notes: Vec<String>,
     #[pyo3(get)]
     interface: Option<String>,
     #[pyo3(get)]
     backend_reason: Option<String>,
+}
+
+/// What the user has asked for beside the blocks.
+#[derive(Clone, Copy, FromPyObject)]
+#[pyo3(from_item_all)]
+struct Wanted {
+    timestamps: bool,
+    unplaced: bool,
+    control: bool,
+    gap_events: bool,
 }
 
 #[pymethods]
@@ -39,44 +56,65 @@ impl Receiver {
         py: Python<'_>,
         source: PathBuf,
         keywords: Vec<(String, OsString)>,
-        timestamps: bool,
+        memory: Option<Claim>,
+        wanted: Wanted,
     ) -> PyResult<Self> {
-        let is_attached = attached_name(&source, !keywords.is_empty())
-            .map_err(exception)?
-            .is_some();
-        let args: ReceiveArgs = parse(keywords)?;
-        let is_capture = !is_attached && args.endpoint(&source).map_err(exception)?.is_none();
+        let is_attached = attached_name(
+            &source,
+            !keywords.is_empty()
+                || memory.is_some()
+                || wanted.unplaced
+                || wanted.control
+                || wanted.gap_events,
+        )
+        .map_err(exception)?
+        .is_some();
+        let mut args: ReceiveArgs = parse(keywords)?;
+        let mut notes = args.describe(&source).map_err(exception)?;
+        let is_capture = !is_attached && args.endpoints(&source).map_err(exception)?.is_none();
         let capture_warning = args.capture_warning().filter(|_| is_capture);
-        let notes = [args.layout.receiving_note(), capture_warning];
+        let others = [args.layout.receiving_note(), capture_warning];
+        notes.extend(others.into_iter().flatten().map(String::from));
+        let notes = notes.into_iter().map(rawlane::spelled).collect();
+        let metrics = ReceiverMetrics::start(&args).map_err(exception)?;
+        let memory = memory.map(Claim::memory).transpose()?;
         let intake = Arc::<Intake>::default();
         let (tell, mut told) = mpsc::channel();
         let theirs = Arc::clone(&intake);
+        let unplaced = Unplaced::default();
+        let keeper = wanted.unplaced.then(|| unplaced.clone());
         // Opening can wait too, as for a pipe's writer.
-        let work = move || match open(&args, &source, timestamps, &theirs) {
-            Ok(receiver) => {
+        let work = move || match open(&args, &source, wanted, memory, keeper, &theirs) {
+            Ok((receiver, retransmissions)) => {
                 let names = [receiver.interface(), receiver.backend_reason()];
                 if tell
-                    .send(Ok(names.map(|name| name.map(String::from))))
+                    .send(Ok((
+                        names.map(|name| name.map(String::from)),
+                        retransmissions,
+                    )))
                     .is_ok()
                 {
-                    theirs.run(receiver);
+                    theirs.run(receiver, metrics);
                 }
             }
             Err(error) => drop(tell.send(Err(error))),
         };
         let home = Home::spawn("rawlane-recv", work)?;
         let opened = answer(py, &mut told).inspect_err(|_| intake.abandon())?;
-        let [interface, backend_reason] = opened.map_err(exception)?;
+        let ([interface, backend_reason], retransmissions) = opened.map_err(exception)?;
         Ok(Self {
             intake,
             home,
-            notes: notes.into_iter().flatten().collect(),
+            unplaced,
+            retransmissions,
+            notes,
             interface,
             backend_reason,
         })
     }
 
     /// `None` is the end. Held blocks may starve the stream for `patience` before that is an error.
+    /// A gap event ends the wait early, as a time-out.
     fn recv(
         &self,
         py: Python<'_>,
@@ -102,10 +140,52 @@ impl Receiver {
                      of them; keep copies instead, as in block.payload.copy(), or raise memory="
                 )))
             }
-            Some(Next::Starved { .. }) | None => {
-                Err(PyTimeoutError::new_err("no block came in time"))
+            Some(Next::Starved { .. } | Next::Events) | None => {
+                Err(Timeout::new_err("no block came in time"))
             }
         }
+    }
+
+    fn pop_gap_event(&self) -> Option<(&'static str, u64, u64, usize)> {
+        let event = self.intake.pop_event()?;
+        let state = match event.state {
+            GapState::Opened => "opened",
+            GapState::Filled => "filled",
+            _ => "given_up",
+        };
+        Some((state, event.key, event.len, event.source))
+    }
+
+    fn count_gap_events(&self) -> PyResult<(usize, u64)> {
+        self.home.check()?;
+        Ok(self.intake.count_events())
+    }
+
+    fn push_retransmission(&self, datagram: &[u8]) -> PyResult<()> {
+        self.home.check()?;
+        let refusal =
+            || PyValueError::new_err("this receiver tells of no gaps; give it on_gap_event=");
+        let leg = self.retransmissions.as_ref().ok_or_else(refusal)?;
+        leg.push(datagram).map_err(exception)
+    }
+
+    fn fileno(&self) -> PyResult<RawFd> {
+        self.home.check()?;
+        Ok(self.intake.descriptor()?)
+    }
+
+    fn pop_unplaced(&self) -> Option<(Vec<u8>, u64)> {
+        self.unplaced.pop()
+    }
+
+    fn count_unplaced(&self) -> PyResult<(usize, u64)> {
+        self.home.check()?;
+        Ok(self.unplaced.counts())
+    }
+
+    fn control(&self) -> PyResult<Option<Vec<Vec<u8>>>> {
+        self.home.check()?;
+        Ok((self.intake.control().as_ref()).map(|waiting| waiting.try_iter().collect()))
     }
 
     fn report(&self, py: Python<'_>) -> PyResult<String> {
@@ -154,16 +234,33 @@ impl Drop for Receiver {
 fn open(
     args: &ReceiveArgs,
     source: &Path,
-    timestamps: bool,
-    intake: &Intake,
-) -> Result<rawlane::Receiver> {
+    wanted: Wanted,
+    memory: Option<Memory>,
+    unplaced: Option<Unplaced>,
+    intake: &Arc<Intake>,
+) -> Result<(rawlane::Receiver, Option<Retransmissions>)> {
     if let Some(name) = attached_name(source, false)? {
-        return rawlane::Receiver::attach(name);
+        return Ok((
+            rawlane::Receiver::attach_until(name, intake.stop_handle())?,
+            None,
+        ));
     }
-    let builder = args.builder()?.timestamps(timestamps);
-    let receiver = args.open(builder, source, intake.stop_flag())?;
+    let builder = args.builder()?.timestamps(wanted.timestamps);
+    let told = wanted.gap_events.then(|| Arc::clone(intake));
+    let builder = builder.optional(told, |builder, intake| {
+        builder.on_gap_event(move |event| intake.add_event(event))
+    });
+    let builder = builder.optional(memory, |builder, memory| memory.give_to(builder));
+    let builder = builder.optional(unplaced, |builder, unplaced| unplaced.attach(builder));
+    let (builder, waiting) = keep_control(builder, wanted.control);
+    *intake.control() = waiting;
+    let receiver = args.open(builder, source, intake.stop_handle())?;
     if let Some(cores) = args.cores(&receiver)? {
         cores.pin_this_thread()?;
     }
-    Ok(receiver)
+    let retransmissions = wanted
+        .gap_events
+        .then(|| receiver.retransmissions())
+        .transpose()?;
+    Ok((receiver, retransmissions))
 }

@@ -1,12 +1,12 @@
 //! Waiting for a thread of ours, without the GIL and open to Ctrl-C.
 
-use std::process;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+use rawlane::Process;
 
 /// The longest that a wait keeps a signal from being handled.
 const SLICE: Duration = Duration::from_millis(50);
@@ -36,16 +36,20 @@ pub fn answer<T: Send>(py: Python<'_>, answers: &mut Receiver<T>) -> PyResult<T>
 
 /// The process that a thread runs in. A fork has no such thread, and would wait for ever.
 #[derive(Clone, Copy)]
-pub struct Home(u32);
+pub struct Home(Process);
 
 impl Home {
     pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> PyResult<Self> {
         thread::Builder::new().name(name.into()).spawn(work)?;
-        Ok(Self(process::id()))
+        Ok(Self::here())
+    }
+
+    pub fn here() -> Self {
+        Self(Process::here())
     }
 
     pub fn is_here(self) -> bool {
-        self.0 == process::id()
+        self.0.is_here()
     }
 
     pub fn check(self) -> PyResult<()> {

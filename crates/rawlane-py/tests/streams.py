@@ -1,6 +1,9 @@
 """Packets and captures that the tests make, and the installed command."""
 
+import functools
 import json
+import os
+import re
 import socket
 import struct
 import subprocess
@@ -84,6 +87,34 @@ def python_in_sim(script, *arguments):
     return run(RAWLANE, "sim", "--lossless", "--", sys.executable, "-c", script, *arguments)
 
 
+def in_sim(*options):
+    """Runs the test in a process of its own, with a software ConnectX."""
+
+    def decorate(test):
+        if "RAWLANE_TEST_ROLE" in os.environ:
+            return test
+
+        @functools.wraps(test)
+        def outside(**arguments):
+            script = f"import {test.__module__} as tests; tests.{test.__name__}(**{arguments})"
+            path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+            names = os.environ | {"RAWLANE_TEST_ROLE": "sim", "PYTHONPATH": path}
+            sim = [RAWLANE, "sim", "--lossless", "--strict", *options, "--"]
+            run(*sim, sys.executable, "-c", script, env=names)
+
+        return outside
+
+    return decorate
+
+
+def with_keywords(warning):
+    def keyword(flag):
+        name, value = flag[1].replace("-", "_"), flag[2] or ""
+        return f"{name}=" + ("True" if name == "keep_headers" else value.replace("'", '"'))
+
+    return re.sub(r"--([a-z-]+)(?: (\d+|'.*?'))?", keyword, warning)
+
+
 def recorded(path, flags, status=0):
     """What the command writes: the bytes, and the report as it is without a file."""
     out, report = Path("recorded"), Path("report.json")
@@ -91,7 +122,9 @@ def recorded(path, flags, status=0):
     no_file = {"written_bytes": 0, "direct_bytes": 0, "files": 0, "unplaced_file": None}
     figures = json.loads(report.read_text()) | no_file
     figures["segments"] = [one | {"file": None, "offset": None} for one in figures["segments"]]
-    figures["warnings"] = [one for one in figures["warnings"] if "unplaced.pcapng" not in one]
+    figures["warnings"] = [
+        with_keywords(one) for one in figures["warnings"] if "unplaced.pcapng" not in one
+    ]
     return out.read_bytes(), figures
 
 

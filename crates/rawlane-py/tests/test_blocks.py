@@ -160,3 +160,47 @@ def test_a_block_gives_the_items_of_each_heap(capture):
     packets = [packet(heap, part) for heap in range(20) for part in range(2)]
     (block,) = rawlane.Receiver(capture(packets), format="spead")
     assert block.items(-1) == {1: 19, 2: 32, 0x1600: 9500}
+
+
+def test_a_block_names_its_segment(capture):
+    packets = [*map(plain, range(200)), *(plain(key, 32) for key in range(200, 400))]
+    receiver = rawlane.Receiver(capture(packets), **LAYOUT)
+    shapes = [(block.segment, block.payload.shape) for block in receiver]
+    assert shapes == [(0, (200, 64)), (1, (200, 32))]
+    assert receiver.report()["segments"][1]["cause"] == "payload_len"
+
+
+def test_a_function_gets_the_packets_that_fit_nowhere(capture):
+    packets, kept = [*map(plain, range(100))], []
+    packets.insert(80, plain(1 << 40))
+    receiver = rawlane.Receiver(
+        capture(packets), **LAYOUT, on_unplaced=lambda *packet: kept.append(packet)
+    )
+    assert sum(map(len, receiver)) == 100
+    [(frame, time)] = kept
+    assert (frame[42:], time) == (plain(1 << 40), EPOCH_NS + 80_000)
+
+
+def test_without_a_key_every_payload_is_kept_in_order_of_arrival(capture):
+    packets = [payload(key % 7, 10 + key % 50).tobytes() for key in range(300)]
+    blocks = rawlane.Receiver(capture(packets), unkeyed=True)
+    assert b"".join(block.tobytes() for block in blocks) == b"".join(packets)
+
+
+def test_what_a_stream_says_of_itself(capture):
+    def difi(first, tag, rest):
+        words = [first << 16 | 10, 7, 0, 0, 1000]
+        return np.array(words, ">u4").tobytes() + (tag * 10**9).to_bytes(8, "big") + rest
+
+    context = difi(0x49E0, 0, bytes([8, 0, 0, 0]) + (10**8 << 20).to_bytes(8, "big"))
+    data = [difi(0x18E0 | tag & 15, tag, bytes(12)) for tag in range(20)]
+    path = capture([context, *data])
+    with rawlane.Receiver(path, format="difi", control=True, start_at="1000.002") as receiver:
+        [block] = receiver
+        assert receiver.control() == [context]
+    assert (block.segment, block.context[0]["frequency"]) == (0, 1e8)
+    assert block.fields(0)["stream_id"] == 7
+    assert block.field("fraction")[:2].tolist() == [2 * 10**9, 3 * 10**9]
+    assert block.stream_times[0] == 1_000_002_000_000
+    with pytest.raises(KeyError, match="stream_id"):
+        block.field("ssrc")

@@ -22,26 +22,36 @@ def run_example(capture_name):
 
 
 def test_no_example_is_left_out():
-    assert len(examples("python.md", "python")) == 5
+    assert len(examples("python.md", "python")) == 8
 
 
 WITH_A_FEED = """
 import sys, rawlane
-class Fed(rawlane.Receiver):
-    def __enter__(self):
-        with rawlane.Sender("udp://239.1.2.1:6000", format="rtp") as feed:
-            feed.send(bytes(100 * 1024))
-        return self
-rawlane.Receiver = Fed
-exec(sys.argv[1])
-print(payloads.shape[1], receiver.report()["received"])
-exec(sys.argv[2])
+def fed(kind):
+    class Fed(kind):
+        def __enter__(self):
+            with rawlane.Sender("udp://239.1.2.1:6000", format="rtp", first_key=0) as feed:
+                feed.send(bytes(100 * 1024))
+            return self
+    return Fed
+rawlane.Receiver, rawlane.Recorder = fed(rawlane.Receiver), fed(rawlane.Recorder)
+for example in sys.argv[1:]:
+    exec(example)
+print(payloads.shape[1], feed.report()["received"], rows.shape[1])
 """
 
 
 def test_the_live_examples():
     live = [one for one in examples("python.md", "python") if "udp://" in one]
-    assert python_in_sim(WITH_A_FEED, *live) == "0 packets lost\n1024 100\n514 packets sent\n"
+    said = python_in_sim(WITH_A_FEED, *live).splitlines()
+    assert sum(int(line.split()[0]) for line in said if "from key" in line) == 100
+    assert [line for line in said if "from key" not in line] == [
+        "0 packets lost",
+        "102400 bytes written",
+        "514 packets sent",
+        "1032 bytes in a datagram",
+        "1024 100 1024",
+    ]
 
 
 def test_many_sources(capture):

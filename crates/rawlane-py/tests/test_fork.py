@@ -4,7 +4,8 @@ import multiprocessing
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 import rawlane
@@ -135,3 +136,27 @@ with rawlane.Receiver(group, **options) as receiver:
 
 def test_a_child_can_read_a_block_that_the_card_wrote():
     assert python_in_sim(ON_THE_CARD) == "0\n"
+
+
+def test_a_stop_in_a_child_does_not_wake_the_parent():
+    def rings():
+        lines = []
+        for descriptor in Path("/proc/self/fdinfo").iterdir():
+            with suppress(FileNotFoundError):
+                lines += descriptor.read_text().splitlines()
+        return [line for line in lines if line.startswith("eventfd-count")]
+
+    def stop():
+        before = rings()
+        blocks.stop()
+        batches.stop()
+        assert before and rings() == before
+
+    with (
+        rawlane.Receiver(free_address(), **LAYOUT) as blocks,
+        rawlane.DatagramReceiver("lo") as batches,
+    ):
+        with pytest.raises(TimeoutError):
+            blocks.recv(0.1)
+        with child(stop):
+            pass

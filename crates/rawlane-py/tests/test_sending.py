@@ -93,3 +93,59 @@ def test_the_card_writes_straight_into_the_arrays():
     report = json.loads(python_in_sim(ON_THE_CARD))
     assert (report["backend"], report["lost"]) == ("mlx5", 0)
     assert report["hit_rate"] > 0.8
+
+
+def test_a_radio_states_its_frequency():
+    with rawlane.Sender("radio.pcapng", format="difi", frequency=1420.4e6) as sender:
+        sender.send(bytes(100 * 1024))
+    with rawlane.Receiver("radio.pcapng", format="difi") as receiver:
+        assert next(iter(receiver)).context[0]["frequency"] == 1420.4e6
+
+
+@pytest.mark.parametrize("is_registered", [False, True])
+def test_frames_leave_from_the_array_itself(is_registered):
+    images = np.random.default_rng(1).integers(0, 256, (9, 500, 700), np.uint8)
+    with rawlane.Sender("images.pcapng", format="gvsp", image_size="700x500") as sender:
+        assert "udp gvsp" in sender.sdp
+        if is_registered:
+            sender.register(images)
+        with pytest.raises(ValueError, match="not whole"):
+            sender.send(images[0, :200])
+        sender.send(images[:8])
+        sender.send(images[8])
+    assert sender.report()["control"] == 2 * len(images)
+    run(RAWLANE, "recv", "images.pcapng", "--format", "gvsp", "-o", "out")
+    assert Path("out").read_bytes() == images.tobytes()
+
+
+def test_closing_within_a_frame_is_an_error():
+    sender = rawlane.Sender("heaps.pcapng", format="spead", packets_per_frame=4)
+    sender.send(bytes(3 * 1024))
+    with pytest.raises(ValueError, match="3072 bytes are not whole frames"):
+        sender.close()
+
+
+def test_a_patterns_arrays_come_back_as_they_were_sent():
+    rng, options = np.random.default_rng(1), {"pattern": "0:48,1:16", "payload_len": 128}
+    x, y = (rng.integers(1, 256, (30, size), np.uint8) for size in (96, 32))
+    with rawlane.Sender("both.pcapng", **options) as sender:
+        sender.send_arrays([x, y])
+        with pytest.raises(ValueError):
+            sender.send_arrays([x, y[1:]])
+    [plain] = rawlane.Receiver("both.pcapng", **LAYOUT)
+    assert np.array_equal(plain.payload, np.hstack([x[:, :48], y[:, :16], x[:, 48:], y[:, 16:]]))
+    [block] = rawlane.Receiver("both.pcapng", **LAYOUT, **options)
+    assert [one.tolist() for one in block.arrays] == [x.tolist(), y.tolist()]
+    assert np.shares_memory(block.arrays[0], block.payload) and len(plain.arrays) == 1
+
+
+def test_an_unregistered_array_is_let_go():
+    data = bytearray(1024)
+    with rawlane.Sender(free_address()) as sender:
+        sender.register(data)
+        with pytest.raises(BufferError):
+            data.clear()
+        sender.unregister(data)
+        data.clear()
+        with pytest.raises(ValueError, match="not registered"):
+            sender.unregister(data)

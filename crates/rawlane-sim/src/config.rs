@@ -96,6 +96,8 @@ pub enum Feature {
     RateLimits,
     /// The striding receive ring.
     Striding,
+    /// Descriptors that wait for a time, which only a ConnectX-7 has.
+    WaitOnTime,
 }
 
 /// The options that reach the device.
@@ -181,7 +183,9 @@ impl Config {
             feature,
             Feature::Empw | Feature::IndirectKeys | Feature::RateLimits
         );
-        self.missing & 1 << feature as u64 == 0 && !(self.nic == Nic::Cx4 && is_recent)
+        let is_too_old = self.nic == Nic::Cx4 && is_recent
+            || feature == Feature::WaitOnTime && self.nic != Nic::Cx7;
+        self.missing & 1 << feature as u64 == 0 && !is_too_old
     }
 
     /// An entry of the GID table. Each address is there twice: for RoCE v1, and then for v2.

@@ -13,6 +13,11 @@ pub const MIN_FRAME: usize = 60;
 pub const MAX_FRAME: usize = MTU + ETHERNET_LEN + VLAN_LEN;
 
 pub const ETHERTYPE_VLAN: u16 = 0x8100;
+/// An 802.1ad tag.
+const ETHERTYPE_SERVICE_VLAN: u16 = 0x88a8;
+/// The card's rules have fields for a first and a second tag of either kind, and one `ethertype`
+/// (Linux, `mlx5/core/en_tc.c`). Unconfirmed on silicon.
+const MAX_TAGS: usize = 2;
 pub const ETHERTYPE_IPV4: u16 = 0x0800;
 pub const ETHERTYPE_IPV6: u16 = 0x86dd;
 pub const TCP: u8 = 6;
@@ -51,6 +56,7 @@ const TCP_CHECKSUM: usize = 16;
 /// Where a frame's headers lie. Each that is named here is wholly inside the frame.
 #[derive(Debug, Default)]
 pub struct Headers {
+    /// The first tag, if it is 802.1Q's. Verbs can neither match nor strip another.
     pub vlan: Option<u16>,
     pub ethertype: u16,
     pub ip: Option<Ip>,
@@ -106,9 +112,14 @@ impl Headers {
         if frame.len() < ETHERNET_LEN {
             return Self::default();
         }
-        let tagged =
-            be16(frame, MACS_LEN) == ETHERTYPE_VLAN && frame.len() >= ETHERNET_LEN + VLAN_LEN;
-        let start = ETHERNET_LEN + if tagged { VLAN_LEN } else { 0 };
+        let is_tag = |start: usize| {
+            frame.len() >= start + VLAN_LEN
+                && [ETHERTYPE_VLAN, ETHERTYPE_SERVICE_VLAN].contains(&be16(frame, start - 2))
+        };
+        let starts = (0..MAX_TAGS).map(|tags| ETHERNET_LEN + tags * VLAN_LEN);
+        let tags = starts.take_while(|&start| is_tag(start)).count();
+        let start = ETHERNET_LEN + tags * VLAN_LEN;
+        let tagged = tags > 0 && be16(frame, MACS_LEN) == ETHERTYPE_VLAN;
         let ethertype = be16(frame, start - 2);
         Self {
             vlan: tagged.then(|| be16(frame, ETHERNET_LEN)),

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use crate::backend::xdp;
 use crate::error::{Error, Result};
 use crate::io::Adapter;
-use crate::memory::{CACHE_LINE, Memory, Pool, Region};
+use crate::memory::{CACHE_LINE, DeviceMemory, DeviceSlice, Memory, Pool, Region};
 use crate::queue::{Backend, XdpMode};
 
 /// A network interface, open for receivers and senders of frames and datagrams. Clones share it.
@@ -129,6 +129,12 @@ impl Device {
             ));
         }
         Memory::new(region, |region| self.0.registry.add(&self.0, region))
+    }
+
+    /// Registers memory that the CPU never touches, for every sender of this device to read. It
+    /// needs a card, which also has to compute any checksums. A frame's first 18 bytes stay on the host.
+    pub fn register_device_memory(&self, memory: DeviceMemory) -> Result<DeviceSlice> {
+        self.0.registry.add_device_memory(&self.0, memory)
     }
 }
 

@@ -5,10 +5,13 @@ use std::io;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
+use crate::spelling::spelled;
+
 /// The result of a rawlane call.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// A failure. Its message names the cause and, where there is one, the fix.
+/// A failure. Its message names the cause and, where there is one, the fix, with each option as
+/// the method that sets it.
 ///
 /// Where a system call failed, the message includes the system's own, which is also the
 /// [`source`](std::error::Error::source).
@@ -20,6 +23,7 @@ struct Details {
     kind: ErrorKind,
     message: String,
     source: Option<io::Error>,
+    is_refused_pinning: bool,
 }
 
 // Nothing in it changes once it is made.
@@ -93,30 +97,56 @@ impl Error {
         Self::caused(ErrorKind::Io, format!("cannot {action}: {cause}"), cause)
     }
 
-    pub(crate) fn caused(kind: ErrorKind, message: String, cause: io::Error) -> Self {
-        let source = Some(cause);
-        Self(Arc::new(Details {
-            kind,
-            message,
-            source,
-        }))
+    /// Likewise with a whole message, which includes the cause's.
+    #[doc(hidden)]
+    pub fn io_with_message(message: String, cause: &io::Error) -> Self {
+        Self::new(ErrorKind::Io, message).with_errno_of(cause)
     }
 
-    /// The same error, with the system's number if `cause` has one.
+    pub(crate) fn caused(kind: ErrorKind, message: String, cause: io::Error) -> Self {
+        Self::of(kind, message, Some(cause), false)
+    }
+
+    /// The same error, as one of a call that pins memory and has failed with `cause`.
+    pub(crate) fn of_pinning(self, cause: &io::Error) -> Self {
+        let is_refused = cause.raw_os_error() == Some(libc::ENOMEM);
+        let source = Some(copy_of(cause));
+        Self::of(self.kind(), self.to_string(), source, is_refused)
+    }
+
+    /// Whether less memory might be pinned. The kernel says ENOMEM for much else too.
+    pub(crate) fn is_refused_pinning(&self) -> bool {
+        self.0.is_refused_pinning
+    }
+
+    /// The same error, with a copy of `cause` as its source.
     pub(crate) fn with_errno_of(self, cause: &io::Error) -> Self {
-        match cause.raw_os_error().map(io::Error::from_raw_os_error) {
-            Some(cause) => Self::caused(self.kind(), self.to_string(), cause),
-            None => self,
-        }
+        Self::caused(self.kind(), self.to_string(), copy_of(cause))
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        let (message, source) = (message.into(), None);
+        Self::of(kind, message.into(), None, false)
+    }
+
+    fn of(
+        kind: ErrorKind,
+        message: String,
+        source: Option<io::Error>,
+        is_refused_pinning: bool,
+    ) -> Self {
         Self(Arc::new(Details {
             kind,
-            message,
+            message: spelled(message),
             source,
+            is_refused_pinning,
         }))
+    }
+}
+
+fn copy_of(cause: &io::Error) -> io::Error {
+    match cause.raw_os_error() {
+        Some(errno) => io::Error::from_raw_os_error(errno),
+        None => io::Error::new(cause.kind(), cause.to_string()),
     }
 }
 

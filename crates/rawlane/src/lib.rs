@@ -20,6 +20,7 @@ mod capture;
 mod device;
 mod doctor;
 mod endpoint;
+mod endpoints;
 mod error;
 mod format;
 mod host;
@@ -29,23 +30,36 @@ mod memory;
 mod pieces;
 mod place;
 mod queue;
+mod spelling;
 mod wire;
 
-pub use backend::capture::{Capture, CapturedPacket};
+pub use backend::capture::{Capture, CapturedFrame, CapturedPacket};
 pub use blocks::{
-    Block, Faults, Rate, Receiver, ReceiverBuilder, SendBuffer, SendReport, Sender, SenderBuilder,
+    Block, Dada, Faults, Messages, Rate, Received, Receiver, ReceiverBuilder, Retransmissions,
+    SendBuffer, SendReport, Sender, SenderBuilder, StopHandle,
 };
 pub use device::Device;
 pub use doctor::{Finding, Severity, diagnose};
 pub use endpoint::Endpoint;
+pub use endpoints::Endpoints;
 pub use error::{Error, ErrorKind, Result};
-pub use format::{Field, Format, Layout, Sample, SourceField, SourceList};
+pub use format::{
+    Content, Encoding, Field, Format, Layout, Looper, Sample, SourceField, SourceList,
+};
 pub use host::Cores;
-pub use memory::{Buffer, Memory, Pattern, Pool};
+#[doc(hidden)]
+pub use host::{Joined, Process, spawn};
+pub use memory::{Buffer, DeviceMemory, DeviceSlice, Memory, Mover, Pattern, Pool};
 #[doc(hidden)]
 pub use memory::{ForkCopy, check_room, share_heap_if_limited};
-pub use pieces::{Gather, Pieces};
+pub use pieces::{Gather, Piece, Pieces};
 pub use place::{
-    Fill, Gap, LegReport, Outcomes, Report, Segment, SegmentCause, SourceReport, Tapped,
+    Context, ControlPacket, Fill, Gap, GapEvent, GapState, LegReport, Outcomes, Report, Segment,
+    SegmentArray, SegmentCause, SourceReport, Tapped,
 };
 pub use queue::{Backend, Counts, KeySetup, Lane, Queue, SendFailure, XdpMode};
+#[doc(hidden)]
+pub use spelling::{Spelling, spelled};
+pub use wire::Address;
+#[doc(hidden)]
+pub use wire::pcapng;

@@ -16,8 +16,15 @@ const LAYERS: &[&[&str]] = &[
     &["place::jump", "place::learn"],
     &["place::order"],
     &["place::context"],
-    &["place::store"],
-    &["place::backlog", "place::settings"],
+    &["place::astray", "place::early", "place::store"],
+    &["place::backlog", "place::settings", "place::steering"],
+    &[
+        "place::floor",
+        "place::host_drops",
+        "place::roster",
+        "place::trial",
+        "place::waiting",
+    ],
     &["place::key"],
     &["place::account", "place::grid"],
     &["place::packet"],
@@ -42,10 +49,14 @@ const LAYERS: &[&[&str]] = &[
     &["backend::verbs"],
     &["backend"],
     &["queue"],
+    &["pieces"],
     &["memory"],
     &["host"],
-    &["endpoint", "pieces", "wire"],
+    &["endpoints"],
+    &["endpoint"],
+    &["wire"],
     &["error"],
+    &["spelling"],
 ];
 
 fn is_within(path: &str, module: &str) -> bool {

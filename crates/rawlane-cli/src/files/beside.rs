@@ -1,13 +1,80 @@
-//! Files that nobody has named, and that are made beside the output when they are first needed.
+//! Files that are made beside the output when they are first needed, unless the user names them.
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
 
 use super::{Reserved, Role, Roles, SideFile, is_stream};
 
-/// One kind of them, such as `NAME.gaps.csv`, or `NAME.gaps-2.csv` if that is taken.
+/// The gap list, or the capture of unplaced packets. Threads share it.
+#[derive(Clone)]
+pub struct ExtraFile {
+    pub file: SideFile,
+    pub is_named: bool,
+    beside: Beside,
+    is_claimed: Arc<AtomicBool>,
+}
+
+impl ExtraFile {
+    /// `others` are the files that it may lie beside, the best first.
+    pub fn open(
+        role: Role,
+        path: Option<&Path>,
+        others: [Option<&Path>; 2],
+        roles: &Roles,
+    ) -> Result<Self> {
+        Ok(Self {
+            file: roles.side_file(path, role)?,
+            is_named: path.is_some(),
+            beside: Beside::new(role, others, roles),
+            is_claimed: Arc::default(),
+        })
+    }
+
+    pub fn has_place(&self) -> bool {
+        self.is_named || self.beside.has_place()
+    }
+
+    /// The recording begins, so earlier ones give way.
+    pub fn claim(&self) -> Result<()> {
+        let clear = |file: &mut Reserved| {
+            file.clear()
+                .with_context(|| format!("cannot replace {:?}", file.path()))
+        };
+        self.beside.claim()?;
+        self.file.with(clear).transpose()?;
+        self.is_claimed.store(true, Relaxed);
+        Ok(())
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        self.is_claimed.load(Relaxed)
+    }
+
+    /// Makes it if it was not named, and writes its first bytes. `None` once it is closed.
+    pub fn begin(
+        &self,
+        write: impl FnOnce(&mut Reserved) -> io::Result<()>,
+    ) -> Option<(PathBuf, io::Result<()>)> {
+        if !self.is_named {
+            match self.beside.create() {
+                (_, Ok(file)) => self.file.set(file),
+                (path, Err(cause)) => return Some((path, Err(cause))),
+            }
+        }
+        self.file.with(|file| (file.path().into(), write(file)))
+    }
+
+    /// Waits for a write that has begun, and allows no other.
+    pub fn close(&self) {
+        self.file.close_after(|_| ());
+    }
+}
+
+/// One kind of unnamed file, such as `NAME.gaps.csv`, or `NAME.gaps-2.csv` if that is taken.
 #[derive(Clone)]
 pub struct Beside {
     role: Role,
@@ -21,11 +88,10 @@ impl Beside {
     /// `others` are the files that it may lie beside, the best first.
     pub fn new(role: Role, others: [Option<&Path>; 2], roles: &Roles) -> Self {
         let mut others = (others.into_iter().flatten()).filter(|path| !is_stream(path));
-        let replaced =
-            (others.clone()).filter(|other| other.metadata().is_ok_and(|it| it.len() > 0));
+        let replaced = (others.clone()).filter(|other| roles.has_older(other));
         let older = replaced
             .flat_map(|other| names(role, other).take_while(|path| path.exists()))
-            .filter(|path| path.is_file() && role.recognises(path))
+            .filter(|path| !roles.resumes() && path.is_file() && role.recognises(path))
             .filter_map(|path| roles.side_file(Some(&path), role).ok())
             .collect();
         let other = others.next().map(Into::into);

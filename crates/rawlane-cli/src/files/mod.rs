@@ -3,20 +3,24 @@
 mod beside;
 mod discard;
 mod reserved;
+mod series;
 
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
-use std::io;
+use std::io::{self, BufRead, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
+use rawlane::Pattern;
 pub use rawlane_options::is_dash;
 
-pub use self::beside::Beside;
+pub use self::beside::{Beside, ExtraFile};
 pub use self::discard::remove;
 pub use self::reserved::{Reserved, check_unlocked};
+pub use self::series::Series;
 use crate::status::usage;
 use crate::threads::lock;
 use crate::{gaps, output, plot, report};
@@ -27,6 +31,23 @@ pub fn is_stream(path: &Path) -> bool {
     is_dash(path)
         || descriptors.iter().any(|start| path.starts_with(start))
         || path.exists() && !path.is_file()
+}
+
+/// The files that a name stands for: `rec.0.bin`, `rec.1.bin` and so on for `rec.bin`, where a pattern
+/// has several arrays. A pipe or a device stands for itself.
+pub fn of_arrays(path: &Path, pattern: Option<&Pattern>) -> Vec<PathBuf> {
+    match pattern.map_or(1, Pattern::arrays) {
+        arrays @ 2.. if !is_stream(path) => {
+            (0..arrays).map(|array| of_array(path, array)).collect()
+        }
+        _ => vec![path.into()],
+    }
+}
+
+fn of_array(path: &Path, array: usize) -> PathBuf {
+    let mut ending = OsString::from(array.to_string());
+    ending.extend((path.extension().into_iter()).flat_map(|end| [".".as_ref(), end]));
+    path.with_extension(ending)
 }
 
 /// A standard stream as a file, without the buffer that `std` puts in front of it.
@@ -64,7 +85,11 @@ pub enum Role {
     Plot,
     Gaps,
     Unplaced,
+    Meta,
     Tap,
+    /// What `send` writes in place of sending.
+    Destination,
+    Sdp,
 }
 
 impl Role {
@@ -72,12 +97,15 @@ impl Role {
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::Input => ("input", "the input"),
-            Self::Output => ("output", "-o"),
+            Self::Output => ("output", "--output"),
             Self::Report | Self::SendReport => ("report", "--report"),
             Self::Plot => ("plot", "--plot"),
             Self::Gaps => ("gap list", "--gaps"),
             Self::Unplaced => ("capture of unplaced packets", "--unplaced"),
+            Self::Meta => ("SigMF description", "--output"),
             Self::Tap => ("capture", "--tap"),
+            Self::Destination => ("capture", "the destination"),
+            Self::Sdp => ("description", "--sdp"),
         }
     }
 
@@ -89,8 +117,15 @@ impl Role {
             Self::Plot => plot::is_plot(file),
             Self::Gaps => gaps::is_gap_list(file),
             Self::Unplaced => output::is_unplaced(file),
+            Self::Meta => output::is_meta(file),
             Self::Tap => rawlane_sim::is_tap(file),
-            Self::Input | Self::Output => false,
+            Self::Sdp => {
+                let lines = io::BufReader::new(file.take(1024)).lines();
+                lines
+                    .map_while(io::Result::ok)
+                    .any(|line| line == "s=rawlane")
+            }
+            Self::Input | Self::Output | Self::Destination => false,
         })
     }
 
@@ -112,18 +147,47 @@ impl Role {
 pub struct Roles {
     files: Vec<(PathBuf, Role)>,
     force: bool,
+    resumes: bool,
 }
 
 impl Roles {
     /// With `force`, a file is replaced whatever it holds.
     pub fn new(force: bool) -> Self {
         let files = Vec::new();
-        Self { files, force }
+        Self {
+            files,
+            force,
+            resumes: false,
+        }
+    }
+
+    /// If the command `resumes`, what an earlier one has left is kept.
+    pub fn resuming(mut self, resumes: bool) -> Self {
+        self.resumes = resumes;
+        self
+    }
+
+    pub fn resumes(&self) -> bool {
+        self.resumes
     }
 
     pub fn with(mut self, path: Option<&Path>, role: Role) -> Self {
         self.files.extend(path.map(|path| (path.into(), role)));
         self
+    }
+
+    pub fn with_all(mut self, paths: Vec<PathBuf>, role: Role) -> Self {
+        self.files
+            .extend(paths.into_iter().map(|path| (path, role)));
+        self
+    }
+
+    /// Whether the file has contents, or the first array's if that is what the name stands for.
+    fn has_older(&self, path: &Path) -> bool {
+        let first = of_array(path, 0);
+        let is_divided = self.files.contains(&(first.clone(), Role::Output));
+        let path = if is_divided { &first } else { path };
+        path.metadata().is_ok_and(|file| file.len() > 0)
     }
 
     /// Makes sure, before any work is done, that a file can be written and that no harm is done.
@@ -138,6 +202,7 @@ impl Roles {
         if file.would_replace() && !role.recognises(path) {
             self.check_forced(path, role)?;
         }
+        file.keeps_older = self.resumes;
         Ok(file)
     }
 
@@ -156,12 +221,19 @@ impl Roles {
         let (name, option) = role.words();
         match role {
             _ if self.force => Ok(()),
-            Role::Report | Role::SendReport | Role::Plot | Role::Gaps | Role::Unplaced => {
-                Err(usage(format!(
-                    "{path:?} exists and is no earlier {name} of this command; give {option} another \
+            Role::Report
+            | Role::SendReport
+            | Role::Plot
+            | Role::Gaps
+            | Role::Unplaced
+            | Role::Meta
+            | Role::Sdp => Err(usage(format!(
+                "{path:?} exists and is no earlier {name} of this command; give {option} another \
                  file, or add --force to replace it"
-                )))
-            }
+            ))),
+            Role::Output => Err(usage(format!(
+                "{path:?} exists; add --resume to go on after it, or add --force to replace it"
+            ))),
             _ => Err(usage(format!("{path:?} exists; add --force to replace it"))),
         }
     }

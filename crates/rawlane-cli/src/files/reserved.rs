@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FallocateFlags, OFlags, fallocate, fcntl_getfl, fcntl_setfl};
 use rustix::io::Errno;
 
-use super::{discard, is_dash, is_stream, unbuffered};
+use super::{Series, discard, is_dash, is_stream, unbuffered};
 
 /// If it was made for the purpose and is still empty and unclaimed when dropped, it is removed.
 pub struct Reserved {
@@ -18,6 +18,8 @@ pub struct Reserved {
     state: State,
     /// Holds the lock of a stream that leads to a regular file.
     stream_lock: Option<File>,
+    /// Whether what it held gets a numbered name, and is not discarded.
+    pub(super) keeps_older: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,6 +75,7 @@ impl Reserved {
             file,
             state,
             stream_lock: None,
+            keeps_older: false,
         }
     }
 
@@ -109,8 +112,32 @@ impl Reserved {
         self.state == State::Older
     }
 
+    /// `false` once somebody has removed or moved it.
+    pub fn has_its_name(&self) -> bool {
+        self.file
+            .metadata()
+            .is_ok_and(|file| is_at(&file, &self.path))
+    }
+
+    pub fn rename(&mut self, path: PathBuf) -> io::Result<()> {
+        fs::rename(&self.path, &path)?;
+        self.path = path;
+        Ok(())
+    }
+
+    fn keep_older(&mut self) -> io::Result<()> {
+        if self.keeps_older && self.would_replace() {
+            let series = Series::new(&self.path);
+            let next = series.existing()?.last().map_or(0, |(last, _)| last + 1);
+            fs::rename(&self.path, series.first_free(next).1)?;
+            *self = Self::create_new(&self.path)?;
+        }
+        Ok(())
+    }
+
     /// The file, for good. The first call discards what it held.
     pub fn claim(&mut self) -> io::Result<&File> {
+        self.keep_older()?;
         if self.would_replace() {
             match discard::is_worth_deferring(&self.file).then(|| self.exchange(b"", false)) {
                 Some(Ok(older)) => discard::close_later(older),
@@ -125,6 +152,7 @@ impl Reserved {
 
     /// Discards what the file held, and leaves none unless something is written to it.
     pub fn clear(&mut self) -> io::Result<()> {
+        self.keep_older()?;
         if self.would_replace() {
             self.file.set_len(0)?;
             self.state = State::Created;
@@ -146,6 +174,7 @@ impl Reserved {
         if self.is_stream() {
             return self.file.write_all(contents);
         }
+        self.keep_older()?;
         (self.exchange(contents, is_final).map(drop)).or_else(|_| self.overwrite(contents))?;
         self.state = State::Claimed;
         Ok(())

@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::net::SocketAddr;
 
 use anyhow::Result;
+
+use rawlane::Address;
 
 use super::counter::{ENOUGH_PAIRS, SEARCHED};
 use super::guess::{self, Guess, Key};
@@ -48,7 +49,7 @@ enum Parting {
     Other(Source),
 }
 
-pub fn advise(destination: SocketAddr, sample: &[Packet], most_parts: usize) -> Result<Advice> {
+pub fn advise(destination: Address, sample: &[Packet], most_parts: usize) -> Result<Advice> {
     if sample.is_empty() || signatures::is_bare_transport_stream(sample) {
         return Ok(Advice::default());
     }
@@ -107,7 +108,7 @@ pub fn advise(destination: SocketAddr, sample: &[Packet], most_parts: usize) -> 
 
 /// The main part's options for the whole sample, if the other packets do not disturb its result.
 fn for_all(
-    destination: SocketAddr,
+    destination: Address,
     sample: &[Packet],
     main: &Guess,
     more: &[String],
@@ -124,6 +125,7 @@ fn for_all(
         sources: main.sources.clone(),
         options,
         trial,
+        likely_header_len: main.likely_header_len,
     }))
 }
 

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::clock;
 use super::number::{Extent, Field, Pair, Reading, Start};
 use super::survey::Packet;
-use super::tally::{histogram, median, share};
+use super::tally::{commonest, histogram, median, share};
 
 /// How far into the payload every bit is tried. Further on, a byte has to rise evenly first.
 pub const SEARCHED: usize = 128;
@@ -93,7 +93,7 @@ impl Counter {
     }
 
     /// Loss takes a counter forward by whole steps. A clock's pause does not, and an angle comes
-    /// round before its field is full.
+    /// round before its field is full. Other counters leave out 0, or count in decimal digits.
     fn has_false_gaps(&self, pairs: &[Pair<'_>]) -> bool {
         let value = |packet: &Packet| self.field.read(packet).unwrap_or(0);
         let highest = pairs.iter().flatten().map(|packet| value(packet)).max();
@@ -106,8 +106,59 @@ impl Counter {
             is_at_top && value(after) <= self.step
         };
         let turns_by_chance = usize::from(self.step == 1);
+        let skips_top = |pair: &&Pair<'_>| {
+            is_turn(pair) && self.field.rise(**pair) <= self.field.max() / 16 + 2
+        };
+        let is_rare = gaps().count() <= 1 + pairs.len() / 1000;
         gaps().filter(is_turn).count() > turns_by_chance && !self.reaches_top(highest)
+            || gaps().any(|pair| skips_top(&pair))
+                && (is_rare || gaps().all(|pair| skips_top(&pair)))
+            || is_decimal(self.field, self.step, pairs)
+            || self.step == 1 && carries_early(self.field, pairs)
+            || self.is_narrow() && self.step > 1
+            || self.has_fraction(pairs)
             || gaps().any(|&pair| !self.field.rise(pair).is_multiple_of(self.step))
+    }
+
+    /// Whether it is the upper bits of a number that rises by about so much, as an angle does. The
+    /// bits below then creep, and it skips whenever they carry.
+    fn has_fraction(&self, pairs: &[Pair<'_>]) -> bool {
+        let below = Field {
+            low: 0,
+            high: self.field.low,
+            ..self.field
+        };
+        let rises = || pairs.iter().map(|&pair| below.rise(pair));
+        self.field.low > 2
+            && commonest(rises()).is_some_and(|(rise, share)| rise > 0 && share > 0.4)
+    }
+
+    /// Whether its lowest byte is a digit of text. A true counter soon has other values.
+    pub fn is_text(&self, pairs: &[Pair<'_>]) -> bool {
+        let whole = Field::whole(
+            self.field.offset,
+            self.field.width,
+            self.field.is_big_endian,
+        );
+        let is_digit = |one| {
+            whole
+                .read(one)
+                .is_some_and(|all| (all as u8).is_ascii_digit())
+        };
+        pairs.len() >= 20 && self.field.low < 8 && pairs.iter().all(|&[_, one]| is_digit(one))
+    }
+
+    /// Whether it falls only from its highest value to its lowest, so that nothing is out of order.
+    pub fn only_comes_round(&self, pairs: &[Pair<'_>]) -> bool {
+        let value = |packet: &Packet| self.field.read(packet).unwrap_or(0);
+        let values = pairs.iter().flatten().map(|packet| value(packet));
+        let ends = [values.clone().max(), values.min()];
+        let mut falls = pairs
+            .iter()
+            .filter(|&&pair| self.steps(pair) < 0)
+            .peekable();
+        falls.peek().is_some()
+            && falls.all(|&pair| self.steps(pair) < -3 && pair.map(|one| Some(value(one))) == ends)
     }
 
     fn reaches_top(&self, highest: Option<u64>) -> bool {
@@ -120,8 +171,12 @@ impl Counter {
 
     /// Two scraps of fields that come round this soon can be made to fit any stream, loss and all.
     fn is_far_fetched(&self) -> bool {
-        self.outer
-            .is_some_and(|(field, _)| field.high - field.low < 8)
+        self.outer.is_some_and(|(field, span)| {
+            // A byte that fills up and carries into the next is part of one number.
+            let is_beside = field.end() == self.field.offset || self.field.end() == field.offset;
+            field.high - field.low < 8
+                || is_beside && self.field.width == 1 && span.saturating_mul(self.step) == 256
+        })
     }
 
     pub fn fields(&self) -> impl Iterator<Item = Field> {
@@ -145,6 +200,22 @@ impl Counter {
             .filter_map(|(flag, value)| Some([flag.into(), value?]));
         given.flatten().collect()
     }
+}
+
+/// Whether its lowest digit passes over just the values that a decimal one does not have.
+fn is_decimal(field: Field, step: u64, pairs: &[Pair<'_>]) -> bool {
+    let digit = |packet: &Packet| field.read(packet).unwrap_or(0) / step % 16;
+    pairs.iter().flatten().all(|one| digit(one) <= 9)
+        && pairs.iter().any(|pair| pair.map(digit) == [9, 0])
+}
+
+/// Whether its low byte carries when it is not half full, as a time of day's does after 59 seconds.
+fn carries_early(field: Field, pairs: &[Pair<'_>]) -> bool {
+    let is_carry = |&[before, after]: &Pair<'_>| {
+        let [from, to] = [before, after].map(|packet| field.read(packet).unwrap_or(0));
+        to as u8 == 0 && (128..256).contains(&to.wrapping_sub(from))
+    };
+    pairs.iter().any(is_carry)
 }
 
 /// A few counters that the pairs may have, the likeliest first.
@@ -399,6 +470,13 @@ fn with_outer(
     let is_from_top =
         |[before, _]: &Pair<'_>| value(before) >= highest.saturating_sub((highest / 8).min(2));
     (share(&resets, is_from_top) > 0.5).then_some(())?;
+    // Loss would fall within the runs more often than on their ends.
+    let short_runs = resets.iter().filter(|[before, _]| value(before) < highest);
+    let gaps = pairs
+        .iter()
+        .filter(|[a, b]| value(b).saturating_sub(value(a)) > 1);
+    let is_erratic =
+        short_runs.count() > gaps.count().max(2) || is_decimal(inner.field, inner.step, pairs);
     let runs = &runs[..runs.len().min(8 * GLANCE)];
     let first = resets.iter().map(|[_, after]| value(after)).min()?.min(1);
 
@@ -438,6 +516,7 @@ fn with_outer(
     Some(Counter {
         outer: Some((field, highest.checked_add(1)? - first)),
         is_certain: true,
+        is_erratic: is_erratic || carries_early(field, pairs) || is_decimal(field, 1, pairs),
         ..inner
     })
 }

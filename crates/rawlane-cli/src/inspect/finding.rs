@@ -1,16 +1,16 @@
 //! What `inspect` has found, in the shape of its JSON.
 
 use std::ffi::{OsStr, OsString};
-use std::net::SocketAddr;
 
 use anyhow::Result;
-use rawlane::{Format, Outcomes, Report};
+use rawlane::{Address, Context, Endpoint, Endpoints, Format, Outcomes, Report, SegmentCause};
 use serde::Serialize;
 
 use super::advice::{self, Advice};
 use super::guess::{Guess, Key};
 use super::items::{Item, Items};
 use super::survey::{Stream, Survey};
+use super::together::{self, Neighbours};
 use super::trial::Bench;
 use super::{legs, signatures};
 use crate::text::{counted, quoted};
@@ -36,9 +36,9 @@ pub struct Findings {
 
 #[derive(Serialize)]
 pub struct Finding {
-    pub destination: SocketAddr,
+    pub destination: Address,
     pub sender_count: usize,
-    pub senders: Vec<SocketAddr>,
+    pub senders: Vec<Address>,
     pub packets: u64,
     pub bytes: u64,
     pub min_len: usize,
@@ -52,9 +52,13 @@ pub struct Finding {
     #[serde(flatten)]
     pub recipe: Recipe,
     pub items: Vec<Item>,
+    /// As first stated, and how often it changed in the sample.
+    pub context: Vec<Context>,
+    pub context_changes: usize,
     pub parts: Vec<Part>,
     pub other_parts: usize,
     pub backup: Option<Backup>,
+    pub together: Option<Together>,
     pub notes: Vec<String>,
 }
 
@@ -93,9 +97,17 @@ pub struct Check {
 /// Another stream with the same packets.
 #[derive(Serialize)]
 pub struct Backup {
-    pub destination: SocketAddr,
+    pub destination: Address,
     pub command: String,
     pub check: Check,
+}
+
+/// A range of addresses that make one stream. Only its busiest address has this.
+#[derive(Serialize)]
+pub struct Together {
+    pub destinations: String,
+    #[serde(flatten)]
+    pub recipe: Recipe,
 }
 
 /// The findings for the `most` busiest streams, each worked out when it is asked for.
@@ -106,10 +118,12 @@ pub fn each<'a>(
 ) -> impl Iterator<Item = Result<Finding>> + 'a {
     let streams = &survey.streams[..most.min(survey.streams.len())];
     let is_alone = survey.streams.len() == 1 && survey.other_packets == 0;
+    let neighbours = together::neighbours(&survey.streams);
     let finding = move |(stream, partner): (&Stream, Option<usize>)| {
         let command = Command {
             invocation,
             stream,
+            destinations: stream.destination.into(),
             is_alone,
         };
         let advice = advice::advise(stream.destination, &stream.sample, most)?;
@@ -117,7 +131,15 @@ pub fn each<'a>(
             (Some(guess), Some(partner)) => command.merging(guess, &streams[partner])?,
             _ => None,
         };
-        Ok(Finding::new(&command, &advice, backup))
+        let own = (neighbours.iter()).find(|all| all.streams[0].destination == stream.destination);
+        let together = match own.filter(|_| backup.is_none()) {
+            Some(neighbours) => command.joining(neighbours)?,
+            None => None,
+        };
+        Ok(Finding {
+            together,
+            ..Finding::new(&command, &advice, backup)
+        })
     };
     streams.iter().zip(legs::partners(streams)).map(finding)
 }
@@ -125,31 +147,85 @@ pub fn each<'a>(
 struct Command<'a> {
     invocation: &'a Invocation,
     stream: &'a Stream,
+    /// The stream's own, or those of its neighbours too.
+    destinations: Endpoints,
     is_alone: bool,
 }
 
 impl Command<'_> {
     /// `suffix` sets a part's file apart.
-    fn text(&self, options: &[String], suffix: &str) -> String {
-        let destination = self.stream.destination;
-        let choice = ["--dst".into(), destination.to_string()];
+    fn text(&self, guess: Option<&Guess>, options: &[String], suffix: &str) -> String {
+        let first = self.destinations[0];
+        let choice = ["--dst".into(), self.destinations.without_scheme()];
         let choice = choice
             .iter()
-            .filter(|_| !self.is_alone && !self.invocation.is_live);
-        let name =
-            format!("{}-{}{suffix}.bin", destination.ip(), destination.port()).replace(':', "_");
-        let output = ["-o".into(), name];
+            .filter(|_| (!self.is_alone || first.is_ethernet()) && !self.invocation.is_live);
+        let name = match first.is_ethernet() {
+            true => self.stream.destination.to_string().replace('/', "-"),
+            false => format!("{}-{}", first.address().ip(), first.address().port()),
+        };
+        let ending = match guess.map(|guess| guess.key) {
+            Some(Key::Preset(format)) => format.file_ending(),
+            _ => None,
+        };
+        let name = format!("{name}{suffix}.{}", ending.unwrap_or("bin"));
+        let output = ["-o".into(), name.replace(':', "_")];
+        let (source, interface) = self.source();
         let words = choice
+            .chain(interface.iter().flatten())
             .chain(&self.invocation.options)
             .chain(options)
             .chain(&output);
-        let words = [&*self.invocation.source]
-            .into_iter()
-            .chain(words.map(OsStr::new));
+        let words = [&*source].into_iter().chain(words.map(OsStr::new));
         format!(
             "rawlane recv {}",
             words.map(quoted).collect::<Vec<_>>().join(" ")
         )
+    }
+
+    /// What brings these destinations, and the option for the interface if it no longer names that.
+    fn source(&self) -> (OsString, Option<[String; 2]>) {
+        let given = &self.invocation.source;
+        let listed = given
+            .to_str()
+            .and_then(|text| text.parse::<Endpoints>().ok());
+        let Some(listed) = listed.filter(|_| self.invocation.is_live) else {
+            return (given.clone(), None);
+        };
+        match (listed[0].interface(), self.destinations.is_ethernet()) {
+            (Some(name), true) => (
+                format!("eth://{name}/{}", self.stream.destination).into(),
+                None,
+            ),
+            (None, true) => (self.destinations.to_string().into(), None),
+            (Some(name), false) => {
+                let option = ["--interface".into(), name.into()];
+                (self.destinations.to_string().into(), Some(option))
+            }
+            (None, false) => (self.part_of(&listed).unwrap_or(given.clone()), None),
+        }
+    }
+
+    /// Of a live list, the addresses that bring these destinations.
+    fn part_of(&self, listed: &Endpoints) -> Option<OsString> {
+        let brings = |&one: &Endpoint| {
+            let one = Endpoints::from(one);
+            (self.destinations.iter()).any(|to| one.may_take(to.address().into()))
+        };
+        let part = Endpoints::new(listed.iter().copied().filter(brings)).ok()?;
+        (part != *listed).then(|| part.to_string().into())
+    }
+
+    fn joining(&self, neighbours: &Neighbours<'_>) -> Result<Option<Together>> {
+        let destinations = neighbours.addresses.clone();
+        let command = Command {
+            destinations,
+            ..*self
+        };
+        Ok(neighbours.guess()?.map(|guess| Together {
+            destinations: command.destinations.without_scheme(),
+            recipe: command.recipe(Some(&guess), &[], "-all"),
+        }))
     }
 
     fn recipe(&self, guess: Option<&Guess>, more: &[String], suffix: &str) -> Recipe {
@@ -163,7 +239,7 @@ impl Command<'_> {
         Recipe {
             format,
             seq,
-            command: self.text(&options, suffix),
+            command: self.text(guess, &options, suffix),
             options,
             check: guess.map(|guess| Check::new(&guess.trial.report)),
         }
@@ -184,7 +260,7 @@ impl Command<'_> {
         let report = report.filter(|report| 3 * report.outcomes.duplicate >= fewest);
         Ok(report.map(|report| Backup {
             destination: other.destination,
-            command: self.text(&options, ""),
+            command: self.text(Some(guess), &options, ""),
             check: Check::new(&report),
         }))
     }
@@ -202,8 +278,12 @@ impl Finding {
                 recipe: command.recipe(part.guess.as_ref(), &only, &format!("-part{number}")),
             }
         };
-        let is_spead = signatures::formats(&stream.sample).contains(&Format::Spead);
-        let items = is_spead.then(|| Items::new(&stream.sample).list(&recipe.options));
+        let segments = advice
+            .guess
+            .iter()
+            .flat_map(|guess| &guess.trial.report.segments);
+        let has_items = (signatures::formats(&stream.sample).into_iter()).any(Format::has_items);
+        let items = has_items.then(|| Items::new(&stream.sample).list(&recipe.options));
         Self {
             destination: stream.destination,
             sender_count: stream.senders.len(),
@@ -224,9 +304,19 @@ impl Finding {
             description: describe(stream, advice),
             recipe,
             items: items.unwrap_or_default(),
+            context: segments
+                .clone()
+                .map(|one| &one.context)
+                .find(|all| !all.is_empty())
+                .cloned()
+                .unwrap_or_default(),
+            context_changes: segments
+                .filter(|one| one.cause == SegmentCause::Context)
+                .count(),
             parts: (1..).zip(&advice.parts).map(part).collect(),
             other_parts: advice.other_parts,
             backup,
+            together: None,
             notes: notes(stream, advice.guess.as_ref()),
         }
     }
@@ -300,9 +390,10 @@ fn notes(stream: &Stream, guess: Option<&Guess>) -> Vec<String> {
         return notes;
     };
     let has = |flag: &str| guess.options.iter().any(|word| word == flag);
-    let is_feed = has("--count") || matches!(guess.key, Key::Preset(Format::MoldUdp64));
+    let is_feed =
+        has("--count") || matches!(guess.key, Key::Preset(format) if format.counts_messages());
     note(
-        guess.trial.unplaced > 0,
+        guess.trial.unplaced > 0 || guess.trial.report.unplaced > 0 && !has("--match"),
         "the packets that are not placed are not in the output; --unkeyed keeps all",
     );
     note(
@@ -311,21 +402,21 @@ fn notes(stream: &Stream, guess: Option<&Guess>) -> Vec<String> {
     );
     note(is_feed, "loss is counted in messages");
     match guess.key {
-        Key::Preset(Format::Vdif | Format::Vtp | Format::Codif) => {
-            note(
-                true,
-                "add --keep-headers for a file that VLBI software reads",
-            );
-        }
-        Key::Preset(Format::Chdr) => note(
-            true,
-            "add --bus-width if the device's bus has more than 64 bits",
-        ),
         Key::Preset(_) => {}
         Key::Counter(counter) => {
+            let (is_unknown, likely) = (
+                !signatures::is_ouster(&stream.sample),
+                guess.likely_header_len,
+            );
             note(
-                guess.header_len() > 0 && !signatures::is_ouster(&stream.sample),
-                "--header-len is a guess; 0 keeps every byte",
+                is_unknown && likely > guess.header_len(),
+                &format!(
+                    "the first {likely} bytes look like a header; if they hold no data, give --header-len {likely}"
+                ),
+            );
+            note(
+                is_unknown && guess.header_len() > 0,
+                "--header-len strips the key and what is constant before it; 0 keeps every byte",
             );
             note(
                 guess.trial.raggedness() > 0.15 && !is_feed,
@@ -334,6 +425,10 @@ fn notes(stream: &Stream, guess: Option<&Guess>) -> Vec<String> {
             note(
                 counter.is_clock,
                 "the key is a clock, so a pause of the sender will count as loss",
+            );
+            note(
+                !counter.is_clock && counter.step > 1 && guess.trial.report.lost > 0,
+                "the loss is uncertain: if the key is a clock, its gaps may be pauses of the sender",
             );
             let bits = counter.field.high - counter.field.low;
             note(

@@ -1,14 +1,14 @@
 //! From a stream's sample to the options that receive it. Statistics propose, and trials decide.
 
 use std::collections::HashSet;
-use std::net::SocketAddr;
 
 use anyhow::Result;
-use rawlane::Format;
+use rawlane::{Address, Format};
 
 use super::counter::{self, Counter, ENOUGH_PAIRS};
 use super::items::Items;
 use super::number::{Field, Pair};
+use super::ramp::{self, Series};
 use super::signatures::{PAYLOAD_TYPE, SEQUENCE, SSRC};
 use super::sources::{self, Source};
 use super::survey::Packet;
@@ -37,13 +37,15 @@ pub struct Guess {
     /// Words of `recv`'s command line.
     pub options: Vec<String>,
     pub trial: Trial,
+    /// Where an unknown format's header seems to end, or 0.
+    pub likely_header_len: usize,
 }
 
 /// One layout for all these packets, if there is one that can be advised.
-pub fn guess(destination: SocketAddr, sample: &[Packet]) -> Result<Option<Guess>> {
+pub fn guess(destination: Address, sample: &[Packet]) -> Result<Option<Guess>> {
     let bench = Bench::new(destination, sample)?;
     let (packets, formats) = (typical(sample), signatures::formats(sample));
-    let is_rtp = formats.contains(&Format::Rtp);
+    let is_rtp = formats.iter().any(|format| format.has_sessions());
     let search = Search {
         candidates: match is_rtp {
             true => vec![Source::Field(SSRC), Source::Sender],
@@ -114,7 +116,7 @@ impl Search<'_> {
     fn attempt(&self, key: Key, sources: Vec<Source>, mut options: Vec<String>) -> Option<Guess> {
         let counter = match key {
             Key::Counter(counter) => Some(counter),
-            Key::Preset(Format::Rtp | Format::St2110_20) => Some(Counter::plain(SEQUENCE)),
+            Key::Preset(format) if format.has_sessions() => Some(Counter::plain(SEQUENCE)),
             Key::Preset(_) => None,
         };
         let start = &self.packets[..self.packets.len().min(self.bench.short.packets)];
@@ -126,12 +128,24 @@ impl Search<'_> {
             sources,
             options,
             trial,
+            likely_header_len: 0,
         })
     }
 
     /// Whether it can be advised: it keeps the data, and the loss that it shows is credible.
     /// What a receiver cannot place it keeps aside, which will do for a few strays.
-    fn is_sound(&self, Guess { key, trial, .. }: &Guess) -> bool {
+    fn is_sound(
+        &self,
+        Guess {
+            key,
+            trial,
+            options,
+            ..
+        }: &Guess,
+    ) -> bool {
+        if options.iter().any(|word| word == "--source") && trial.has_absent_source() {
+            return false;
+        }
         let (placed, lost) = (trial.report.outcomes.placed, trial.report.lost);
         let is_steady = placed > 0 && trial.report.restarts <= (placed / SHORTEST_RUN).max(1);
         let strays = |one_in: u64| {
@@ -145,13 +159,16 @@ impl Search<'_> {
         let is_credible = trial.raggedness() <= if is_doubtful { 0.1 } else { 0.6 };
         // Some bits of a few packets will always look like a counter with heavy loss.
         let may_be_chance = placed < 64 && trial.raggedness() > 0.15 && trial.loss > 0.3;
-        let shows_false_loss = !is_credible || may_be_chance || counter.is_erratic && lost > 0;
+        let shows_false_loss = !is_credible
+            || trial.has_even_gaps()
+            || may_be_chance
+            || counter.is_erratic && lost > 0;
         is_steady && trial.unplaced <= strays(100) && trial.discarded == 0 && !shows_false_loss
     }
 
     fn preset(&self, format: Format) -> Option<Guess> {
         let own = self.with_sources(format);
-        let keying = (format == Format::Spead).then(|| Items::new(self.sample).keying());
+        let keying = format.has_items().then(|| Items::new(self.sample).keying());
         let Some(keying) = keying.flatten() else {
             return own;
         };
@@ -170,9 +187,11 @@ impl Search<'_> {
     /// Adds what tells sources apart, one field at a time, while that saves packets.
     fn with_sources(&self, format: Format) -> Option<Guess> {
         let mut options = vec!["--format".into(), format.to_string()];
-        if format == Format::Sls {
-            // The maker's own receiver fills with ones.
-            options.extend(["--fill", "0xFF"].map(String::from));
+        if let Some(byte) = format.usual_fill() {
+            options.extend(["--fill".into(), format!("{byte:#04X}")]);
+        } else if format.file_ending().is_some() {
+            // Other programs read such files with their headers.
+            options.push("--keep-headers".into());
         }
         let attempt = |sources| self.attempt(Key::Preset(format), sources, options.clone());
         let mut best = attempt(Vec::new())?;
@@ -274,13 +293,41 @@ impl Search<'_> {
     fn counter(&self, counter: Counter, sources: &[Source], pairs: &[Pair<'_>]) -> Option<Guess> {
         let source_fields = || sources.iter().filter_map(|source| source.field());
         let counter = clear_of(counter, source_fields());
+        // A sender's own bits may stand in for a few bits' lowest, until its count changes them.
+        let are_mixed = || {
+            let senders = pairs.iter().flatten().map(|packet| packet.sender);
+            distinct(senders) > 1 && sources.iter().all(|source| source.field().is_some())
+        };
+        let is_patched = counter.field.low > 0 && counter.is_narrow() && are_mixed();
+        (!is_patched && !counter.is_text(pairs)).then_some(())?;
+        let series = ramp::series(counter.field, pairs);
+        (series != Some(Series::Ramp) || signatures::is_ouster(self.sample)).then_some(())?;
         let fields: Vec<_> = counter.fields().chain(source_fields()).collect();
         // A message's own header is as quiet as the packet's.
         let stated = (counter.count)
             .map(|count| feed::header_len(count, &without_repeats(self.sample)).unwrap_or(0));
-        let mut options = self.margins(header::len(pairs, &fields, stated));
+        // No key gives a clock's exact readings back.
+        let is_data = series.is_some() || counter.is_clock;
+        let safe = header::safe_len(&self.packets, &fields);
+        // What a heartbeat has past the header would pass for its data.
+        let is_long_heartbeat = |one: &Packet| {
+            one.len > safe && counter.count.and_then(|count| count.read(one)) == Some(0)
+        };
+        let is_header = !is_data && !self.sample.iter().any(is_long_heartbeat);
+        let mut options = self.margins(if is_header { safe } else { 0 });
         options.extend(counter.words());
-        self.attempt(Key::Counter(counter), sources.to_vec(), options)
+        let guess = self.attempt(Key::Counter(counter), sources.to_vec(), options)?;
+        // A count that comes round early can pass for packets that are late.
+        (guess.trial.report.reordered == 0 || !counter.only_comes_round(pairs)).then_some(())?;
+        // A wrong key can make the parts of a datagram look like joined packets.
+        let report = &guess.trial.report;
+        let is_cut_up = report.received > self.bench.short.packets as u64;
+        (!is_cut_up || report.lost + report.unplaced + report.restarts == 0).then_some(())?;
+        let likely = || header::likely_len(pairs, &fields, stated);
+        Some(Guess {
+            likely_header_len: series.map_or_else(likely, |_| 0),
+            ..guess
+        })
     }
 
     /// The trial's score, less a little for all that makes the guess far-fetched.

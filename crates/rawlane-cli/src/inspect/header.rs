@@ -1,11 +1,13 @@
-//! Where an unknown header ends. Nothing in a packet proves it, so in doubt it is taken as short:
-//! header left in the file is a nuisance, and payload stripped is a loss.
+//! Where an unknown header ends. Nothing in a packet proves it. Header left in the file is a
+//! nuisance and payload stripped is a loss, so only the key is stripped, and the likely end is a hint.
 
 use super::counter::SEARCHED;
 use super::number::{Field, Pair};
 use super::survey::Packet;
 use super::tally::{commonest, distinct, share};
 
+/// More constant bytes before a key may well be quiet data.
+const MAX_CONSTANT: usize = 16;
 /// So many changing bytes in a row are payload.
 const RUN: usize = 16;
 /// Quiet bytes after the last field are more likely payload than a header this much longer.
@@ -16,8 +18,32 @@ const FEW_VALUES: usize = 4;
 /// So many bytes may be a checksum, if a round payload is left.
 const MAX_CHECKSUM: usize = 4;
 
+/// The bytes that can be stripped: the known `fields`, and a few before them that never change.
+pub fn safe_len(packets: &[&Packet], fields: &[Field]) -> usize {
+    let end = fields.iter().map(Field::end).max().unwrap_or(0);
+    let known = |at: usize| {
+        fields
+            .iter()
+            .fold(0, |bits, field| bits | field.bits_at(at))
+    };
+    let changing = |at: usize| {
+        let bytes = packets.iter().filter_map(|packet| packet.bytes.get(at));
+        let (any, all) = bytes.fold((0, u8::MAX), |(any, all), byte| (any | byte, all & byte));
+        any & !all
+    };
+    let is_short = (0..end).filter(|&at| known(at) == 0).count() <= MAX_CONSTANT;
+    // Where constant bytes run on from a field's end, nothing shows which of them are its own.
+    let has_clear_end = || end == 0 || changing(end - 1) != 0 || changing(end) != 0;
+    let has_payload = packets.iter().any(|packet| packet.len > end);
+    let is_safe = is_short
+        && has_payload
+        && has_clear_end()
+        && (0..end).all(|at| changing(at) & !known(at) == 0);
+    if is_safe { end } else { 0 }
+}
+
 /// `fields` are the known ones, and `stated` is a length that the format suggests.
-pub fn len(pairs: &[Pair<'_>], fields: &[Field], stated: Option<usize>) -> usize {
+pub fn likely_len(pairs: &[Pair<'_>], fields: &[Field], stated: Option<usize>) -> usize {
     let pairs = &pairs[..pairs.len().min(LOOKED_AT)];
     let fields_end = fields.iter().map(Field::end).max().unwrap_or(0);
     if fields_end > SEARCHED {

@@ -1,9 +1,10 @@
 //! A SPEAD stream's own items, and those of them that tell a heap's time and source.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::net::SocketAddr;
 
 use serde::Serialize;
+
+use rawlane::Address;
 
 use super::survey::Packet;
 use super::tally::{commonest, distinct, share};
@@ -38,7 +39,7 @@ pub struct Keying {
 
 struct Heap {
     counter: u64,
-    sender: SocketAddr,
+    sender: Address,
     values: BTreeMap<u64, u64>,
 }
 
@@ -180,7 +181,7 @@ impl Items {
 }
 
 impl Heap {
-    fn source(&self, parts: &[Part]) -> (Option<SocketAddr>, Vec<Option<u64>>) {
+    fn source(&self, parts: &[Part]) -> (Option<Address>, Vec<Option<u64>>) {
         let values = parts
             .iter()
             .flatten()

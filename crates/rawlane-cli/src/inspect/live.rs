@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use rawlane::{Capture, Endpoint, Fill, Layout, Receiver, ReceiverBuilder, Tapped};
+use rawlane::{Capture, Endpoints, Fill, Layout, Receiver, ReceiverBuilder, Tapped};
 use rawlane_options::Optional;
 
 use super::Args;
@@ -20,7 +20,7 @@ const MARGIN: usize = 128 << 10;
 
 /// The capture, and warnings.
 pub fn listen(args: &Args, stop: &Stop) -> Result<(Capture, Vec<String>)> {
-    let endpoint: Endpoint = args.source.to_string_lossy().parse()?;
+    let endpoints: Endpoints = args.source.to_string_lossy().parse()?;
     let (mut file, size) = (Vec::new(), args.sample + pcapng::HEADER_LEN);
     (file.try_reserve_exact(size + MARGIN))
         .context("cannot allocate the sample; give a smaller --sample")?;
@@ -52,12 +52,12 @@ pub fn listen(args: &Args, stop: &Stop) -> Result<(Capture, Vec<String>)> {
             ReceiverBuilder::interface,
         )
         .optional(args.network.vlan, ReceiverBuilder::vlan);
-    let mut receiver = builder.listen(endpoint)?;
+    let mut receiver = builder.listen_to(endpoints.clone())?;
     let (backend, interface) = (
         receiver.report().backend.clone(),
         receiver.interface().unwrap_or_default().to_owned(),
     );
-    say!("listening on {endpoint} ({interface}, {backend})");
+    say!("listening on {endpoints} ({interface}, {backend})");
 
     let (ready, mut first_packet) = (Instant::now(), None);
     while !receiver.is_finished() {
@@ -79,11 +79,14 @@ pub fn listen(args: &Args, stop: &Stop) -> Result<(Capture, Vec<String>)> {
             .map(|warning| format!("; {warning}"))
             .collect();
         bail!(
-            "no packet came to {endpoint} on {interface}{reasons}; check the address and --interface, or wait longer with --duration"
+            "no packet came to {endpoints} on {interface}{reasons}; check the address and --interface, or wait longer with --duration"
         );
     }
     if let Some(drops @ 1..) = report.host_drops {
         warnings.push(format!("this host dropped {drops} packets, so the rate may be higher, and the loss may not be the sender's"));
     }
-    Ok((Capture::from_reader(Cursor::new(file))?, warnings))
+    let capture = Capture::from_reader(Cursor::new(file))?.with_ethernet();
+    // An EtherType that is asked for is a stream, whatever its protocol.
+    let chosen = endpoints[0].ether_type().map(|_| endpoints.clone());
+    Ok((capture.optional(chosen, Capture::destinations), warnings))
 }

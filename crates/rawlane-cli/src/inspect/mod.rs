@@ -3,7 +3,7 @@
 //! `survey` takes a sample of each stream. `guess` searches for its layout, with `signatures` and
 //! `items` for known formats and `counter`, `feed`, `clock`, `sources` and `header` for others, and
 //! `trial` runs each candidate through the real receiver. `advice` parts a stream that no one layout
-//! fits. `finding` and `show` put the result into words, and `study` lets a signal cut all that short.
+//! fits, and `together` joins addresses that one does. `finding` and `show` put the result into words, and `study` lets a signal cut all that short.
 
 mod advice;
 mod clock;
@@ -13,9 +13,11 @@ mod finding;
 mod guess;
 mod header;
 mod items;
+mod layouts;
 mod legs;
 mod live;
 mod number;
+mod ramp;
 mod show;
 mod signatures;
 mod sources;
@@ -24,20 +26,21 @@ mod survey;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod together;
 mod trial;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rawlane::Backend;
-use rawlane_options::{CaptureArgs, Limits, NetworkArgs, as_file, values};
+use rawlane::{Backend, Capture, Endpoints};
+use rawlane_options::{CaptureArgs, Description, Limits, NetworkArgs, Optional, as_file, values};
 
 use self::finding::{Findings, Invocation};
+pub use self::layouts::{Counted, layouts};
 use self::survey::Survey;
 use crate::files;
 use crate::signals::Stop;
@@ -48,16 +51,20 @@ use crate::status::usage;
   rawlane inspect feed.pcap
   rawlane inspect udp://239.1.2.3:5000 --json")]
 pub struct Args {
-    /// udp://ADDR:PORT, udp://SENDER@GROUP:PORT, a pcap or pcapng file (compressed too), or -
+    /// udp://ADDR:PORT, udp://SENDER@GROUP:PORT, eth://INTERFACE[/0xAEFE], FILE.sdp, a pcap or pcapng file (compressed too), or -
     source: PathBuf,
 
     /// Print one JSON object
     #[arg(long)]
     json: bool,
 
-    /// Only this stream of a capture
-    #[arg(long, value_name = "ADDR:PORT", value_parser = values::destination)]
-    dst: Option<SocketAddr>,
+    /// Only this address of a capture, or this list or range
+    #[arg(long, value_name = "ADDR:PORT", value_parser = values::destinations)]
+    dst: Option<Endpoints>,
+
+    /// The stream of an SDP file that has several: its number, its mid, or video or audio [default: the first]
+    #[arg(long, value_name = "N|NAME")]
+    media: Option<String>,
 
     /// How long to listen or to read [default: live, 2s from the first packet]
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
@@ -92,34 +99,39 @@ fn sample_size(text: &str) -> Result<usize, String> {
         .ok_or_else(|| "it must be at most 256MiB".into())
 }
 
+/// A whole interface does not, as it has every stream.
+fn names_stream(addresses: &Endpoints) -> bool {
+    !addresses.is_ethernet() || addresses[0].ether_type().is_some()
+}
+
 pub fn run(args: &Args) -> Result<ExitCode> {
     let stop = Stop::on_signals()?;
     let (mut survey, warnings) = match as_file(&args.source) {
         Some(path) => {
             let (duration, idle_timeout) = (args.duration, args.idle_timeout);
-            let mut capture = args.capture.open(
+            let capture = args.capture.open(
                 path,
-                &stop.flag(),
+                stop.handle(),
                 Limits {
                     duration,
                     idle_timeout,
                 },
             )?;
+            let dst = args.dst.clone().filter(names_stream);
             // A tunnel that is asked for stays closed.
-            if let Some(destination) = args.dst {
-                capture = capture.destination(destination);
-            }
+            let mut capture =
+                (capture.with_ethernet()).optional(dst.clone(), Capture::destinations);
             let (start, mut left) = (Instant::now(), 0..args.packets.unwrap_or(u64::MAX));
             let is_in_time = || duration.is_none_or(|duration| start.elapsed() < duration);
             let goes_on = || !stop.is_requested() && is_in_time() && left.next().is_some();
             (
-                Survey::new(&mut capture, args.dst, args.sample, goes_on),
+                Survey::new(&mut capture, dst.as_ref(), args.sample, goes_on),
                 capture.warnings(),
             )
         }
         None if args.dst.is_some() => {
             return Err(usage(
-                "--dst chooses a stream of a capture; leave it out for udp://",
+                "--dst chooses a stream of a capture; leave it out for udp:// and eth://",
             ));
         }
         None => {
@@ -130,7 +142,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             )
         }
     };
-    if let (Some(wanted), [], None) = (args.dst, &survey.streams[..], &survey.failure) {
+    if let (Some(wanted), [], None) = (&args.dst, &survey.streams[..], &survey.failure) {
+        let wanted = wanted.without_scheme();
         return Err(usage(format!(
             "the capture holds no packets to {wanted}; leave --dst out to see its streams"
         )));
@@ -162,6 +175,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 impl Args {
+    /// Puts its main leg's addresses in the place of an SDP file.
+    pub fn describe(&mut self) -> Result<()> {
+        if let Some(description) = Description::of(&self.source, self.media.as_deref())? {
+            let legs = &description.legs;
+            (description.notes.iter()).for_each(|note| say!("warning: {note}"));
+            (legs[1..].iter()).for_each(|leg| say!("the backup leg {leg} is not inspected"));
+            self.source = legs[0].to_string().into();
+        }
+        Ok(())
+    }
+
     /// How a `recv` command reaches the same packets.
     fn invocation(&self) -> Invocation {
         let is_live = as_file(&self.source).is_none();

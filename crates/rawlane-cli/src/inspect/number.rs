@@ -178,6 +178,22 @@ impl Field {
         u64::MAX >> (64 - self.high) >> self.low << self.low
     }
 
+    /// Its bits in the packet's byte `at`.
+    pub fn bits_at(&self, at: usize) -> u8 {
+        let Some(index) = at
+            .checked_sub(self.offset)
+            .filter(|&index| index < self.width)
+        else {
+            return 0;
+        };
+        let from_lowest = if self.is_big_endian {
+            self.width - 1 - index
+        } else {
+            index
+        };
+        (self.mask() >> (8 * from_lowest)) as u8
+    }
+
     pub fn read(&self, packet: &Packet) -> Option<u64> {
         let read = if self.is_big_endian {
             Packet::be

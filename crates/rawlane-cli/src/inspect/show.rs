@@ -1,6 +1,7 @@
 //! The findings, for people.
 
 use indicatif::{HumanBytes, HumanCount};
+use rawlane::Context;
 
 use super::finding::{Check, Finding, Findings};
 use super::items::Item;
@@ -8,6 +9,7 @@ use super::survey::MAX_SENDERS;
 use crate::ledger::those_that_happened;
 use crate::text::{self, counted, quantity};
 
+const CONTEXTS_SHOWN: usize = 8;
 const SENDERS_SHOWN: usize = 2;
 
 pub fn text(findings: &Findings) -> String {
@@ -28,6 +30,15 @@ fn stream(finding: &Finding) -> String {
     rows.extend(rates(finding).map(|rates| ("rate", rates)));
     rows.push(("format", finding.description.clone()));
     rows.extend(finding.items.iter().map(|one| ("item", item(one))));
+    let contexts = finding.context.iter().take(CONTEXTS_SHOWN);
+    rows.extend(contexts.map(|one| ("context", context(one))));
+    if finding.context_changes > 0 {
+        let changes = counted(finding.context_changes as u64, "change");
+        rows.push((
+            "context",
+            format!("{changes} after that; each begins a segment"),
+        ));
+    }
     rows.extend((finding.recipe.check.iter()).map(|check| ("trial", outcome(check))));
     if let Some(backup) = &finding.backup {
         rows.push((
@@ -35,6 +46,13 @@ fn stream(finding: &Finding) -> String {
             format!("{} carries the same packets", backup.destination),
         ));
         rows.push(("merged", outcome(&backup.check)));
+    }
+    if let Some(together) = &finding.together {
+        rows.push((
+            "range",
+            format!("{} make one stream", together.destinations),
+        ));
+        rows.extend((together.recipe.check.iter()).map(|check| ("joined", outcome(check))));
     }
     rows.extend(finding.notes.iter().map(|note| ("note", note.clone())));
     let rows: String = rows
@@ -46,11 +64,13 @@ fn stream(finding: &Finding) -> String {
         .backup
         .iter()
         .map(|backup| format!("  # or, with both legs:\n  {}\n", backup.command));
+    let joined = (finding.together.iter())
+        .map(|all| format!("  # or, with the whole range:\n  {}\n", all.recipe.command));
     format!(
         "{}\n{rows}\n  {}\n{}{}",
         finding.destination,
         finding.recipe.command,
-        merged.collect::<String>(),
+        merged.chain(joined).collect::<String>(),
         parts(finding)
     )
 }
@@ -70,6 +90,23 @@ fn parts(finding: &Finding) -> String {
         text += &format!("  # {parts}; --streams shows them\n");
     }
     text
+}
+
+fn context(context: &Context) -> String {
+    let parts = [
+        context
+            .sample_rate
+            .map(|rate| format!("{} MS/s", rate / 1e6)),
+        context
+            .frequency
+            .map(|hertz| format!("at {} MHz", hertz / 1e6)),
+        context
+            .bandwidth
+            .map(|hertz| format!("{} MHz wide", hertz / 1e6)),
+        context.sample_format.clone(),
+    ];
+    let parts: Vec<_> = parts.into_iter().flatten().collect();
+    format!("stream {}: {}", context.stream_id, parts.join(", "))
 }
 
 fn item(item: &Item) -> String {

@@ -26,7 +26,7 @@ pub fn formats(sample: &[Packet]) -> Vec<Format> {
 }
 
 pub fn is_rtp(sample: &[Packet]) -> bool {
-    formats(sample).contains(&Format::Rtp)
+    formats(sample).into_iter().any(Format::has_sessions)
 }
 
 fn most(sample: &[Packet], test: fn(&Packet) -> Option<bool>) -> bool {

@@ -2,7 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
+
+use rawlane::Address;
 
 use super::counter::{Counter, SEARCHED};
 use super::number::{Field, Pair};
@@ -12,10 +14,12 @@ use super::tally::{distinct, histogram, median, share};
 /// Those nearest to the start of the packet are tried.
 const MAX_FIELDS: usize = 16;
 const MAX_PAIRS: usize = 16_384;
+/// Samples of the usual sizes fit into so many bytes.
+const WHOLE_SAMPLES: usize = 48;
 /// How many keys a source may lag by in any sample.
 const LAG: usize = 32;
 
-type Id = (Option<IpAddr>, Option<u64>);
+type Id = (Option<Address>, Option<u64>);
 
 /// A value for `--source`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,8 +49,8 @@ impl Source {
 
     pub fn of(self, packet: &Packet) -> Id {
         match self {
-            Self::Sender => (Some(packet.sender.ip()), Some(packet.sender.port().into())),
-            Self::SenderIp => (Some(packet.sender.ip()), None),
+            Self::Sender => (Some(packet.sender), None),
+            Self::SenderIp => (Some(host(packet.sender)), None),
             Self::Field(field) => (None, field.read(packet)),
         }
     }
@@ -59,11 +63,16 @@ impl Source {
     }
 }
 
+/// Without its port.
+fn host(sender: Address) -> Address {
+    (sender.udp()).map_or(sender, |udp| SocketAddr::new(udp.ip(), 0).into())
+}
+
 /// The sender if there are several, then the fields that have few values and keep returning to
 /// them, those with the fewest first.
 pub fn candidates(packets: &[&Packet]) -> Vec<Source> {
-    let senders: HashSet<SocketAddr> = packets.iter().map(|packet| packet.sender).collect();
-    let hosts: HashSet<IpAddr> = senders.iter().map(SocketAddr::ip).collect();
+    let senders: HashSet<Address> = packets.iter().map(|packet| packet.sender).collect();
+    let hosts: HashSet<Address> = senders.iter().copied().map(host).collect();
     let mut sources = Vec::new();
     sources.extend(
         (senders.len() > 1 && 2 * senders.len() <= packets.len()).then_some(Source::Sender),
@@ -91,7 +100,9 @@ pub fn candidates(packets: &[&Packet]) -> Vec<Source> {
     };
     let mut fields = Vec::new();
     for offset in 0..end.min(SEARCHED) {
-        let Some((count, byte)) = values(Field::whole(offset, 1, true)) else {
+        let may_be_id =
+            |_: &_| !is_of_samples(offset, end, packets) && !is_decimal(offset, packets);
+        let Some((count, byte)) = values(Field::whole(offset, 1, true)).filter(may_be_id) else {
             continue;
         };
         // Two such bytes together may be one id, whose high byte has the fewer values.
@@ -118,6 +129,35 @@ pub fn candidates(packets: &[&Packet]) -> Vec<Source> {
     fields.sort_by_cached_key(|&(count, field)| (count, highest(field)));
     sources.extend(fields.into_iter().map(|(_, field)| Source::Field(field)));
     sources
+}
+
+/// Whether bytes all along the packet, up to `end`, take the values that this one does, as the
+/// exponents of floats do. Each such byte would cost a search, and trials with many sources.
+fn is_of_samples(at: usize, end: usize, packets: &[&Packet]) -> bool {
+    let packets = &packets[..packets.len().min(MAX_PAIRS)];
+    let counts_at = |at: usize| {
+        let mut counts = [0_usize; 256];
+        (packets.iter()).for_each(|packet| counts[usize::from(packet.bytes[at])] += 1);
+        counts
+    };
+    let own = counts_at(at);
+    let is_alike = |other: usize| {
+        let shared = own.iter().zip(counts_at(other)).map(|(&a, b)| a.min(b));
+        let is_copy = packets.iter().all(|one| one.bytes[at] == one.bytes[other]);
+        2 * shared.sum::<usize>() > packets.len() && !is_copy
+    };
+    // The id of very many sources has the values of noise, but each about equally often.
+    let used = || own.iter().copied().filter(|&count| count > 0);
+    let (least, most) = (used().min().unwrap_or(0), used().max().unwrap_or(0));
+    let is_even = used().count() >= 128 && 4 * most <= 5 * least + 8;
+    let stride = (end - 1 - at) / (3 * WHOLE_SAMPLES) * WHOLE_SAMPLES;
+    stride > 0 && !is_even && (1..=3).all(|nth| is_alike(at + nth * stride))
+}
+
+/// Whether the byte is two decimal digits of a count, which would pass for sources that take turns.
+fn is_decimal(at: usize, packets: &[&Packet]) -> bool {
+    let values = || packets.iter().take(MAX_PAIRS).map(|one| one.bytes[at]);
+    values().all(|value| value & 15 <= 9 && value >> 4 <= 9) && distinct(values()) >= 60
 }
 
 fn id(packet: &Packet, sources: &[Source]) -> Vec<Id> {

@@ -3,11 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use rawlane::{Capture, CapturedPacket, Error, Sample};
+use rawlane::{Address, Capture, CapturedPacket, Endpoints, Error, Sample};
 
 /// Packets to further destinations are only counted.
 const MAX_STREAMS: usize = 65_536;
@@ -25,7 +24,7 @@ const LITTLE: usize = 256 << 10;
 
 #[derive(Clone)]
 pub struct Packet {
-    pub sender: SocketAddr,
+    pub sender: Address,
     /// As much of the payload as was captured.
     pub bytes: Arc<[u8]>,
     pub len: usize,
@@ -36,14 +35,14 @@ pub struct Packet {
 }
 
 pub struct Stream {
-    pub destination: SocketAddr,
+    pub destination: Address,
     pub packets: u64,
     pub bytes: u64,
     pub shortest: usize,
     pub longest: usize,
     pub truncated: u64,
     pub fragmented: u64,
-    pub senders: BTreeSet<SocketAddr>,
+    pub senders: BTreeSet<Address>,
     times: Option<(SystemTime, SystemTime)>,
     pub sample: Vec<Packet>,
     sample_size: usize,
@@ -82,7 +81,7 @@ pub fn out_of_memory(cause: impl ToString) -> Error {
 impl Survey {
     pub fn new(
         capture: &mut Capture,
-        only: Option<SocketAddr>,
+        only: Option<&Endpoints>,
         sample: usize,
         mut goes_on: impl FnMut() -> bool,
     ) -> Self {
@@ -103,9 +102,10 @@ impl Survey {
                 survey.failure = next.err();
                 break;
             };
-            let destination = packet.destination();
+            let (sender, destination) = packet.addresses();
             let is_new = !places.contains_key(&destination);
-            if only.is_some_and(|only| only != destination) || is_new && places.len() == MAX_STREAMS
+            if only.is_some_and(|only| !only.takes(sender, destination))
+                || is_new && places.len() == MAX_STREAMS
             {
                 survey.other_packets += 1;
                 continue;
@@ -142,12 +142,12 @@ impl Survey {
             let time = time.unwrap_or_default().as_nanos() as u64;
             stream
                 .sample
-                .push(Packet::new(packet.source(), bytes, len, time));
+                .push(Packet::new(packet.addresses().0, bytes, len, time));
             stream.sample_size += bytes.len() + OVERHEAD;
             self.sample_size += bytes.len() + OVERHEAD;
         }
         if stream.senders.len() < MAX_SENDERS && self.senders < MAX_SENDERS_IN_ALL {
-            self.senders += usize::from(stream.senders.insert(packet.source()));
+            self.senders += usize::from(stream.senders.insert(packet.addresses().0));
         }
         stream.packets += 1;
         stream.bytes += len as u64;
@@ -162,7 +162,7 @@ impl Survey {
 }
 
 impl Packet {
-    pub fn new(sender: SocketAddr, bytes: &[u8], len: usize, time: u64) -> Self {
+    pub fn new(sender: Address, bytes: &[u8], len: usize, time: u64) -> Self {
         let mut hasher = DefaultHasher::new();
         bytes.hash(&mut hasher);
         Self {
@@ -194,7 +194,7 @@ impl Packet {
 }
 
 impl Stream {
-    fn new(destination: SocketAddr) -> Self {
+    fn new(destination: Address) -> Self {
         Self {
             destination,
             packets: 0,

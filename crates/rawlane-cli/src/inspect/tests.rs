@@ -76,7 +76,10 @@ fn any_offset_width_and_byte_order() {
                 packet(index, &[&vec![0xa5; offset], &number, &[0xa5; 3]])
             });
             let kind = format!("u{}{}", 8 * width, if width > 1 { order } else { "" });
-            let options = format!("--header-len {} --seq {offset}:{kind}", offset + width + 3);
+            let options = format!(
+                "--header-len {} --seq {offset}:{kind}",
+                if offset > 16 { 0 } else { offset + width }
+            );
             assert_suggests(&packets.collect(), &options, 12);
         }
     }
@@ -93,7 +96,7 @@ fn a_counter_that_starts_at_zero_gets_its_natural_width() {
             0,
         );
         let tagged = |n| [*b"TAG!", (n as u32).to_le_bytes(), *b"END."].concat();
-        assert_suggests(&stream(tagged, count), "--header-len 12 --seq 4:u32le", 0);
+        assert_suggests(&stream(tagged, count), "--header-len 0 --seq 4:u32le", 0);
     }
 }
 
@@ -104,7 +107,7 @@ fn masks_and_steps() {
         (|n, _| vec![0xa5, 0x50 | n as u8 & 15], "2 --seq 1:u8&0x0f"),
         (
             |n, any| vec![0xa5, (n as u8) << 3 | any as u8 & 7],
-            "2 --seq 1:u8&0xf8",
+            "0 --seq 1:u8&0xf8",
         ),
         (
             |n, any| {
@@ -112,7 +115,7 @@ fn masks_and_steps() {
                     .to_be_bytes()
                     .into()
             },
-            "2 --seq 0:u16be&0x0fff",
+            "0 --seq 0:u16be&0x0fff",
         ),
         (
             |n, _| ((n as u32) << 6 | 0x2b).to_le_bytes().into(),
@@ -146,7 +149,7 @@ fn a_clock_is_a_key_only_where_there_is_no_counter() {
     let mut time =
         |n: u64| (0x0123_4567_0000_0000 + n * 10_000_000 + rng.u64(..20_000)).to_le_bytes();
     let both = (0..300).map(|n| packet(n, &[&time(n), &(n as u32).to_le_bytes(), b"data"]));
-    assert_suggests(&both.collect(), "--header-len 16 --seq 8:u32le", 0);
+    assert_suggests(&both.collect(), "--header-len 0 --seq 8:u32le", 0);
 
     let alone = (0..300)
         .filter(|&n| n != 99)
@@ -181,7 +184,11 @@ fn two_levels() {
         let packets = (10..1000)
             .filter(|n| n % 200 != 150)
             .map(|n| packet(n, &[header(n).as_flattened()]));
-        assert_suggests(&packets.collect(), &format!("--header-len 8 {options}"), 5);
+        assert_suggests(
+            &packets.collect(),
+            &format!("--header-len {} {options}", if span == 100 { 7 } else { 8 }),
+            5,
+        );
     }
 }
 
@@ -230,7 +237,10 @@ fn sources_by_sender_by_field_and_by_both() {
         }
         assert_suggests(
             &packets,
-            &format!("--header-len 8 --seq 0:u32be --source {options}"),
+            &format!(
+                "--header-len {} --seq 0:u32be --source {options}",
+                if ids > 1 { 7 } else { 4 }
+            ),
             1,
         );
     }
@@ -419,7 +429,7 @@ fn restarts_neither_narrow_the_counter_nor_make_sources_or_frames() {
         (0..len).map(packet)
     });
     let recipe = inspect(&runs.collect()).recipe;
-    assert_eq!(recipe.options.join(" "), "--header-len 8 --seq 4:u32be");
+    assert_eq!(recipe.options.join(" "), "--header-len 0 --seq 4:u32be");
     let check = recipe.check.unwrap();
     assert_eq!(
         (check.outcomes.placed, check.lost, check.restarts),
@@ -432,7 +442,7 @@ fn an_outage_does_not_hide_the_slower_counter() {
     let header = |n: u64| [0xa5a5, 500 + n / 50, 0xa5a5, n % 50].map(|x| (x as u16).to_le_bytes());
     let packets = (0..200).chain(3400..3600);
     let packets = packets.map(|n| packet(n, &[header(n).as_flattened()]));
-    let options = "--header-len 8 --seq 6:u8 --seq-outer 2:u16le*50";
+    let options = "--header-len 7 --seq 6:u8 --seq-outer 2:u16le*50";
     assert_suggests(&packets.collect(), options, 3200);
 }
 
@@ -460,7 +470,7 @@ fn feeds_with_rare_bursts_or_mostly_heartbeats() {
         });
         assert_suggests(
             &packets.collect(),
-            "--header-len 8 --seq 4:u32le --count 3:u8",
+            "--header-len 0 --seq 4:u32le --count 3:u8",
             0,
         );
     }
@@ -504,4 +514,194 @@ fn channels_that_count_apart_are_not_lined_up() {
     let options = |channel| format!("--header-len 8 --seq 4:u32be --match 2:u8={channel}");
     let expected = [(options("0x04"), 600, 0), (options("0x09"), 300, 0)];
     assert_eq!(parts.collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn nothing_after_the_key_is_stripped_and_the_likely_header_is_a_note() {
+    let keyed = |header: fn(u64) -> Vec<u8>| -> Packets {
+        (0..600)
+            .map(|n| packet(n, &[&header(n), &[0; 8]]))
+            .collect()
+    };
+    let finding = inspect(&keyed(|n| n.to_be_bytes().into()));
+    assert_eq!(
+        finding.recipe.options.join(" "),
+        "--header-len 8 --seq 0:u64be"
+    );
+    assert!(
+        finding.notes[0].ends_with("give --header-len 16"),
+        "{:?}",
+        finding.notes
+    );
+    // Nothing shows where this counter's zeros end, and a state that changes once is data.
+    assert_suggests(
+        &keyed(|n| (n as u32).to_le_bytes().into()),
+        "--header-len 0 --seq 0:u64le",
+        0,
+    );
+    let with_state = |n: u64| {
+        [
+            [0xa5, 0xa5, 0xa5, 1 + u8::from(n == 590)],
+            (n as u32).to_be_bytes(),
+        ]
+        .concat()
+    };
+    assert_suggests(&keyed(with_state), "--header-len 0 --seq 4:u32be", 0);
+}
+
+#[test]
+fn a_ramp_is_data() {
+    type Sample = fn(u64) -> Vec<u8>;
+    let samples: [Sample; 4] = [
+        |n| ((n % 30_000) as u16).to_le_bytes().into(),
+        |n| (n as u32).to_be_bytes().into(),
+        |n| vec![n as u8],
+        |n| [(3 * n as u16).to_le_bytes(), [7, 7]].concat(),
+    ];
+    for sample in samples {
+        let packets = (0..200).map(|n| (1, (20 * n..20 * n + 20).flat_map(sample).collect()));
+        assert_eq!(inspect(&packets.collect()).recipe.options, ["--unkeyed"]);
+    }
+    let record = |n: u64| [&(n as u32).to_be_bytes()[..], &noise(n, 96)].concat();
+    let packets = (0..200).map(|n| (1, (4 * n..4 * n + 4).flat_map(record).collect()));
+    assert_suggests(
+        &packets.collect(),
+        "--header-len 0 --seq 0:u32be --seq-step 4",
+        0,
+    );
+}
+
+#[test]
+fn a_sender_that_comes_late_or_leaves_early_shows_no_loss() {
+    for keys in [300..500, 0..300] {
+        let row = |n: u64| {
+            let senders = 1..=1 + u8::from(keys.contains(&n));
+            senders.map(move |sender| {
+                (
+                    sender,
+                    packet(2 * n + u64::from(sender), &[&n.to_be_bytes()]).1,
+                )
+            })
+        };
+        let recipe = inspect(&(0..500).flat_map(row).collect()).recipe;
+        assert_eq!(
+            recipe.check.map_or(0, |check| check.lost),
+            0,
+            "{}",
+            recipe.command
+        );
+    }
+}
+
+#[test]
+fn a_counter_s_own_way_of_counting_is_no_loss() {
+    type Header = fn(u32) -> Vec<u8>;
+    let headers: [Header; 10] = [
+        // Times of day, without and with the turn of an hour.
+        |n| vec![7, (n / 60) as u8, (n % 60) as u8],
+        |n| {
+            [(n + 3400) / 3600, (n + 3400) / 60 % 60, (n + 3400) % 60]
+                .map(|part| part as u8)
+                .into()
+        },
+        // Angles.
+        |n| (((35_000 + 37 * n) % 36_000) as u16).to_le_bytes().into(),
+        |n| ((n * 1332 / 10 % 36_000) as u16).to_be_bytes().into(),
+        |n| {
+            u32::from_str_radix(&n.to_string(), 16)
+                .unwrap()
+                .to_be_bytes()
+                .into()
+        },
+        |n| (n * 3 / 2).to_be_bytes().into(),
+        |n| (((n + 59_800) % 60_000) as u16).to_be_bytes().into(),
+        |n| ((1 + (n + 65_300) % 65_535) as u16).to_be_bytes().into(),
+        |n| vec![1 + (n % 255) as u8],
+        // Frames of 20 and 21 packets.
+        |n| {
+            let (pair, at) = (n / 41, n % 41);
+            let (frame, part) = if at < 20 {
+                (2 * pair, at)
+            } else {
+                (2 * pair + 1, at - 20)
+            };
+            (frame << 16 | part).to_be_bytes().into()
+        },
+    ];
+    for header in headers {
+        let recipe = inspect(&(0..400).map(|n| packet(n.into(), &[&header(n)])).collect()).recipe;
+        assert_eq!(
+            recipe.check.map_or(0, |check| check.lost),
+            0,
+            "{}",
+            recipe.command
+        );
+    }
+}
+
+#[test]
+fn no_advice_changes_the_order_of_a_whole_stream() {
+    type Header = fn(u64) -> (u8, Vec<u8>);
+    let headers: [Header; 3] = [
+        |n| (1, format!("{:08},", n + 95).into()),
+        |n| (1, (((n + 100) % 200) as u16).to_le_bytes().into()),
+        // Two senders, each with a count of its own.
+        |n| {
+            (
+                1 + n as u8 % 2,
+                ((n / 2 + n % 2 * 50_000) as u32).to_be_bytes().into(),
+            )
+        },
+    ];
+    for header in headers {
+        let one = |n| (header(n).0, packet(n, &[&header(n).1]).1);
+        let recipe = inspect(&(0..150).map(one).collect()).recipe;
+        assert_eq!(recipe.options, ["--unkeyed"]);
+    }
+}
+
+#[test]
+fn decimal_digits_are_neither_sources_nor_loss() {
+    let digits = |n: u64, len: usize| {
+        let pairs = (0..len as u32).rev().map(|nth| n / 100_u64.pow(nth) % 100);
+        Vec::from_iter(pairs.map(|two| (two / 10 * 16 + two % 10) as u8))
+    };
+    let headers: [&dyn Fn(u64) -> Vec<u8>; 4] = [
+        &|n| [vec![0xa5, 0x5a], digits(n, 1)].concat(),
+        &|n| [vec![0xa5, 0x5a], digits(n, 2)].concat(),
+        &|n| [digits(n, 3), vec![0]].concat(),
+        &|n| digits(n, 4).into_iter().rev().collect(),
+    ];
+    for header in headers {
+        for numbers in [0..800, 1234..2600] {
+            let packets = numbers.map(|n| packet(n, &[&header(n)]));
+            assert_eq!(inspect(&packets.collect()).recipe.options, ["--unkeyed"]);
+        }
+    }
+}
+
+#[test]
+fn no_byte_of_float_samples_is_tried_as_a_source() {
+    let waves: [fn(f32, &mut Rng) -> f32; 2] = [
+        |_, rng| rng.f32() - rng.f32(),
+        |nth, _| (0.0123 * nth).sin(),
+    ];
+    for wave in waves {
+        let mut rng = Rng::with_seed(1);
+        let one = |n: u32| {
+            let samples =
+                (0..256).flat_map(|nth| wave((256 * n + nth) as f32, &mut rng).to_le_bytes());
+            let bytes: Vec<_> = [n as u8 % 4, 0, 0, 0].into_iter().chain(samples).collect();
+            super::survey::Packet {
+                sender: "192.0.2.1:1234".parse().unwrap(),
+                len: bytes.len(),
+                bytes: bytes.into(),
+                time: 0,
+                digest: n.into(),
+            }
+        };
+        let packets = Vec::from_iter((0..2000).map(one));
+        let candidates = super::sources::candidates(&Vec::from_iter(&packets));
+        assert!(candidates.iter().map(ToString::to_string).eq(["0:u8"]));
+    }
 }

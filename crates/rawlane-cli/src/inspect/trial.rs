@@ -3,13 +3,14 @@
 use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::io::{Cursor, Read};
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
 use anyhow::Result;
-use rawlane::{Capture, Error, ErrorKind, Report};
+use rawlane::{Address, Capture, Error, ErrorKind, Format, Report};
 
 use super::survey::{OVERHEAD, Packet, check_memory, out_of_memory};
+use super::tally::distinct;
 use crate::{pcapng, recv};
 
 /// The search tries many options, each on only so much of the sample.
@@ -18,12 +19,15 @@ const SHORT_PACKETS: usize = 16_384;
 /// A trial is given up when its blocks have so many holes to a packet, and so many besides. That
 /// keeps its cost in proportion to the sample.
 const MAX_HOLES: (usize, usize) = (16, 1 << 16);
+/// A capture may start and end with sources that are so many rows apart.
+const RAGGED_ROWS: u64 = 8;
 const UDP: u8 = 17;
 const HEADERS_LEN: usize = 48;
 
 /// A sample as a capture.
 pub struct Bench {
     file: File,
+    destination: Address,
     pub short: Prefix,
     pub whole: Prefix,
     /// A trial that lacked memory says nothing of its options, so the search has failed.
@@ -62,14 +66,17 @@ pub struct Trial {
 }
 
 impl Bench {
-    pub fn new(destination: SocketAddr, sample: &[Packet]) -> Result<Self> {
+    pub fn new(destination: Address, sample: &[Packet]) -> Result<Self> {
         let len = |packet: &Packet| pcapng::packet_len(HEADERS_LEN + packet.bytes.len());
         let size = pcapng::HEADER_LEN + sample.iter().map(len).sum::<usize>();
         // The search's tables are counted in.
         check_memory(size + OVERHEAD * sample.len())?;
         let mut file = Vec::with_capacity(size);
         let (mut sent, mut seen) = (HashSet::new(), HashSet::new());
-        pcapng::header(pcapng::RAW_IP, |bytes: &[u8]| file.extend(bytes));
+        let link = destination
+            .udp()
+            .map_or(pcapng::ETHERNET, |_| pcapng::RAW_IP);
+        pcapng::header(link, |bytes: &[u8]| file.extend(bytes));
         let (mut short, mut whole) = (Prefix::default(), Prefix::default());
         for packet in sample {
             let headers = headers(packet, destination);
@@ -92,6 +99,7 @@ impl Bench {
         }
         Ok(Self {
             file: File(file.into()),
+            destination,
             short,
             whole,
             shortage: OnceCell::new(),
@@ -106,17 +114,21 @@ impl Bench {
         let unmatched = if has("--match") { outcomes.foreign } else { 0 };
         // A quiet feed is mostly heartbeats. Another format that finds little but control packets
         // has not understood them.
-        let control = match has("--count") || has("moldudp64") {
+        let is_feed = |word: &String| word.parse().is_ok_and(Format::counts_messages);
+        let control = match has("--count") || options.iter().any(is_feed) {
             true => outcomes.control,
             false => outcomes.control.min(4 * outcomes.placed),
         };
         let (taken, wanted) = (outcomes.placed + control, report.received - unmatched);
         let copies = outcomes.duplicate.min(prefix.copies);
+        // A duplicate that is known to have other bytes is unplaced, like a stray.
+        let refused = report.received - outcomes.placed - outcomes.control - outcomes.duplicate;
+        let differing = (report.unplaced + unmatched).saturating_sub(refused);
         Some(Trial {
             kept: (taken + outcomes.duplicate.min(prefix.repeats)) as f64 / wanted.max(1) as f64,
             loss: report.lost as f64 / (report.lost as f64 + outcomes.placed as f64).max(1.0),
             unplaced: wanted.saturating_sub(taken + copies),
-            discarded: outcomes.duplicate - copies,
+            discarded: (outcomes.duplicate - copies).saturating_sub(differing),
             report,
         })
     }
@@ -138,7 +150,11 @@ impl Bench {
 
     fn capture(&self, prefix: Prefix) -> Result<Capture> {
         let file = Cursor::new(self.file.clone());
-        Ok(Capture::from_reader(file.take(prefix.bytes as u64))?)
+        let capture = Capture::from_reader(file.take(prefix.bytes as u64))?;
+        Ok(match self.destination {
+            Address::Udp(_) => capture,
+            raw => capture.destinations(raw.into()),
+        })
     }
 
     fn receive(
@@ -192,6 +208,31 @@ impl Trial {
         self.for_each_packet(self.report.gaps.len() as u64).min(1.0)
     }
 
+    /// Whether a source lacks more than a few rows at the start or the end, where it may well
+    /// not have sent at all.
+    pub fn has_absent_source(&self) -> bool {
+        let report = &self.report;
+        let most = RAGGED_ROWS * report.packets_per_frame.unwrap_or(1);
+        let ends: HashSet<_> = (report.segments.iter())
+            .flat_map(|one| [one.first_key, one.first_key.wrapping_add(one.keys)])
+            .collect();
+        let mut gaps = report.sources.iter().flat_map(|source| &source.gaps);
+        gaps.any(|&(key, len)| {
+            len > most && (ends.contains(&key) || ends.contains(&key.wrapping_add(len)))
+        })
+    }
+
+    /// Whether a source's gaps are so many and so evenly spaced that they are its way of counting.
+    pub fn has_even_gaps(&self) -> bool {
+        let are_even = |gaps: &[(u64, u64)], placed: u64| {
+            let spaces = gaps.windows(2).map(|two| two[1].0.wrapping_sub(two[0].0));
+            gaps.len() >= 8 && 6 * gaps.len() as u64 > placed && distinct(spaces) <= 3
+        };
+        let report = &self.report;
+        are_even(&report.gaps, report.outcomes.placed)
+            || (report.sources.iter()).any(|source| are_even(&source.gaps, source.placed))
+    }
+
     fn restlessness(&self) -> f64 {
         match self.report.restarts {
             0 => 0.0,
@@ -213,18 +254,25 @@ impl Trial {
     }
 }
 
-/// IP and UDP headers, with 0 for no checksum.
-fn headers(packet: &Packet, destination: SocketAddr) -> Vec<u8> {
+/// IP and UDP headers, with 0 for no checksum, or else Ethernet's.
+fn headers(packet: &Packet, destination: Address) -> Vec<u8> {
+    let (sender, destination) = match (packet.sender, destination) {
+        (sender, Address::Udp(destination)) => (sender.udp().unwrap_or(destination), destination),
+        (sender, Address::Ethernet { ether_type, mac }) => {
+            let sender = sender.mac().unwrap_or_default();
+            return [&mac[..], &sender, &ether_type.to_be_bytes()].concat();
+        }
+    };
     let udp_len = 8 + packet.len as u16;
     let wide = |address: IpAddr| match address {
         IpAddr::V4(address) => address.to_ipv6_mapped(),
         IpAddr::V6(address) => address,
     };
     // IPv6 carries any payload that a datagram can, and an IPv4 sender keeps its name in it.
-    let addresses = [packet.sender.ip(), destination.ip()]
+    let addresses = [sender.ip(), destination.ip()]
         .map(wide)
         .map(|address: Ipv6Addr| address.octets());
-    let udp = [packet.sender.port(), destination.port(), udp_len, 0].map(u16::to_be_bytes);
+    let udp = [sender.port(), destination.port(), udp_len, 0].map(u16::to_be_bytes);
     [
         &[0x60, 0, 0, 0][..],
         &udp_len.to_be_bytes(),

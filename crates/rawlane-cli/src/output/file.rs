@@ -1,17 +1,18 @@
 //! The file, or series of files, that a recording is appended to.
 
-use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{self, IoSlice, Seek, Write};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use anyhow::{Context, Result, anyhow};
-use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+use anyhow::{Context, Result};
+use rawlane::Segment;
+use rustix::fs::{AtFlags, CWD, OFlags, StatxFlags, fcntl_getfl, fcntl_setfl, statx};
 
+use super::names::Names;
 use super::segments::Places;
-use super::series::Series;
-use crate::files::{self, Reserved, Role, Roles};
+use super::sigmf::remove_meta;
+use crate::files::{self, Reserved, Roles, Series};
 use crate::status::usage;
 use crate::threads::lock;
 
@@ -28,12 +29,12 @@ pub struct Output {
     /// Of the present file.
     name: String,
     file: Reserved,
-    /// Keeps the series' first file locked. A command that looked only for the present one could
-    /// miss it at the moment of a rotation.
+    /// Keeps an earlier file of the series locked. A command that looked only for the present one
+    /// could miss it at the moment of a rotation.
     first: Option<Reserved>,
-    series: Option<Series>,
-    /// The numbers of older files that bear the series' names.
-    older: BTreeSet<u64>,
+    names: Names,
+    /// Whether the present file's name is still to get its time.
+    lacks_time: bool,
     /// Runs before anything older is discarded.
     before_claim: Option<Box<dyn FnOnce() -> Result<()> + Send>>,
     is_regular: bool,
@@ -51,16 +52,40 @@ pub struct Watch {
     /// Held while a regular file is written.
     writing: Mutex<()>,
     pub places: Mutex<Places>,
+    /// The other arrays', if this is the first of several.
+    others: OnceLock<Vec<Arc<Watch>>>,
 }
 
 impl Watch {
+    pub(super) fn include(&self, others: Vec<Arc<Self>>) {
+        _ = self.others.set(others);
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Self> {
+        let others = self.others.get().into_iter().flatten();
+        [self].into_iter().chain(others.map(Arc::as_ref))
+    }
+
     pub fn written(&self) -> Written {
-        *lock(&self.written)
+        let each = self.all().map(|one| *lock(&one.written));
+        each.fold(Written::default(), |sum, one| Written {
+            bytes: sum.bytes + one.bytes,
+            direct_bytes: sum.direct_bytes + one.direct_bytes,
+            in_place_bytes: sum.in_place_bytes + one.in_place_bytes,
+            files: sum.files + one.files,
+        })
+    }
+
+    /// Gives each array its place, in segments that [`Places::locate`] has made.
+    pub fn locate_arrays(&self, segments: &mut [Segment]) {
+        for (array, one) in self.all().enumerate() {
+            lock(&one.places).locate_array(array, segments);
+        }
     }
 
     /// Waits for a write that has begun, and allows no other.
     pub fn halt(&self) {
-        std::mem::forget(lock(&self.writing));
+        (self.all()).for_each(|one| std::mem::forget(lock(&one.writing)));
     }
 }
 
@@ -69,46 +94,33 @@ impl Watch {
 pub struct Written {
     pub bytes: u64,
     pub direct_bytes: u64,
+    pub in_place_bytes: u64,
     pub files: u64,
 }
 
 pub struct Options {
-    pub rotates: bool,
+    pub is_series: bool,
+    pub names_times: bool,
     pub direct: bool,
+    pub least_number: u64,
 }
 
 impl Output {
     pub fn open(path: &Path, options: &Options, roles: &Roles) -> Result<Self> {
         let is_stream = files::is_stream(path);
-        if options.rotates && is_stream {
+        if options.is_series && is_stream {
             return Err(usage(
-                "only regular files can rotate or be split; give -o a name such as rec.bin",
+                "only regular files can rotate or be split; give --output a name such as rec.bin",
             ));
         }
-        let series = options.rotates.then(|| Series::new(path));
-        let path = series.as_ref().map_or(path.into(), |series| series.path(0));
-        let name = files::output_name(&path);
-        let older = (series.as_ref()).map_or(Ok(BTreeSet::new()), Series::existing);
-        let mut older = older.with_context(|| format!("cannot create {name}"))?;
-        older.remove(&0);
-        let others = || (series.iter()).flat_map(|all| older.iter().map(|&index| all.path(index)));
-        for other in others().filter(|other| other.is_file()) {
-            roles.check(&other, Role::Output)?;
-            files::check_unlocked(&other).map_err(|cause| Role::Output.refusal(&other, cause))?;
-        }
-        let file = roles.reserve(&path, Role::Output)?;
-        if let Some(other) = others().next().filter(|_| !roles.is_forced()) {
-            return Err(usage(format!(
-                "{other:?} exists; give -o another name, or add --force to replace it should the \
-                 recording come to its number"
-            )));
-        }
+        let (names, file) = Names::reserve(path, options, roles)?;
+        let name = files::output_name(file.path());
         Ok(Self {
             name,
             file,
             first: None,
-            series,
-            older,
+            names,
+            lacks_time: options.names_times,
             before_claim: None,
             is_regular: !is_stream,
             may_be_direct: options.direct && !is_stream,
@@ -123,12 +135,32 @@ impl Output {
         !self.is_regular
     }
 
+    pub fn path(&self) -> &Path {
+        self.file.path()
+    }
+
     pub fn before_claim(&mut self, hook: impl FnOnce() -> Result<()> + Send + 'static) {
         self.before_claim = Some(Box::new(hook));
     }
 
     pub fn would_replace(&self) -> bool {
-        self.file.would_replace()
+        self.file.would_replace() || self.names.has_older_first()
+    }
+
+    /// What an address has to be a multiple of, for whole pages to be written from there.
+    pub fn alignment(&self) -> usize {
+        let stated = statx(
+            CWD,
+            self.file.path(),
+            AtFlags::empty(),
+            StatxFlags::DIOALIGN,
+        );
+        match stated.map_or(0, |file| file.stx_dio_mem_align) {
+            _ if !self.may_be_direct => 1,
+            // Before Linux 6.1, and on some file systems, it is not stated.
+            0 => PAGE,
+            alignment => alignment as usize,
+        }
     }
 
     /// Discards older files now.
@@ -138,8 +170,9 @@ impl Output {
         }
         self.before_claim.take().map_or(Ok(()), |hook| hook())?;
         // Only what follows an older first file can be taken for the rest of its series.
-        if self.file.would_replace() {
-            self.remove_older(1..)?;
+        if self.would_replace() {
+            self.names.remove_older_series()?;
+            remove_meta(self.file.path()).map_err(|cause| self.failure(&cause))?;
         }
         (self.file.claim()).with_context(|| format!("cannot replace {}", self.name))?;
         self.written.files = 1;
@@ -148,34 +181,27 @@ impl Output {
         Ok(())
     }
 
-    /// Removes older files, as long as their numbers follow each other.
-    fn remove_older(&mut self, numbers: impl Iterator<Item = u64>) -> Result<()> {
-        let Some(series) = &self.series else {
-            return Ok(());
-        };
-        for index in numbers.take_while(|index| self.older.remove(index)) {
-            let path = series.path(index);
-            match files::remove(&path) {
-                Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
-                removed => removed.with_context(|| format!("cannot remove {path:?}"))?,
-            }
+    pub fn warning(&self) -> Option<String> {
+        self.names.warning().filter(|_| self.written.files > 0)
+    }
+
+    fn note_file(&mut self) {
+        self.name = files::output_name(self.file.path());
+        if self.is_regular {
+            let index = self.written.files as usize - 1;
+            lock(&self.watch.places).name(index, self.file.path().into());
+        }
+    }
+
+    /// A file may be begun before its first packet has come.
+    pub fn note_time(&mut self, time: Option<u64>) -> Result<()> {
+        if self.lacks_time && time.is_some() {
+            self.claim()?;
+            (self.file.rename(self.names.present(time))).map_err(|cause| self.failure(&cause))?;
+            self.lacks_time = false;
+            self.note_file();
         }
         Ok(())
-    }
-
-    /// Names the older files that were left alone, as a wildcard would take them for ours.
-    pub fn warning(&self) -> Option<String> {
-        let first = self.series.as_ref()?.path(*self.older.first()?);
-        let more = match self.older.len() - 1 {
-            0 => "is".into(),
-            more => format!("and {more} more with such names are"),
-        };
-        (self.written.files > 0).then(|| format!("{first:?} {more} not part of this recording"))
-    }
-
-    fn note_file(&self) {
-        let path = self.is_regular.then(|| self.file.path().into());
-        lock(&self.watch.places).files.extend(path);
     }
 
     /// Appends zeros without writing them.
@@ -198,23 +224,31 @@ impl Output {
         *lock(&self.watch.written) = self.written;
     }
 
-    /// Appends `bytes`. Their whole pages go past the page cache, if they lie in memory as they
-    /// will in the file. After a failure, `whole` says how many of those written are of any use.
-    pub fn append(&mut self, bytes: &[u8], whole: fn(&[u8]) -> usize) -> Result<()> {
+    /// Appends bytes of the spool, and then whole pages that lie `in_place`. Whole pages go past the
+    /// page cache. After a failure, `whole` says how many of the spool's that were written are of
+    /// any use.
+    pub fn append(&mut self, parts: [&[u8]; 2], whole: fn(&[u8]) -> usize) -> Result<()> {
         self.claim()?;
         let watch = Arc::clone(&self.watch);
         let _writing = self.is_regular.then(|| lock(&watch.writing));
-        let appended = self.write_whole(bytes, whole);
+        let appended = self.write_whole(parts, whole);
         self.publish();
         appended
     }
 
-    fn write_whole(&mut self, bytes: &[u8], whole: fn(&[u8]) -> usize) -> Result<()> {
+    fn write_whole(
+        &mut self,
+        [bytes, in_place]: [&[u8]; 2],
+        whole: fn(&[u8]) -> usize,
+    ) -> Result<()> {
         let before = self.len;
-        let Err(cause) = self.write_in_parts(bytes) else {
+        let outcome = self.write_in_parts(bytes, in_place);
+        let done = (self.len - before) as usize;
+        self.written.in_place_bytes += done.saturating_sub(bytes.len()) as u64;
+        let Err(cause) = outcome else {
             return Ok(());
         };
-        let kept = before + whole(&bytes[..(self.len - before) as usize]) as u64;
+        let kept = before + bytes.get(..done).map_or(done, whole) as u64;
         if self.is_regular
             && self
                 .file
@@ -228,47 +262,56 @@ impl Output {
         Err(self.failure(&cause))
     }
 
-    fn write_in_parts(&mut self, bytes: &[u8]) -> io::Result<()> {
+    fn write_in_parts(&mut self, bytes: &[u8], in_place: &[u8]) -> io::Result<()> {
         let start = self.len;
-        if self.may_be_direct && bytes.len() >= LEAST_DIRECT {
+        if self.may_be_direct && bytes.len() + in_place.len() >= LEAST_DIRECT {
             let (head, rest) = bytes.split_at(start.wrapping_neg() as usize % PAGE);
-            self.write_all(head)?;
+            self.write_all([head, &[]], 0)?;
             // If the file system refuses, the page cache takes over. If the disk has failed, the
             // next write says so.
             let pages_start = self.len;
-            self.may_be_direct = self.write_direct(&rest[..rest.len() / PAGE * PAGE]).is_ok();
+            let pages = &rest[..rest.len() / PAGE * PAGE];
+            self.may_be_direct = self.write_direct([pages, in_place]).is_ok();
             self.written.direct_bytes += self.len - pages_start;
             set_direct(self.file.claim()?, false)?;
         }
-        self.write_all(&bytes[(self.len - start) as usize..])
+        self.write_all([bytes, in_place], (self.len - start) as usize)
     }
 
-    fn write_direct(&mut self, pages: &[u8]) -> io::Result<()> {
+    fn write_direct(&mut self, pages: [&[u8]; 2]) -> io::Result<()> {
         set_direct(self.file.claim()?, true)?;
-        self.write_all(pages)
+        self.write_all(pages, 0)
     }
 
-    /// Goes on in the next file.
-    pub fn rotate(&mut self) -> Result<()> {
+    /// All but the first bytes, which are `done`.
+    fn write_all(&mut self, parts: [&[u8]; 2], done: usize) -> io::Result<()> {
+        let mut rest = &mut parts.map(IoSlice::new)[..];
+        IoSlice::advance_slices(&mut rest, done);
+        while !rest.is_empty() {
+            let len = match self.file.claim()?.write_vectored(rest) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => 0,
+                written => written?,
+            };
+            self.len += len as u64;
+            self.written.bytes += len as u64;
+            IoSlice::advance_slices(&mut rest, len);
+        }
+        Ok(())
+    }
+
+    /// Goes on in the next file, whose first packet has this time.
+    pub fn rotate(&mut self, time: Option<u64>) -> Result<()> {
         self.claim()?;
         self.sync()?;
-        let path = match &self.series {
-            Some(series) => series.path(self.written.files),
-            // Nobody asked for more files, so they replace none.
-            None => {
-                let series = Series::new(self.first.as_ref().unwrap_or(&self.file).path());
-                let mut paths = (self.written.files..).map(|index| series.path(index));
-                paths
-                    .find(|path| !path.exists())
-                    .expect("the names never end")
-            }
-        };
+        let path = self.names.next(time)?;
         self.name = files::output_name(&path);
-        self.remove_older(std::iter::once(self.written.files))?;
         let next = Reserved::create_new(&path).map_err(|cause| self.failure(&cause))?;
         let ended = std::mem::replace(&mut self.file, next);
+        // A file that has been removed takes its space for as long as it is open.
+        self.first.take_if(|first| !first.has_its_name());
         self.first.get_or_insert(ended);
-        self.len = 0;
+        (self.len, self.lacks_time) = (0, self.names.has_times && time.is_none());
         self.written.files += 1;
         self.note_file();
         Ok(())
@@ -280,10 +323,13 @@ impl Output {
             return Ok(());
         }
         match self.file.claim().and_then(File::sync_data) {
-            Err(cause) if cause.kind() != io::ErrorKind::InvalidInput => Err(anyhow!(
-                "cannot finish writing {}: {cause}; some of it may not be on the disk",
-                self.name
-            )),
+            Err(cause) if cause.kind() != io::ErrorKind::InvalidInput => {
+                let name = &self.name;
+                let message = format!(
+                    "cannot finish writing {name}: {cause}; some of it may not be on the disk"
+                );
+                Err(rawlane::Error::io_with_message(message, &cause).into())
+            }
             _ => Ok(()),
         }
     }
@@ -291,24 +337,12 @@ impl Output {
     fn failure(&self, cause: &io::Error) -> anyhow::Error {
         let advice = match cause.kind() {
             io::ErrorKind::BrokenPipe => "its reader has gone, after",
-            _ if self.series.is_some() => "the files keep",
+            _ if self.names.is_series || self.written.files > 1 => "the files keep",
             _ => "it keeps",
         };
         let (name, written) = (&self.name, self.written.bytes);
-        anyhow!("cannot write {name}: {cause}; {advice} the first {written} bytes")
-    }
-}
-
-impl Write for Output {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let len = self.file.claim()?.write(bytes)?;
-        self.len += len as u64;
-        self.written.bytes += len as u64;
-        Ok(len)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        let message = format!("cannot write {name}: {cause}; {advice} the first {written} bytes");
+        rawlane::Error::io_with_message(message, cause).into()
     }
 }
 
@@ -319,8 +353,8 @@ fn set_direct(file: &File, is_direct: bool) -> io::Result<()> {
 }
 
 /// Whether there is a file at the output's name, or at one of its series'.
-pub fn exists(path: &Path, rotates: bool) -> bool {
-    match rotates {
+pub fn exists(path: &Path, is_series: bool) -> bool {
+    match is_series {
         _ if files::is_stream(path) => false,
         true => (Series::new(path).existing()).is_ok_and(|older| !older.is_empty()),
         false => path.exists(),

@@ -4,7 +4,7 @@
 //! file that readers take as complete.
 
 use super::file::{LEAST_DIRECT, PAGE};
-use super::series::Rotation;
+use super::rotation::{Rotation, Times};
 use super::spool::Spool;
 use crate::pcapng::{self, LEAST_BLOCK_LEN};
 
@@ -32,9 +32,11 @@ impl Frames {
             0
         };
         let file_len = self.spool.file_len();
-        let is_due = self
-            .rotation
-            .is_due(file_len + (len + padding) as u64, Some(time));
+        let times = Times {
+            arrival: Some((time, time)),
+            own: None,
+        };
+        let is_due = (self.rotation).is_due(file_len + (len + padding) as u64, times);
         if is_due && file_len > pcapng::HEADER_LEN as u64 {
             self.submit();
             self.spool.end_file();
@@ -43,6 +45,7 @@ impl Frames {
         }
         let has_room = self.begin();
         if has_room {
+            self.spool.note_time(|| Some(time));
             pcapng::packet(&[frame], wire_len, time, |bytes: &[u8]| {
                 self.spool.push(bytes)
             });

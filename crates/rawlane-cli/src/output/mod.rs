@@ -3,11 +3,14 @@
 //! `payloads` turns blocks into bytes on one thread, or `frames` takes packets as they come. Either
 //! fills the `spool`, which a second thread drains into the `file`.
 
+mod arrays;
 mod file;
 mod frames;
+mod names;
 mod payloads;
+mod rotation;
 mod segments;
-mod series;
+mod sigmf;
 mod spool;
 mod unplaced;
 
@@ -17,23 +20,28 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::Result;
-use rawlane::{Block, ReceiverBuilder, Tapped};
+use rawlane::{Block, ReceiverBuilder, Segment, Tapped};
 
+pub use self::arrays::{Outputs, Writers};
 use self::file::{Options, Output};
-pub use self::file::{Watch, Written, exists};
+pub use self::file::{Watch, exists};
 use self::frames::Frames;
 use self::payloads::Payloads;
-pub use self::series::Rotation;
+pub use self::rotation::Rotation;
+use self::sigmf::Sigmf;
+pub use self::sigmf::{SigmfArgs, is_meta, is_sigmf};
 use self::spool::Drain;
-pub use self::unplaced::{UnplacedFile, UnplacedWriter, is_unplaced};
+pub use self::unplaced::{UnplacedWriter, is_unplaced};
 use crate::files::Roles;
 use crate::pcapng;
-use crate::threads::{join, lock, spawn};
+use crate::threads::{Periodic, join, lock, spawn};
 
 /// A wait for the output that is worth explaining.
 const SLOW: Duration = Duration::from_secs(2);
 /// For live frames that wait for the disk. Payloads wait in the receiver's blocks.
 const FRAME_MEMORY: usize = 128 << 20;
+/// For samples that wait for the context packet that tells their type.
+const WAITING_MEMORY: usize = 32 << 20;
 
 pub fn is_pcapng(path: &Path) -> bool {
     path.extension()
@@ -44,8 +52,17 @@ pub struct Settings {
     pub direct: bool,
     pub rotation: Rotation,
     pub splits: bool,
+    /// Whether the first file has a number too.
+    pub is_series: bool,
+    pub names_times: bool,
+    pub sigmf: SigmfArgs,
     pub is_live: bool,
+    /// Whether the blocks are another process's, and so only part of what its report lists.
+    pub is_attached: bool,
     pub memory: Option<usize>,
+    /// Which of several arrays it gets, and the number that their files resume at.
+    pub array: Option<usize>,
+    pub least_number: u64,
 }
 
 /// Only the receiving thread takes the lock: in the receiver's tap, and between its calls.
@@ -59,7 +76,7 @@ impl SharedFrames {
 }
 
 /// An output that is known to be writable, and is not touched yet.
-pub struct Prepared {
+struct Prepared {
     output: Output,
     drain: Drain,
     payloads: Option<Payloads>,
@@ -73,11 +90,27 @@ impl Prepared {
             direct,
             rotation,
             splits,
+            is_series,
+            names_times,
+            ref sigmf,
             is_live,
+            is_attached,
             memory,
+            array,
+            least_number,
         } = settings;
-        let rotates = rotation.is_on() || splits;
-        let output = Output::open(path, &Options { rotates, direct }, roles)?;
+        let options = Options {
+            is_series,
+            names_times,
+            direct,
+            least_number,
+        };
+        let output = Output::open(path, &options, roles)?;
+        let open_sigmf =
+            || Sigmf::open(output.path(), sigmf, Arc::clone(&output.watch), roles).map(Arc::new);
+        let sigmf = (is_sigmf(path) && !output.is_stream())
+            .then(open_sigmf)
+            .transpose()?;
         let (spool, drain) = spool::spool(match is_live && is_pcapng(path) {
             true => memory.unwrap_or(FRAME_MEMORY),
             false => spool::USUAL_MEMORY.min(memory.unwrap_or(usize::MAX)),
@@ -97,7 +130,17 @@ impl Prepared {
                     spool,
                     rotation,
                     is_stream: output.is_stream(),
+                    alignment: output.alignment(),
+                    // Another process's blocks cannot be kept waiting.
+                    room_to_wait: memory.map_or(WAITING_MEMORY, |memory| memory / 8)
+                        * usize::from(
+                            !is_attached && sigmf.as_ref().is_some_and(|one| one.needs_context()),
+                        ),
+                    conversion: None,
+                    sigmf,
                     splits,
+                    is_attached,
+                    array,
                     watch: Arc::clone(&output.watch),
                     last: None,
                     file: 0,
@@ -145,6 +188,12 @@ impl Prepared {
             is_live,
         } = self;
         output.before_claim(before_claim);
+        let sigmf = payloads
+            .as_ref()
+            .and_then(|payloads| payloads.sigmf.clone());
+        let sigmf = sigmf
+            .map(|sigmf| sigmf.start().map(|thread| (sigmf, thread)))
+            .transpose()?;
         let whole = if frames.is_some() {
             pcapng::whole_len
         } else {
@@ -162,7 +211,12 @@ impl Prepared {
         let (blocks, queue) = mpsc::channel();
         let copier = spawn("copier", move || match payloads {
             // It fails only after the disk's thread, which says why.
-            Some(payloads) => drop(payloads.run(&queue, watch)),
+            Some(mut payloads) => {
+                if is_live && !payloads.is_stream {
+                    payloads.spool.populate();
+                }
+                drop(payloads.run(&queue, watch));
+            }
             None => queue.iter().for_each(|block| watch(&block)),
         })?;
         // An earlier output stays until then, as the first packets may yet be refused.
@@ -175,6 +229,7 @@ impl Prepared {
             blocks,
             frames,
             has_ended,
+            sigmf,
             copier,
             disk,
         };
@@ -186,17 +241,18 @@ impl Prepared {
     }
 }
 
-pub struct Writer {
-    blocks: mpsc::Sender<Block>,
+struct Writer {
+    blocks: mpsc::Sender<Arc<Block>>,
     frames: Option<SharedFrames>,
     /// Disconnects when the disk's thread ends.
     has_ended: mpsc::Receiver<()>,
+    sigmf: Option<(Arc<Sigmf>, Periodic)>,
     copier: JoinHandle<()>,
     disk: JoinHandle<Option<(Output, Result<()>)>>,
 }
 
 impl Writer {
-    pub fn write(&self, block: Block) {
+    pub fn write(&self, block: Arc<Block>) {
         // After a failure the block has nowhere to go, and `finish` says why.
         let _ = self.blocks.send(block);
     }
@@ -211,8 +267,9 @@ impl Writer {
     }
 
     /// Waits until everything is written, or writing has failed. A stream that `is_complete` gives
-    /// its file even with nothing in it. The text is a warning.
-    pub fn finish(self, is_complete: bool) -> (Option<String>, Result<()>) {
+    /// its file even with nothing in it. The text is a warning. The `last` segment may have
+    /// context that came after its blocks.
+    pub fn finish(self, is_complete: bool, last: Option<&Segment>) -> (Option<String>, Result<()>) {
         if let Some(mut frames) = self.frames.and_then(|frames| frames.with(Option::take)) {
             frames.waits = true;
             if is_complete && frames.spool.file_len() == 0 {
@@ -228,6 +285,10 @@ impl Writer {
         let (mut output, mut result) = join(self.disk).expect("it was handed the output");
         if is_complete && result.is_ok() {
             result = output.claim();
+        }
+        if let Some((sigmf, thread)) = self.sigmf {
+            drop(thread);
+            result = crate::status::all([result, sigmf.finish(last)]);
         }
         (output.warning(), result)
     }

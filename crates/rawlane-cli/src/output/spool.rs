@@ -1,11 +1,14 @@
 //! A fixed set of buffers between whoever makes the output's bytes and the thread that writes them.
 
 use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use anyhow::{Context, Result};
+use rawlane::Block;
 
-use super::file::{Output, PAGE};
+use super::file::{LEAST_DIRECT, Output, PAGE};
 
 const MAX_CHUNK_LEN: usize = 4 << 20;
 /// It holds the longest frame.
@@ -22,6 +25,9 @@ struct Chunk {
     begins_file: bool,
     /// Zeros that come before it, and need not be written.
     hole: u64,
+    /// Whole pages that follow it, and are written from where they lie in an array of a block.
+    in_place: Option<(Arc<Block>, usize, Range<usize>)>,
+    file_time: Option<u64>,
 }
 
 /// The end that is filled.
@@ -35,6 +41,9 @@ pub struct Spool {
     file_len: u64,
     begins_file: bool,
     hole: u64,
+    /// Of the present file's first packet, in nanoseconds since 1970.
+    file_time: Option<u64>,
+    submitted: u64,
 }
 
 /// The end that is written out.
@@ -62,6 +71,8 @@ pub fn spool(memory: usize) -> Result<(Spool, Drain)> {
             start: 0,
             begins_file: false,
             hole: 0,
+            in_place: None,
+            file_time: None,
         });
     }
     let ((to_disk, full), (emptied, from_disk)) =
@@ -76,11 +87,20 @@ pub fn spool(memory: usize) -> Result<(Spool, Drain)> {
         file_len: 0,
         begins_file: false,
         hole: 0,
+        file_time: None,
+        submitted: 0,
     };
     Ok((spool, Drain { full, emptied }))
 }
 
 impl Spool {
+    /// Makes its memory resident, so that a long recording does not grow with each stall of the disk.
+    pub fn populate(&mut self) {
+        for chunk in &mut self.spare {
+            chunk.bytes.resize(chunk.bytes.capacity(), 0);
+        }
+    }
+
     /// The length that the present file will have.
     pub fn file_len(&self) -> u64 {
         self.file_len
@@ -127,6 +147,40 @@ impl Spool {
         }
     }
 
+    /// Appends part of a block's payloads, and waits for the disk. They are not copied if there are
+    /// many, and if a page of the file will start at a multiple of `alignment` in memory.
+    pub fn append_payloads(
+        &mut self,
+        (block, array): (&Arc<Block>, usize),
+        part: Range<usize>,
+        alignment: usize,
+    ) -> io::Result<()> {
+        let bytes = &block.array(array).unwrap_or_default()[part.clone()];
+        let head = (self.file_len.wrapping_neg() as usize % PAGE).min(bytes.len());
+        let len = (bytes.len() - head) / PAGE * PAGE;
+        if len < LEAST_DIRECT || !(bytes.as_ptr().addr() + head).is_multiple_of(alignment) {
+            return self.write_all(bytes);
+        }
+        self.write_all(&bytes[..head])?;
+        self.acquire(true);
+        let chunk = self.current.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
+        let start = part.start + head;
+        chunk.in_place = Some((Arc::clone(block), array, start..start + len));
+        self.file_len += len as u64;
+        self.submit();
+        self.write_all(&bytes[head + len..])
+    }
+
+    /// Gives the present file its time, unless it has one.
+    pub fn note_time(&mut self, time: impl FnOnce() -> Option<u64>) {
+        self.file_time = self.file_time.or_else(time);
+    }
+
+    /// How many chunks have been handed over.
+    pub fn submitted(&self) -> u64 {
+        self.submitted
+    }
+
     /// Appends zeros as a hole in a regular file.
     pub fn skip(&mut self, len: u64) {
         if self.current.is_some() {
@@ -140,7 +194,8 @@ impl Spool {
         if self.hole > 0 {
             self.acquire(true);
         }
-        if let Some(chunk) = self.current.take() {
+        if let Some(mut chunk) = self.current.take() {
+            (chunk.file_time, self.submitted) = (self.file_time, self.submitted + 1);
             // After a failure the bytes have nowhere to go, and the disk's thread says why.
             let _ = self.to_disk.send(chunk);
         }
@@ -155,7 +210,7 @@ impl Spool {
     /// What follows goes to the next file, which is made only if something does.
     pub fn end_file(&mut self) {
         self.submit();
-        (self.file_len, self.begins_file) = (0, true);
+        (self.file_len, self.begins_file, self.file_time) = (0, true, None);
     }
 }
 
@@ -196,12 +251,18 @@ impl Drain {
 
     /// Writes until the spool is dropped. `whole` is as for [`Output::append`].
     pub fn run(self, output: &mut Output, whole: fn(&[u8]) -> usize) -> Result<()> {
-        for chunk in &self.full {
+        for mut chunk in &self.full {
             if chunk.begins_file {
-                output.rotate()?;
+                output.rotate(chunk.file_time)?;
             }
+            output.note_time(chunk.file_time)?;
             output.skip(chunk.hole)?;
-            output.append(&chunk.bytes[chunk.start..], whole)?;
+            let held = chunk.in_place.take();
+            let in_place = held.as_ref().map_or(&[][..], |(block, array, part)| {
+                &block.array(*array).unwrap_or_default()[part.clone()]
+            });
+            output.append([&chunk.bytes[chunk.start..], in_place], whole)?;
+            drop(held);
             // The spool needs no more chunks once it is dropped.
             let _ = self.emptied.send(chunk);
         }

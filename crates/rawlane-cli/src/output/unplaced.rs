@@ -1,17 +1,17 @@
 //! The capture of the packets that fit nowhere, so that a wrong judgement can be put right afterwards.
 
 use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rawlane::{ReceiverBuilder, Tapped};
 
 use super::frames::Frames;
-use super::series::Rotation;
+use super::rotation::Rotation;
 use super::spool::{self, Drain};
-use crate::files::{Beside, Reserved, Role, Roles, SideFile};
+use crate::files::ExtraFile;
 use crate::pcapng;
 use crate::threads::{join, lock, spawn};
 
@@ -34,66 +34,20 @@ pub fn is_unplaced(mut file: impl Read) -> bool {
     file.read_exact(&mut start).is_ok() && start[..] == start_of_file()
 }
 
-/// Where they go.
-#[derive(Clone)]
-pub struct UnplacedFile {
-    file: SideFile,
-    is_named: bool,
-    beside: Beside,
-}
-
-impl UnplacedFile {
-    pub fn open(path: Option<&Path>, others: [Option<&Path>; 2], roles: &Roles) -> Result<Self> {
-        Ok(Self {
-            file: roles.side_file(path, Role::Unplaced)?,
-            is_named: path.is_some(),
-            beside: Beside::new(Role::Unplaced, others, roles),
-        })
-    }
-
-    /// The recording begins, so earlier ones give way.
-    pub fn claim(&self) -> Result<()> {
-        self.beside.claim()?;
-        let clear = |file: &mut Reserved| {
-            file.clear()
-                .with_context(|| format!("cannot replace {:?}", file.path()))
-        };
-        self.file.with(clear).unwrap_or(Ok(()))
-    }
-
-    /// Waits for a write that has begun, and allows no other.
-    pub fn close(&self) {
-        self.file.close_after(|_| ());
-    }
-
-    /// Writes until the packets end. Gives the file, if there were any.
-    fn run(&self, drain: &Drain) -> Option<(PathBuf, io::Result<()>)> {
-        let mut begun = None;
-        drain.for_each(|mut bytes| {
-            if begun.is_none() {
-                bytes = &bytes[pcapng::HEADER_LEN..];
-                begun = self.begin();
-            }
-            if let Some((_, state @ Ok(()))) = &mut begun {
-                *state = self
-                    .file
-                    .with(|file| file.claim()?.write_all(bytes))
-                    .unwrap_or(Ok(()));
-            }
-        });
-        begun
-    }
-
-    fn begin(&self) -> Option<(PathBuf, io::Result<()>)> {
-        if !self.is_named {
-            match self.beside.create() {
-                (_, Ok(file)) => self.file.set(file),
-                (path, Err(cause)) => return Some((path, Err(cause))),
-            }
+/// Writes until the packets end. Gives the file, if there were any.
+fn write_all(file: &ExtraFile, drain: &Drain) -> Option<(PathBuf, io::Result<()>)> {
+    let mut begun = None;
+    drain.for_each(|mut bytes| {
+        if begun.is_none() {
+            bytes = &bytes[pcapng::HEADER_LEN..];
+            begun = file.begin(|file| file.claim()?.write_all(&start_of_file()));
         }
-        let begin = |file: &mut Reserved| file.claim()?.write_all(&start_of_file());
-        self.file.with(|file| (file.path().into(), begin(file)))
-    }
+        if let Some((_, state @ Ok(()))) = &mut begun {
+            let written = file.file.with(|file| file.claim()?.write_all(bytes));
+            *state = written.unwrap_or(Ok(()));
+        }
+    });
+    begun
 }
 
 struct Keeper {
@@ -110,8 +64,8 @@ pub struct UnplacedWriter {
 
 impl UnplacedWriter {
     /// `None` if the file has no place.
-    pub fn start(file: &UnplacedFile, is_live: bool) -> Result<Option<Self>> {
-        if !file.is_named && !file.beside.has_place() {
+    pub fn start(file: &ExtraFile, is_live: bool) -> Result<Option<Self>> {
+        if !file.has_place() {
             return Ok(None);
         }
         let ((spool, drain), file) = (spool::spool(MEMORY)?, file.clone());
@@ -131,7 +85,7 @@ impl UnplacedWriter {
         };
         Ok(Some(Self {
             keeper: Arc::new(Mutex::new(Some(keeper))),
-            thread: spawn("unplaced", move || file.run(&drain))?,
+            thread: spawn("unplaced", move || write_all(&file, &drain))?,
         }))
     }
 

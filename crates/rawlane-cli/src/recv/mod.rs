@@ -1,48 +1,65 @@
 //! `rawlane recv`: a stream's payloads to a file in key order, or its frames to pcapng.
 
 mod args;
+mod attached;
+mod companions;
 mod cores;
+mod embedded;
+mod latest;
+mod log;
 mod open;
+mod ring;
+mod systemd;
 
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Result, anyhow};
-use indicatif::HumanCount;
 use rawlane::{Receiver, SegmentCause};
 use rawlane_options::{ReceiveReport, as_file};
 
 pub use self::args::Args;
+use self::attached::Deadlines;
+use self::companions::Companions;
+use self::embedded::OnReady;
+pub use self::embedded::{Failure, Recording};
+use self::latest::Latest;
 pub use self::open::builder_for;
-use crate::files::{Beside, Role, Roles};
-use crate::gaps::{GapFile, GapWriter};
-use crate::output::{
-    self, Prepared, Settings, UnplacedFile, UnplacedWriter, Watch, Writer, Written,
-};
+use self::systemd::Service;
+use crate::files::{Beside, ExtraFile, Role, Roles};
+use crate::gaps::GapWriter;
+use crate::output::{self, Outputs, Settings, UnplacedWriter, Writers};
 use crate::plot::Plot;
 use crate::report::ReportFile;
-use crate::signals::{PATIENCE, Stop};
-use crate::terminal::Progress;
-use crate::threads::lock;
+use crate::signals::{self, PATIENCE, Stop};
+use crate::terminal::{Progress, TICK};
 use crate::{ledger, status};
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let stop = Stop::on_signals()?;
-    let backup = args.receive.backup();
-    let roles = Roles::new(args.force)
-        .with(as_file(&args.source), Role::Input)
-        .with(backup.and_then(as_file), Role::Input)
-        .with(Some(&args.output), Role::Output)
+    run_as(args, &Stop::on_signals()?, None)
+}
+
+/// With `embedded`, the process is another program's.
+fn run_as(args: &Args, stop: &Stop, embedded: Option<OnReady<'_>>) -> Result<ExitCode> {
+    let inputs = [&args.source].into_iter().chain(args.receive.backups());
+    let roles = inputs
+        .fold(
+            Roles::new(args.force).resuming(args.files.resume),
+            |roles, input| roles.with(as_file(input), Role::Input),
+        )
+        .with(args.receive.ring.header_file(), Role::Input)
+        .with_all(args.outputs(), Role::Output)
         .with(args.report.as_deref(), Role::Report)
         .with(args.plot.as_deref(), Role::Plot)
         .with(args.gaps.as_deref(), Role::Gaps)
         .with(args.unplaced.as_deref(), Role::Unplaced);
     let report = roles.side_file(args.report.as_deref(), Role::Report)?;
-    let report = ReportFile::start(report, &stop)?;
+    let report = ReportFile::start(report, stop)?;
     let unasked_report = Beside::new(Role::Report, [Some(&args.output), None], &roles);
-    let outcome = record(args, &roles, &stop, (&report, &unasked_report));
+    let outcome = record(args, &roles, (stop, embedded), (&report, &unasked_report));
     // Only the report can tell a reader where each segment is.
     let is_divided = |figures: &mut ReceiveReport| {
         let mut later = figures.ledger.segments.iter().skip(1);
@@ -57,10 +74,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             (path, Err(cause)) => say!("warning: cannot list the segments in {path:?}: {cause}"),
         }
     }
-    let has_output = output::exists(
-        &args.output,
-        args.files.rotation().is_on() || args.files.split,
-    );
+    let has_output =
+        (args.outputs().iter()).any(|path| output::exists(path, args.files.is_series()));
     report.finish(outcome, !has_output)?;
 
     let lost = report.update(|figures| figures.ledger.missing());
@@ -76,28 +91,51 @@ type Report = ReportFile<ReceiveReport>;
 fn record(
     args: &Args,
     roles: &Roles,
-    stop: &Stop,
+    (stop, embedded): (&Stop, Option<OnReady<'_>>),
     (report, unasked_report): (&Report, &Beside),
 ) -> Result<()> {
-    let endpoint = args.endpoint()?;
+    let is_status_asked = embedded.map_or_else(signals::status_request, |_| Ok(Arc::default()))?;
+    let endpoints = args.endpoints()?;
+    let is_attached = args.attached_name()?.is_some();
+    args.check_output()?;
     let builder = args.builder()?;
-    let is_live = endpoint.is_some();
+    let is_live = endpoints.is_some();
     let settings = Settings {
         direct: !args.files.no_direct_io,
         rotation: args.files.rotation(),
         splits: args.files.split,
-        is_live,
+        is_series: args.files.is_series(),
+        sigmf: args.sigmf.clone(),
+        names_times: args.files.time_in_names,
+        // With a ring, no first bytes will come to begin the output with.
+        is_live: is_live || args.has_ring(),
+        is_attached,
         memory: args.receive.memory(),
+        array: None,
+        least_number: 0,
     };
     if (args.output.extension()).is_some_and(|end| end.eq_ignore_ascii_case("pcap")) {
         say!("warning: the output holds bare payloads; for a capture, end its name with .pcapng");
     }
-    let output = Prepared::open(&args.output, &settings, roles)?;
+    let output = Outputs::open(
+        &args.output,
+        args.receive.layout.pattern(),
+        &settings,
+        roles,
+    )?;
+    let latest = Arc::new(Latest::new(output.watch()));
+    let (scraped, followed) = (Arc::clone(&latest), Arc::clone(&latest));
+    let metrics = args.receive.serve_metrics(move || scraped.metrics())?;
+    report.follow(move || {
+        let mut figures = followed.figures();
+        figures.ledger.complete = false;
+        figures
+    });
     let plot = Plot::open(args.plot.as_deref(), roles)?;
     let beside = [args.report.as_deref(), Some(&args.output)];
-    let gap_file = GapFile::open(args.gaps.as_deref(), beside, roles)?;
+    let gap_file = ExtraFile::open(Role::Gaps, args.gaps.as_deref(), beside, roles)?;
     let beside = [Some(args.output.as_path()), args.report.as_deref()];
-    let unplaced_file = UnplacedFile::open(args.unplaced.as_deref(), beside, roles)?;
+    let unplaced_file = ExtraFile::open(Role::Unplaced, args.unplaced.as_deref(), beside, roles)?;
     // A recording of frames has them all.
     let has_frames = output::is_pcapng(&args.output);
     let unplaced = match has_frames && args.unplaced.is_none() {
@@ -122,60 +160,89 @@ fn record(
         .iter()
         .fold(builder, |builder, writer| writer.attach(builder));
     let started = args.open(builder, stop).and_then(|mut receiver| {
-        companions.note(receiver.report().clone());
+        latest.set(receiver.report());
         let claimed = Arc::clone(&companions);
-        let start = || output.start(plot.watch_blocks(), move || claimed.claim());
-        let writer = cores::pin_after(args.receive.cores(&receiver)?, start)?;
-        Ok((receiver, writer))
+        let start = || {
+            let log = log::start(
+                Arc::clone(&latest),
+                (is_live || is_attached, args.receive.layout.preset()),
+                is_status_asked,
+            )?;
+            let service = embedded
+                .is_none()
+                .then(|| Service::start(Arc::clone(&latest)))
+                .transpose()?;
+            let writer = output.start(plot.watch_blocks(), move || claimed.claim())?;
+            Ok((writer, log, service))
+        };
+        let threads = cores::pin_after(args.receive.cores(&receiver)?, start)?;
+        Ok((receiver, threads))
     });
-    let (mut receiver, writer) = match started {
+    let (mut receiver, (writer, log, service)) = match started {
         Ok(started) => started,
         Err(error) => return status::all([Err(error), gaps.finish().1]),
     };
-    if let Some(endpoint) = endpoint {
-        args.announce(&mut receiver, endpoint);
+    if let Some(server) = &metrics {
+        say!("serving metrics on http://{}/metrics", server.address());
+    }
+    if let Some(endpoints) = &endpoints {
+        args.announce(&mut receiver, endpoints);
     } else if let Some(name) = args.receive.shared_as() {
         say!("waiting for a consumer to open shm://{name}");
     }
 
-    let mut progress = Progress::new();
+    service.iter().for_each(|service| service.ready(is_live));
+    embedded.inspect(|on_ready| on_ready(report));
+    let deadlines = is_attached.then(|| Deadlines::new(args.receive.limits(), receiver.report()));
     let received = pump(
         &mut receiver,
         (&writer, unplaced.as_ref()),
-        stop,
-        &mut progress,
-        &companions,
+        deadlines,
+        (args, &latest),
     );
+    service.iter().for_each(Service::stopping);
     // To the receiver, a stop of a pipe looks like its end.
-    let is_cut_short = !is_live && stop.is_requested();
+    let is_cut_short = !is_live && !is_attached && stop.is_requested();
     // The output may take long over the rest, and a second signal may not wait for it.
-    companions.note(receiver.report().clone());
+    latest.set(receiver.report());
     let received = received.and_then(|()| check_placed(receiver.report(), has_frames));
-    let (warning, finished) = writer.finish(received.is_ok());
+    let (warning, finished) = writer.finish(received.is_ok(), receiver.report().segments.last());
     let (gaps_file, listed) = gaps.finish();
-    let mut figures = ReceiveReport::from(receiver.report().clone());
-    note_written(&mut figures, companions.output.written());
-    companions.locate(&mut figures);
+    latest.set(receiver.report());
+    let mut figures = latest.figures();
     if !has_frames || unplaced.is_some() {
         name_unplaced_file(&mut figures, unplaced.and_then(UnplacedWriter::finish));
     }
     figures.ledger.complete &= finished.is_ok() && !is_cut_short;
     figures.ledger.warnings.extend(warning);
+    let missed = attached::missed_warning(&figures.ledger);
+    figures.ledger.warnings.extend(missed);
     name_gaps_file(&mut figures, gaps_file.filter(|_| listed.is_ok()), args);
     if args.is_unkeyed() {
         let warning = "without --format or --seq, loss on the way to this host cannot be seen";
         figures.ledger.warnings.push(warning.into());
     }
-    let is_silent = is_live && received.is_ok() && figures.ledger.received == 0;
+    let is_silent =
+        is_live && received.is_ok() && figures.ledger.received + figures.ledger.passed_over == 0;
     if is_silent && !ledger::explains_silence(&figures.ledger) {
-        let warning = "no packet came; check the address, the port and --interface";
+        let warning = match endpoints.is_some_and(|all| all[0].is_ethernet()) {
+            true => {
+                "no packet came; check the address and --vlan, and for frames with an 802.1ad tag \
+                 or two tags give --backend socket"
+            }
+            false => "no packet came; check the address, the port and --interface",
+        };
         figures.ledger.warnings.push(warning.into());
     }
 
-    progress.warn(&figures.ledger.warnings);
-    drop(progress);
+    drop(log);
+    (figures.ledger.warnings.iter_mut()).for_each(|one| *one = rawlane::spelled(one.as_str()));
+    Progress::new().warn(&figures.ledger.warnings);
     if received.is_ok() || figures.ledger.received > 0 {
-        say!("{}", ledger::received(&figures.ledger));
+        say!(
+            "{}",
+            ledger::received(&figures.ledger, args.receive.layout.preset())
+        );
         if let Some(line) = ledger::frames(&figures.ledger, args.receive.layout.learns_frames()) {
             say!("{line}");
         }
@@ -188,56 +255,20 @@ fn record(
     status::all([received, finished, listed, drawn])
 }
 
-/// The files that describe the output. Earlier ones give way just before an earlier output does.
-struct Companions {
-    report: Report,
-    plot: Plot,
-    gap_file: GapFile,
-    unasked_report: Beside,
-    unplaced_file: UnplacedFile,
-    output: Arc<Watch>,
-}
-
-impl Companions {
-    fn claim(&self) -> Result<()> {
-        self.report.claim()?;
-        self.plot.claim()?;
-        self.unasked_report.claim()?;
-        self.unplaced_file.claim()?;
-        self.gap_file.claim()
-    }
-
-    fn note(&self, ledger: rawlane::Report) {
-        self.report.update(|figures| {
-            figures.ledger = ledger;
-            figures.ledger.complete = false;
-            note_written(figures, self.output.written());
-            self.locate(figures);
-        });
-    }
-
-    fn locate(&self, figures: &mut ReceiveReport) {
-        figures.ledger.segments = lock(&self.output.places).locate(&figures.ledger.segments);
-    }
-
-    /// The process is about to end, and must not do so in the middle of a write.
-    fn abort(&self) {
-        self.output.halt();
-        (self.report).update(|figures| note_written(figures, self.output.written()));
-        self.gap_file.close();
-        self.unplaced_file.close();
-        self.plot.close();
-    }
-}
-
-fn note_written(figures: &mut ReceiveReport, written: Written) {
-    (figures.written_bytes, figures.direct_bytes) = (written.bytes, written.direct_bytes);
-    figures.files = written.files;
-}
-
 /// An empty output is no recording of packets that did come, and must not replace one.
 fn check_placed(report: &rawlane::Report, has_frames: bool) -> Result<()> {
     match report.received {
+        _ if report.lost > 0 && report.passed_over > 0 && report.outcomes.placed == 0 => {
+            Err(anyhow!(
+                "all {} packets between the start and the stop were lost, so the output has no data",
+                report.lost
+            ))
+        }
+        _ if report.passed_over > 0 && report.outcomes.placed == 0 && !has_frames => Err(anyhow!(
+            "none of the stream's {} packets lay between the start and the stop; check those \
+             against its keys or its clock, which a report without them has in its segments",
+            report.passed_over
+        )),
         received @ 1.. if report.outcomes.placed == 0 && !has_frames => Err(anyhow!(
             "none of the {received} packets was placed; `rawlane inspect` works out their layout"
         )),
@@ -277,27 +308,30 @@ fn name_gaps_file(figures: &mut ReceiveReport, path: Option<PathBuf>, args: &Arg
 /// Hands blocks to the writer until the stream ends or is stopped.
 fn pump(
     receiver: &mut Receiver,
-    (writer, unplaced): (&Writer, Option<&UnplacedWriter>),
-    stop: &Stop,
-    progress: &mut Progress,
-    companions: &Companions,
+    (writer, unplaced): (&Writers, Option<&UnplacedWriter>),
+    mut deadlines: Option<Deadlines>,
+    (args, latest): (&Args, &Latest),
 ) -> Result<()> {
     let is_live = receiver.interface().is_some();
+    let mut last_tick = Instant::now();
     while !receiver.is_finished() {
-        if stop.is_requested() || writer.has_failed() {
+        let is_over = (deadlines.as_mut()).is_some_and(|all| all.have_passed(receiver));
+        if writer.has_failed() || is_over {
             receiver.stop();
         }
         if let Some(block) = receiver.recv_timeout(PATIENCE)? {
+            if let Some(attached) = &mut deadlines {
+                attached.note_block();
+                args.check_shared(&block)?;
+            }
             writer.write(block);
         }
-        if progress.is_due() {
+        if last_tick.elapsed() >= TICK {
+            last_tick = Instant::now();
             let report = receiver.report();
-            let lost = format!(", {} lost", HumanCount(report.lost));
-            progress.show(report.received, report.payload_bytes, &lost);
-            companions.note(report.without_lists());
-            // A capture's warnings wait for its end, when their counts are complete.
+            (deadlines.iter_mut()).for_each(|all| all.note_report(report));
+            latest.offer(report);
             if is_live {
-                progress.warn(&report.warnings);
                 writer.flush();
                 unplaced.inspect(|unplaced| unplaced.flush());
             }

@@ -71,9 +71,9 @@ pub fn receive(trial: &Trial, queue: Queue) -> Result<String> {
         (next_key, faults) == (PACKETS, [1; 3]),
         "of {next_key} packets, {faults:?} were lost, doubled and late, not one each of {PACKETS}"
     );
-    let landed = format!("{:.0}% landed with no copy", 100.0 * report.hit_rate);
-    ensure!(queue == Queue::Striding || report.hit_rate > 0.5, landed);
-    Ok(format!("a loss, a duplicate and a swap; {landed}"))
+    let in_place = format!("{:.0}% written in place", 100.0 * report.hit_rate);
+    ensure!(queue == Queue::Striding || report.hit_rate > 0.5, in_place);
+    Ok(format!("a loss, a duplicate and a swap; {in_place}"))
 }
 
 fn check_block(block: &Block, next_key: &mut usize) -> Result<()> {

@@ -24,6 +24,7 @@ const NO_IPV6: &str = "Address family not supported";
 const NO_CLOCK: &str = "gives no wall-clock timestamps";
 const NO_CHECKSUMS: &str = "computes no checksums";
 const NO_PACING: &str = "cannot pace packets";
+const NO_WAITING: &[&str] = &["the CPU keeps the time", "has no timing by the card"];
 
 const fn check(
     name: &'static str,
@@ -110,6 +111,7 @@ pub const CHECKS: &[Check] = &[
     check("send-inline", sending::inline, &[]),
     check("send-checksums", sending::checksums, &[NO_CHECKSUMS]),
     check("rate-limit", sending::rate_limit, &[NO_PACING]),
+    check("wait-on-time", sending::wait_on_time, NO_WAITING),
     check(
         "send-blocks",
         blocks::send,

@@ -1,6 +1,6 @@
 //! Checks of send queues. Plain verbs receives.
 
-use std::time::Instant;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
 use rawlane::frames::{self, SenderBuilder};
@@ -132,4 +132,30 @@ pub fn rate_limit(trial: &Trial) -> Result<String> {
     // A card may let a burst out at once.
     ensure!(rate < 1.25 * MEGABITS as f64, account);
     Ok(account)
+}
+
+/// A busy host can make this later, but not earlier.
+pub fn wait_on_time(trial: &Trial) -> Result<String> {
+    const AHEAD: Duration = Duration::from_millis(50);
+    const SLACK: Duration = Duration::from_millis(10);
+    let (port, device) = (trial.port, trial.tested()?);
+    let mut sender = frames::Sender::builder(&device).card_timing().build()?;
+    let (mut receiver, flow) = trial.reference_receiver()?;
+    let (mut pool, mut latest) = (device.pool(BURST, 64)?, Duration::ZERO);
+    for burst in bursts(4 * BURST, |number| flow.frame(number, 64)) {
+        let sent = burst.iter().map(|frame| filled(&mut pool, frame));
+        let (mut sent, start) = (sent.collect::<Result<_>>()?, Instant::now());
+        port.count_sent(sender.send_at(&mut sent, SystemTime::now() + AHEAD)?);
+        port.expect(&mut receiver, &burst)?;
+        let taken = start.elapsed();
+        ensure!(
+            taken + SLACK >= AHEAD,
+            "frames that were to wait {AHEAD:?} came after {taken:?}"
+        );
+        latest = latest.max(taken);
+        port.flush(&mut sender)?;
+    }
+    Ok(format!(
+        "frames that were to wait {AHEAD:?} came within {latest:.1?}"
+    ))
 }

@@ -81,7 +81,7 @@ fn xdp_is_picked_where_it_is_faster() {
         picks(&small, "socket", "another program uses XDP on near");
         drop(first);
         // veth refuses a filter unless it has a queue for each of its peer's.
-        network.near_shell("ethtool -L near rx 2");
+        network.keep_two_queues();
         picks(&small, "socket", "would run in generic mode");
         assert!(!network.has_filter());
         network.near_shell("ethtool -K near gro on");

@@ -18,6 +18,7 @@ on_both!(
     a_clean_stream,
     a_stream_with_every_fault,
     a_pattern_deals_payloads_out,
+    a_pattern_reorders_and_repeats,
     a_backup_leg_fills_the_holes,
     senders_are_told_apart,
     damaged_packets_are_not_placed,
@@ -211,6 +212,31 @@ fn a_pattern_deals_payloads_out(network: &Network, backend: Backend) {
     );
 }
 
+fn a_pattern_reorders_and_repeats(network: &Network, backend: Backend) {
+    let path = Path::unicast(5000);
+    let len = |key| match key {
+        1200 => None,
+        1250 => Some(300),
+        1300 => Some(1280),
+        _ => Some(1024),
+    };
+    let frames = Vec::from_iter(KEYS.filter_map(|key| Some(path.keyed(key, len(key)?))));
+    let sent = Vec::from_iter(KEYS.flat_map(|key| {
+        let mut bytes = payload(key, len(key).unwrap_or(0));
+        bytes.resize(bytes.len().max(1024), 0);
+        bytes
+    }));
+    // A socket scatters the first, and copies the second.
+    for half in [128, 16] {
+        let pattern = Pattern::with_offsets([(0, half, half), (0, half, 0)]).unwrap();
+        let builder = builder(layout().pattern(pattern)).backend(backend);
+        let receiver = builder.listen(path.endpoint()).unwrap();
+        let swapped =
+            (sent.chunks(2 * half)).flat_map(|turn| [&turn[half..], &turn[..half]].concat());
+        assert!(receive_live(network, receiver, &frames, 0).0.file == Vec::from_iter(swapped));
+    }
+}
+
 fn a_backup_leg_fills_the_holes(network: &Network, backend: Backend) {
     let legs = [
         Path::unicast(5000),
@@ -339,8 +365,9 @@ fn a_socket_lands_a_clean_stream_in_place() {
 #[test]
 fn merged_runs_of_any_shape_give_what_a_capture_does() {
     as_anyone(|network| {
-        let dealt = layout().pattern(Pattern::new([(1, 500), (0, 24), (1, 500)]).unwrap());
-        for (seed, layout) in (0..12).zip([layout().payload_len(1024), dealt].iter().cycle()) {
+        let plain = layout().payload_len(1024);
+        let dealt = (plain.clone()).pattern(Pattern::new([(1, 500), (0, 24), (1, 500)]).unwrap());
+        for (seed, layout) in (0..12).zip([plain, dealt].iter().cycle()) {
             let (mut dice, mut runs, mut key) = (fastrand::Rng::with_seed(seed), Vec::new(), 0);
             while key < 3000 {
                 // Stretches with and without merging, which are clean for long enough to land.

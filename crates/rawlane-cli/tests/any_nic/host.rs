@@ -225,7 +225,7 @@ fn xdp_hears_every_queue() {
 fn a_driver_without_xdp_works_with_a_warning() {
     as_root(|network| {
         // veth refuses a filter unless it has a queue for each of its peer's.
-        network.near_shell("ethtool -L near rx 2");
+        network.keep_two_queues();
         let receiver = network
             .scratch
             .listen(&format!("{UNICAST} {LAYOUT} --backend xdp --packets 50"));

@@ -102,6 +102,12 @@ impl Network {
         String::from_utf8(self.scratch.shell(script).exits(0).stdout).unwrap()
     }
 
+    /// The kernel lets go of a queue only some time after its AF_XDP socket has been closed.
+    pub fn keep_two_queues(&self) {
+        let shrink = || self.scratch.shell("ethtool -L near rx 2");
+        wait_until("the queues are free", || shrink().status.success());
+    }
+
     #[track_caller]
     pub fn far_shell(&self, script: &str) -> String {
         self.far(|| self.near_shell(script))

@@ -2,18 +2,22 @@
  * A numbered UDP stream through DPDK's port 0, checked byte by byte.
  *
  *   dpdk-stream EAL-OPTIONS -- send|recv COUNT SHORTEST LONGEST [hash]
+ *   dpdk-stream EAL-OPTIONS -- timed COUNT SHORTEST LONGEST NANOSECONDS
  *   dpdk-stream write COUNT LENGTH      the same payloads, to standard output
  *
  * Each datagram goes to 239.1.2.3:5000, and is its big-endian 64-bit number and then a payload.
  * The first line of output names the driver's burst function. A receiver that is given "hash" checks
- * the Toeplitz hash too, and a sender varies the source address.
+ * the Toeplitz hash too, and a sender varies the source address. "timed" has the card hold packet N
+ * until so many nanoseconds since 1970, and N milliseconds; it posts them a little before that.
  */
 #include <rte_eal.h>
 #include <rte_ethdev.h>
 #include <rte_mbuf.h>
+#include <rte_mbuf_dyn.h>
 #include <rte_thash.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 #define MUST(ok) do { if (!(ok)) { \
@@ -30,7 +34,8 @@ struct __rte_packed __rte_aligned(2) headers {
 
 static uint64_t number, count;
 static uint32_t shortest, longest;
-static int hashes;
+static int hashes, time_field;
+static uint64_t start_time, time_flag;
 static struct rte_mempool *pool;
 static uint8_t hash_key[40] __rte_aligned(4) = "any forty bytes will do as the hash key";
 
@@ -51,6 +56,10 @@ static void start_port(int sends)
 	if (hashes) {
 		config.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
 		config.rx_adv_conf.rss_conf = (struct rte_eth_rss_conf){ hash_key, sizeof hash_key, RTE_ETH_RSS_IP };
+	}
+	if (start_time) {
+		config.txmode.offloads |= RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP;
+		MUST(!rte_mbuf_dyn_tx_timestamp_register(&time_field, &time_flag));
 	}
 	struct rte_eth_burst_mode mode;
 	MUST(rte_eth_dev_count_avail() == 1);
@@ -82,6 +91,10 @@ static struct rte_mbuf *build(void)
 		.number = rte_cpu_to_be_64(number) };
 	memcpy(headers + 1, payload(), payload_len());
 	packet->ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_UDP_CKSUM;
+	if (start_time) {
+		packet->ol_flags |= time_flag;
+		*RTE_MBUF_DYNFIELD(packet, time_field, uint64_t *) = start_time + number * 1000000;
+	}
 	packet->l2_len = sizeof headers->ethernet;
 	packet->l3_len = sizeof headers->ip;
 	return packet;
@@ -90,6 +103,7 @@ static struct rte_mbuf *build(void)
 static void send_all(void)
 {
 	struct rte_mbuf *burst[BURST];
+	clock_nanosleep(CLOCK_REALTIME, TIMER_ABSTIME, &(struct timespec){ start_time / 1000000000 - !!start_time }, NULL);
 	for (unsigned round = 0; number < count; round++) {
 		unsigned len = 0, sent = 0;
 		for (; len < 1 + round * 7 % BURST && number < count; number++)
@@ -141,8 +155,11 @@ int main(int argc, char **argv)
 	const int used = rte_eal_init(argc, argv);
 	MUST(used >= 0 && argc - used >= 5);
 	argv += used;
-	count = atol(argv[2]), shortest = atoi(argv[3]), longest = atoi(argv[4]), hashes = argv[5] != NULL;
-	const int sends = !strcmp(argv[1], "send");
+	count = atol(argv[2]), shortest = atoi(argv[3]), longest = atoi(argv[4]);
+	if (!strcmp(argv[1], "timed"))
+		start_time = atol(argv[5]);
+	hashes = !start_time && argv[5];
+	const int sends = strcmp(argv[1], "recv");
 	start_port(sends);
 	(sends ? send_all : receive_all)();
 	MUST(!rte_eth_dev_stop(0) && !rte_eth_dev_close(0) && !rte_eal_cleanup());

@@ -11,7 +11,6 @@ static void requests(void)
 	struct nic nic = open_nic();
 	uint8_t query_vport[16] = { 0x07, 0x54 }, response[272];
 	MUST(!ibv_create_srq(nic.pd, &(struct ibv_srq_init_attr){ .attr = { 8, 1 } }));
-	MUST(!ibv_reg_dmabuf_mr(nic.pd, 0, 4096, 0, 0, IBV_ACCESS_LOCAL_WRITE));
 	MUST(!mlx5dv_devx_umem_reg(nic.context, nic.memory, 4096, IBV_ACCESS_LOCAL_WRITE));
 	MUST(mlx5dv_devx_general_cmd(nic.context, query_vport, sizeof query_vport, response, sizeof response));
 	MUST(write(nic.context->cmd_fd, response, 16) < 0);

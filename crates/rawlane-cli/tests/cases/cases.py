@@ -1078,6 +1078,20 @@ def backup_is_another_stream():
 
 
 @case
+def backup_given_twice():
+    "Three legs, each 20 packets after the one before. Each key comes on just one or two of them."
+    fs = []
+    for leg in range(3):
+        to = bytes([239, 255, 0, 1 + leg])
+        for k in range(300):
+            if k // 30 % 3 == leg or k % 7 == leg:
+                p = plain(k, data(k, 32))
+                fs.append((1000 * (k + 20 * leg), eth(ipv4(udp(p)[:6] + bytes(2) + p, dst=to))))
+    legs = " --dst 239.255.0.1:5000 --backup 239.255.0.2:5000 --backup 239.255.0.3:5000"
+    return right(pcap_of(sorted(fs)), SEQ + legs, payloads(300))
+
+
+@case
 def clock_starts_again_each_hour():
     "A lidar's only key is a microsecond clock, which returns to 0 at 3,600,000,000."
     ps = [spin(i, 3_599_500_000) for i in range(800)]

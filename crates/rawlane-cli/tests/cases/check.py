@@ -17,12 +17,10 @@ from pathlib import Path
 from cases import CASES
 
 RAWLANE, WAY, *PARTS = sys.argv[1:]
-# These are about the file, or about more addresses than one.
-FILE_ONLY = ("capture_", "backup_")
+# These are about the file.
+FILE_ONLY = ("capture_",)
 # These need the packets' times more exactly than a test can send them.
-FILE_ONLY += ("gap_above_max_fill", "vita49_count_lose_11", "inspect_ouster_outage")
-# A live stream is not read ahead for its rate, so loss at its first second's end goes unseen.
-FILE_ONLY += ("ok_vdif_first_second_cut",)
+FILE_ONLY += ("gap_above_max_fill",)
 
 
 def advice(capture):
@@ -38,8 +36,8 @@ def advice(capture):
     return words, Path(value).suffix
 
 
-def send(capture, destination):
-    """Each sender's payloads from a port of its own. A long silence stays one."""
+def send(capture, port):
+    """Each sender's payloads from a port of its own, to their own group. A long silence stays one."""
     senders, at, last = {}, 24, None
     while at < len(capture):
         seconds, microseconds, length = struct.unpack_from("<III", capture, at)
@@ -48,7 +46,7 @@ def send(capture, destination):
             time.sleep(0.7)
         if frame[29] not in senders:
             senders[frame[29]] = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-        senders[frame[29]].sendto(frame[42:], destination)
+        senders[frame[29]].sendto(frame[42:], (socket.inet_ntoa(frame[30:34]), port))
         at, last = at + 16 + length, now
 
 
@@ -59,11 +57,16 @@ def receive(capture, options, port):
             [RAWLANE, "recv", capture, *options], capture_output=True, text=True, check=False
         )
         return done.returncode, done.stderr
-    source = [f"udp://239.1.2.3:{port}", "--backend", "mlx5", "--idle-timeout", "3s"]
+    # The groups stay, and each case has a port of its own.
+    options = [str(word).replace(":5000", f":{port}") for word in options]
+    if "--dst" in options:
+        at = options.index("--dst")
+        del options[at : at + 2]
+    source = [f"udp://239.255.0.1:{port}", "--backend", "mlx5", "--idle-timeout", "3s"]
     command = [RAWLANE, "recv", *source, "--ring", "4096", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as receiver:
         if any(line.startswith("listening") for line in receiver.stderr):
-            send(capture.read_bytes(), ("239.1.2.3", port))
+            send(capture.read_bytes(), port)
         said = receiver.stderr.read()
     return receiver.returncode, said
 

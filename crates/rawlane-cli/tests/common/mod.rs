@@ -3,7 +3,9 @@
 // Each test file uses its own part of this.
 #![allow(dead_code)]
 
+pub mod gpu;
 pub mod nic;
+pub mod raw;
 
 use std::io::{BufRead, BufReader, Read};
 use std::net::UdpSocket;
@@ -147,6 +149,17 @@ impl Running {
         self.child.stdin.take().unwrap()
     }
 
+    /// The lines that have been waited for.
+    pub fn stderr(&self) -> &str {
+        &self.stderr
+    }
+
+    /// Gives the rest of that line.
+    pub fn line_after(&mut self, start: &str) -> String {
+        self.wait_for_line(start);
+        self.stderr.lines().last().unwrap()[start.len()..].into()
+    }
+
     pub fn wait_for_line(&mut self, start: &str) {
         loop {
             let Ok(line) = self.lines.recv_timeout(HANG) else {
@@ -172,6 +185,18 @@ impl Running {
                 .unwrap()
                 .success()
         );
+    }
+
+    /// Keeps the command from running meanwhile, so that it sees no pause in what is sent to it.
+    pub fn while_stopped(&self, work: impl FnOnce()) {
+        self.signal("STOP");
+        wait_until("every thread has stopped", || {
+            let threads = fs::read_dir(format!("/proc/{}/task", self.id())).unwrap();
+            let mut states = threads.flat_map(|one| fs::read_to_string(one?.path().join("stat")));
+            states.all(|state| state.contains(") T "))
+        });
+        work();
+        self.signal("CONT");
     }
 
     pub fn has_ended(&mut self) -> bool {
@@ -365,11 +390,21 @@ pub fn send_all(destination: &str, datagrams: impl IntoIterator<Item = impl AsRe
     }
 }
 
+/// A socket with a time-out is interrupted even by a signal that has no handler.
+pub fn uninterrupted<T>(mut call: impl FnMut() -> std::io::Result<T>) -> T {
+    loop {
+        match call() {
+            Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
+            result => return result.unwrap(),
+        }
+    }
+}
+
 pub fn receive_all(socket: &UdpSocket, count: usize) -> Vec<Vec<u8>> {
     socket.set_read_timeout(Some(HANG)).unwrap();
     let mut buffer = [0; 65_536];
     let mut receive = |_| {
-        let len = socket.recv(&mut buffer).unwrap();
+        let len = uninterrupted(|| socket.recv(&mut buffer));
         buffer[..len].to_vec()
     };
     (0..count).map(&mut receive).collect()

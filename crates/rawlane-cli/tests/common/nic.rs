@@ -22,6 +22,11 @@ pub fn step() {
     hook::<extern "C" fn()>("rawlane_sim_step")();
 }
 
+/// Lets all that the card has written to dma-bufs arrive.
+pub fn flush() {
+    hook::<extern "C" fn()>("rawlane_sim_flush")();
+}
+
 /// Hands a frame to this process's flow rules, and steps.
 pub fn inject(frame: &[u8]) {
     // Looking a hook up allocates.

@@ -2,6 +2,8 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod round_trip;
+mod sending;
 mod witnesses;
 
 use common::*;
@@ -105,24 +107,4 @@ fn the_limit_on_sources_is_met_and_passed_within_4_gib() {
         &scratch.ledger("report.json"),
         json!({"received": 10_000, "lost": 0}),
     );
-}
-
-#[test]
-fn send_refuses_headers_that_it_cannot_make() {
-    let scratch = Scratch::new();
-    scratch.write("in", &[1; 100]);
-    for (layout, fix) in [
-        ("--format vdif", "send a capture"),
-        ("--seq 0:u32be --source 4:u8", "--match"),
-        (
-            "--header-len 4 --seq 0:u32be --match 4:u8=1",
-            "--header-len 5",
-        ),
-        ("--seq-step 4", "--seq"),
-    ] {
-        scratch
-            .run(&format!("send in udp://127.0.0.1:9 {layout}"))
-            .exits(2)
-            .says(fix);
-    }
 }

@@ -1,5 +1,7 @@
 """Other projects' ends of the format tests: peers.py FUNCTION NUMBER..."""
 
+import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -82,6 +84,67 @@ def check_vdif(*lost):
     with open_vdif("out.vdif", "rs", fill_value=9, verify=True) as file:
         assert file.start_time == start
         assert np.array_equal(file.read(), expected)
+
+
+def send(options):
+    command = ["rawlane", "send", "in", "udp://127.0.0.1:5004", *options.split()]
+    return subprocess.Popen(command)
+
+
+def take_heaps():
+    import spead2
+    import spead2.recv
+
+    items = "--seq item:0x1600 --seq-step 4096 --source item:0x4101 --sources 3,9"
+    for options, size in [("", 1024), (f"--packets-per-frame 6 {items}", 6144)]:
+        data = np.random.default_rng(1).bytes(20 * size + (0 if options else 77))
+        Path("in").write_bytes(data)
+        stream = spead2.recv.Stream(spead2.ThreadPool())
+        stream.add_udp_reader(5004, bind_hostname="127.0.0.1")
+        sender, group, got = send(f"--format spead {options}"), spead2.ItemGroup(), []
+        # Only the stop heap ends this.
+        for heap in stream:
+            if "data" in group.update(heap):
+                got.append({name: item.value for name, item in group.items()})
+        stream.stop()
+        assert sender.wait() == 0
+        assert b"".join(bytes(heap["data"]) for heap in got) == data
+        if options:
+            expected = [(4096 * time, source) for time in range(2, 12) for source in (3, 9)]
+            assert [(heap["item_1600"], heap["item_4101"]) for heap in got] == expected
+
+
+def datagrams(options, count):
+    """They are sent with a class of service and from a stated port."""
+    with socket.socket(type=socket.SOCK_DGRAM) as listener:
+        listener.setsockopt(socket.IPPROTO_IP, socket.IP_RECVTOS, 1)
+        listener.bind(("127.0.0.1", 5004))
+        listener.settimeout(60)
+        sender = send(f"{options} --dscp 34 --source-port 6000")
+        messages = [listener.recvmsg(9000, 64) for _ in range(count)]
+    assert sender.wait() == 0
+    assert {(extra[0][2][0] >> 2, port) for _, extra, _, (_, port) in messages} == {(34, 6000)}
+    return b"".join(message[0] for message in messages)
+
+
+def take_vdif():
+    from astropy.time import Time
+    from baseband import vdif
+
+    write_vdif(3)
+    whole = Path("whole.vdif").read_bytes()
+    Path("in").write_bytes(whole)
+    assert datagrams("--format vdif", 300 * THREADS) == whole
+
+    payloads = np.frombuffer(whole, np.uint8).reshape(300, THREADS, 1032)[:, :, 32:]
+    Path("in").write_bytes(payloads.tobytes())
+    options = "--format vdif --sources 0-3 --payload-len 1000 --sample-rate 500k"
+    Path("out.vdif").write_bytes(datagrams(options, 300 * THREADS))
+    # It finds the sample rate for itself.
+    with open_vdif("whole.vdif", "rs") as theirs, vdif.open("out.vdif", "rs") as ours:
+        assert ours.sample_rate == theirs.sample_rate
+        assert abs(ours.start_time.unix - Time.now().unix) < 600
+        assert np.array_equal(ours.read(), theirs.read())
 
 
 globals()[sys.argv[1]](*map(int, sys.argv[2:]))

@@ -1,4 +1,7 @@
-//! Streams that spead2 and ffmpeg send, and files that baseband writes and reads.
+//! Streams that spead2, ffmpeg and GStreamer send, and files that baseband writes and reads.
+
+mod correlator;
+mod of_our_streams;
 
 use std::env;
 
@@ -46,7 +49,8 @@ fn spead2_s_packets_are_predicted() {
     in_sim("--lossless", || {
         for (heap_packets, repeats_pointers) in [(1, 0), (16, 1), (16, 0)] {
             let scratch = Scratch::new();
-            let options = "--backend mlx5 --format spead --idle-timeout 2s";
+            // A stream that the clock starts is read packet by packet until it has been learned.
+            let options = "--backend mlx5 --format spead --idle-timeout 2s --flush-after 1m";
             let running = scratch.listen(&format!("udp://{GROUP} {options}"));
             let heaps = 8000 / heap_packets;
             peer(
@@ -75,7 +79,7 @@ fn ffmpeg_s_packets_are_predicted() {
     in_sim("--lossless", || {
         for stream in [audio, transport] {
             let scratch = Scratch::new();
-            let options = "--backend mlx5 --format rtp --idle-timeout 2s";
+            let options = "--backend mlx5 --format rtp --idle-timeout 2s --flush-after 1m";
             let running = scratch.listen(&format!("udp://{GROUP} {options}"));
             let send =
                 format!("ffmpeg -nostdin -v error -readrate 10 {stream} 'rtp://{GROUP}?ttl=1'");
@@ -113,4 +117,55 @@ fn baseband_reads_vdif_whose_gaps_are_marked_invalid() {
         let lost: Vec<_> = lost.iter().map(usize::to_string).collect();
         peer(&scratch, &format!("check_vdif {}", lost.join(" ")));
     }
+}
+
+#[test]
+#[ignore = "needs the programs that scripts/witnesses installs"]
+fn ffmpeg_s_description_gives_each_of_its_streams() {
+    in_sim("--lossless", || {
+        let scratch = Scratch::new();
+        let inputs = "-f lavfi -i testsrc=s=64x48:d=1 -f lavfi -i sine=r=48000:d=1";
+        let (video, audio) = (
+            "-map 0 -c:v rawvideo -pix_fmt uyvy422",
+            "-map 1 -c:a pcm_s16be",
+        );
+        let ffmpeg = |outputs: &str| {
+            let command = format!("ffmpeg -nostdin -v error {inputs} {outputs}");
+            scratch.shell(&command).exits(0).stdout
+        };
+        ffmpeg(&format!(
+            "{video} -f rawvideo video.raw {audio} -f s16be audio.raw"
+        ));
+        let send = format!("{video} -f rtp rtp://{GROUP} {audio} -f rtp rtp://239.1.2.4:5002");
+        scratch.write("live.sdp", &ffmpeg(&send));
+        let receivers = ["video", "audio"].map(|media| {
+            let options = format!("--media {media} --idle-timeout 2s -o {media}");
+            let mut running = scratch.start(&format!("recv live.sdp {options}"));
+            running.wait_for_line("listening");
+            (media, running)
+        });
+        ffmpeg(&send);
+        for (media, running) in receivers {
+            running.finish().exits(0);
+            scratch.assert_holds(media, &scratch.read(&format!("{media}.raw")));
+        }
+    });
+}
+
+fn check_media(program: &str) {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/media.py");
+    let command = format!("python3 -B '{script}' '{RAWLANE}' {program}");
+    in_sim("--lossless", || _ = Scratch::new().shell(&command).exits(0));
+}
+
+#[test]
+#[ignore = "needs the programs that scripts/witnesses installs"]
+fn gstreamer_s_audio_and_video_come_out_exact_and_keep_their_timing() {
+    check_media("gstreamer");
+}
+
+#[test]
+#[ignore = "needs the programs that scripts/witnesses installs"]
+fn ffmpeg_s_audio_and_video_come_out_exact_and_keep_their_timing() {
+    check_media("ffmpeg");
 }

@@ -140,7 +140,7 @@ fn model(packets: &[Packet], pattern: Option<&Pieces>) -> (Output, [u64; 5]) {
 fn comparable(report: &Report) -> Report {
     let mut report = report.clone();
     (report.copied, report.hit_rate, report.backend) = (0, 0.0, String::new());
-    report.predicted = 0;
+    (report.predicted, report.lost_time) = (0, None);
     (report.segments.iter_mut()).for_each(|segment| segment.start_time = None);
     report.host_drops = report.host_drops.or(Some(0));
     report
@@ -149,7 +149,7 @@ fn comparable(report: &Report) -> Report {
 fn layouts() -> Vec<(Layout, Option<Pieces>)> {
     let dealt = |pieces: Pieces| {
         let pattern = Pattern::new(pieces.clone()).unwrap();
-        (layout().pattern(pattern), Some(pieces))
+        (layout().payload_len(LEN).pattern(pattern), Some(pieces))
     };
     let whole = [(layout(), None), (layout().payload_len(LEN), None)];
     whole.into_iter().chain(patterns().map(dealt)).collect()
@@ -280,7 +280,7 @@ fn swaps_and_duplicates() {
 fn short_and_long_payloads() {
     let packets = with_lens(&[1, LEN + 1, 50, LEN - 1, 8000]);
     conforms(&packets, |_, _, report| {
-        assert!(report.warnings[0].contains("--payload-len"))
+        assert!(report.warnings[0].contains("payload_len("))
     });
 }
 
@@ -316,7 +316,7 @@ fn a_queue_that_a_card_lacks_is_refused_at_every_level() {
     in_sim("--nic cx4 --without striding", || {
         let endpoint = Path::unicast(5000).endpoint();
         for kind in [STRIDING, UMR, DEVX, VERBS_STRIDING] {
-            let fix = kind.refusal("cx4").unwrap_or("use --rq plain");
+            let fix = kind.refusal("cx4").unwrap_or("use queue(Queue::Plain)");
             let filter = rawlane::frames::Filter::udp(endpoint);
             let frames = kind.frames().build().and_then(|mut all| all.join(filter));
             let datagrams = kind

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rawlane::frames::{Filter, Receiver};
 use rawlane::{ErrorKind, Pattern};
 
-use crate::common::{in_sim, nic, payload};
+use crate::common::{in_sim, nic, payload, wait_until};
 use crate::kinds::*;
 use crate::traffic::{Path, Quirk, deal, patterns};
 
@@ -237,5 +237,26 @@ fn a_vlan_is_matched_whatever_the_priority() {
         let sent: Vec<_> = (0..16).map(with_bits).collect();
         sent.iter().for_each(|frame| nic::inject(frame));
         assert_eq!(take_frames(&mut receiver), sent);
+    });
+}
+
+#[test]
+fn a_full_queue_of_a_lossless_port_holds_up_the_others() {
+    in_sim("--lossless --strict", || {
+        let mut receiver = PLAIN.frames().ring(16).build().unwrap();
+        let [many, last] = [5000, 5001].map(|port| {
+            let path = Path::unicast(port);
+            receiver.join(Filter::udp(path.endpoint())).unwrap();
+            path.frame(&payload(0, 64), Quirk::None)
+        });
+        (0..1024).for_each(|_| nic::inject(&many));
+        nic::inject(&last);
+        let mut frames = Vec::new();
+        wait_until("all have come", || {
+            frames.extend(take_frames(&mut receiver));
+            frames.len() == 1025
+        });
+        let place = frames.iter().position(|frame| *frame == last).unwrap();
+        assert!(place >= 512 - 16, "it came as number {place}");
     });
 }

@@ -117,8 +117,12 @@ fn assert_deals(kind: Kind) {
 #[test]
 fn without_roce_only_devx_sets_a_key_up() {
     in_sim("--no-roce", || {
-        assert_has_no_key(UMR, ErrorKind::Unavailable, "--key-setup devx");
-        assert_has_no_key(STRIDING, ErrorKind::Unavailable, "--key-setup devx");
+        assert_has_no_key(UMR, ErrorKind::Unavailable, "key_setup(KeySetup::Devx)");
+        assert_has_no_key(
+            STRIDING,
+            ErrorKind::Unavailable,
+            "key_setup(KeySetup::Devx)",
+        );
         [DEVX, STRIDING_DEVX, PLAIN, VERBS_INTERLEAVED]
             .into_iter()
             .for_each(assert_deals);
@@ -149,7 +153,11 @@ fn a_refused_pattern_leaves_the_lanes_running() {
 fn without_devx_there_are_no_keys_and_no_shared_completions() {
     in_sim("--no-devx", || {
         for kind in [UMR, DEVX, STRIDING] {
-            assert_has_no_key(kind, ErrorKind::Unavailable, "DevX; use --rq plain");
+            assert_has_no_key(
+                kind,
+                ErrorKind::Unavailable,
+                "DevX; use queue(Queue::Plain)",
+            );
         }
         [PLAIN, VERBS_INTERLEAVED]
             .into_iter()
@@ -170,7 +178,11 @@ fn without_devx_there_are_no_keys_and_no_shared_completions() {
 #[test]
 fn a_request_that_never_completes_times_out() {
     in_manual_sim("", || {
-        assert_has_no_key(UMR, ErrorKind::Device, "within 2 s; try --key-setup devx");
+        assert_has_no_key(
+            UMR,
+            ErrorKind::Device,
+            "within 2 s; try key_setup(KeySetup::Devx)",
+        );
         nic::step();
         assert_deals(DEVX);
     });

@@ -77,7 +77,7 @@ impl Kind {
     pub fn refusal(self, card: &str) -> Option<&'static str> {
         match (self.backend, self.queue, card) {
             (Backend::Verbs, Queue::Striding, _) => Some("use the mlx5 back end"),
-            (Backend::Mlx5, Queue::Interleaved, "cx4") => Some("use --rq plain"),
+            (Backend::Mlx5, Queue::Interleaved, "cx4") => Some("use queue(Queue::Plain)"),
             _ => None,
         }
     }

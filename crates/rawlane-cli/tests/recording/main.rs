@@ -9,9 +9,15 @@ mod frames;
 mod interfaces;
 mod legs;
 mod limits;
+mod patterns;
 mod plots;
 mod replacing;
+mod scans;
+mod sdp;
 mod segments;
+mod service;
+mod sigmf;
+mod soak;
 mod tools;
 
 use common::*;

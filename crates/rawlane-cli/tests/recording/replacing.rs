@@ -319,6 +319,12 @@ fn a_second_signal_leaves_whole_lines_and_a_valid_report() {
     wait_until("gaps are listed", || {
         fs::metadata(scratch.path("gaps.csv")).is_ok_and(|file| file.len() > 50_000)
     });
+    wait_until("the stream is over", || {
+        let report = serde_json::from_slice(&scratch.read("report.json"));
+        report.is_ok_and(|report: serde_json::Value| report["lost"] == 29_999)
+    });
+    let listed = scratch.json("report.json")["gaps"].as_array().map(Vec::len);
+    assert_eq!(listed, Some(1024));
     wait_until("it ends", || {
         running.signal("INT");
         running.has_ended()

@@ -133,7 +133,7 @@ fn the_card_paces_a_stream_or_refuses() {
         assert_fails(
             connect(builder(rig).card_pacing(), OWN_V4),
             ErrorKind::InvalidInput,
-            "--rate",
+            "rate()",
         );
         let layout = Layout::rtp().payload_len(8000);
         let paced = builder(rig)
@@ -263,6 +263,86 @@ fn a_short_packets_header_is_right_for_the_next_packet_that_uses_it() {
                 datagrams(first + 1..first + 1024),
             ];
             assert!(payloads_of(&rig.step()) == wanted.concat(), "from {first}");
+        }
+    });
+}
+
+#[test]
+fn the_card_reads_the_users_memory_where_it_is_and_both_legs_keep_it_until_then() {
+    on_every_path(|rig| {
+        let backup: rawlane::Endpoint = format!("udp://{OWN_V6}").parse().unwrap();
+        let both = builder(rig).backup(backup, None).dscp(46).source_port(7000);
+        let mut sender = connect(both, OWN_V4).unwrap();
+        let bytes: Arc<[u8]> = payloads(0..41, LEN).into();
+        let memory = sender.register(Arc::clone(&bytes)).unwrap();
+        let mut other = connect(builder(rig), OWN_V4).unwrap();
+        assert_fails(
+            other.send_memory(&memory),
+            ErrorKind::InvalidInput,
+            "another sender's",
+        );
+        sender
+            .send_memory(&memory.slice(..40 * LEN).unwrap())
+            .unwrap();
+        drop(memory);
+        assert_eq!(Arc::strong_count(&bytes), 2);
+        let (v6, v4): (Vec<_>, Vec<_>) =
+            rig.step().into_iter().partition(|frame| frame[12] == 0x86);
+        assert_eq!(
+            [payloads_of(&v4), payloads_of(&v6)],
+            [datagrams(0..40), datagrams(0..40)]
+        );
+        assert_eq!((v4[0][15], &v6[0][14..16]), (0xb8, &[0x6b, 0x80][..]));
+        assert_eq!(
+            [&v4[0], &v6[0]].map(|frame| parse(frame).source.port()),
+            [7000; 2]
+        );
+        sender.flush().unwrap();
+        assert_eq!((counts(&sender), Arc::strong_count(&bytes)), ((80, 0), 1));
+    });
+}
+
+#[test]
+fn one_leg_goes_on_when_the_other_fails() {
+    on_every_path(|rig| {
+        let backup: rawlane::Endpoint = format!("udp://{OWN_V6}").parse().unwrap();
+        let mut sender = connect(builder(rig).backup(backup, None), OWN_V4).unwrap();
+        nic::fault("send-error:1");
+        send(&mut sender, 0..10).unwrap();
+        assert_eq!(payloads_of(&rig.step()), datagrams(0..10));
+        sender.flush().unwrap();
+        assert_eq!(counts(&sender), (10, 10));
+        assert!(
+            sender
+                .report()
+                .warnings
+                .concat()
+                .contains("the other goes on")
+        );
+    });
+}
+
+#[test]
+fn payloads_leave_from_memory_that_the_cpu_cannot_touch() {
+    on_every_path(|rig| {
+        let gpu = gpu::Gpu::new(40 * LEN);
+        gpu.put(gpu.address, &payloads(0..40, LEN));
+        let mut sender = connect(builder(rig), OWN_V4).unwrap();
+        let memory = sender.register_device_memory(gpu.memory(false)).unwrap();
+        sender.send_device_memory(&memory).unwrap();
+        assert_eq!(payloads_of(&rig.step()), datagrams(0..40));
+        let feed = builder(rig).layout(Layout::preset(rawlane::Format::MoldUdp64));
+        for (builder, cause) in [
+            (builder(rig).software_checksums(), "checksums"),
+            (feed, "cannot read"),
+        ] {
+            let mut sender = connect(builder, OWN_V4).unwrap();
+            let memory = sender.register_device_memory(gpu.memory(false)).unwrap();
+            assert_fails(
+                sender.send_device_memory(&memory),
+                ErrorKind::InvalidInput,
+                cause,
+            );
         }
     });
 }

@@ -5,7 +5,9 @@ mod common;
 
 mod blocks;
 mod datagrams;
+mod device_memory;
 mod errors;
 mod frames;
 mod memory;
 mod rig;
+mod timed;

@@ -97,7 +97,7 @@ fn slices_of_registered_bytes_are_found_by_address_and_keep_it_registered() {
         assert_fails(
             sender.send(&mut slices()),
             ErrorKind::InvalidInput,
-            "Device::register",
+            "registered with this device",
         );
         assert!(reap_sent(&mut sender).is_empty());
 
@@ -339,7 +339,11 @@ fn the_last_key_that_was_used_is_forgotten_with_its_registration() {
         sender.send(&mut vec![bytes.clone()]).unwrap();
         drop(registration);
         let refused = sender.send(&mut vec![bytes]);
-        assert_fails(refused, ErrorKind::InvalidInput, "Device::register");
+        assert_fails(
+            refused,
+            ErrorKind::InvalidInput,
+            "registered with this device",
+        );
         assert_eq!(rig.step(), frames(0..1, 100));
     });
 }

@@ -6,7 +6,6 @@ use super::{passes, sim};
 fn every_unsupported_request_is_named_and_breaks_no_rule() {
     let names = [
         "CREATE_SRQ",
-        "ibv_reg_dmabuf_mr",
         "mlx5dv_devx_umem_reg",
         "DevX command 0x754",
         "by write()",

@@ -55,15 +55,18 @@ pub enum Syndrome {
     Protection = 4,
     Flushed = 5,
     Bind = 6,
+    /// A remote access error.
+    Remote = 0x13,
 }
 
 impl Syndrome {
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 6] = [
         Self::Length,
         Self::Operation,
         Self::Protection,
         Self::Flushed,
         Self::Bind,
+        Self::Remote,
     ];
 }
 
@@ -106,6 +109,12 @@ impl Cqe {
         cqe.0[QUEUE] = wqe_opcode;
         cqe.0[SYNDROME] = error.map_or(0, |syndrome| syndrome as u8);
         cqe
+    }
+
+    /// Of an RDMA message.
+    pub fn with_len(mut self, len: u32) -> Self {
+        self.set(BYTE_COUNT, &len.to_be_bytes());
+        self
     }
 
     pub fn receive_error(queue: Identity, wqe: u16, syndrome: Syndrome) -> Self {

@@ -8,6 +8,9 @@ pub struct Feed {
     inbox: Option<Inbox>,
     has_had_flow: bool,
     impairer: Option<Impairer>,
+    /// Frames that are later on the wire than this wait for other queues, and whether one does.
+    horizon: Option<u64>,
+    is_held: bool,
 }
 
 impl Feed {
@@ -16,11 +19,26 @@ impl Feed {
             inbox: None,
             has_had_flow: false,
             impairer: Impairer::new(&port.wire.config, port.next_stream()),
+            horizon: None,
+            is_held: false,
         }
     }
 
     pub fn address(&self) -> Option<Address> {
         Some(self.inbox.as_ref()?.address)
+    }
+
+    /// The place on the wire of the oldest frame in the inbox.
+    pub fn order(&mut self, wire: &Wire) -> Option<u64> {
+        self.inbox.as_mut()?.order(wire)
+    }
+
+    pub fn set_horizon(&mut self, horizon: Option<u64>) {
+        (self.horizon, self.is_held) = (horizon, false);
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.is_held
     }
 
     pub fn has_had_flow(&self) -> bool {
@@ -49,7 +67,8 @@ impl Feed {
 
     /// The length of the next frame. `queue` is for the trace.
     pub fn peek(&mut self, port: &mut Port, queue: u32) -> Option<usize> {
-        let inbox = self.inbox.as_mut()?;
+        self.is_held = (self.horizon).is_some_and(|last| self.order(&port.wire) > Some(last));
+        let inbox = self.inbox.as_mut().filter(|_| !self.is_held)?;
         let Some(impairer) = &mut self.impairer else {
             return inbox.peek(&port.wire);
         };

@@ -1,7 +1,9 @@
 //! Memory keys, and the check that every DMA goes through.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
+use super::dmabuf::{DmaBuf, Withheld};
 use super::indirect::Indirect;
 use super::memlock::Charge;
 use crate::memory::Window;
@@ -15,9 +17,46 @@ const MAX_DEPTH: u8 = 4;
 pub struct Region {
     /// The address that descriptors use for the first byte.
     pub iova: u64,
-    pub writable: bool,
-    pub memory: Window,
-    pub _charge: Charge,
+    pub rights: Rights,
+    pub memory: Memory,
+}
+
+pub enum Memory {
+    Pinned { window: Window, _charge: Charge },
+    DmaBuf(DmaBuf),
+}
+
+impl Memory {
+    fn len(&self) -> usize {
+        match self {
+            Self::Pinned { window, .. } => window.len(),
+            Self::DmaBuf(part) => part.len,
+        }
+    }
+}
+
+/// `enum ibv_access_flags`.
+#[derive(Clone, Copy, Default)]
+pub struct Rights(pub u32);
+
+impl Rights {
+    pub const LOCAL_WRITE: u32 = 1;
+    const REMOTE_WRITE: u32 = 1 << 1;
+    const REMOTE_READ: u32 = 1 << 2;
+    const REMOTE_ATOMIC: u32 = 1 << 3;
+
+    /// Others may change only what the card may.
+    pub fn are_consistent(self) -> bool {
+        self.0 & (Self::REMOTE_WRITE | Self::REMOTE_ATOMIC) == 0 || self.0 & Self::LOCAL_WRITE != 0
+    }
+
+    /// The flag that is missing for a remote write, or else read.
+    pub fn lack(self, is_write: bool) -> Option<&'static str> {
+        match is_write {
+            true => (self.0 & Self::REMOTE_WRITE == 0).then_some("IBV_ACCESS_REMOTE_WRITE"),
+            false => (self.0 & Self::REMOTE_READ == 0).then_some("IBV_ACCESS_REMOTE_READ"),
+        }
+    }
 }
 
 /// A pointer segment of a descriptor.
@@ -60,12 +99,13 @@ struct Access {
     depth: u8,
 }
 
-type Visit<'a> = dyn FnMut(&Window, Range<usize>) + 'a;
+type Visit<'a> = dyn FnMut(&Memory, Range<usize>) + 'a;
 
 #[derive(Default)]
 pub struct Keys {
     /// By index, from `FIRST_INDEX` on. None is used twice, so a stale key stays stale.
     table: Vec<Option<Box<Key>>>,
+    pub withheld: RefCell<Withheld>,
 }
 
 fn position_of(key: u32) -> usize {
@@ -85,12 +125,17 @@ impl Keys {
     /// Removes the key with this index, if `is_meant` agrees.
     pub fn remove(&mut self, key: u32, is_meant: impl FnOnce(&Key) -> bool) -> bool {
         let entry = self.table.get_mut(position_of(key));
-        entry
-            .and_then(|entry| entry.take_if(|key| is_meant(key)))
-            .is_some()
+        let removed = entry.and_then(|entry| entry.take_if(|key| is_meant(key)));
+        if let Some(Target::Region(region)) = removed.as_ref().map(|key| &key.target)
+            && let Memory::DmaBuf(_) = region.memory
+        {
+            self.withheld.get_mut().flush();
+        }
+        removed.is_some()
     }
 
     pub fn remove_all_in(&mut self, pds: &[u32]) {
+        self.withheld.get_mut().flush();
         for entry in &mut self.table {
             entry.take_if(|key| pds.contains(&key.pd));
         }
@@ -144,21 +189,54 @@ impl Keys {
         );
         self.walk(access, at, part, &mut |memory, range| {
             let (piece, rest) = bytes.split_at(range.len());
-            memory.write(range.start, piece);
+            match memory {
+                Memory::Pinned { window, .. } => window.write(range.start, piece),
+                Memory::DmaBuf(part) => self.withheld.borrow_mut().add(part, range.start, piece),
+            }
             bytes = rest;
         })
     }
 
     /// Appends the first `len` bytes of what a pointer stands for.
     pub fn read(&self, pd: u32, at: Pointer, len: usize, into: &mut Vec<u8>) -> Result<(), String> {
+        self.read_part(pd, at, 0..len, into)
+    }
+
+    pub fn read_part(
+        &self,
+        pd: u32,
+        at: Pointer,
+        part: Range<usize>,
+        into: &mut Vec<u8>,
+    ) -> Result<(), String> {
         let access = Access {
             pd,
             write: false,
             depth: 0,
         };
-        self.walk(access, at, 0..len, &mut |memory, range| {
-            memory.append_to(range.start, range.len(), into)
+        self.walk(access, at, part, &mut |memory, range| {
+            let (window, start) = match memory {
+                Memory::Pinned { window, .. } => (window, range.start),
+                Memory::DmaBuf(part) => {
+                    self.withheld.borrow_mut().flush();
+                    part.locate(range.start)
+                }
+            };
+            window.append_to(start, range.len(), into)
         })
+    }
+
+    /// Checks a pointer whose key is an rkey.
+    pub fn check_remote(&self, pd: u32, at: Pointer, write: bool) -> Result<(), String> {
+        let as_rkey = |rule: String| rule.replace("lkey", "rkey");
+        let Target::Region(region) = &self.find(pd, at.key).map_err(as_rkey)?.target else {
+            return Err("remote access through an indirect key is not supported".into());
+        };
+        if let Some(right) = region.rights.lack(write) {
+            return Err(format!("rkey {:#x} lacks {right}", at.key));
+        }
+        let depth = 0;
+        (self.walk(Access { pd, write, depth }, at, 0..0, &mut |_, _| {})).map_err(as_rkey)
     }
 
     /// Checks all of a pointer against its key, and visits the memory behind `part` of it in order.
@@ -180,7 +258,7 @@ impl Keys {
                 region.iova,
                 region.memory.len() as u64,
                 true,
-                region.writable,
+                region.rights.0 & Rights::LOCAL_WRITE != 0,
             ),
             Target::Indirect(Indirect { is_free: true, .. }) => {
                 return Err(format!(

@@ -9,6 +9,7 @@ mod context;
 mod cq;
 mod cq_ring;
 mod cqe;
+mod dmabuf;
 mod events;
 mod feed;
 mod indirect;
@@ -19,6 +20,7 @@ mod luck;
 mod memlock;
 mod pace;
 mod qp;
+mod rdma;
 mod receive;
 mod reuse;
 mod scatter;
@@ -27,6 +29,7 @@ mod send;
 mod tests;
 mod trace;
 pub mod uar;
+mod wait;
 mod wq;
 mod wqe;
 
@@ -40,11 +43,13 @@ use std::{fmt, io};
 pub use compress::{MAX_BLOCK as MAX_COMPRESSED, MiniFormat};
 pub use context::{Context, Counting};
 pub use cq::{CqRequest, Moderation};
+pub use dmabuf::DmaBuf;
 pub use indirect::{CONTEXT_LEN as KEY_CONTEXT_LEN, Indirect};
-pub use keys::TAG_BITS as KEY_TAG_BITS;
+pub use keys::{Rights, TAG_BITS as KEY_TAG_BITS};
 pub use log::Log;
 pub use pace::RATES;
 pub use qp::{QpRequest, QpState};
+pub use rdma::Responder;
 pub use receive::MAX_WQE_LEN as MAX_RECEIVE_WQE_LEN;
 pub use scatter::Strides;
 pub use wq::{WqRequest, WqState};
@@ -66,6 +71,9 @@ pub const MAX_WQES: u32 = 1 << 15;
 pub const MAX_CQES: u32 = 1 << 22;
 /// How many descriptors a queue gets through before the next has its turn.
 const BATCH: usize = 64;
+/// A card steers frames in the order of the wire, and flow control pauses its whole port. So no
+/// frame reaches a queue while one that is so many older waits for another queue of its context.
+const MOST_OVERTAKEN: u64 = 512;
 
 /// What a process's contexts share.
 pub struct Port {
@@ -219,6 +227,7 @@ impl Device {
             return false;
         }
         self.port.ticks.timestamp(false);
+        self.port.keys.withheld.get_mut().flush_if_due(now);
         let mut worked = false;
         for context in self.contexts.values_mut() {
             worked |= context.step(&mut self.port, now);
@@ -234,6 +243,11 @@ impl Device {
             self.notice_port();
         }
         worked
+    }
+
+    /// Lets all that was written to dma-bufs arrive.
+    pub fn flush_writes(&mut self) {
+        self.port.keys.withheld.get_mut().flush();
     }
 
     /// Steps until nothing more can be done.
@@ -274,6 +288,7 @@ impl Device {
             .values()
             .flat_map(Context::receive_queues)
             .filter(|queue| queue.takes_frames(self.port.wire.config.lossless))
+            .filter(|queue| !queue.feed.is_held())
             .flat_map(|queue| queue.feed.address())
     }
 }

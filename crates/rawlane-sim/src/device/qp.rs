@@ -1,4 +1,4 @@
-//! A queue pair: two independent queues under one state. It is raw, or else an RC one for UMRs.
+//! A queue pair: two independent queues under one state. It is raw, or else an RC one for UMRs and RDMA.
 
 use super::events::{Event, Reporter};
 use super::receive::{ReceiveQueue, ReceiveState};

@@ -11,9 +11,11 @@ use super::log::Log;
 use super::luck::Luck;
 use super::pace::Pacer;
 use super::qp::QpRequest;
+use super::rdma::{self, Responder};
 use super::reuse::InFlight;
 use super::trace;
 use super::uar::{self, Uar};
+use super::wait::{self, Wait};
 use super::wqe::{self, BLOCK_LEN, Control};
 use super::{BATCH, Fault, Overdue, Pinned, Port};
 use crate::packet;
@@ -46,8 +48,11 @@ pub struct SendQueue {
     identity: Identity,
     context: u32,
     pd: u32,
-    /// An RC QP's, which configures keys and sends nothing.
+    /// An RC QP's, which configures keys and copies, and sends no frame.
     is_rc: bool,
+    pub responder: Responder,
+    /// Of the last RDMA message.
+    message_len: u32,
     pub register: usize,
     memory: Pinned,
     log: Log,
@@ -64,6 +69,8 @@ pub struct SendQueue {
     has_warned_of_failure: bool,
     wqe: Vec<u8>,
     progress: Option<Progress>,
+    /// What that descriptor waits for.
+    wait: Option<Wait>,
     /// A frame of that descriptor, while `route` says that it has further to go.
     frame: Vec<u8>,
     route: Route,
@@ -88,6 +95,8 @@ impl SendQueue {
             context,
             pd: request.pd,
             is_rc: request.is_rc,
+            responder: Responder::default(),
+            message_len: 0,
             register,
             memory,
             log: port.log.clone(),
@@ -102,6 +111,7 @@ impl SendQueue {
             frame: Vec::new(),
             route: Route::default(),
             progress: None,
+            wait: None,
             work: 0,
             in_flight: InFlight::default(),
             has_warned_of_reuse: false,
@@ -134,7 +144,7 @@ impl SendQueue {
         self.pacer = None;
         (self.reported, self.executed, self.rung) = (0, 0, 0);
         self.has_warned_of_failure = false;
-        self.progress = None;
+        (self.progress, self.wait) = (None, None);
         self.in_flight.clear();
         self.route.abandon();
     }
@@ -143,7 +153,7 @@ impl SendQueue {
         self.state = SendState::Flushing;
         let is_cut_short = self.route.abandon() > 0;
         if let Some(progress) = &mut self.progress
-            && (progress.next_frame.take().is_some() || is_cut_short)
+            && (progress.next_frame.take().is_some() || is_cut_short || self.wait.take().is_some())
         {
             progress.error = Some(Syndrome::Flushed);
         }
@@ -250,7 +260,8 @@ impl SendQueue {
                 None
             });
         }
-        if self.route.is_done() && progress.next_frame.is_none() {
+        self.wait.take_if(|wait| wait.is_over());
+        if self.route.is_done() && progress.next_frame.is_none() && self.wait.is_none() {
             if progress.delay == 0 {
                 self.finish(port, cq, progress.error);
                 return true;
@@ -321,7 +332,7 @@ impl SendQueue {
         self.reported = self.executed;
         // The program may exit the moment it sees the completion.
         port.switch.flush();
-        cq.push(Cqe::sent(self.identity, index, control.opcode, error));
+        cq.push(Cqe::sent(self.identity, index, control.opcode, error).with_len(self.message_len));
     }
 
     /// Copies the descriptor at `executed`, which may wrap around the end of the ring.
@@ -345,9 +356,29 @@ impl SendQueue {
         self.check(control).map_err(Fault::operation)?;
         match control.opcode {
             wqe::NOP => Ok(None),
+            wqe::RDMA_WRITE | wqe::RDMA_READ => {
+                self.message_len = rdma::run(&self.wqe, &port.keys, self.pd, self.responder)?;
+                Ok(None)
+            }
+            wqe::WAIT => self.begin_wait(port).map(|()| None),
             wqe::UMR => indirect::run_umr(&self.wqe, &mut port.keys, self.pd).map(|()| None),
             _ => wqe::check_ethernet(&self.wqe, &port.wire.config).map(Some),
         }
+    }
+
+    fn begin_wait(&mut self, port: &Port) -> Result<(), Fault> {
+        let wait = *self
+            .wait
+            .insert(Wait::decode(&self.wqe, &port.wire.config)?);
+        self.log.count(Tally::Waits, 1);
+        if wait.is_out_of_reach() {
+            self.log.note(format_args!(
+                "QP {:#x}, send WQE {}: its time is more than four seconds away (only three bits \
+                 of the seconds are compared)",
+                self.identity.number, self.executed
+            ));
+        }
+        Ok(())
     }
 
     /// Gathers the frame at `at` and gives it a route. Returns where the next one starts.
@@ -409,15 +440,21 @@ impl SendQueue {
             format!("its size is {segments} DS, and must be from 1 to 63")
         } else if control.blocks() > rung {
             format!("its size is {segments} DS, but the doorbell record covers only {rung} blocks")
-        } else if self.is_rc && ![wqe::NOP, wqe::UMR].contains(&opcode) {
-            format!("opcode {opcode:#04x} is not supported on an RC QP; only UMR and NOP are")
+        } else if self.is_rc
+            && ![wqe::NOP, wqe::UMR, wqe::RDMA_WRITE, wqe::RDMA_READ].contains(&opcode)
+        {
+            format!(
+                "opcode {opcode:#04x} is not supported on an RC QP; only UMR, WRITE, READ and NOP are"
+            )
         } else if !self.is_rc && opcode == wqe::UMR {
             "a raw QP cannot run a UMR; use an RC QP that is connected to itself".into()
-        } else if !self.is_rc && ![wqe::NOP, wqe::SEND, wqe::EMPW].contains(&opcode) {
+        } else if !self.is_rc && ![wqe::NOP, wqe::SEND, wqe::EMPW, wqe::WAIT].contains(&opcode) {
             format!(
-                "opcode {opcode:#04x} is not supported on this queue; only SEND, eMPW and NOP are"
+                "opcode {opcode:#04x} is not supported on this queue; only SEND, eMPW, WAIT and NOP are"
             )
-        } else if modifier != 0 {
+        } else if opcode == wqe::WAIT && modifier != wait::ON_TIME {
+            format!("its opcode modifier is {modifier}, and only 2, a wait on time, is supported")
+        } else if opcode != wqe::WAIT && modifier != 0 {
             format!("its opcode modifier is {modifier}, and must be 0; the index has only 16 bits")
         } else {
             return Ok(());

@@ -1,17 +1,27 @@
 //! Descriptors in words, for `--trace`. They may be malformed in any way.
 
 use super::keys::Pointer;
-use super::scatter;
 use super::wqe::{self, Control, Segment};
+use super::{rdma, scatter, wait};
 
 fn pointer(Pointer { len, key, address }: Pointer) -> String {
     format!("{len} bytes at {address:#x} lkey {key:#x}")
+}
+
+fn segment(segment: Segment) -> String {
+    match segment {
+        Segment::Pointer(at) => pointer(at),
+        Segment::Inline(data) => format!("{} bytes inline", data.len()),
+    }
 }
 
 pub fn opcode(opcode: u8) -> String {
     match opcode {
         wqe::NOP => "NOP".into(),
         wqe::SEND => "SEND".into(),
+        wqe::RDMA_WRITE => "WRITE".into(),
+        wqe::RDMA_READ => "READ".into(),
+        wqe::WAIT => "WAIT".into(),
         wqe::UMR => "UMR".into(),
         wqe::EMPW => "eMPW".into(),
         _ => format!("opcode {opcode:#04x}"),
@@ -30,6 +40,9 @@ pub fn send(wqe: &[u8]) -> String {
         format!("{} DS", control.segments),
         signal.into(),
     ];
+    if control.opcode == wqe::WAIT {
+        parts.extend(wait::describe(wqe));
+    }
     if control.opcode == wqe::UMR {
         parts.push(format!("of lkey {:#x}", wqe::key_of_umr(wqe)));
     }
@@ -44,11 +57,14 @@ pub fn send(wqe: &[u8]) -> String {
             parts.push(format!("{} header bytes inline", header.len()));
         }
         while let Ok(Some(segment)) = wqe::next_segment(wqe, &mut at) {
-            parts.push(match segment {
-                Segment::Pointer(at) => pointer(at),
-                Segment::Inline(data) => format!("{} bytes inline", data.len()),
-            });
+            parts.push(self::segment(segment));
         }
+    }
+    if [wqe::RDMA_WRITE, wqe::RDMA_READ].contains(&control.opcode)
+        && let Some(Pointer { key, address, .. }) = rdma::remote(wqe)
+    {
+        parts.push(format!("remote {address:#x} rkey {key:#x}"));
+        parts.extend(rdma::local(wqe).into_iter().flatten().map(segment));
     }
     parts.join(", ")
 }

@@ -13,7 +13,10 @@ const SEGMENT_LEN: usize = 16;
 const MAX_SEGMENTS: u8 = 63;
 
 pub const NOP: u8 = 0x00;
+pub const RDMA_WRITE: u8 = 0x08;
 pub const SEND: u8 = 0x0a;
+pub const RDMA_READ: u8 = 0x10;
+pub const WAIT: u8 = 0x0f;
 pub const UMR: u8 = 0x25;
 /// An enhanced multi-packet send.
 pub const EMPW: u8 = 0x29;

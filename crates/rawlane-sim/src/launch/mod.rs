@@ -103,7 +103,7 @@ impl Simulator {
         self
     }
 
-    /// Shows the card as the only PCI device, without DevX, and sets `RAWLANE_SIM_EAL` to the
+    /// Shows the card as the only PCI device, and sets `RAWLANE_SIM_EAL` to the
     /// options that a DPDK program needs.
     pub fn dpdk(mut self, dpdk: bool) -> Self {
         self.dpdk = dpdk;
@@ -184,8 +184,8 @@ impl Simulator {
     /// all its other children are ended too.
     pub fn run(mut self, mut command: Command) -> Result<ExitStatus, Error> {
         if self.dpdk {
-            // With DevX, DPDK would make its queues through firmware commands.
-            self.config.no_devx = true;
+            // DPDK needs DevX only to learn that the card can wait for a time.
+            self.config.no_devx |= !self.config.has(Feature::WaitOnTime);
             pci::describe_to(&mut command, &self.config);
         }
         let tap = self.tap.as_deref().map(Tap::create).transpose()?;

@@ -307,6 +307,14 @@ extern "C" fn rawlane_sim_step() {
     }
 }
 
+/// Lets all that the card has written to dma-bufs arrive, as a GPU's own flush does.
+#[cfg_attr(preload, unsafe(no_mangle))]
+extern "C" fn rawlane_sim_flush() {
+    if let Some(runtime) = runtime() {
+        runtime.with(|device| device.flush_writes());
+    }
+}
+
 /// Hands a frame to this process's flow rules, as if it had come off the wire.
 ///
 /// # Safety

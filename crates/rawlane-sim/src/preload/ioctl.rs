@@ -1,6 +1,6 @@
 //! Unpacks `RDMA_VERBS_IOCTL` (`<rdma/rdma_user_ioctl_cmds.h>`).
 //!
-//! Apart from DevX and flow counters, only the method that wraps a classic command is answered. libibverbs falls back
+//! Apart from DevX, dma-bufs and flow counters, only the method that wraps a classic command is answered. libibverbs falls back
 //! to it for the others that have a classic form.
 #![allow(unsafe_code)]
 
@@ -24,6 +24,9 @@ const DRIVER_IN: u16 = 0x1000;
 const DRIVER_OUT: u16 = 0x1001;
 const VALID_OUTPUT: u16 = 2;
 
+const OBJECT_MR: u16 = 7;
+const METHOD_REG_DMABUF: u16 = 4;
+
 const OBJECT_COUNTERS: u16 = 15;
 const COUNTERS_CREATE: u16 = 0;
 const COUNTERS_DESTROY: u16 = 1;
@@ -41,7 +44,10 @@ const DEVX_OUT: u16 = 0x1002;
 
 const OBJECT_DEVX_GENERAL: u16 = 0x1000;
 const METHOD_GENERAL: u16 = 0x1000;
+const METHOD_QUERY_UAR: u16 = 0x1001;
+/// Both methods number their attributes alike.
 const GENERAL_IN: u16 = 0x1000;
+const GENERAL_OUT: u16 = 0x1001;
 
 #[repr(C)]
 pub struct Header {
@@ -136,16 +142,13 @@ pub unsafe fn execute(device: &mut Device, fd: i32, header: *mut Header) -> Resu
         (OBJECT_DEVX, METHOD_CREATE | METHOD_DESTROY | METHOD_QUERY) => {
             devx(context, port, method, attributes)
         }
+        (OBJECT_MR, METHOD_REG_DMABUF) => register_dmabuf(context, port, attributes),
         (OBJECT_COUNTERS, _) => counters(context, port, method, attributes),
+        (OBJECT_DEVX_GENERAL, METHOD_GENERAL | METHOD_QUERY_UAR) => {
+            general(context, port, method, attributes)
+        }
         _ => {
-            // Of all the inputs, only a general DevX command's is needed, and known to be a buffer.
-            let is_general = (object, method) == (OBJECT_DEVX_GENERAL, METHOD_GENERAL);
-            let command = if is_general {
-                attributes.input(GENERAL_IN)
-            } else {
-                Vec::new()
-            };
-            if let Some(name) = methods::name(object, method, &command) {
+            if let Some(name) = methods::name(object, method) {
                 port.log
                     .note(format_args!("{name} is not supported (EPROTONOSUPPORT)"));
             }
@@ -177,6 +180,46 @@ fn classic(
     attributes.output(CORE_OUT, call.core_out.0);
     attributes.output(DRIVER_OUT, call.driver_out.0);
     Ok(())
+}
+
+fn register_dmabuf(
+    context: &mut Context,
+    port: &mut Port,
+    mut attributes: Attributes,
+) -> Result<(), Errno> {
+    let [handle, pd, offset, len, iova, fd, access, lkey, rkey] =
+        std::array::from_fn(|id| id as u16);
+    let pd = *attributes.handle(pd)? as u32;
+    let [fd, access] = [fd, access].map(|id| Reader(&attributes.input(id)).u32());
+    let place = [offset, len, iova].map(|id| Reader(&attributes.input(id)).u64());
+    let key = uverbs::register_dmabuf(context, port, [pd, fd, access], place)?;
+    *attributes.handle(handle)? = key.into();
+    for id in [lkey, rkey] {
+        attributes.output(id, key.to_ne_bytes().into());
+    }
+    Ok(())
+}
+
+fn general(
+    context: &Context,
+    port: &Port,
+    method: u16,
+    mut attributes: Attributes,
+) -> Result<(), Errno> {
+    let input = attributes.input(GENERAL_IN);
+    if method == METHOD_QUERY_UAR {
+        // A doorbell page's number on the card, which only queues that DevX makes would use.
+        attributes.output(GENERAL_OUT, input);
+        return context.has_devx.then_some(()).ok_or(EINVAL);
+    }
+    let mut output = vec![0; attributes.room(GENERAL_OUT)];
+    let mut command = Command {
+        input: &input,
+        output: &mut output,
+    };
+    let result = command.general(context, port);
+    attributes.output(GENERAL_OUT, output);
+    result
 }
 
 fn counters(
@@ -219,7 +262,7 @@ fn devx(
         METHOD_CREATE => command
             .create(context, port)
             .map(|new| *handle = new.into()),
-        METHOD_DESTROY => context.destroy_key(port, *handle as u32),
+        METHOD_DESTROY => context.destroy_devx_object(port, *handle as u32),
         _ => command.query(context, port, *handle as u32),
     };
     attributes.output(DEVX_OUT, output);

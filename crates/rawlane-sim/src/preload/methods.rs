@@ -1,20 +1,11 @@
 //! Names for the ioctl methods that the device lacks (`<rdma/ib_user_ioctl_cmds.h>` and
 //! `<rdma/mlx5_user_ioctl_cmds.h>`).
 
-use crate::packet::be16;
-
-const QUERY_HCA_CAP: u16 = 0x100;
-
 /// What to call a method that a program asked for. There is no name for those that the libraries try
 /// by themselves, and do without or replace by a classic command.
-pub fn name(object: u16, method: u16, devx_command: &[u8]) -> Option<String> {
+pub fn name(object: u16, method: u16) -> Option<String> {
     let name = match (object, method) {
-        (0x1000, 0x1000) if devx_command.len() >= size_of::<u16>() => {
-            let opcode = be16(devx_command, 0);
-            return (opcode != QUERY_HCA_CAP).then(|| format!("DevX command {opcode:#x}"));
-        }
         (7, 2) => "ibv_advise_mr",
-        (7, 4) => "ibv_reg_dmabuf_mr",
         (9, 0x1000..) => "mlx5dv_create_flow",
         (13, _) => "a flow action",
         (7, 0) | (14, _) => "device memory",

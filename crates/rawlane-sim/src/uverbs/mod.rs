@@ -2,6 +2,7 @@
 //!
 //! The structures are those of `<rdma/ib_user_verbs.h>` and `<rdma/mlx5-abi.h>`.
 
+mod capabilities;
 pub mod devx;
 pub mod fields;
 mod flow;
@@ -14,6 +15,7 @@ mod wq;
 use crate::device::{Context, PORT_NUMBER as PORT, Port};
 use crate::sys::{EINVAL, EOPNOTSUPP, Errno};
 use fields::{Reader, Writer};
+pub use objects::register_dmabuf;
 
 const EXTENDED: u32 = 1 << 31;
 

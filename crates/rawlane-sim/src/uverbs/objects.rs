@@ -4,12 +4,10 @@ use std::time::Duration;
 
 use super::{Call, unsupported};
 use crate::config::Feature;
-use crate::device::{Context, CqRequest, MiniFormat, Moderation, Port};
+use crate::device::{Context, CqRequest, DmaBuf, MiniFormat, Moderation, Port, Rights};
 use crate::sys::{EINVAL, Errno};
 
 pub fn register(context: &mut Context, port: &mut Port, call: &mut Call) -> Result<(), Errno> {
-    const LOCAL_WRITE: u32 = 1;
-    const REMOTE_WRITE_OR_ATOMIC: u32 = 1 << 1 | 1 << 3;
     const ON_DEMAND: u32 = 1 << 6;
 
     let [address, len, iova] = [(); 3].map(|()| call.core.u64());
@@ -20,14 +18,37 @@ pub fn register(context: &mut Context, port: &mut Port, call: &mut Call) -> Resu
             "ibv_reg_mr: on-demand paging, which raw QPs cannot use,",
         );
     }
-    let writable = access & LOCAL_WRITE != 0;
-    let offsets_differ = (address ^ iova) % crate::sys::page_size() as u64 != 0;
-    if access & REMOTE_WRITE_OR_ATOMIC != 0 && !writable || offsets_differ {
+    if differ_within_pages(address, iova) {
         return Err(EINVAL);
     }
-    let key = context.register(port, pd, (address, len), iova, writable)?;
+    let key = context.register(port, pd, (address, len), iova, Rights(access))?;
     call.core_out.u32(key).u32(key).u32(key); // mr_handle, lkey, rkey
     Ok(())
+}
+
+/// Returns the key.
+pub fn register_dmabuf(
+    context: &mut Context,
+    port: &mut Port,
+    [pd, fd, access]: [u32; 3],
+    [offset, len, iova]: [u64; 3],
+) -> Result<u32, Errno> {
+    /// Local write, the three kinds of remote access, and relaxed ordering.
+    const ALLOWED: u32 = 0xf | 1 << 20;
+
+    if access & !ALLOWED != 0 || differ_within_pages(offset, iova) || len == 0 {
+        return Err(EINVAL);
+    }
+    let part = DmaBuf::new(fd as i32, offset, len).inspect_err(|_| {
+        port.log.note(format_args!(
+            "ibv_reg_dmabuf_mr: descriptor {fd} is no memfd with {len} bytes at offset {offset}"
+        ))
+    })?;
+    context.register_dmabuf(port, pd, part, iova, Rights(access))
+}
+
+fn differ_within_pages(one: u64, other: u64) -> bool {
+    !(one ^ other).is_multiple_of(crate::sys::page_size() as u64)
 }
 
 pub fn create_cq(context: &mut Context, port: &Port, call: &mut Call) -> Result<(), Errno> {

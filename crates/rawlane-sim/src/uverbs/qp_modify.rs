@@ -6,7 +6,7 @@ use super::fields::Reader;
 use super::qp::DESTINATIONS_LEN;
 use super::{Call, PORT, unsupported};
 use crate::config::{Feature, GID_TABLE_LEN};
-use crate::device::{Context, Port, QpState, RATES};
+use crate::device::{Context, Port, QpState, RATES, Rights};
 use crate::sys::{EINVAL, Errno};
 
 // `enum ibv_qp_attr_mask`.
@@ -76,8 +76,10 @@ pub fn execute(context: &mut Context, port: &mut Port, call: &mut Call) -> Resul
     let destinations: [u8; DESTINATIONS_LEN] = call.core.bytes();
     let (number, mask) = (call.core.u32(), call.core.u32());
     let destination_qp = call.core.skip(12).u32(); // from qkey to sq_psn
-    let [state, _current_state, path_mtu] = call.core.skip(8).bytes(); // to alt_pkey_index
-    let port_number = call.core.skip(5).u8(); // from path_mig_state to min_rnr_timer
+    let access = call.core.u32();
+    let [state, _current_state, path_mtu] = call.core.skip(4).bytes(); // to alt_pkey_index
+    let reads_in = call.core.skip(3).u8(); // from path_mig_state to max_rd_atomic
+    let port_number = call.core.skip(1).u8(); // min_rnr_timer
     let rate = call.core.skip(7).u32(); // from timeout to reserved
     let (_comp_mask, burst_len) = (call.driver.u32(), call.driver.u32());
 
@@ -133,6 +135,14 @@ pub fn execute(context: &mut Context, port: &mut Port, call: &mut Call) -> Resul
         ));
     }
     context.modify_qp(port, number, next)?;
+    if let Some(responder) = context.responder(number) {
+        if mask & ACCESS != 0 {
+            responder.rights = Rights(access);
+        }
+        if mask & READS_IN != 0 {
+            responder.has_room_for_reads = reads_in > 0;
+        }
+    }
     if sets_rate {
         context.limit_rate(number, rate, burst_len)?;
     }

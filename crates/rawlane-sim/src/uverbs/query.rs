@@ -88,12 +88,15 @@ pub fn device(port: &Port, call: &mut Call) {
         .u32(MAX_WQES) // max_qp_wr
         .u32(caps)
         .u32(30) // max_sge
-        .u32(0) // max_sge_rd
+        .u32(30) // max_sge_rd
         .u32(MAX_OBJECTS) // max_cq
         .u32(MAX_CQES - 1) // max_cqe
         .u32(MAX_OBJECTS) // max_mr
         .u32(MAX_OBJECTS) // max_pd
-        .zeros(20 * size_of::<u32>()) // from max_qp_rd_atom to max_srq_sge
+        .u32(16) // max_qp_rd_atom
+        .zeros(2 * size_of::<u32>()) // max_ee_rd_atom, max_res_rd_atom
+        .u32(16) // max_qp_init_rd_atom
+        .zeros(16 * size_of::<u32>()) // from max_ee_init_rd_atom to max_srq_sge
         .u16(1) // max_pkeys
         .u8(0) // local_ca_ack_delay
         .u8(1) // phys_port_cnt

@@ -26,7 +26,9 @@ const RECORD_TICKET: usize = 4;
 /// The kind of hash, above a tag of 24 bits.
 const RECORD_TAG: usize = 8;
 const RECORD_HASH: usize = 12;
-const RECORD_FRAME: usize = 16;
+/// Its place among the frames of all inboxes.
+const RECORD_ORDER: usize = 16;
+const RECORD_FRAME: usize = 24;
 /// No record starts after this, so none wraps.
 const LAST_START: usize = RING_LEN - record_len(MAX_FRAME);
 
@@ -138,6 +140,11 @@ impl Wire {
         }
     }
 
+    /// The place of the next frame that any inbox gets.
+    pub fn next_order(&self) -> u64 {
+        self.memory.u64(layout::FRAMES).load(Relaxed)
+    }
+
     /// Whether a frame waits in any of these inboxes.
     pub fn has_mail(&self, addresses: &[Address]) -> bool {
         addresses.iter().any(|&Address { index, .. }| {
@@ -176,6 +183,8 @@ impl Wire {
             ] {
                 self.memory.u32(record + field).store(value, Relaxed);
             }
+            let order = self.memory.u64(layout::FRAMES).fetch_add(1, Relaxed);
+            self.memory.u64(record + RECORD_ORDER).store(order, Relaxed);
             self.memory.write(record + RECORD_FRAME, frame);
             tail.store(next, SeqCst);
             let owner = self.inbox_word(index, OWNER).load(Relaxed);
@@ -201,6 +210,13 @@ impl Inbox {
             self.pass(wire, len);
         }
         None
+    }
+
+    /// The oldest frame's place on the wire.
+    pub fn order(&mut self, wire: &Wire) -> Option<u64> {
+        self.peek(wire)?;
+        let record = wire.record(self.address.index, self.head);
+        Some(wire.memory.u64(record + RECORD_ORDER).load(Relaxed))
     }
 
     fn pass(&mut self, wire: &Wire, len: usize) {

@@ -2,7 +2,7 @@
 //!
 //! Flow rules live in a table that everybody reads, so the sender decides where a frame goes and
 //! copies it into the inbox of each queue that gets it. A frame is therefore out of its sender's
-//! hands when the send completes, and a queue without buffers holds up only its own senders.
+//! hands when the send completes, and a queue without buffers holds up only its own context.
 //!
 //! Each process is a *member*, and holds a lock on one byte of the file. When that lock can be
 //! taken, the member is dead, and whoever notices frees what it had.
@@ -51,6 +51,7 @@ mod layout {
     pub const DROPS_LOCK: usize = 72;
     pub const OVERSIZE: usize = 80;
     pub const DISCARDS: usize = 88;
+    pub const FRAMES: usize = 128;
     pub const TALLY: usize = 1 << 9;
     pub const CONFIG: usize = 1 << 10;
 

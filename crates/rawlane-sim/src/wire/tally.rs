@@ -10,6 +10,7 @@ use crate::dice::RandomFault;
 pub enum Tally {
     Sent,
     SentInEmpw,
+    Waits,
     Received,
     ReceivedInStrides,
     Compressed,
@@ -19,9 +20,10 @@ pub enum Tally {
 }
 
 /// In the order of the summary. A count's place in the file is its place here.
-const NAMES: [(Tally, &str); 15] = [
+const NAMES: [(Tally, &str); 16] = [
     (Tally::Sent, "sent"),
     (Tally::SentInEmpw, "empw"),
+    (Tally::Waits, "waits"),
     (Tally::Received, "received"),
     (Tally::ReceivedInStrides, "striding"),
     (Tally::Fillers, "fillers"),

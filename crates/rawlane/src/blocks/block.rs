@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::error::Result;
 use crate::format::immediate_items;
-use crate::memory::ForkCopy;
+use crate::memory::{ForkCopy, Pattern};
 use crate::place::{BlockData, Len, SegmentCause};
 
 /// The payloads of consecutive keys, back to back, with a slot for each key.
@@ -37,6 +37,12 @@ impl Block {
     /// Why that segment began.
     pub fn segment_cause(&self) -> SegmentCause {
         self.0.segment.cause
+    }
+
+    /// For an [attached](crate::Receiver::attach) consumer: whether it fell behind, and missed the
+    /// blocks between the last one that it got and this one.
+    pub fn follows_miss(&self) -> bool {
+        self.0.follows_miss
     }
 
     /// The sources in a row, in the order of its segment's [`sources`](crate::Segment::sources).
@@ -77,23 +83,71 @@ impl Block {
 
     /// The length that a slot's payload usually has. A frame's first and last packets may be shorter
     /// than their slots.
+    #[doc(hidden)]
     pub fn usual_len(&self, slot: usize) -> usize {
-        (self.0.format.grid).usual_len(slot % self.packets_per_frame(), self.payload_len())
+        (self.0.format.pattern).share_of(0, self.usual_len_as_sent(slot))
+    }
+
+    /// Likewise before a pattern has dealt it out.
+    #[doc(hidden)]
+    pub fn usual_len_as_sent(&self, slot: usize) -> usize {
+        let format = &self.0.format;
+        (format.grid).usual_len(slot % self.packets_per_frame(), format.payload_len)
+    }
+
+    /// Whether its arrays are those that this pattern makes. A consumer of shared blocks can check
+    /// by it that the receiver has the pattern that it expects.
+    #[doc(hidden)]
+    pub fn has_pattern(&self, pattern: &Pattern) -> bool {
+        self.0.format.pattern.is_repeat_of(pattern)
     }
 
     /// All slots. Those of lost packets, and the ends of short payloads, hold the fill byte, or 0.
     ///
-    /// With a [`Pattern`](crate::Pattern) this is its first array.
+    /// With a [`Pattern`] this is its first array. In
+    /// [device memory](crate::ReceiverBuilder::device_memory) it is empty: see [`address`](Self::address).
     pub fn payload(&self) -> &[u8] {
         self.array(0).unwrap_or_default()
     }
 
-    /// One of a [`Pattern`](crate::Pattern)'s arrays, with a row for each slot.
+    /// How many arrays it has: those of the layout's [`Pattern`], and otherwise 1.
+    pub fn arrays(&self) -> usize {
+        self.0.format.pattern.arrays()
+    }
+
+    /// The size of a slot in one of those.
+    pub fn row_len(&self, array: usize) -> Option<usize> {
+        self.0.format.pattern.row_lens().get(array).copied()
+    }
+
+    /// One of a [`Pattern`]'s arrays, with a row for each slot. `None` in device memory.
     pub fn array(&self, array: usize) -> Option<&[u8]> {
         let row_len = self.0.format.pattern.row_lens().get(array)?;
         match &self.0.view {
             Some(view) => view.array(array),
-            None => Some(&self.0.format.bytes[..self.len() * row_len]),
+            None => self.0.format.bytes.get(..self.len() * row_len),
+        }
+    }
+
+    /// Whether the payloads are in [device memory](crate::ReceiverBuilder::device_memory).
+    pub fn is_on_device(&self) -> bool {
+        self.0.format.on_device.is_some()
+    }
+
+    /// Where [`payload`](Self::payload) starts, in host or in device memory. Only read there: the
+    /// blocks whose packets are all lost share their bytes.
+    pub fn address(&self) -> u64 {
+        self.array_address(0).unwrap_or_default()
+    }
+
+    /// Likewise for one of a [`Pattern`]'s arrays.
+    pub fn array_address(&self, array: usize) -> Option<u64> {
+        let format = &self.0.format;
+        format.pattern.row_lens().get(array)?;
+        match (&self.0.view, &format.on_device) {
+            (Some(view), _) => view.address(array),
+            (None, Some((_, fill))) => Some(*fill),
+            (None, None) => Some(format.bytes.as_ptr().expose_provenance() as u64),
         }
     }
 
@@ -112,19 +166,32 @@ impl Block {
     /// A slot's payload at its true length, or `None` if its packet was lost.
     ///
     /// Unless the layout states the length, this may be longer than the slot, which then holds only its start.
-    /// With a pattern it is the slot's row in the first array.
+    /// Any other is, with a pattern, the slot's row in the first array, and in device memory `None` too.
     pub fn packet(&self, slot: usize) -> Option<&[u8]> {
-        let view = self.0.view.as_ref().filter(|_| self.has(slot))?;
-        let len = match self.is_dealt_out() {
-            false => Len(view.lens()[slot]).get(),
-            true => self.payload_len(),
-        };
+        let len = self.packet_len(slot)?;
         if len <= self.payload_len() {
-            return Some(&self.payload()[slot * self.payload_len()..][..len]);
+            return Some(&self.array(0)?[slot * self.payload_len()..][..len]);
         }
+        self.overlong(slot)
+    }
+
+    /// A payload that is longer than its slot, as it came.
+    pub(super) fn overlong(&self, slot: usize) -> Option<&[u8]> {
         let overlong = &self.0.overlong;
         let found = overlong.binary_search_by_key(&slot, |&(slot, _)| slot);
         Some(&overlong[found.ok()?].1)
+    }
+
+    /// The length of that [`packet`](Self::packet), in device memory too.
+    pub fn packet_len(&self, slot: usize) -> Option<usize> {
+        let view = self.0.view.as_ref().filter(|_| self.has(slot))?;
+        let len = Len(view.lens()[slot]).get();
+        Some(
+            match self.is_dealt_out() && len <= self.0.format.payload_len {
+                false => len,
+                true => self.payload_len(),
+            },
+        )
     }
 
     /// A slot's stream header, or `None` if its packet was lost. Where headers differ in length, it

@@ -33,7 +33,7 @@ impl Faults {
         Self { drop, ..self }
     }
 
-    /// The chance that a packet goes after the next one of its buffer.
+    /// The chance that a packet goes after the next one of its source, within its buffer.
     pub fn reorder(self, reorder: f64) -> Self {
         Self { reorder, ..self }
     }
@@ -59,18 +59,18 @@ pub(super) struct Dice {
 }
 
 impl Dice {
-    /// `None` if there are no faults to roll for.
-    pub(super) fn new(faults: Faults) -> Result<Option<Self>> {
+    /// `None` if there are no faults to roll for. Each leg has its own.
+    pub(super) fn new(faults: Faults, leg: u64) -> Result<Option<Self>> {
         let chances = [faults.drop, faults.reorder, faults.duplicate];
         if let Some(wrong) = chances.iter().find(|chance| !(0.0..=1.0).contains(*chance)) {
             return Err(Error::invalid(format!(
                 "a fault cannot have a chance of {wrong}; give one from 0 to 1"
             )));
         }
-        Ok((chances != [0.0; 3]).then(|| Self {
-            faults,
-            random: fastrand::Rng::with_seed(faults.seed),
-        }))
+        // Seeds that differ in one bit give related numbers, so a leg's seed is itself drawn.
+        let first = fastrand::Rng::with_seed(faults.seed);
+        let random = (0..leg).fold(first, |mut random, _| random.fork());
+        Ok((chances != [0.0; 3]).then_some(Self { faults, random }))
     }
 
     pub(super) fn roll(&mut self) -> Fate {
@@ -78,6 +78,22 @@ impl Dice {
             dropped: self.random.f64() < self.faults.drop,
             delayed: self.random.f64() < self.faults.reorder,
             repeated: self.random.f64() < self.faults.duplicate,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_legs_lose_packets_independently() {
+        for seed in 0..4 {
+            let mut faults = Faults::new(seed);
+            faults.drop = 0.5;
+            let [mut main, mut backup] = [0, 1].map(|leg| Dice::new(faults, leg).unwrap().unwrap());
+            let on_both = (0..4000).filter(|_| main.roll().dropped & backup.roll().dropped);
+            assert!((850..1150).contains(&on_both.count()));
         }
     }
 }

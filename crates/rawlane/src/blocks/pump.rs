@@ -1,12 +1,23 @@
-//! The loop that moves packets from a source to the placer, and all that depends on the clock.
+//! The loop that moves packets from a source to the placer.
+
+mod messages;
+mod team;
+mod threads;
+mod worker;
 
 use std::time::{Duration, Instant, SystemTime};
 use std::{hint, thread};
 
+pub(super) use self::threads::{Threaded, Threads};
+use super::messages::{Handler, not_by_packet};
+use super::retransmissions::Retransmissions;
+use super::stop::StopHandle;
+use super::timer::{Look, Timer, Timing, Turn};
 use crate::error::{Error, Result};
+use crate::host::{Descriptors, wait_for_any};
 use crate::memory::Slices;
-use crate::place::{BlockData, Flow, Placer, Report, WhenFull};
-use crate::queue::{Arrival, MOST_LENT, Source};
+use crate::place::{BlockData, Due, Flow, Placer, Report, WhenFull};
+use crate::queue::{MOST_LENT, Peeked, Source};
 
 /// Batches between two looks at the clock.
 const BATCHES_PER_TURN: usize = 8;
@@ -16,22 +27,26 @@ const SPIN: Duration = Duration::from_micros(100);
 const PATIENCE: Duration = Duration::from_secs(1);
 /// How long a call without a time-out waits for a capture's consumer, which may be the caller.
 const DEADLOCK: Duration = Duration::from_secs(10);
+/// A prompt stream's block goes to the user first, and the clock is read in the next call.
+const MOST_UNTIMED: u32 = 16;
 const CONSUMER_POLL: Duration = Duration::from_micros(200);
-/// How many times `flush_after` a silence must last before holes are given up.
-const IDLE_FACTOR: u32 = 4;
 /// How long a stopped source may take to give back its slots.
 const DRAIN: Duration = Duration::from_secs(1);
-
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Timing {
-    pub flush_after: Duration,
-    pub duration: Option<Duration>,
-    pub idle_timeout: Option<Duration>,
-}
 
 /// A [`Pump`] of any source.
 pub(super) trait Pumping: Send {
     fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<BlockData>>;
+    /// Gives `handle` a feed's next packet, if that can be done at once, and tells what it found.
+    fn show_due(&mut self, _handle: Handler<'_>) -> Peeked<()> {
+        Peeked::Unknown
+    }
+    /// As `recv` for a feed's next packet, which `handle` is given.
+    fn recv_messages(&mut self, _timeout: Duration, _handle: Handler<'_>) -> Result<Option<()>> {
+        Err(not_by_packet())
+    }
+    /// Adds the descriptors that become readable when `recv` has work, and tells how long to sleep
+    /// on them at most.
+    fn arm<'a>(&'a mut self, descriptors: &mut Descriptors<'a>) -> Result<Duration>;
     fn stop(&mut self);
     fn is_finished(&self) -> bool;
     fn report(&mut self) -> &mut Report;
@@ -51,21 +66,14 @@ enum Phase {
     Finished,
 }
 
-/// Why a turn ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Turn {
-    Busy,
-    Empty,
-    /// The consumer holds all the blocks.
-    Blocked,
-}
-
 pub(super) struct Pump<S> {
     source: S,
     placer: Placer,
     /// Room for those of one arrival.
     datagrams: Slices,
-    timing: Timing,
+    timer: Timer,
+    pub stop: StopHandle,
+    pub resent: Retransmissions,
     /// Those that were known before the stream began.
     pub warnings: Vec<String>,
     phase: Phase,
@@ -77,11 +85,14 @@ pub(super) struct Pump<S> {
     /// The start of the present phase.
     since: Instant,
     has_new_packets: bool,
-    last_packet: Option<Instant>,
-    /// When the oldest packet came that no delivery or flush has followed.
-    undelivered_since: Option<Instant>,
-    /// The flush that a silence calls for next.
-    after_silence: Option<Flow>,
+    /// Blocks in a row that were handed over without a look at the clock.
+    untimed: u32,
+    /// The packet of a feed that its user may have before the placer does.
+    due: Option<Due>,
+    /// The key of one that the user has had, until its block is ready.
+    shown: Option<u64>,
+    /// After the last turn, unless that left work.
+    last_look: Option<Look>,
     /// When the wait for the consumer began, and the card's drops then.
     blocked: Option<(Instant, Option<u64>)>,
     /// The card goes on counting for other programs after we have stopped.
@@ -89,12 +100,18 @@ pub(super) struct Pump<S> {
 }
 
 impl<S: Source> Pump<S> {
-    pub(super) fn new(source: S, placer: Placer, timing: Timing) -> Self {
+    pub(super) fn new(source: S, mut placer: Placer, timing: Timing) -> Self {
+        if S::IS_LIVE && source.recent_host_drops().is_some() {
+            placer.expect_host_drops();
+        }
         Self {
             source,
             placer,
             datagrams: Slices::new(MOST_LENT),
-            timing,
+            timer: Timer::new(timing),
+            stop: StopHandle::default(),
+            resent: Retransmissions::new(),
+            untimed: 0,
             warnings: Vec::new(),
             phase: Phase::Running,
             when_full: WhenFull::Wait,
@@ -102,9 +119,9 @@ impl<S: Source> Pump<S> {
             is_cut_short: false,
             since: Instant::now(),
             has_new_packets: false,
-            last_packet: None,
-            undelivered_since: None,
-            after_silence: None,
+            due: None,
+            shown: None,
+            last_look: None,
             blocked: None,
             final_drops: None,
         }
@@ -120,26 +137,29 @@ impl<S: Source> Pump<S> {
                 _ if left == 0 => break Turn::Busy,
                 most => most.min(left),
             };
-            self.source.prefer_leg(self.placer.leg_behind());
+            self.source.order_legs(self.placer.leg_order());
             let mut datagrams = self.datagrams.list();
             let Some(arrival) = self.source.next(most, &mut datagrams)? else {
-                break match self.placer.has_backlog() {
+                break match self.placer.note_empty() {
                     true => Turn::Busy,
                     false => Turn::Empty,
                 };
             };
-            left -= match &arrival {
-                Arrival::Landed(lease, _) => lease.len(),
-                Arrival::Lent(_) | Arrival::Nothing(..) => datagrams.len().max(1),
-            };
+            left -= arrival.len(datagrams.len());
             self.placer.take(arrival, datagrams.finish())?;
+            if self.placer.is_prompt() {
+                left = 0;
+            }
         };
         self.has_new_packets |= left < batch_len;
+        self.placer.offer_host_drops(|| self.source.host_drops());
         self.placer.end_batch();
-        if turn != Turn::Blocked
-            && let Some(queue) = self.source.slot_queue()
-        {
-            self.placer.post(queue)?;
+        if turn != Turn::Blocked {
+            if let Some(queue) = self.source.slot_queue() {
+                self.placer.post(queue)?;
+            }
+            self.source.plan(&mut self.placer);
+            self.source.refill()?;
         }
         Ok(turn)
     }
@@ -164,7 +184,7 @@ impl<S: Source> Pump<S> {
             if self.placer.has_all_wanted() {
                 self.stop();
             }
-            if turn != Turn::Busy || self.placer.has_ready() {
+            if turn != Turn::Busy || self.placer.has_ready() || self.placer.is_by_packet() {
                 return Ok(turn);
             }
         }
@@ -173,53 +193,35 @@ impl<S: Source> Pump<S> {
 
     /// Acts on what is due, and returns the time until more is.
     #[inline]
-    fn keep_time(&mut self, turn: Turn, now: Instant) -> Result<Duration> {
-        let mut next = Duration::MAX;
-        let mut is_due = |since: Option<Instant>, period: Option<Duration>| {
-            let left = since
-                .zip(period)
-                .map(|(since, period)| period.saturating_sub(now - since));
-            next = next.min(left.unwrap_or(Duration::MAX));
-            left == Some(Duration::ZERO)
-        };
+    fn keep_time(&mut self, mut turn: Turn, now: Instant) -> Result<Duration> {
+        let mut look = Look::at(now);
         // Packets may be waiting behind a blocked consumer, so that is no silence.
         if std::mem::take(&mut self.has_new_packets) || turn == Turn::Blocked {
-            self.last_packet = Some(now);
-            self.undelivered_since.get_or_insert(now);
-            self.after_silence = Some(Flow::Paused);
+            self.timer.note_packets(now);
+        } else if turn == Turn::Empty && !self.source.confirms_silence() {
+            turn = Turn::Busy;
         }
-        let silent_since = self.last_packet.filter(|_| turn == Turn::Empty);
-        let flush_after = Some(self.timing.flush_after).filter(|_| S::IS_LIVE);
-        let silence = match self.after_silence {
-            Some(Flow::Idle) => flush_after.map(|wait| wait.saturating_mul(IDLE_FACTOR)),
-            next => next.and(flush_after),
-        };
-
         if self.phase >= Phase::Flushing {
             // Nothing is left to time.
         } else if self.source.has_ended() {
             self.enter(Phase::Flushing);
         } else if self.phase == Phase::Draining {
-            if turn == Turn::Empty && is_due(silent_since.max(Some(self.since)), Some(DRAIN)) {
+            let since = self.timer.silent_since(turn).max(Some(self.since));
+            if turn == Turn::Empty && look.is_due(since, Some(DRAIN)) {
                 self.enter(Phase::Flushing);
             }
-        } else if is_due(Some(self.since), self.timing.duration)
-            || is_due(silent_since, self.timing.idle_timeout)
+        } else if self.timer.is_over(&mut look, self.since, turn)
+            || (S::IS_LIVE
+                && turn == Turn::Empty
+                && look.is_due(Some(look.now), self.placer.until_stop()))
         {
             self.stop();
-        } else if let Some(flow) = self.after_silence.filter(|_| is_due(silent_since, silence)) {
-            if self.placer.flush(flow, self.when_full)? {
-                self.after_silence = (flow == Flow::Paused).then_some(Flow::Idle);
-            }
-            self.undelivered_since = None;
-        } else if turn != Turn::Blocked && is_due(self.undelivered_since, flush_after) {
-            self.placer.flush(Flow::Running, self.when_full)?;
-            self.undelivered_since = None;
+        } else if S::IS_LIVE {
+            (self.timer).flush_due((&mut look, turn), &mut self.placer, self.when_full)?;
         }
-        Ok(if self.phase >= Phase::Flushing {
-            Duration::ZERO
-        } else {
-            next
+        Ok(match self.phase >= Phase::Flushing {
+            true => Duration::ZERO,
+            false => look.until_due,
         })
     }
 
@@ -256,9 +258,25 @@ impl<S: Source> Pump<S> {
     /// One turn, and any wait after it. `false` if the time is up.
     #[inline]
     fn work(&mut self, called: &mut Option<Instant>, timeout: Option<Duration>) -> Result<bool> {
+        if self.stop.is_stopped() {
+            self.stop();
+        }
+        if self.resent.has_any() && self.phase < Phase::Flushing && self.shown.is_none() {
+            (self.resent.take().iter()).for_each(|datagram| self.placer.take_resent(datagram));
+            self.has_new_packets = true;
+        }
         let turn = self.turn()?;
+        if self.placer.is_prompt()
+            && (self.placer.has_ready() || (turn == Turn::Busy && self.placer.is_by_packet()))
+            && self.untimed < MOST_UNTIMED
+        {
+            (self.untimed, self.last_look, self.blocked) = (self.untimed + 1, None, None);
+            return Ok(true);
+        }
+        self.untimed = 0;
         let now = Instant::now();
         let until_due = self.keep_time(turn, now)?;
+        self.last_look = (turn != Turn::Busy).then_some(Look { now, until_due });
         if turn != Turn::Blocked || self.placer.has_ready() {
             self.blocked = None;
         }
@@ -273,21 +291,42 @@ impl<S: Source> Pump<S> {
             Some(waited) if timeout.is_none() && waited.min(spent) >= DEADLOCK => return Ok(false),
             Some(_) => thread::sleep(CONSUMER_POLL.min(left)),
             None if turn == Turn::Busy || until_due.is_zero() => {}
-            None if !S::IS_IN_KERNEL && self.last_packet.is_some_and(|last| now - last < SPIN) => {
+            None if self.timer.timing.is_busy => hint::spin_loop(),
+            None if !S::IS_IN_KERNEL
+                && (self.timer.last_packet).is_some_and(|last| now - last < SPIN) =>
+            {
                 hint::spin_loop()
             }
-            None => self.source.wait(until_due.min(left))?,
+            None => {
+                let mut descriptors = Descriptors::new();
+                if self.arm_all(&mut descriptors)? {
+                    wait_for_any(&descriptors, until_due.min(left));
+                }
+            }
         }
         Ok(true)
+    }
+
+    /// `false` if there is work already.
+    fn arm_all<'a>(&'a mut self, descriptors: &mut Descriptors<'a>) -> Result<bool> {
+        if self.phase == Phase::Running {
+            let Some(stop) = self.stop.arm()? else {
+                return Ok(false);
+            };
+            descriptors.push(stop);
+        }
+        descriptors.extend(self.resent.descriptor());
+        self.source.arm(descriptors)
     }
 }
 
 impl<S: Source> Pumping for Pump<S> {
     fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<BlockData>> {
         let mut called = None;
+        self.due = None;
         loop {
             if self.placer.has_ready() {
-                self.undelivered_since = None;
+                self.timer.note_block();
                 return Ok(self.placer.pop());
             }
             if self.phase == Phase::Finished {
@@ -307,7 +346,31 @@ impl<S: Source> Pumping for Pump<S> {
         }
     }
 
+    #[inline(never)]
+    fn show_due(&mut self, handle: Handler<'_>) -> Peeked<()> {
+        self.show_and_place(handle)
+    }
+
+    fn recv_messages(&mut self, timeout: Duration, handle: Handler<'_>) -> Result<Option<()>> {
+        self.wait_for_messages(timeout, handle)
+    }
+
+    fn arm<'a>(&'a mut self, descriptors: &mut Descriptors<'a>) -> Result<Duration> {
+        let is_idle = !self.placer.has_ready() && self.phase != Phase::Finished;
+        let Some(Look { now, until_due }) = self.last_look.filter(|_| is_idle) else {
+            return Ok(Duration::ZERO);
+        };
+        Ok(match until_due {
+            _ if self.blocked.is_some() => CONSUMER_POLL,
+            // A failure to arm shows again in `recv`, after the blocks that came before it.
+            _ if !self.arm_all(descriptors).unwrap_or(false) => Duration::ZERO,
+            Duration::MAX => Duration::MAX,
+            _ => until_due.saturating_sub(now.elapsed()),
+        })
+    }
+
     fn stop(&mut self) {
+        (self.last_look, self.due) = (None, None);
         if self.phase == Phase::Running {
             self.is_cut_short = !S::IS_LIVE && !self.source.has_ended();
             let stopped = self.source.stop();

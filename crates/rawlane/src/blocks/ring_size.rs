@@ -1,6 +1,6 @@
 //! How many descriptors a card's ring gets.
 
-use super::receiver::ReceiverBuilder;
+use super::receiver_builder::ReceiverBuilder;
 use crate::error::Result;
 use crate::memory::locked_memory_limit;
 use crate::queue::{MAX_DEPTH, Queue, default_depth, ring_depth};
@@ -11,7 +11,7 @@ pub(super) const LEAST_DEFAULT: usize = 2048;
 const LEAST_SHRUNK: usize = 256;
 
 /// The locked memory that a longer ring may take, so that a process's next receivers find some.
-fn share_of_limit() -> usize {
+pub(super) fn share_of_limit() -> usize {
     // Either a limit that is too low for the blocks does not apply, or trying shows that it does.
     let limit = locked_memory_limit().filter(|&limit| limit >= 128 << 20);
     limit.map_or(usize::MAX, |limit| (limit / 8) as usize)
@@ -35,9 +35,7 @@ impl ReceiverBuilder {
         }
         let opened = loop {
             match open(ring) {
-                Err(error) if error.errno() == Some(libc::ENOMEM) && ring > LEAST_SHRUNK => {
-                    ring /= 2
-                }
+                Err(error) if error.is_refused_pinning() && ring > LEAST_SHRUNK => ring /= 2,
                 outcome => break outcome?,
             }
         };

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use super::Batch;
 use crate::device::Device;
 use crate::endpoint::Endpoint;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::frames::{self, Filter};
 use crate::memory::{Slices, Summary};
 use crate::queue::{
-    Counts, KeySetup, Lane, Lanes, Level, MAX_BATCH, Queue, Rule, SoundUdp, UdpCheck,
+    Counts, FrameCheck, KeySetup, Lane, Lanes, Level, MAX_BATCH, Queue, Rule, UsualFrame,
 };
+use crate::spelling::all_spelled;
 
 /// How long a call with a short time-out goes on through frames that are all malformed.
 const FLOOD_PATIENCE: Duration = Duration::from_millis(10);
@@ -40,7 +41,7 @@ pub struct Receiver {
     lanes: Box<dyn Lanes>,
     vlan: Option<u16>,
     /// By the lane's place, each with what its last run of datagrams was like.
-    checks: Vec<(UdpCheck, SoundUdp)>,
+    checks: Vec<(FrameCheck, UsualFrame)>,
     payloads: Slices,
     malformed: u64,
 }
@@ -67,19 +68,26 @@ impl Receiver {
     /// sender's packets to a group. The lane is ready for traffic when this returns.
     pub fn join(&mut self, endpoint: Endpoint) -> Result<Lane> {
         let check = self.check(endpoint)?;
-        let lane = self.lanes.join(check.0.rule)?;
+        let lane = self.lanes.join(&check.0.rules)?;
         let place = lane.place as usize;
-        self.checks.resize(self.checks.len().max(place + 1), check);
+        self.checks
+            .resize(self.checks.len().max(place + 1), check.clone());
         self.checks[place] = check;
         Ok(lane)
     }
 
-    fn check(&self, endpoint: Endpoint) -> Result<(UdpCheck, SoundUdp)> {
-        let check = UdpCheck {
+    fn check(&self, endpoint: Endpoint) -> Result<(FrameCheck, UsualFrame)> {
+        if endpoint.is_ethernet() {
+            return Err(Error::invalid(format!(
+                "{endpoint} has no UDP datagrams; receive it as frames or as blocks"
+            )));
+        }
+        let check = FrameCheck {
             takes_unfinished: self.lanes.takes_unfinished_checksums(),
-            ..UdpCheck::new(self.lanes.link(), Rule::udp(endpoint, self.vlan))?
+            ..FrameCheck::new(self.lanes.link(), endpoint.into(), self.vlan)?
         };
-        Ok((check, SoundUdp::new(check.framing, 0)))
+        let usual = UsualFrame::new(check.framing, 0);
+        Ok((check, usual))
     }
 
     /// Ends a lane, and leaves its group. Its waiting datagrams are counted as
@@ -170,7 +178,7 @@ impl Receiver {
     /// Trouble that the counts do not show. Look once after joining: a socket's buffer may be
     /// smaller than was asked for.
     pub fn warnings(&self) -> Vec<String> {
-        self.lanes.warnings()
+        all_spelled(self.lanes.warnings())
     }
 }
 
@@ -262,7 +270,7 @@ impl ReceiverBuilder {
 
     /// Up to 64 receivers, over which what is sent to `endpoint` is spread, by sender.
     pub fn spread(self, endpoint: Endpoint, receivers: usize) -> Result<Vec<Receiver>> {
-        let filter = Filter(Rule::udp(endpoint, self.vlan));
+        let filter = Filter(Rule::of(endpoint, self.vlan));
         let finish = |frames| {
             let mut receiver = Receiver::new(frames, self.vlan);
             receiver.checks.push(receiver.check(endpoint)?);

@@ -4,7 +4,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, SystemTime};
 
 use crate::device::Device;
 use crate::error::{Error, Result};
@@ -83,7 +85,18 @@ impl<P: Pieces> Sender<P> {
     ///
     /// The result carries this sender's VLAN, time to live and source port.
     pub fn resolve(&mut self, address: SocketAddr) -> Result<Destination> {
-        let route = host::route(address.ip(), Some(self.device.interface()))?;
+        self.resolve_unless(address, Arc::default())
+    }
+
+    /// As [`resolve`](Self::resolve), but gives a neighbour up as soon as `cancel` is set.
+    #[doc(hidden)]
+    pub fn resolve_unless(
+        &mut self,
+        address: SocketAddr,
+        cancel: Arc<AtomicBool>,
+    ) -> Result<Destination> {
+        let mut route = host::route(address.ip(), Some(self.device.interface()))?;
+        route.cancel = cancel;
         let sink = UdpSink::new(
             &self.device.0,
             self.in_flight.queue(),
@@ -100,6 +113,17 @@ impl<P: Pieces> Sender<P> {
             way: way_of(&self.device),
             sink,
         })
+    }
+
+    /// Refuses a payload of these pieces for this destination, if [`send`](Self::send) would.
+    #[doc(hidden)]
+    pub fn check_len<'a>(
+        &self,
+        pieces: impl Iterator<Item = &'a [u8]>,
+        to: &Destination,
+    ) -> Result<()> {
+        let len = pieces.map(<[u8]>::len).sum();
+        check(len, to, way_of(&self.device), &self.device)
     }
 
     /// Takes as many payloads from the front of `burst` as there is [room](Self::room) for, sends
@@ -134,6 +158,26 @@ impl<P: Pieces> Sender<P> {
             destination_of,
         );
         self.in_flight.send_any(burst, false, finish)
+    }
+
+    /// As [`send`](Self::send), but the burst leaves at `time`, or at once if that has passed.
+    ///
+    /// It waits for the time, or with [`card_timing`](SenderBuilder::card_timing) until a tenth of a
+    /// second before. Later bursts stay behind this one.
+    pub fn send_at(
+        &mut self,
+        burst: &mut Vec<P>,
+        destination: &Destination,
+        time: SystemTime,
+    ) -> Result<usize> {
+        let is_offloaded = self.in_flight.spec().checksums;
+        let finish = header_writer(&self.device, is_offloaded, |_| destination);
+        self.in_flight.send_at(burst, time, finish)
+    }
+
+    /// The most by which a burst of [`send_at`](Self::send_at) was posted after its time.
+    pub fn max_lag(&self) -> Duration {
+        self.in_flight.max_lag()
     }
 
     /// Gives back, in order, the payloads that the card is done with, and tells how many. It never
@@ -193,6 +237,12 @@ impl<P: Pieces> Sender<P> {
     pub fn room(&self) -> usize {
         self.in_flight.room()
     }
+
+    /// How many pieces a payload can have.
+    pub fn max_pieces(&self) -> usize {
+        // The headers are one more.
+        self.in_flight.most_pieces() - 1
+    }
 }
 
 /// Refuses a payload, or writes its headers and tells their length.
@@ -205,9 +255,7 @@ fn header_writer<'a, P>(
     let way = way_of(device);
     move |payload, draft| {
         let to = destination_of(payload);
-        if draft.len > to.max_payload_len || to.way != way {
-            return Err(refusal(draft.len, to, device));
-        }
+        check(draft.len, to, way, device)?;
         to.sink.write(draft.header, draft.len);
         if !is_offloaded {
             let pieces = draft.pieces();
@@ -215,6 +263,14 @@ fn header_writer<'a, P>(
         }
         Ok(to.sink.framing.len())
     }
+}
+
+#[inline(always)]
+fn check(len: usize, to: &Destination, way: (u32, bool), device: &Device) -> Result<()> {
+    if len > to.max_payload_len || to.way != way {
+        return Err(refusal(len, to, device));
+    }
+    Ok(())
 }
 
 #[inline]
@@ -308,6 +364,13 @@ impl<P: Pieces> SenderBuilder<P> {
     /// works in steps of 1,000. No card has confirmed whether it counts the gaps between frames.
     pub fn rate_limit(mut self, bits_per_second: u64) -> Self {
         self.spec.rate_limit = Some(bits_per_second);
+        self
+    }
+
+    /// Has the card hold each burst of [`Sender::send_at`] until its time. It takes a ConnectX-7 or
+    /// later, and a depth of at most 2,048. No card has confirmed it.
+    pub fn card_timing(mut self) -> Self {
+        self.spec.card_timing = true;
         self
     }
 

@@ -17,13 +17,12 @@ use crate::memory::Buffer;
 use crate::queue::{Backend, Queue};
 
 const TOPIC: &str = "card";
-const DEFAULT_RING: u64 = 2048;
-/// On the wire, with a payload of 1 KiB behind a header of 8 bytes.
-const FRAME_BITS: u64 = 8 * 1098;
+/// The default ring where locked memory is limited.
+const SHORT_RING: u64 = 2048;
 
 /// What a block receiver of the default sizes locks: its blocks, and a frame for each descriptor.
 pub(super) fn receiver_memory(mtu: usize) -> u64 {
-    (129 << 20) + DEFAULT_RING * (mtu as u64 + 128)
+    (129 << 20) + SHORT_RING * (mtu as u64 + 128)
 }
 
 pub(super) fn examine(
@@ -192,11 +191,7 @@ impl Card {
                 "the port has none, so `host_drops` is unknown",
             );
         }
-        let message = format!(
-            "reading it takes {} us; the default ring lasts {} us of 1 KiB packets at 100 Gb/s",
-            start.elapsed().as_micros(),
-            DEFAULT_RING * FRAME_BITS / 100_000
-        );
+        let message = format!("reading it takes {} µs", start.elapsed().as_micros());
         finding(Severity::Ok, &message)
     }
 
@@ -211,7 +206,7 @@ impl Card {
                  driverinit && sudo devlink dev reload pci/{address}"
             )
         });
-        let message = "the port has no GID, so `--rq interleaved` needs `--key-setup devx`";
+        let message = "the port has no GID, so --rq interleaved needs --key-setup devx";
         Some(Finding::new(Severity::Note, "roce", message).fix(fix))
     }
 }

@@ -150,7 +150,7 @@ fn xdp(port: &Interface, privileges: &Privileges) -> Finding {
         Some(XdpMode::Generic) => ("generic mode, which gains little".into(), ""),
         Some(mode @ XdpMode::ZeroCopy) => (
             format!("{mode} mode, by the driver's claim"),
-            "; without a ConnectX, try `--backend xdp`, which `auto` avoids as it resets the link",
+            "; without a ConnectX, try --backend xdp, which `auto` avoids as it resets the link",
         ),
         Some(mode) => (format!("{mode} mode, by the driver's claim"), ""),
     };

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::error::{Error, Result};
 use crate::host::{Hardware, Interface, Interfaces, Privileges};
+use crate::spelling::spelled;
 /// One thing that [`diagnose`] has found.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -46,7 +47,7 @@ impl Finding {
             interface: None,
             topic,
             severity,
-            message: message.into(),
+            message: spelled(message),
             fix: None,
         }
     }

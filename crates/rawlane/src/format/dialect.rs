@@ -7,6 +7,8 @@ use super::spacing::Raster;
 pub(crate) struct Dialect {
     /// Whether the output has the headers, and so their marks of invalid data.
     pub keeps_headers: bool,
+    /// Whether the user has named a key in place of the format's own.
+    pub has_other_key: bool,
     /// Bytes at a datagram's end that are no part of the format.
     pub trailer_len: usize,
     /// A device's bus, in bytes.

@@ -132,15 +132,21 @@ impl Field {
     }
 
     /// Sets the field, if it lies within `bytes`.
+    #[inline(always)]
     pub(super) fn write(&self, bytes: &mut [u8], value: u64) {
+        let Some(field) = bytes.get_mut(self.offset..self.offset + self.width) else {
+            return;
+        };
         let bits = (value << self.mask.trailing_zeros()) & self.mask;
-        let field = bytes.get_mut(self.offset..self.end()).unwrap_or_default();
-        for (index, byte) in field.iter_mut().enumerate() {
-            let shift = match self.big_endian {
-                true => 8 * (self.width - 1 - index),
-                false => 8 * index,
-            };
-            *byte = *byte & !(self.mask >> shift) as u8 | (bits >> shift) as u8;
+        let mut word = [0; 8];
+        if self.big_endian {
+            word[8 - self.width..].copy_from_slice(field);
+            word = (u64::from_be_bytes(word) & !self.mask | bits).to_be_bytes();
+            field.copy_from_slice(&word[8 - self.width..]);
+        } else {
+            word[..self.width].copy_from_slice(field);
+            word = (u64::from_le_bytes(word) & !self.mask | bits).to_le_bytes();
+            field.copy_from_slice(&word[..self.width]);
         }
     }
 
@@ -205,9 +211,15 @@ impl Word {
 
     #[inline(always)]
     pub(super) fn write(&self, record: &mut [u8], value: u64) {
-        let others = self.load(record) & !(self.max << self.shift);
-        let word = self.in_order(others | (value & self.max) << self.shift);
-        record[self.at..][..8].copy_from_slice(&word.to_ne_bytes());
+        self.write_shifted(record, value << self.shift);
+    }
+
+    /// For a value that is in the field's place already.
+    #[inline(always)]
+    pub(super) fn write_shifted(&self, record: &mut [u8], shifted: u64) {
+        let bytes = record[self.at..].first_chunk_mut().expect("a word");
+        let old = u64::from_ne_bytes(*bytes);
+        *bytes = (old ^ (old ^ self.in_order(shifted)) & self.bits()).to_ne_bytes();
     }
 
     /// The field's bits, in the word as it lies in memory.

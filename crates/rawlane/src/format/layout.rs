@@ -1,6 +1,8 @@
 //! What the user states of a stream: where it keeps its key and its payload.
 
 mod check;
+mod counts;
+mod ends;
 mod items;
 mod read;
 mod sources;
@@ -10,10 +12,10 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+pub(crate) use ends::{Ends, WantedEnds};
 pub(crate) use items::Items;
 pub(crate) use sources::SourceId;
 pub use sources::{SourceField, SourceList};
-pub(crate) use write::KeyWriter;
 
 use super::dialect::Dialect;
 use super::field::Field;
@@ -24,7 +26,8 @@ use crate::memory::Pattern;
 
 const DEFAULT_MAX_SOURCES: usize = 4096;
 
-/// How to split a stream's UDP payloads into header and payload, and where the key is.
+/// How to split a stream's datagrams into header and payload, and where the key is. A datagram is a
+/// UDP payload, or all that follows the EtherType of a raw Ethernet frame.
 ///
 /// Its options also adjust a [`preset`](Self::preset). Those that do not go together are refused
 /// when a receiver or sender is made.
@@ -39,7 +42,7 @@ const DEFAULT_MAX_SOURCES: usize = 4096;
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Layout {
-    format: Option<Format>,
+    pub(crate) format: Option<Format>,
     header_len: Option<usize>,
     pub(crate) trailer_len: usize,
     key: Key,
@@ -52,9 +55,10 @@ pub struct Layout {
     listed: Option<SourceList>,
     pub(crate) max_sources: usize,
     matches: Vec<(Field, u64)>,
-    sender: Option<(IpAddr, Option<u16>)>,
+    /// As [`sources::host_bits`] gives it, and its port.
+    sender: Option<(u128, Option<u16>)>,
     bus_width: Option<usize>,
-    dialect: Dialect,
+    pub(crate) dialect: Dialect,
     pub(crate) keeps_headers: bool,
     pub(crate) payload_len: Option<usize>,
     pub(crate) pattern: Option<Pattern>,
@@ -86,6 +90,15 @@ impl Layout {
     #[inline]
     pub(crate) fn protocol(&self) -> &'static Preset {
         self.format.map_or(&Preset::NONE, Format::preset)
+    }
+
+    pub(crate) fn format(&self) -> Option<Format> {
+        self.format
+    }
+
+    /// The one that its format has in raw Ethernet.
+    pub(crate) fn ether_type(&self) -> Option<u16> {
+        self.format?.ether_type()
     }
 
     fn keyed(format: Option<Format>, header_len: Option<usize>, key: Key) -> Self {
@@ -125,7 +138,7 @@ impl Layout {
         Self::keyed(Some(format), None, Key::OfFormat)
     }
 
-    /// The preset for RTP. A sender uses payload type 96, timestamp 0 and a random SSRC.
+    /// The preset for RTP.
     pub fn rtp() -> Self {
         Self::preset(Format::Rtp)
     }
@@ -175,7 +188,7 @@ impl Layout {
 
     /// Keys a preset on this field. Where the format has frames, it takes the frame number's place.
     pub fn key(mut self, field: Field) -> Self {
-        self.key = Key::Field(field);
+        (self.key, self.dialect.has_other_key) = (Key::Field(field), true);
         self
     }
 
@@ -234,7 +247,13 @@ impl Layout {
 
     /// Takes only packets from this address, and this port if one is given.
     pub fn matching_sender(mut self, address: IpAddr, port: Option<u16>) -> Self {
-        self.sender = Some((address, port));
+        self.sender = Some((sources::ip_bits(address), port));
+        self
+    }
+
+    /// Takes only the raw Ethernet frames from this MAC address.
+    pub fn matching_sender_mac(mut self, mac: [u8; 6]) -> Self {
+        self.sender = Some((sources::mac_bits(mac), None));
         self
     }
 
@@ -244,18 +263,40 @@ impl Layout {
         self
     }
 
-    /// Leaves each payload's stream header in front of it.
+    /// Leaves each payload's stream header in front of it. A sender then takes whole packets, and
+    /// sends them as they are.
     pub fn keep_headers(mut self, keep: bool) -> Self {
         (self.keeps_headers, self.dialect.keeps_headers) = (keep, keep);
         self
     }
 
-    /// Has a receiver deal each payload out to several arrays, which sets the payload's length.
+    /// Has a receiver deal each payload out to the pattern's arrays. A pattern that is shorter than
+    /// the payload repeats, so a stated [length](Self::payload_len) has to be a multiple of its own.
     ///
     /// A card does this as it receives. Everywhere else the result is the same, by copying.
+    ///
+    /// A sender takes a pattern's only array, or [all of several](crate::Sender::send_arrays), and
+    /// puts their pieces back. Without a stated length, its payloads are as long as the pattern.
     pub fn pattern(mut self, pattern: Pattern) -> Self {
-        self.payload_len = Some(pattern.len());
         self.pattern = Some(pattern);
         self
+    }
+
+    /// The length of a slot for payloads of `len` bytes, which is whole turns of a pattern.
+    #[inline]
+    pub(crate) fn slot_len_for(&self, len: usize) -> usize {
+        (self.pattern.as_ref()).map_or(len, |pattern| pattern.whole_turns(len.max(1)))
+    }
+
+    /// How such a slot is divided.
+    pub(crate) fn pattern_for(&self, slot_len: usize) -> Pattern {
+        match &self.pattern {
+            Some(pattern) => pattern.repeated_to(slot_len),
+            None => Pattern::whole(slot_len),
+        }
+    }
+
+    pub(crate) fn least_payload_len(&self) -> usize {
+        (self.payload_len).unwrap_or_else(|| self.slot_len_for(1))
     }
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::wire::ethernet;
+
 /// The start of a datagram: all of it, its header, or what a capture kept.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Prefix<'a> {
@@ -15,6 +17,19 @@ impl<'a> Prefix<'a> {
     pub(crate) fn whole(bytes: &'a [u8]) -> Self {
         let len = bytes.len();
         Self { bytes, len }
+    }
+
+    /// Refuses a datagram that has not the `stated` length, but for Ethernet's padding, and its
+    /// checksum, which some captures keep.
+    #[inline]
+    pub(super) fn check_framed_len(&self, stated: usize) -> Result<(), Reject> {
+        const CHECKSUM_LEN: usize = 4;
+        let without_checksum = self.len.saturating_sub(CHECKSUM_LEN);
+        let is_padded = stated < self.len && ethernet::may_be_padded(without_checksum);
+        match self.len == stated || without_checksum == stated || is_padded {
+            true => Ok(()),
+            false => Err(Reject::WrongLength { stated }),
+        }
     }
 
     #[inline(always)]

@@ -1,13 +1,17 @@
 //! The headers that a source is expected to send next: a mask, the bytes under it, and how they
 //! step. One masked compare then takes the place of reading a packet.
 
+mod next_header;
+
 use std::ops::{Range, RangeInclusive};
 
 use arrayvec::ArrayVec;
 
+pub(crate) use self::next_header::NextHeader;
 use super::field::{Field, Word};
 use super::outline::{HoldsMessages, Outline};
 use super::reading::{Counters, Prefix};
+use crate::memory::Rows;
 
 /// Bytes that are compared at once.
 const WORD: usize = 8;
@@ -353,6 +357,22 @@ impl Template {
         (word.big_endian == self.is_big_endian).then_some(Kind::Time(time))
     }
 
+    /// Goes on to where a copy of it has come, by taking packets.
+    #[inline]
+    pub(crate) fn catch_up_with(&mut self, copy: &Self) {
+        (self.counter.next, self.left) = (copy.counter.next, copy.left);
+        match (&mut self.kind, &copy.kind) {
+            (Kind::Time(own), Kind::Time(its)) => own.next = its.next,
+            (Kind::Frames(own), Kind::Frames(its)) => {
+                (own.major, own.frames_left) = (its.major, its.frames_left);
+                own.steps.part = its.steps.part;
+                let number = own.number.at.div_ceil(WORD);
+                self.fixed[number].expected = copy.fixed[number].expected;
+            }
+            _ => {}
+        }
+    }
+
     /// The bytes of a datagram that it compares.
     pub(crate) fn range(&self) -> Range<usize> {
         self.start..self.start + self.len
@@ -409,16 +429,9 @@ impl Template {
     /// Takes the leading rows that are as predicted, and tells how many. The compared bytes are at
     /// `offset` of each.
     #[inline]
-    pub(crate) fn take_rows(&mut self, rows: &[u8], stride: usize, offset: usize) -> usize {
-        let count = rows.len() / stride;
-        self.take(
-            Rows {
-                rows,
-                stride,
-                offset,
-            },
-            count,
-        )
+    pub(crate) fn take_rows(&mut self, rows: Rows<'_>, offset: usize) -> usize {
+        let count = rows.len();
+        self.take((rows, offset), count)
     }
 
     /// Takes the leading datagrams that are as predicted, and tells how many.
@@ -440,9 +453,8 @@ impl Template {
             };
             let count = count.read(bytes);
             if !(counter.is_next(bytes, self.is_big_endian)
-                && (1..=u32::MAX.into()).contains(&count)
                 && self.has_fixed_bits::<ANY>(bytes)
-                && holds_messages.is_none_or(|holds| holds(datagram, count)))
+                && has_messages(datagram, count, holds_messages))
             {
                 break;
             }
@@ -605,6 +617,11 @@ impl Template {
     }
 }
 
+#[inline(always)]
+fn has_messages(datagram: &[u8], count: u64, holds: Option<HoldsMessages>) -> bool {
+    (1..=u32::MAX.into()).contains(&count) && holds.is_none_or(|holds| holds(datagram, count))
+}
+
 /// Packets that are waiting to be compared.
 trait Packets {
     fn skip(&mut self, packets: usize);
@@ -617,16 +634,10 @@ trait Packets {
     ) -> impl Iterator<Item = &'a [u8]>;
 }
 
-struct Rows<'a> {
-    rows: &'a [u8],
-    stride: usize,
-    offset: usize,
-}
-
-impl Packets for Rows<'_> {
+impl Packets for (Rows<'_>, usize) {
     #[inline(always)]
     fn skip(&mut self, packets: usize) {
-        self.rows = &self.rows[packets * self.stride..];
+        self.0.skip(packets);
     }
 
     #[inline(always)]
@@ -635,13 +646,8 @@ impl Packets for Rows<'_> {
         template: &'a Template,
         most: usize,
     ) -> impl Iterator<Item = &'a [u8]> {
-        let (mut rows, stride, offset, len) = (
-            &self.rows[..most * self.stride],
-            self.stride,
-            self.offset,
-            template.len,
-        );
-        std::iter::from_fn(move || Some(&rows.split_off(..stride)?[offset..][..len]))
+        let (rows, offset) = self;
+        rows.parts(most, *offset..offset + template.len)
     }
 }
 

@@ -37,7 +37,7 @@ impl Filter {
 
     /// UDP to this address and port. A group is joined for as long as the lane lives.
     pub fn udp(endpoint: Endpoint) -> Self {
-        Self(Rule::udp(endpoint, None))
+        Self(Rule::of(endpoint, None))
     }
 
     /// Only frames with this VLAN tag, which stays in them.

@@ -9,6 +9,7 @@ use crate::device::Device;
 use crate::error::Result;
 use crate::memory::Pattern;
 use crate::queue::{Counts, KeySetup, Lane, LaneOptions, Lanes, Level, Queue};
+use crate::spelling::all_spelled;
 
 /// Receives the frames of any number of filters, each on a [`Lane`] with its own queue.
 ///
@@ -40,7 +41,7 @@ impl Receiver {
 
     /// Starts receiving what `filter` picks. The lane is ready for traffic when this returns.
     pub fn join(&mut self, filter: Filter) -> Result<Lane> {
-        self.0.join(filter.0.on(self.0.link())?)
+        self.0.join(&[filter.0.on(self.0.link())?])
     }
 
     /// Ends a lane. Its waiting frames are counted as [`purged`](Counts::purged); those of other
@@ -93,7 +94,7 @@ impl Receiver {
 
     /// Trouble that the counts do not show, such as a smaller ring than was asked for.
     pub fn warnings(&self) -> Vec<String> {
-        self.0.warnings()
+        all_spelled(self.0.warnings())
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::device::Device;
 use crate::error::{Error, Result};
@@ -12,9 +12,7 @@ use crate::io::send::{Draft, InFlight, Packets};
 use crate::memory::Buffer;
 use crate::pieces::Pieces;
 use crate::queue::{SendFailure, SendSpec};
-use crate::wire::ethernet::{self, HEADER_LEN};
-
-const TAG_LEN: usize = 4;
+use crate::wire::ethernet::{self, HEADER_LEN, TAG_LEN};
 
 /// Sends whole Ethernet frames of type `P`, from where they are.
 ///
@@ -53,6 +51,16 @@ impl<P: Pieces> Sender<P> {
         }
     }
 
+    /// Refuses the length of a frame of these pieces, if [`send`](Self::send) would.
+    #[doc(hidden)]
+    pub fn check_len<'a>(&self, pieces: impl Iterator<Item = &'a [u8]> + Clone) -> Result<()> {
+        let len = pieces.clone().map(<[u8]>::len).sum();
+        match is_allowed(&self.usual, len, || has_tag(pieces)) {
+            true => Ok(()),
+            false => Err(wrong_length(len, *self.usual.start(), &self.device)),
+        }
+    }
+
     /// Takes as many frames from the front of `burst` as there is [room](Self::room) for, sends
     /// them with one doorbell, and tells how many. It never waits.
     ///
@@ -75,6 +83,20 @@ impl<P: Pieces> Sender<P> {
     pub fn send_inline(&mut self, burst: &mut Vec<P>) -> Result<usize> {
         let check = length_check(&self.usual, &self.device);
         self.in_flight.send_any(burst, true, check)
+    }
+
+    /// As [`send`](Self::send), but the burst leaves at `time`, or at once if that has passed.
+    ///
+    /// It waits for the time, or with [`card_timing`](SenderBuilder::card_timing) until a tenth of a
+    /// second before. Later bursts stay behind this one.
+    pub fn send_at(&mut self, burst: &mut Vec<P>, time: SystemTime) -> Result<usize> {
+        let check = length_check(&self.usual, &self.device);
+        self.in_flight.send_at(burst, time, check)
+    }
+
+    /// The most by which a burst of [`send_at`](Self::send_at) was posted after its time.
+    pub fn max_lag(&self) -> Duration {
+        self.in_flight.max_lag()
     }
 
     /// Gives back, in order, the frames that the card is done with, and tells how many. It never
@@ -134,6 +156,11 @@ impl<P: Pieces> Sender<P> {
     pub fn room(&self) -> usize {
         self.in_flight.room()
     }
+
+    /// How many pieces a frame can have.
+    pub fn max_pieces(&self) -> usize {
+        self.in_flight.most_pieces()
+    }
 }
 
 #[inline]
@@ -141,21 +168,25 @@ fn length_check<P>(
     usual: &RangeInclusive<usize>,
     device: &Device,
 ) -> impl FnMut(&P, Draft<'_>) -> Result<usize> {
-    move |_, frame| {
-        let shortest = *usual.start();
-        let is_allowed = usual.contains(&frame.len)
-            || frame.len > shortest && frame.len <= usual.end() + TAG_LEN && is_tagged(&frame);
-        match is_allowed {
-            true => Ok(0),
-            false => Err(wrong_length(frame.len, shortest, device)),
-        }
+    move |_, frame| match is_allowed(usual, frame.len, || is_tagged(&frame)) {
+        true => Ok(0),
+        false => Err(wrong_length(frame.len, *usual.start(), device)),
     }
+}
+
+#[inline(always)]
+fn is_allowed(usual: &RangeInclusive<usize>, len: usize, is_tagged: impl FnOnce() -> bool) -> bool {
+    usual.contains(&len) || len > *usual.start() && len <= usual.end() + TAG_LEN && is_tagged()
 }
 
 /// An MTU does not count one VLAN tag.
 #[cold]
 fn is_tagged(frame: &Draft<'_>) -> bool {
-    let mut ether_type = frame.pieces().flatten().skip(HEADER_LEN - 2).copied();
+    has_tag(frame.pieces())
+}
+
+fn has_tag<'a>(pieces: impl Iterator<Item = &'a [u8]>) -> bool {
+    let mut ether_type = pieces.flatten().skip(HEADER_LEN - 2).copied();
     let ether_type = std::array::from_fn(|_| ether_type.next().unwrap_or(0));
     ethernet::VLAN_TAGS.contains(&u16::from_be_bytes(ether_type))
 }
@@ -238,6 +269,13 @@ impl<P: Pieces> SenderBuilder<P> {
     /// 1,000. No card has confirmed whether it counts the gaps between frames.
     pub fn rate_limit(mut self, bits_per_second: u64) -> Self {
         self.spec.rate_limit = Some(bits_per_second);
+        self
+    }
+
+    /// Has the card hold each burst of [`Sender::send_at`] until its time. It takes a ConnectX-7 or
+    /// later, and a depth of at most 2,048. No card has confirmed it.
+    pub fn card_timing(mut self) -> Self {
+        self.spec.card_timing = true;
         self
     }
 

@@ -31,6 +31,7 @@ pub struct Cores(BTreeSet<usize>);
 
 impl Cores {
     /// Those that the calling thread may run on now.
+    #[doc(hidden)]
     pub fn of_this_thread() -> Result<Self> {
         let mut mask: Mask = [0; _];
         // SAFETY: the mask is as large as is said.
@@ -86,6 +87,11 @@ impl Cores {
             "cannot run on cores {self}; choose from {}",
             possible?
         )))
+    }
+
+    /// The `nth` alone, counting round.
+    pub(crate) fn nth(&self, nth: usize) -> Self {
+        Self(self.iter().skip(nth % self.0.len()).take(1).collect())
     }
 
     fn apply(&self) -> Result<()> {

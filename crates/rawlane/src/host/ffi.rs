@@ -4,7 +4,8 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::time::Duration;
 
 use socket2::{Domain, SockAddr, SockAddrStorage, Socket, Type};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -18,6 +19,28 @@ struct GroupSourceRequest {
 }
 
 const _: () = assert!(size_of::<GroupSourceRequest>() == size_of::<libc::group_source_req>());
+
+pub(super) fn timer() -> io::Result<OwnedFd> {
+    // SAFETY: the call takes no pointer.
+    match unsafe { libc::timerfd_create(libc::CLOCK_MONOTONIC, libc::TFD_CLOEXEC) } {
+        ..0 => Err(io::Error::last_os_error()),
+        // SAFETY: the descriptor is new.
+        timer => Ok(unsafe { OwnedFd::from_raw_fd(timer) }),
+    }
+}
+
+/// Zero turns it off.
+pub(super) fn set_timer(timer: &OwnedFd, after: Duration) -> io::Result<()> {
+    // SAFETY: it holds only numbers.
+    let mut setting: libc::itimerspec = unsafe { std::mem::zeroed() };
+    setting.it_value.tv_sec = after.as_secs() as _;
+    setting.it_value.tv_nsec = after.subsec_nanos().into();
+    // SAFETY: the setting lives through the call, and the old one is not asked for.
+    match unsafe { libc::timerfd_settime(timer.as_raw_fd(), 0, &setting, std::ptr::null_mut()) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
 
 /// Joins `group` for the packets of `source` alone. Both are of the socket's family.
 pub(super) fn join_source_group(
@@ -74,11 +97,15 @@ pub(super) fn ethtool(interface: &str, command: u32) -> io::Result<[u32; 8]> {
     }
 }
 
-/// Has a packet socket see every frame of one interface.
-pub(super) fn bind_to_all_frames(socket: &Socket, interface_index: u32) -> io::Result<()> {
+/// Ties a packet socket to one interface, of which it sees all frames or none.
+pub(super) fn bind_to_frames(
+    socket: &Socket,
+    interface_index: u32,
+    sees_all: bool,
+) -> io::Result<()> {
     let address = libc::sockaddr_ll {
         sll_family: libc::AF_PACKET as u16,
-        sll_protocol: (libc::ETH_P_ALL as u16).to_be(),
+        sll_protocol: (libc::ETH_P_ALL as u16 * u16::from(sees_all)).to_be(),
         sll_ifindex: interface_index as i32,
         sll_hatype: 0,
         sll_pkttype: 0,

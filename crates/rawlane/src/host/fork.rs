@@ -1,4 +1,4 @@
-//! Descriptors that a forked child must not keep.
+//! Telling a forked child from its parent, and the descriptors that it must not keep.
 //!
 //! Close-on-exec does nothing for a child that never execs, as those of Python's `multiprocessing`.
 //! Its copies would keep our ports, names and filters taken, and hide our death from other processes.
@@ -10,6 +10,8 @@ use std::collections::BTreeMap;
 use std::io::{self, PipeReader, PipeWriter};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -17,6 +19,33 @@ use super::wait_until_readable;
 
 /// How long `fork` waits for a child that does not get to run, as under a debugger.
 const PATIENCE: Duration = Duration::from_secs(2);
+
+/// The forks that led to this process. Unlike its id, that takes no system call to read, and is
+/// never an ancestor's.
+static FORKS: AtomicU64 = AtomicU64::new(0);
+
+/// The process that something was made in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Process(u64);
+
+impl Process {
+    /// The caller's.
+    pub fn here() -> Self {
+        extern "C" fn count_fork() {
+            FORKS.fetch_add(1, Relaxed);
+        }
+        static COUNTING: Once = Once::new();
+        // SAFETY: the function only adds to an atomic.
+        COUNTING.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(count_fork)) });
+        Self(FORKS.load(Relaxed))
+    }
+
+    /// `false` in a forked child. A signal handler may call it.
+    #[inline]
+    pub fn is_here(self) -> bool {
+        self.0 == FORKS.load(Relaxed)
+    }
+}
 
 /// With the device and inode of each, which tell it from a later file under the same number.
 type Descriptors = BTreeMap<RawFd, (u64, u64)>;

@@ -10,6 +10,7 @@ use netlink_packet_route::address::{AddressAttribute, AddressMessage};
 use netlink_packet_route::link::{LinkFlags, LinkHeader, LinkLayerType, LinkMessage};
 
 use super::{Vlan, netlink, vlan};
+use crate::endpoint::Endpoint;
 use crate::error::{Error, Result};
 
 /// The size of `struct ifinfomsg`, which a link's attributes follow.
@@ -103,6 +104,25 @@ pub(crate) fn interface(name: &str) -> Result<Interface> {
     Interfaces::list()?.named(name).cloned()
 }
 
+/// The interface that an `eth://` address names. Loopback's frames have Ethernet's header too.
+pub(crate) fn ethernet_interface(endpoint: &Endpoint) -> Result<Interface> {
+    let all = Interfaces::list()?;
+    let usable = || (all.0.iter()).filter(|one| one.is_ethernet || one.is_loopback);
+    let name = endpoint.interface();
+    if let Some(found) = usable().find(|one| Some(&*one.name) == name) {
+        return require_up(found).cloned();
+    }
+    let names = Vec::from_iter(usable().map(|one| one.name.as_str())).join(", ");
+    let fix = format!("write one of these after eth://: {names}");
+    Err(match name {
+        None => Error::invalid(format!("{endpoint} names no interface; {fix}")),
+        Some(name) if all.0.iter().any(|one| one.name == name) => {
+            Error::unavailable(format!("{name} is not an Ethernet interface; {fix}"))
+        }
+        Some(name) => Error::unavailable(format!("this host has no interface {name:?}; {fix}")),
+    })
+}
+
 pub(crate) fn loopback() -> Result<Interface> {
     // It has this index in every network namespace.
     Interfaces::list()?.with_index(1).cloned()
@@ -153,7 +173,7 @@ impl Interfaces {
         require_up(found.ok_or_else(|| {
             let names: Vec<_> = self.0.iter().map(|i| i.name.as_str()).collect();
             Error::unavailable(format!(
-                "this host has no interface {name:?}; give --interface one of: {}",
+                "this host has no interface {name:?}; choose one of: {}",
                 names.join(", ")
             ))
         })?)

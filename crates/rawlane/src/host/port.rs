@@ -34,14 +34,33 @@ pub(crate) fn hold_port(
 
 /// A port that no other program will send from, and that answers no reply with an ICMP error.
 /// The address is as packets state it, without a scope.
-pub(crate) fn reserve_source_port(route: &Route) -> Result<(Socket, SocketAddr)> {
+pub(crate) fn reserve_source_port(
+    route: &Route,
+    port: Option<u16>,
+) -> Result<(Socket, SocketAddr)> {
     let mut source = SocketAddr::new(route.source, 0);
     let socket = udp_socket(source)?;
-    bind(&socket, source, &route.interface)?;
+    bind_source(&socket, route.source, port, &route.interface)?;
     let bound = (socket.local_addr())
         .map_err(|cause| Error::io(format_args!("reserve a port on {}", route.source), cause))?;
     source.set_port(bound.as_socket().map_or(0, |bound| bound.port()));
     Ok((socket, source))
+}
+
+/// To a free port, or to the one that is named. Both legs of a stream may leave from that one, and a
+/// group's receivers on this host may have it too.
+pub(crate) fn bind_source(
+    socket: &Socket,
+    address: IpAddr,
+    port: Option<u16>,
+    interface: &Interface,
+) -> Result<()> {
+    (socket.set_reuse_address(port.is_some())).map_err(|cause| Error::io("share a port", cause))?;
+    bind(
+        socket,
+        SocketAddr::new(address, port.unwrap_or(0)),
+        interface,
+    )
 }
 
 /// With the smallest receive buffer.
@@ -57,7 +76,14 @@ pub(crate) fn udp_socket(address: SocketAddr) -> Result<Socket> {
         }
         Ok(socket)
     };
-    open().map_err(|cause| Error::io(format_args!("open a UDP socket for {address}"), cause))
+    open().map_err(|cause: io::Error| match cause.raw_os_error() {
+        Some(libc::EMFILE) => Error::unavailable(format!(
+            "cannot open a UDP socket for {address}, as this process has too many files open; \
+             raise `ulimit -n`, or give fewer ports"
+        ))
+        .with_errno_of(&cause),
+        _ => Error::io(format_args!("open a UDP socket for {address}"), cause),
+    })
 }
 
 pub(crate) fn duplicate(socket: &Socket) -> io::Result<Socket> {
@@ -105,15 +131,18 @@ pub(crate) fn bind(socket: &Socket, address: SocketAddr, interface: &Interface) 
             io::ErrorKind::AddrInUse if port != 0 => Error::unavailable(format!(
                 "UDP port {port} is in use on {ip}; choose another port, or stop the program that \
                  `ss -ulpn sport = {port}` shows"
-            )),
+            ))
+            .with_errno_of(&cause),
             io::ErrorKind::PermissionDenied if port != 0 => Error::unavailable(format!(
                 "UDP port {port} needs CAP_NET_BIND_SERVICE; choose a port from 1024 up"
-            )),
+            ))
+            .with_errno_of(&cause),
             io::ErrorKind::AddrNotAvailable if ip.is_ipv6() => Error::unavailable(format!(
                 "{ip} is not ready for use; wait while `ip -6 address show dev {}` calls it \
                  tentative, or choose another address if it says dadfailed",
                 interface.name
-            )),
+            ))
+            .with_errno_of(&cause),
             _ => Error::io(format_args!("reserve {address}"), cause),
         })
 }

@@ -1,6 +1,9 @@
 //! Which interface a stream uses, and which Ethernet address its packets go to.
 
+use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -29,6 +32,8 @@ pub(crate) struct Route {
     pub source: IpAddr,
     /// Whether the destination is this host.
     pub is_local: bool,
+    /// Once it is set, nobody waits for a neighbour's answer.
+    pub cancel: Arc<AtomicBool>,
     next_hop: NextHop,
 }
 
@@ -40,7 +45,26 @@ enum NextHop {
 
 /// The interface on which packets for `address` arrive.
 pub(crate) fn receiving_interface(address: IpAddr, named: Option<&str>) -> Result<Interface> {
-    let interfaces = Interfaces::list()?;
+    arriving_on(&Interfaces::list()?, address, named)
+}
+
+/// Likewise for several: each interface once, with the first address that arrives there.
+pub(crate) fn receiving_interfaces(
+    addresses: impl IntoIterator<Item = IpAddr>,
+    named: Option<&str>,
+) -> Result<Vec<(IpAddr, Interface)>> {
+    let (interfaces, mut found) = (Interfaces::list()?, Vec::<(_, Interface)>::new());
+    let mut seen = HashSet::new();
+    for address in addresses.into_iter().filter(|&one| seen.insert(one)) {
+        let interface = arriving_on(&interfaces, address, named)?;
+        if found.iter().all(|(_, one)| one.index != interface.index) {
+            found.push((address, interface));
+        }
+    }
+    Ok(found)
+}
+
+fn arriving_on(interfaces: &Interfaces, address: IpAddr, named: Option<&str>) -> Result<Interface> {
     let named = named.map(|name| interfaces.named(name)).transpose()?;
     let interface = if address.is_multicast() || address.is_unspecified() {
         match named {
@@ -66,8 +90,7 @@ pub(crate) fn receiving_interface(address: IpAddr, named: Option<&str>) -> Resul
     Ok(interface.clone())
 }
 
-/// The way that packets for `destination` leave.
-pub(crate) fn route(destination: IpAddr, named: Option<&str>) -> Result<Route> {
+fn check_destination(destination: IpAddr) -> Result<()> {
     if destination.is_unspecified() {
         return Err(Error::invalid(format!(
             "cannot send to {destination}; name the receiver's address or a multicast group"
@@ -79,6 +102,12 @@ pub(crate) fn route(destination: IpAddr, named: Option<&str>) -> Result<Route> {
             "{destination} is an IPv4 address in IPv6 form; write it as {canonical}"
         )));
     }
+    Ok(())
+}
+
+/// The way that packets for `destination` leave.
+pub(crate) fn route(destination: IpAddr, named: Option<&str>) -> Result<Route> {
+    check_destination(destination)?;
     let interfaces = Interfaces::list()?;
     let named = named.map(|name| interfaces.named(name)).transpose()?;
     if let Some(holder) = interfaces.holding(destination, named)? {
@@ -89,6 +118,7 @@ pub(crate) fn route(destination: IpAddr, named: Option<&str>) -> Result<Route> {
                 .address_towards(destination)
                 .unwrap_or(destination),
             is_local: true,
+            cancel: Arc::default(),
             next_hop: NextHop::Known(holder.mac),
         });
     }
@@ -111,11 +141,43 @@ pub(crate) fn route(destination: IpAddr, named: Option<&str>) -> Result<Route> {
             .map_or_else(|| interface.address_towards(destination), Ok)?,
         interface: interface.clone(),
         is_local: found.kind == RouteType::Local,
+        cancel: Arc::default(),
         next_hop,
     })
 }
 
+impl Interface {
+    /// For a capture that is written in place of sending.
+    pub(crate) fn made_up() -> Self {
+        Self {
+            name: "capture".into(),
+            mac: [2, 0, 0, 0, 0, 1],
+            mtu: u16::MAX.into(),
+            has_neighbours: true,
+            ..Self::default()
+        }
+    }
+}
+
 impl Route {
+    /// Through [`Interface::made_up`], from an address that no network has (RFC 5737, RFC 3849).
+    pub fn made_up(destination: IpAddr) -> Result<Self> {
+        check_destination(destination)?;
+        Ok(Self {
+            interface: Interface::made_up(),
+            source: match destination {
+                IpAddr::V4(_) => Ipv4Addr::new(192, 0, 2, 1).into(),
+                IpAddr::V6(_) => Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1).into(),
+            },
+            is_local: false,
+            cancel: Arc::default(),
+            next_hop: NextHop::Known(match destination.is_multicast() {
+                true => wire::multicast_mac(destination),
+                false => [2, 0, 0, 0, 0, 2],
+            }),
+        })
+    }
+
     /// The interface that a socket's packets take: to this host, that is loopback.
     pub fn socket_interface(&self) -> Result<Interface> {
         match self.is_local && !is_link_local(self.source) {
@@ -137,7 +199,7 @@ impl Route {
             .probe(neighbour)
             .map_err(|cause| Error::io(format_args!("reach {neighbour}"), cause))?;
         let deadline = Instant::now() + RESOLVE_TIMEOUT;
-        while Instant::now() < deadline {
+        while Instant::now() < deadline && !self.cancel.load(Ordering::Relaxed) {
             thread::sleep(RESOLVE_POLL);
             if let Some(mac) = self.neighbour_mac(neighbour)? {
                 return Ok(mac);
@@ -212,6 +274,7 @@ fn look_up(destination: IpAddr, through: Option<&Interface>) -> Result<Found> {
             "there is no route to {destination}: {cause}; name an interface with --interface, \
              or add a route with `sudo ip route add {destination} dev NAME`"
         ))
+        .with_errno_of(&cause)
     })
 }
 
@@ -221,11 +284,12 @@ fn default_interface_index(unspecified: IpAddr) -> Result<u32> {
         IpAddr::V4(_) => Ipv4Addr::new(203, 0, 113, 255).into(),
         IpAddr::V6(_) => Ipv6Addr::new(0x2001, 0xdb8, 0xffff, 0xffff, 0, 0, 0, 0xffff).into(),
     };
-    let found = ask_route(nowhere, None).map_err(|_| {
+    let found = ask_route(nowhere, None).map_err(|cause| {
         Error::unavailable(format!(
             "{unspecified} names no interface and there is no default route; name one with \
              --interface"
         ))
+        .with_errno_of(&cause)
     })?;
     Ok(found.interface_index)
 }

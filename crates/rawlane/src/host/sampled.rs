@@ -4,8 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use super::ffi::without_signals;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 const PERIOD: Duration = Duration::from_millis(250);
 
@@ -26,9 +25,7 @@ impl<T: Clone + Send + 'static> Sampled<T> {
                 *latest.lock().unwrap_or_else(PoisonError::into_inner) = value;
             }
         };
-        let thread = thread::Builder::new().name("rawlane-counts".into());
-        without_signals(|| thread.spawn(sample))
-            .map_err(|cause| Error::io("start a thread to read the card's counters", cause))?;
+        super::spawn(("rawlane-counts", "read the card's counters"), sample)?;
         Ok(Self(latest))
     }
 

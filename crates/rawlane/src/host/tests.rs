@@ -108,8 +108,8 @@ fn the_receiving_interface_follows_address_route_and_name() {
             "ip link set spare up",
         );
         shell("ip route del default");
-        assert_fails(receiving_interface(group, None), "--interface");
-        assert_fails(receiving_interface(ip("0.0.0.0"), None), "--interface");
+        assert_fails(receiving_interface(group, None), "interface(");
+        assert_fails(receiving_interface(ip("0.0.0.0"), None), "interface(");
     });
 }
 
@@ -193,7 +193,7 @@ fn ipv6_destinations_get_their_source_and_ethernet_address() {
                 ("near", ip(source))
             );
             assert_eq!(route.destination_mac().unwrap(), mac, "{destination}");
-            let (_port, address) = reserve_source_port(&route).unwrap();
+            let (_port, address) = reserve_source_port(&route, None).unwrap();
             assert_eq!(address.ip(), route.source);
             assert_fails(hold_port(address, None, &route.interface), "is in use");
         }
@@ -216,9 +216,9 @@ fn link_local_addresses_belong_to_one_interface() {
             "ip link set spare up; ip address add fe80::1/64 dev spare nodad
              ip address add fe80::2/64 dev spare nodad; ip address add 2001:db8:5::1/64 dev spare",
         );
-        assert_fails(name("fe80::1", None), "--interface");
+        assert_fails(name("fe80::1", None), "interface(");
         assert_eq!(name("fe80::1", Some("spare")).unwrap(), "spare");
-        assert_fails(route(ip("fe80::9"), None), "--interface");
+        assert_fails(route(ip("fe80::9"), None), "interface(");
         let far = route(ip("fe80::2"), Some("near")).unwrap();
         assert_eq!(far.destination_mac().unwrap(), FAR_MAC);
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::auto::{Choice, Job, Requirements, choose};
 use super::send::Registry;
+use crate::backend::capture::CaptureFile;
 use crate::backend::verbs::card::Card;
 use crate::backend::verbs::objects::{Cards, Context};
 use crate::backend::verbs::tx;
@@ -20,6 +21,8 @@ pub(crate) struct Adapter {
     link: Link,
     pub registry: Arc<Registry>,
     card: Option<Arc<Context>>,
+    /// What is written in place of sending.
+    pub file: Option<CaptureFile>,
     /// Where `auto` picked the back end.
     pub reason: Option<Arc<str>>,
 }
@@ -88,8 +91,32 @@ impl Adapter {
             link: Link::new(interface, backend),
             registry: Arc::default(),
             card,
+            file: None,
             reason: None,
         })
+    }
+
+    /// A made-up interface whose frames go to `file`. They are built as for XDP: whole, by the CPU.
+    pub(crate) fn of_file(file: &CaptureFile) -> Self {
+        Self {
+            link: Link::new(Interface::made_up(), Backend::Xdp),
+            registry: Arc::default(),
+            card: None,
+            file: Some(file.clone()),
+            reason: None,
+        }
+    }
+
+    /// Where `auto` picked sockets, a queue for frames is XDP's all the same.
+    pub(crate) fn use_for_frames(&mut self) {
+        if self.backend == Backend::Socket {
+            self.link.backend = Backend::Xdp;
+        }
+    }
+
+    /// As a report has it.
+    pub(crate) fn backend_name(&self) -> &'static str {
+        (self.file.as_ref()).map_or(self.backend.name(), |_| "capture")
     }
 
     /// Opening takes fewer privileges than receiving does.
@@ -109,6 +136,16 @@ impl Adapter {
         self.card.as_ref().map(|context| Card {
             context: Arc::clone(context),
             link: self.link.clone(),
+        })
+    }
+
+    pub(crate) fn card_for_device_memory(&self) -> Result<Card> {
+        self.card().ok_or_else(|| {
+            Error::invalid(format!(
+                "the {} back end cannot reach device memory; use --backend mlx5 or verbs on a card, \
+                 or pinned host memory",
+                self.backend.name()
+            ))
         })
     }
 
@@ -134,8 +171,8 @@ impl Adapter {
     pub(crate) fn uses_xdp(&self, level: Level) -> Result<bool> {
         match (level, self.backend, &self.reason) {
             (Level::Frames, Backend::Socket, None) => Err(Error::invalid(
-                "a socket has no frames, only datagrams; open the device with Backend::Xdp or \
-                 Backend::Auto",
+                "a socket has no frames, only datagrams; use --backend xdp or --backend auto, or a \
+                 stream at an eth:// address",
             )),
             _ => Ok(level == Level::Frames || self.backend == Backend::Xdp),
         }

@@ -5,6 +5,7 @@ use crate::backend::xdp::{self, SINGLE_BUFFER_LEN, XdpSupport};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{self, Interface};
 use crate::queue::{Backend, XdpMode};
+use crate::spelling::spelled;
 
 /// What a back end is wanted for.
 #[derive(Debug, Clone, Copy)]
@@ -16,6 +17,8 @@ pub(crate) enum Job {
         /// On every interface, as a socket would.
         is_everywhere: bool,
     },
+    /// A stream of raw frames, either way.
+    Ethernet,
     Sending,
     /// To a receiver on this host that is not known to use the card.
     SendingHere,
@@ -89,7 +92,7 @@ pub(crate) fn choose<T>(
     let (opened, backend) = match try_xdp(interfaces, requirements.job, &mut open)? {
         Ok(opened) => (opened, Backend::Xdp),
         Err(not_xdp) => {
-            reason += &format!("; not xdp, as {}", without_socket_advice(&not_xdp));
+            reason += &format!("; not xdp, as {}", without_socket_advice(&spelled(not_xdp)));
             open(Backend::Socket)?
         }
     };
@@ -111,8 +114,8 @@ fn leaves_others(error: &Error) -> bool {
 
 /// `auto` goes on to sockets by itself.
 fn without_socket_advice(message: &str) -> &str {
-    (message.trim_end_matches("; use --backend socket"))
-        .trim_end_matches(", or use --backend socket")
+    (message.trim_end_matches(&spelled("; use --backend socket")))
+        .trim_end_matches(&spelled(", or use --backend socket"))
 }
 
 /// The message without its remedy.
@@ -167,6 +170,9 @@ fn objection_to_xdp(interface: &Interface, job: Job) -> Option<String> {
     let frame_len = match job {
         Job::Sending | Job::SendingHere => {
             return Some("a socket with segmentation offload sends faster".into());
+        }
+        Job::Ethernet => {
+            return Some("only a packet socket shares the interface with others".into());
         }
         Job::Receiving {
             is_everywhere: true,

@@ -1,11 +1,11 @@
 //! LentDatagrams that the user supplies, as a receiver's source.
 
 use std::iter::Fuse;
-use std::net::{Ipv4Addr, SocketAddr};
 
 use crate::error::Result;
 use crate::memory::SliceList;
 use crate::queue::{Arrival, Defect, Lent, MOST_LENT, Origin, Origins, Source};
+use crate::wire::Address;
 use crate::wire::MAX_DATAGRAM;
 
 pub(crate) struct Supplied<I: Iterator> {
@@ -31,7 +31,7 @@ struct Nowhere;
 
 impl Origins for Nowhere {
     fn origin(&self, _index: usize) -> Origin<'_> {
-        let nowhere = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
+        let nowhere = Address::NO_UDP.into();
         Origin::Addresses {
             sender: nowhere,
             destination: nowhere,

@@ -47,7 +47,7 @@ impl Adapter {
             None => {
                 if self.uses_xdp(level)? {
                     // Before the filter comes, which may reset the link.
-                    kernel::check_port(self, rule, level)?;
+                    kernel::check_port(self, &[rule], level)?;
                 }
                 let all = (0..count).map(|_| self.kernel_lanes(options, level));
                 let mut all = all.collect::<Result<Vec<_>>>()?;

@@ -1,23 +1,20 @@
-//! One UDP stream from a queue that lends its packets, for the placer to copy.
+//! One stream from a queue that lends its packets, for the placer to copy.
 
 use std::mem;
-use std::net::SocketAddr;
-use std::os::fd::BorrowedFd;
-use std::time::Duration;
 
 use crate::error::{ErrorKind, Result};
-use crate::memory::SliceList;
+use crate::host::Descriptors;
+use crate::memory::{Kept, SliceList};
 use crate::queue::{
-    Arrival, Defect, Lane, Lanes, Lent, MOST_LENT, Monitor, Origin, Origins, SoundUdp, Source,
-    UdpCheck,
+    Arrival, Defect, FrameCheck, Framed, Lane, Lanes, Lent, MOST_LENT, Monitor, Origin, Origins,
+    Peeked, Source, UsualFrame,
 };
 
 pub(crate) struct LentSource<L, M> {
     lanes: L,
     lane: Option<Lane>,
-    check: UdpCheck,
-    usual: SoundUdp,
-    destination: SocketAddr,
+    check: FrameCheck,
+    usual: UsualFrame,
     /// The present batch's packets, and how many of them have been given out.
     len: usize,
     given: usize,
@@ -34,15 +31,14 @@ pub(crate) struct LentSource<L, M> {
 }
 
 impl<L: Lanes, M: Monitor> LentSource<L, M> {
-    /// For a rule that names a UDP address. It takes no packets until it is started.
-    pub(crate) fn new(lanes: L, monitor: M, mut check: UdpCheck) -> Self {
+    /// It takes no packets until it is started.
+    pub(crate) fn new(lanes: L, monitor: M, mut check: FrameCheck) -> Self {
         check.takes_unfinished = lanes.takes_unfinished_checksums();
         Self {
             lanes,
             lane: None,
-            usual: SoundUdp::new(check.framing, 0),
+            usual: UsualFrame::new(check.framing, 0),
             check,
-            destination: check.rule.udp.expect("a rule for UDP").address(),
             len: 0,
             given: 0,
             first: 0,
@@ -55,9 +51,20 @@ impl<L: Lanes, M: Monitor> LentSource<L, M> {
         }
     }
 
+    /// Joins its lane, unless it has been given a share of one.
     pub(crate) fn start(&mut self) -> Result<()> {
-        self.lane = Some(self.lanes.join(self.check.rule)?);
+        let shared = self.lanes.lanes().pop();
+        self.lane = Some(shared.map_or_else(|| self.lanes.join(&self.check.rules), Ok)?);
         Ok(())
+    }
+
+    #[inline(never)]
+    fn peek_in_batch(lanes: &L, index: usize) -> Peeked<&[u8]> {
+        let frames = lanes.batch().filter(|_| lanes.senders().is_empty());
+        match frames.and_then(|(_, frames)| frames.iter_from(index).next()) {
+            Some((frame, summary)) if summary.is_sound_udp() => Peeked::Packet(frame),
+            _ => Peeked::Unknown,
+        }
     }
 
     #[inline(never)]
@@ -87,14 +94,21 @@ impl<L: Lanes, M: Monitor> LentSource<L, M> {
 
 impl<L: Lanes, M> Origins for LentSource<L, M> {
     fn origin(&self, index: usize) -> Origin<'_> {
-        let (index, destination) = (self.first + index, self.destination);
+        let index = self.first + index;
         match (self.lanes.senders().get(index), self.lanes.batch()) {
             (Some(&sender), _) => Origin::Addresses {
-                sender,
-                destination,
+                sender: sender.into(),
+                destination: self.lanes.destinations()[index].into(),
             },
-            (None, batch) => Origin::Frame(batch.map_or(&[], |(_, all)| all.one(index).rest())),
+            (None, batch) => self
+                .check
+                .origin(batch.map_or(&[], |(_, all)| all.one(index).rest())),
         }
+    }
+
+    fn keep(&self, index: usize) -> Option<Kept> {
+        let (_, frames) = (self.lanes.batch()).filter(|_| self.lanes.senders().is_empty())?;
+        frames.one(self.first + index).share()
     }
 }
 
@@ -147,6 +161,21 @@ impl<L: Lanes, M: Monitor> Source for LentSource<L, M> {
         })))
     }
 
+    #[inline(always)]
+    fn peek(&mut self, _legs: u64) -> Peeked<Framed<'_>> {
+        let frame = match self.given == self.len {
+            true => self.lanes.peek(),
+            false => Self::peek_in_batch(&self.lanes, self.given),
+        };
+        frame.and_then(
+            #[inline(always)]
+            |frame| {
+                let datagram = self.check.plain_payload(frame)?;
+                Some(Framed { frame, datagram })
+            },
+        )
+    }
+
     #[inline]
     fn begin_turn(&mut self) {
         self.has_polled = Some(false);
@@ -163,15 +192,10 @@ impl<L: Lanes, M: Monitor> Source for LentSource<L, M> {
         self.has_ended
     }
 
-    fn wait(&mut self, timeout: Duration) -> Result<()> {
-        match self.given == self.len {
-            true => self.lanes.wait(timeout),
-            false => Ok(()),
-        }
-    }
-
-    fn arm(&mut self) -> Result<Option<BorrowedFd<'_>>> {
-        Ok((self.given == self.len && self.lanes.arm()?).then(|| self.lanes.as_fd()))
+    fn arm<'a>(&'a mut self, descriptors: &mut Descriptors<'a>) -> Result<bool> {
+        let is_idle = self.given == self.len && !self.is_stopping && self.lanes.arm()?;
+        descriptors.push(self.lanes.as_fd());
+        Ok(is_idle)
     }
 
     fn host_drops(&self) -> Option<u64> {

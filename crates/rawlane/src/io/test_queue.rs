@@ -159,9 +159,12 @@ impl Source for ModelQueue {
 }
 
 impl SlotQueue for ModelQueue {
-    fn prepare(&mut self, table: &Arc<Table>) -> Result<bool> {
+    fn prepare(&mut self, table: &Arc<Table>) -> Result<Option<bool>> {
+        if self.posted.iter().any(Option::is_some) {
+            return Ok(None);
+        }
         self.table = Some(Arc::clone(table));
-        Ok(true)
+        Ok(Some(true))
     }
 
     fn set_depth(&mut self, _depth: usize) {}

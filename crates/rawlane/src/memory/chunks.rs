@@ -276,6 +276,12 @@ impl<'a> Filled<'a> {
         Some(unsafe { &*rows })
     }
 
+    /// As [`Self::keep`], unless that takes a copy.
+    #[inline]
+    pub(crate) fn share(&self) -> Option<Kept> {
+        self.may_share.then(|| self.keep())
+    }
+
     /// Keeps the first frame beyond the borrow.
     pub(crate) fn keep(&self) -> Kept {
         let bytes = if self.may_share {

@@ -4,10 +4,11 @@
 //! soon as the parent had dropped its own.
 
 use std::ops::Range;
-use std::{io, mem, process, ptr};
+use std::{io, mem, ptr};
 
 use super::{Region, View};
 use crate::error::{Error, Result};
+use crate::host::Process;
 
 /// A block's bytes, as they were before a fork.
 #[doc(hidden)]
@@ -15,7 +16,7 @@ use crate::error::{Error, Result};
 pub struct ForkCopy {
     /// Each has the addresses of some bytes, and those bytes at the same offset within pages.
     parts: Vec<(Range<usize>, Region)>,
-    parent: u32,
+    parent: Process,
     /// Keeps those addresses mapped.
     _view: View,
 }
@@ -52,14 +53,14 @@ impl ForkCopy {
         let spans = view.spans().into_iter().filter(|span| !span.is_empty());
         Ok(Some(Self {
             parts: spans.map(copy).collect::<Result<_>>()?,
-            parent: process::id(),
+            parent: Process::here(),
             _view: view.clone(),
         }))
     }
 
     /// In the child, puts the copy in the shared memory's place. In the parent it does nothing.
     pub fn adopt(self) -> Result<()> {
-        if self.parent == process::id() {
+        if self.parent.is_here() {
             return Ok(());
         }
         for (bytes, copy) in self.parts {

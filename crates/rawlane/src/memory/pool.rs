@@ -117,11 +117,6 @@ impl Pool {
     pub fn buffers(&self) -> usize {
         self.shared().links.len()
     }
-
-    #[inline]
-    pub(crate) fn owns(&self, buffer: &Buffer) -> bool {
-        buffer.shared == self.shared
-    }
 }
 
 impl Drop for Pool {

@@ -1,4 +1,4 @@
-//! Memory with a fixed address: a mapping, or bytes that the user has handed over.
+//! Memory with a fixed address: a mapping, bytes that the user has handed over, or a device's.
 
 use std::ffi::{c_int, c_ulong};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -7,6 +7,7 @@ use std::{io, ptr};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
 
+use super::device::OnDevice;
 use super::limit;
 use crate::error::{Error, Result};
 
@@ -16,7 +17,7 @@ const HUGE_PAGE: usize = 2 << 20;
 /// It hands out only pointers; its users divide it between them.
 #[derive(Debug)]
 pub(crate) struct Region {
-    start: NonNull<u8>,
+    start: *mut u8,
     len: usize,
     /// The bytes that are mapped before and after it, to align it. They are never touched.
     padding: [usize; 2],
@@ -24,6 +25,8 @@ pub(crate) struct Region {
     owner: Option<*mut dyn Send>,
     file: Option<OwnedFd>,
     is_writable: bool,
+    /// With this, its pointers are only addresses, and must not be followed.
+    on_device: Option<Box<OnDevice>>,
 }
 
 // SAFETY: a mapping belongs to no thread, an owner is `Send` and never shared, and `Region` itself
@@ -53,7 +56,8 @@ impl Region {
         match region.file().map(|file| fs::fcntl_add_seals(file, seals)) {
             Some(Err(cause)) => Err(Error::unavailable(format!(
                 "cannot seal memory to share it: {cause}; that needs Linux 5.1 or later"
-            ))),
+            ))
+            .with_errno_of(&cause.into())),
             _ => Ok(region),
         }
     }
@@ -102,12 +106,13 @@ impl Region {
         // SAFETY: the advice covers just our mapping and does not change its contents.
         unsafe { libc::madvise(start, len, libc::MADV_HUGEPAGE) };
         let region = Self {
-            start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?,
+            start: start.cast(),
             len,
             padding: [before, slack - before],
             owner: None,
             file,
             is_writable: access == READ_WRITE,
+            on_device: None,
         };
         limit::check_room().map(|()| region)
     }
@@ -125,6 +130,28 @@ impl Region {
         Self::lent_by(owner, true, |owner| T::as_mut(owner).into())
     }
 
+    pub(super) fn of_device(
+        address: u64,
+        len: usize,
+        part: OnDevice,
+        owner: Box<dyn Send>,
+    ) -> Self {
+        Self {
+            start: ptr::without_provenance_mut(address as usize),
+            len,
+            padding: [0; 2],
+            owner: Some(Box::into_raw(owner)),
+            file: None,
+            is_writable: true,
+            on_device: Some(Box::new(part)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn on_device(&self) -> Option<&OnDevice> {
+        self.on_device.as_deref()
+    }
+
     /// The owner is asked once, at its final address, so the loan holds whatever else it would say.
     fn lent_by<T: Send + 'static>(
         owner: T,
@@ -134,16 +161,17 @@ impl Region {
         let owner = Box::into_raw(Box::new(owner));
         // Made first, so that the owner is dropped if it panics.
         let mut region = Self {
-            start: NonNull::dangling(),
+            start: ptr::dangling_mut(),
             len: 0,
             padding: [0; 2],
             owner: Some(owner),
             file: None,
             is_writable,
+            on_device: None,
         };
         // SAFETY: the box is new, and nothing else reaches it until the region is dropped.
         let bytes = lend(unsafe { &mut *owner });
-        (region.start, region.len) = (bytes.cast(), bytes.len());
+        (region.start, region.len) = (bytes.as_ptr().cast(), bytes.len());
         region
     }
 
@@ -163,7 +191,7 @@ impl Region {
         nodes.push(1 << bit);
         // The kernel reads one bit fewer than it is told.
         let bits = nodes.len() * c_ulong::BITS as usize + 1;
-        let (start, mode) = (self.start.as_ptr(), libc::MPOL_PREFERRED as c_ulong);
+        let (start, mode) = (self.start, libc::MPOL_PREFERRED as c_ulong);
         // Any memory works, so a refusal, as in a container, is of no interest.
         // SAFETY: the policy covers just our mapping and does not change its contents.
         unsafe {
@@ -191,7 +219,7 @@ impl Region {
     #[inline]
     pub(crate) fn at(&self, offset: usize, len: usize) -> *mut u8 {
         assert!(offset <= self.len && len <= self.len - offset);
-        self.start.as_ptr().wrapping_add(offset)
+        self.start.wrapping_add(offset)
     }
 }
 
@@ -202,12 +230,7 @@ impl Drop for Region {
         unsafe {
             match self.owner {
                 Some(owner) => drop(Box::from_raw(owner)),
-                None => {
-                    _ = libc::munmap(
-                        self.start.as_ptr().sub(before).cast(),
-                        before + self.len + after,
-                    )
-                }
+                None => _ = libc::munmap(self.start.sub(before).cast(), before + self.len + after),
             }
         }
     }
@@ -219,6 +242,7 @@ fn shortage(len: usize, cause: io::Error) -> Error {
          --ring",
         len.div_ceil(1 << 20)
     ))
+    .with_errno_of(&cause)
 }
 
 fn has_memory_policy() -> bool {

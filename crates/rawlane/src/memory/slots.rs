@@ -3,10 +3,12 @@
 //! Every access checks that record, so the placement logic above it is safe code: a mistake there
 //! trips an assertion instead of racing with the device or the user.
 //!
-//! Slots are numbered through the whole table, and grouped into buffers. A buffer is lent to the
-//! device, and shared with the user, from its start to its end, so a range records each.
+//! Slots are numbered through the whole table, and grouped into buffers. A buffer is shared with
+//! the user from its start to its end, and so is each of its columns lent, so a range records each.
 
+mod claims;
 pub(super) mod foreign;
+mod lease;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -16,8 +18,13 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
+pub(crate) use self::lease::{Lease, Rows};
 pub(crate) use self::write::{Hints, Split};
 use super::backing::Exclusive;
+use super::columns::Columns;
+use super::mover::{Mover, address};
+use super::moves::Moves;
+use super::output_ring::{Claim, OutputRing};
 use super::region::Region;
 use super::shape::Shape;
 use super::table::Table;
@@ -37,6 +44,8 @@ struct Arrays {
     lens: *mut u32,
     present: *mut bool,
     notes: Arc<Region>,
+    /// Where the buffer is part of an output ring, the right to that.
+    claim: Option<Claim>,
     /// Where the slots are another process's, this gives them back.
     _loan: Option<Box<dyn Any + Send + Sync>>,
 }
@@ -114,17 +123,10 @@ struct Buffer {
     arrays: Arc<Arrays>,
     /// The user may be reading the slots before this one.
     shared_end: usize,
-    /// The slots that the device holds.
-    lent: Range<usize>,
+    /// How many of its slots are in leases.
+    lent: usize,
     /// Whether the notes have to be set to full payloads before it is used again.
     needs_reset: bool,
-}
-
-impl Buffer {
-    #[inline(always)]
-    fn is_lending(&self, slots: &Range<usize>) -> bool {
-        slots.start.max(self.lent.start) < slots.end.min(self.lent.end)
-    }
 }
 
 /// A slot's notes say that it has a full payload, until something else is written to it. So a usual
@@ -134,18 +136,44 @@ pub(crate) struct Slots {
     all: Arrays,
     buffers: Box<[Buffer]>,
     buffer_len: usize,
+    columns: Columns,
+    /// The slots of one column in a buffer.
+    column_len: usize,
+    /// By buffer, then column: the indices that are in leases.
+    lent: Box<[Range<usize>]>,
     is_uniform: bool,
     fill_byte: u8,
+    /// What copies and fills, if the payloads are in device memory.
+    moves: Option<Arc<Moves>>,
+    /// The output ring that the first buffers are, and how many.
+    ring: Option<(Arc<OutputRing>, usize)>,
 }
 
 impl Slots {
     pub(crate) fn new(memory: Exclusive, shape: &Shape, fill_byte: u8) -> Result<Self> {
         let (buffer_len, slots) = (shape.slots_per_buffer, shape.slots());
-        let table = Table::new(memory.into_region(), slots, &shape.pattern, shape.headers());
+        let in_ring = memory
+            .ring()
+            .map_or(0, |ring| ring.len() / shape.payload_len);
+        let ring = (memory.ring().cloned()).map(|ring| (ring, in_ring / buffer_len));
+        assert!(ring.as_ref().is_none_or(|(ring, buffers)| {
+            buffers * buffer_len * shape.payload_len == ring.len()
+                && shape.pattern.piece_count() == 1
+        }));
+        let table = Table::in_regions(
+            memory.into_regions(),
+            slots,
+            &shape.pattern,
+            shape.headers(),
+        );
         let times_size = usize::from(shape.has_times) * slots * size_of::<u64>();
         let lens_size = slots * size_of::<u32>();
         // Apart from the packets, so that no device can write it.
-        let notes = Arc::new(table.region().another(times_size + lens_size + slots)?);
+        let notes = Arc::new(
+            table
+                .extra_region()
+                .another(times_size + lens_size + slots)?,
+        );
         let table = Arc::new(table);
         // The widest come first, which keeps each array aligned.
         let times = notes.at(0, times_size).cast::<u64>();
@@ -162,21 +190,49 @@ impl Slots {
             lens: lens.wrapping_add(first_slot),
             present: present.wrapping_add(first_slot),
             notes: Arc::clone(&notes),
+            claim: None,
             _loan: None,
         };
         let buffers = (0..slots).step_by(buffer_len).map(|first| Buffer {
             arrays: Arc::new(arrays(first, 2 * buffer_len)),
-            shared_end: first,
-            lent: first..first,
+            shared_end: if first < in_ring {
+                first + buffer_len
+            } else {
+                first
+            },
+            lent: 0,
             needs_reset: true,
         });
+        let moves = Moves::of(table.region());
+        assert!(moves.is_some() == table.is_on_device() && moves.is_some() == shape.is_on_device);
+        if let Some(moves) = &moves {
+            let fill = shape.fill();
+            let start = address(moves.region.at(fill.start, fill.len()));
+            // SAFETY: the bytes are in the region, and in no slot.
+            _ = unsafe { moves.lock().fill(start, fill.len(), fill_byte) };
+        }
         Ok(Self {
+            moves,
+            ring,
             buffers: buffers.collect(),
             all: arrays(0, slots),
             buffer_len,
+            columns: shape.columns,
+            column_len: buffer_len / shape.columns.count(),
+            lent: vec![0..0; shape.buffers * shape.columns.count()].into(),
             is_uniform: shape.is_uniform,
             fill_byte,
         })
+    }
+
+    /// In device memory, a buffer's worth of fill that is never written again: what keeps it, and
+    /// its address.
+    pub(crate) fn fill_on_device(&self, shape: &Shape) -> Option<(Arc<Region>, u64)> {
+        let region = &self.moves.as_ref()?.region;
+        Some((
+            Arc::clone(region),
+            address(region.at(shape.fill().start, 0)),
+        ))
     }
 
     /// What a device needs to know to fill leases.
@@ -194,7 +250,7 @@ impl Slots {
     fn readable(&self, slots: &Range<usize>) -> usize {
         let buffer = self.buffer_of(slots.start);
         assert!(slots.end <= (buffer + 1) * self.buffer_len);
-        assert!(!self.buffers[buffer].is_lending(slots));
+        assert!(!self.is_lending_any(buffer, slots));
         buffer
     }
 
@@ -206,41 +262,11 @@ impl Slots {
         buffer
     }
 
-    pub(crate) fn is_lending(&self, buffer: usize) -> bool {
-        !self.buffers[buffer].lent.is_empty()
-    }
-
-    /// The slots follow those of their buffer that the device still holds.
-    #[inline]
-    pub(crate) fn lend(&mut self, slots: Range<usize>) -> Lease {
-        let buffer = self.writable(&slots);
-        let lent = &mut self.buffers[buffer].lent;
-        if Range::is_empty(lent) {
-            *lent = slots.start..slots.start;
-        }
-        assert!(self.is_uniform && lent.end == slots.start && slots.start <= slots.end);
-        lent.end = slots.end;
-        Lease {
-            slots,
-            buffer,
-            table: self.all.table.number(),
-        }
-    }
-
-    /// A buffer's leases come back in the order in which they were given.
-    #[inline]
-    pub(crate) fn take_back(&mut self, lease: Lease) -> Range<usize> {
-        assert!(lease.is_of(&self.all.table), "a foreign lease");
-        let lent = &mut self.buffers[lease.buffer].lent;
-        assert!(lent.start == lease.slots.start && lease.slots.end <= lent.end);
-        lent.start = lease.slots.end;
-        lease.slots
-    }
-
     /// The rows of headers, with the network headers in front, or else of the first array.
     #[inline]
     pub(crate) fn rows(&self, slots: Range<usize>, of_payloads: bool) -> &[u8] {
         self.readable(&slots);
+        assert!(!of_payloads || self.moves.is_none());
         let rows = of_payloads.then(|| self.all.rows(0, slots.clone()));
         // SAFETY: no device holds these slots, and our own writes need `&mut self`.
         unsafe { &*rows.flatten().unwrap_or_else(|| self.all.headers(slots)) }
@@ -253,11 +279,21 @@ impl Slots {
         unsafe { &*self.all.stream_header(slot) }
     }
 
-    /// The slot's payload, in the order of the packet.
-    pub(crate) fn pieces(&self, slot: usize) -> impl Iterator<Item = &[u8]> {
+    /// The slot's payload, in the order of the packet, unless that is in device memory.
+    pub(crate) fn pieces(&self, slot: usize) -> Option<impl Iterator<Item = &[u8]>> {
         self.readable(&(slot..slot + 1));
         // SAFETY: as in `rows`.
-        self.all.pieces(slot).map(|piece| unsafe { &*piece })
+        let pieces = || self.all.pieces(slot).map(|piece| unsafe { &*piece });
+        self.moves.is_none().then(pieces)
+    }
+
+    /// Appends the slot's payload. In device memory that waits for the card.
+    pub(crate) fn append_payload(&self, slot: usize, bytes: &mut Vec<u8>) {
+        self.readable(&(slot..slot + 1));
+        let (all, start) = (&self.all, bytes.len());
+        bytes.resize(start + all.table.pattern_len() as usize, 0);
+        // SAFETY: as in `rows`.
+        unsafe { (all.table).read(slot, all.framing_len + all.header_len, &mut bytes[start..]) };
     }
 
     /// The note of the payload's length.
@@ -287,8 +323,9 @@ impl Slots {
     pub(crate) fn share(&mut self, slots: Range<usize>) -> View {
         assert!((1..=self.buffer_len).contains(&slots.len()));
         let (first, last) = (self.buffer_of(slots.start), self.buffer_of(slots.end - 1));
-        for buffer in &mut self.buffers[first..=last] {
-            assert!(!buffer.is_lending(&slots));
+        for buffer in first..=last {
+            assert!(!self.is_lending_any(buffer, &slots));
+            let buffer = &mut self.buffers[buffer];
             buffer.shared_end = buffer.shared_end.max(slots.end);
         }
         let arrays = |buffer: usize| Arc::clone(&self.buffers[buffer].arrays);
@@ -300,15 +337,18 @@ impl Slots {
         }
     }
 
-    /// Makes the whole buffer ours again, unless the device or the user still has part of it.
+    /// Makes the whole buffer ours again, unless the device or the user still has part of it. One of
+    /// an output ring goes back to that.
     pub(crate) fn reclaim(&mut self, index: usize) -> bool {
+        let is_of_ring = index < self.ring_buffers();
         let buffer = &mut self.buffers[index];
         // `get_mut` also orders the last view's reads before our next writes.
-        let is_free = buffer.lent.is_empty() && Arc::get_mut(&mut buffer.arrays).is_some();
-        if is_free {
-            buffer.shared_end = index * self.buffer_len;
-        }
-        is_free
+        let Some(arrays) = Arc::get_mut(&mut buffer.arrays).filter(|_| buffer.lent == 0) else {
+            return false;
+        };
+        arrays.claim = None;
+        buffer.shared_end = (index + usize::from(is_of_ring)) * self.buffer_len;
+        true
     }
 
     /// Readies a buffer that is all ours for new packets.
@@ -325,54 +365,6 @@ impl Slots {
     }
 }
 
-/// The right to let a device write some slots of a table. Its holder keeps the table, and gives the
-/// lease back only when the device has finished with them.
-#[derive(Debug)]
-pub(crate) struct Lease {
-    slots: Range<usize>,
-    buffer: usize,
-    /// The table's number, which no other has.
-    table: u64,
-}
-
-impl Lease {
-    #[inline]
-    pub(crate) fn len(&self) -> usize {
-        self.slots.end - self.slots.start
-    }
-
-    #[inline]
-    pub(crate) fn first_slot(&self) -> usize {
-        self.slots.start
-    }
-
-    #[inline]
-    pub(crate) fn is_of(&self, table: &Table) -> bool {
-        self.table == table.number()
-    }
-
-    #[inline]
-    pub(crate) fn take_front(&mut self, len: usize) -> Lease {
-        assert!(len <= self.len());
-        self.slots.start += len;
-        Lease {
-            slots: self.slots.start - len..self.slots.start,
-            ..*self
-        }
-    }
-
-    /// Takes in `next` if its slots follow directly, and otherwise hands it back.
-    #[inline]
-    pub(crate) fn join(&mut self, next: Lease) -> Option<Lease> {
-        if (next.table, next.buffer, next.slots.start) != (self.table, self.buffer, self.slots.end)
-        {
-            return Some(next);
-        }
-        self.slots.end = next.slots.end;
-        None
-    }
-}
-
 /// Slots that the user holds. Nothing writes them until every view of their buffers is gone.
 #[derive(Debug, Clone)]
 pub(crate) struct View {
@@ -382,14 +374,20 @@ pub(crate) struct View {
 }
 
 impl View {
+    pub(crate) fn address(&self, array: usize) -> Option<u64> {
+        self.arrays.rows(array, self.slots.clone()).map(address)
+    }
+
+    /// `None` also in device memory.
     pub(crate) fn array(&self, array: usize) -> Option<&[u8]> {
+        (!self.arrays.table.is_on_device()).then_some(())?;
         // SAFETY: the slots are marked as the user's, which bars every write, while `self` lives.
         Some(unsafe { &*self.arrays.rows(array, self.slots.clone())? })
     }
 
     /// One slot's payload, in the order of the packet.
     pub(crate) fn pieces(&self, index: usize) -> impl Iterator<Item = &[u8]> {
-        assert!(index < self.slots.len());
+        assert!(index < self.slots.len() && !self.arrays.table.is_on_device());
         // SAFETY: as in `array`.
         self.arrays
             .pieces(self.slots.start + index)

@@ -9,7 +9,7 @@ use crate::queue::MOST_LENT;
 
 /// Few questions take more packets than this to settle.
 pub(super) const USUAL_HELD: usize = 256;
-/// Suspects; markers or deferred packets; the rest of a batch; and two that are being looked at.
+/// Suspects; markers or those of a question; the rest of a batch; and two that are being looked at.
 const BUFFERS: usize = 2 * USUAL_HELD + MOST_LENT + 2;
 
 /// For the network headers of a landed packet that is put together again.
@@ -20,7 +20,7 @@ pub(super) struct Backlog {
     queue: VecDeque<Held>,
     spare: Vec<Vec<u8>>,
     pub max_datagram: usize,
-    is_after_survey: bool,
+    is_after_wait: bool,
 }
 
 impl Backlog {
@@ -30,7 +30,7 @@ impl Backlog {
             queue: VecDeque::with_capacity(BUFFERS),
             spare: spare.collect::<Result<_>>()?,
             max_datagram,
-            is_after_survey: false,
+            is_after_wait: false,
         })
     }
 
@@ -44,9 +44,9 @@ impl Backlog {
         self.queue.len()
     }
 
-    /// Whether much of a survey's is left.
+    /// Whether much is left of what a long wait has brought.
     pub(super) fn is_long(&self) -> bool {
-        self.is_after_survey && self.queue.len() > 2 * USUAL_HELD
+        self.is_after_wait && self.queue.len() > 2 * USUAL_HELD
     }
 
     /// An empty vector with room for any datagram, to be given back with [`Self::recycle`].
@@ -78,13 +78,23 @@ impl Backlog {
         packets.rev().for_each(|held| self.queue.push_front(held));
     }
 
+    /// So many packets are about to be pushed, after a long wait.
+    pub(super) fn expect_many(&mut self, packets: usize) {
+        self.is_after_wait |= packets > 0;
+    }
+
     pub(super) fn push_survey(&mut self, packets: VecDeque<Held>) {
-        self.is_after_survey = !packets.is_empty();
+        self.expect_many(packets.len());
         self.push_front(packets.into_iter());
     }
 
+    /// Whether the next one is done with waiting for other legs, and so is older than those that wait.
+    pub(super) fn next_has_waited(&self) -> bool {
+        (self.queue.front()).is_some_and(|held| held.envelope.has_waited)
+    }
+
     pub(super) fn pop(&mut self) -> Option<Held> {
-        self.is_after_survey &= self.queue.len() > 1;
+        self.is_after_wait &= self.queue.len() > 1;
         self.queue.pop_front()
     }
 }

@@ -1,32 +1,48 @@
 //! A datagram on its way through the placer.
 
-use std::net::SocketAddr;
+use std::num::NonZeroU16;
 use std::ops::Range;
 
-use crate::format::{Counters, Prefix, Role};
+use crate::format::{Counters, Ends, Prefix, Role};
+use crate::queue::Addresses;
 
 /// What is known of a datagram besides its bytes.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Envelope {
     /// Bytes at the end that a capture's snap length cut off.
     pub missing: usize,
-    /// Only where the layout needs it.
-    pub sender: Option<SocketAddr>,
+    /// Only where the layout needs them.
+    pub ends: Option<Ends>,
     /// The sender and the destination, where packets are kept aside.
-    pub addresses: Option<(SocketAddr, SocketAddr)>,
+    pub addresses: Option<Addresses>,
+    /// A raw frame's VLAN and priority, for the same purpose.
+    pub tag: Option<NonZeroU16>,
     pub time: u64,
     /// Nanoseconds since the packet before it, or 0 if that is not known.
     pub since_last: u64,
     /// How many came before it.
     pub number: u64,
     pub leg: u8,
-    pub was_deferred: bool,
-    /// Whether it has been found to start no segment.
-    pub was_judged: bool,
+    /// Whether it is done with waiting for the other legs.
+    pub has_waited: bool,
+    /// Whether a trial has it.
+    pub is_on_record: bool,
+    /// Whether what it says of the stream has been noted.
+    pub was_heard: bool,
+    /// A bit for each kind of question about it that has been answered.
+    pub judged: u8,
+}
+
+/// The leg of the datagrams that the user feeds in.
+pub(super) const RESENT: u8 = u8::MAX;
+
+/// A leg's bit in a set of legs. The user's retransmissions have none.
+pub(super) fn leg_bit(leg: u8) -> u64 {
+    1_u64.checked_shl(leg.into()).unwrap_or(0)
 }
 
 /// A sender that stops and starts again takes this long at least, in nanoseconds.
-const SILENCE: u64 = 400_000_000;
+pub(super) const SILENCE: u64 = 400_000_000;
 
 impl Envelope {
     pub(super) fn follows_silence(&self) -> bool {
@@ -41,7 +57,7 @@ impl Envelope {
 }
 
 /// A datagram that waits.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Held {
     pub bytes: Vec<u8>,
     pub envelope: Envelope,
@@ -71,6 +87,12 @@ pub(super) struct Packet {
 }
 
 impl Packet {
+    /// Whether it takes a key's place: it is data, or it starts a heap that is cut up again.
+    #[inline]
+    pub(super) fn stands_for_key(&self) -> bool {
+        self.role.is_data() || (self.role == Role::Mixed && self.counters.minor == 0)
+    }
+
     /// The bytes before the payload, and as much of the payload as there is.
     #[inline]
     pub(super) fn split<'a>(&self, datagram: &'a [u8]) -> (&'a [u8], &'a [u8]) {
@@ -120,7 +142,7 @@ pub(super) struct LentBatch<'a> {
     pub datagrams: &'a [&'a [u8]],
     pub times: Times<'a>,
     /// By index in the source's batch, of which so many come before these datagrams.
-    pub senders: &'a dyn Fn(usize) -> Option<SocketAddr>,
+    pub ends: &'a dyn Fn(usize) -> Option<Ends>,
     pub skipped: usize,
     /// The device's slot that the only datagram has used up.
     pub spent: Option<usize>,
@@ -134,8 +156,8 @@ impl LentBatch<'_> {
         self
     }
 
-    pub(super) fn sender(&self, index: usize) -> Option<SocketAddr> {
-        (self.senders)(self.skipped + index)
+    pub(super) fn ends(&self, index: usize) -> Option<Ends> {
+        (self.ends)(self.skipped + index)
     }
 
     #[inline]
@@ -152,6 +174,8 @@ pub(crate) enum Flow {
     Running,
     /// Likewise, and a stream of a few packets is taken to have started.
     Paused,
+    /// Packets that are held have waited long enough, and are decided on with what has come.
+    Due,
     /// Holes are given up too.
     Idle,
     Ended,

@@ -1,17 +1,31 @@
 //! The placer: it takes what a source has, and gives blocks and a report.
 
-use std::ops::Range;
+mod by_packet;
+mod legs;
+mod queues;
+mod timed;
 
-use super::account::{Aside, GapHook, Ledger, Legs, Refusal, Report, SegmentStart, Tap, TapHook};
+pub(crate) use self::queues::Progress;
+use super::account::{
+    Aside, ControlHook, GapEventHook, GapHook, Ledger, Legs, Refusal, Report, SegmentStart, Tap,
+    TapHook, Warning,
+};
+use super::astray::Astray;
 use super::backlog::Backlog;
 use super::context::Context;
+use super::early::Early;
+use super::host_drops::HostDrops;
 use super::packet::{Envelope, Flow, LentBatch, Times};
+use super::roster::Roster;
 use super::settings::Settings;
 use super::state::State;
-use super::store::BlockData;
+use super::store::{BlockData, Store};
+use super::waiting::Waiting;
 use crate::error::Result;
+use crate::format::WantedEnds;
 use crate::memory::{Exclusive, Lease};
-use crate::queue::{Arrival, Lent, MOST_LENT, Origin, QueueGeometry, SlotQueue};
+use crate::queue::{Addresses, Arrival, Lent, MOST_LENT, Origin, QueueGeometry, SlotQueue};
+use crate::wire::{Framing, ethernet};
 
 /// While a long backlog is worked off, a new packet is taken after every so many old ones, so that
 /// the device's ring does not overflow meanwhile.
@@ -31,12 +45,17 @@ pub(crate) struct Placer {
     state: State,
     context: Context,
     tap: Option<Tap>,
-    needs_sender: bool,
+    wanted_ends: Option<WantedEnds>,
+    /// The most packets that an arrival may have.
+    most_at_once: usize,
     arrivals: u64,
     /// When the present batch came, in nanoseconds since 1970, if anything needs that.
     now: u64,
     /// When the last packet came.
     last_time: u64,
+    /// Likewise by leg, and before the present arrival.
+    leg_times: Vec<u64>,
+    time_before: u64,
     has_ended: bool,
 }
 
@@ -53,46 +72,81 @@ impl Placer {
         queue: QueueGeometry,
         registered: Option<Exclusive>,
     ) -> Result<Self> {
+        let is_steered = settings.has_source_queues && queue.depth > 0;
+        let ledger = Ledger::new(&settings.layout, settings.scan, settings.limit);
         let mut context = Context {
+            steering: is_steered.then(Box::default),
             settings,
             queue,
             registered,
-            ledger: Ledger::new(),
+            ledger,
             legs: Legs::default(),
             backlog: Backlog::new(queue.max_datagram)?,
+            waiting: Waiting::default(),
             reads_each: false,
             lists_sources: false,
             stranger_warning: None,
-            odd_sources: Vec::new(),
+            roster: Roster::default(),
+            astray: Astray::default(),
+            early: Early::default(),
             next_segment: SegmentStart::default(),
+            floor: None,
+            host_drops: HostDrops::default(),
             retired: Vec::new(),
             short_shapes: 0,
+            frame_step: None,
+            counts_begun: 0,
+            trial: None,
         };
         Ok(Self {
             state: State::new(&mut context)?,
-            needs_sender: context.settings.layout.needs_sender(),
+            wanted_ends: context.settings.layout.wanted_ends(),
             context,
             tap: None,
+            most_at_once: MOST_LENT,
             arrivals: 0,
             now: 0,
             last_time: 0,
+            leg_times: Vec::new(),
+            time_before: 0,
             has_ended: false,
         })
     }
 
-    /// Before the first packet: the legs' names if there are two, and the user's functions.
+    /// Before the first packet: the legs' names if there are several, and the user's functions.
     pub(crate) fn connect(
         &mut self,
         legs: Vec<String>,
         (tap, aside): (Option<TapHook>, Option<TapHook>),
-        gap: Option<GapHook>,
+        (gap, events): (Option<GapHook>, Option<GapEventHook>),
     ) {
-        self.context.reads_each = !legs.is_empty() || tap.is_some();
+        let settings = &self.context.settings;
+        let window = settings.window(settings.key_range(), 1) as usize;
+        self.most_at_once = match (&tap, legs.len()) {
+            (Some(_), _) => 1,
+            (None, 0) => MOST_LENT,
+            // One leg's arrival must leave the others most of the window.
+            (None, _) => (window / 8).clamp(1, MOST_LENT),
+        };
+        self.context.reads_each = tap.is_some();
+        self.context.waiting = Waiting::new(legs.len(), window.min(4096) + 2 * MOST_LENT);
+        self.leg_times = vec![0; legs.len()];
         self.context.legs = Legs::new(legs);
         self.context.ledger.gaps.hook = gap;
+        self.context.ledger.gaps.tell_events_to(events);
         self.tap = tap.map(Tap::new);
         let destination = self.context.settings.destination;
         self.context.ledger.aside = aside.map(|hook| Aside::new(hook, destination));
+    }
+
+    pub(crate) fn on_control(&mut self, hook: Option<ControlHook>) {
+        self.context.ledger.control = hook;
+    }
+
+    /// How long a live stream that is to stop at a time may yet bring packets.
+    #[inline]
+    pub(crate) fn until_stop(&mut self) -> Option<std::time::Duration> {
+        (self.context.ledger.scan.until_stop(self.now)).map(std::time::Duration::from_nanos)
     }
 
     #[inline]
@@ -104,20 +158,28 @@ impl Placer {
         self.now = nanoseconds;
     }
 
-    /// A backlog on both legs has to be read in step, or one's loss would put it far ahead.
+    /// The source counts the packets that this host drops.
+    pub(crate) fn expect_host_drops(&mut self) {
+        self.context.host_drops.are_counted = true;
+    }
+
+    /// Tells it of those, if a jump waits for that.
     #[inline]
-    pub(crate) fn leg_behind(&self) -> Option<u8> {
-        self.context.legs.behind
+    pub(crate) fn offer_host_drops(&mut self, count: impl FnOnce() -> Option<u64>) {
+        let drops = &mut self.context.host_drops;
+        if drops.are_wanted {
+            (drops.count, drops.are_wanted) = (Some(count().unwrap_or(0)), false);
+        }
     }
 
     /// Deals with the packets left over from before, and tells how many the next arrival may have.
     /// That is none while it waits for the consumer to give back a block.
     #[inline]
     pub(crate) fn catch_up(&mut self, when_full: WhenFull) -> Result<usize> {
-        match self.context.backlog.is_empty() && self.state.has_room() {
-            true if self.context.reads_each => Ok(1),
-            true => Ok(MOST_LENT),
-            false => self.work_off_backlog(when_full).map(usize::from),
+        let is_clear = self.context.backlog.is_empty() && !self.context.waiting.needs_look;
+        match is_clear && self.state.has_room() {
+            true => Ok(self.most_at_once),
+            false => self.work_off_backlog(when_full),
         }
     }
 
@@ -126,16 +188,22 @@ impl Placer {
         self.context.retired.len() <= MOST_RETIRED && self.state.has_room()
     }
 
-    /// Whether it can take another packet.
+    /// How many more packets it can take.
     #[cold]
-    fn work_off_backlog(&mut self, when_full: WhenFull) -> Result<bool> {
+    fn work_off_backlog(&mut self, when_full: WhenFull) -> Result<usize> {
         for routed in 0.. {
             if !self.has_room() {
                 self.end_batch();
                 // Blocks that the consumer has not even been offered are no reason to discard.
                 if !self.has_room() && (when_full == WhenFull::Wait || self.has_ready()) {
-                    return Ok(false);
+                    return Ok(0);
                 }
+            }
+            if self.context.waiting.needs_look
+                && !self.context.backlog.next_has_waited()
+                && self.work_off_legs()?
+            {
+                continue;
             }
             let context = &mut self.context;
             if routed >= BACKLOG_PER_ARRIVAL && context.backlog.is_long() {
@@ -144,11 +212,18 @@ impl Placer {
             let Some(held) = context.backlog.pop() else {
                 break;
             };
+            if let State::Running(stream) = &mut self.state {
+                stream.begin_arrival(held.envelope.leg);
+            }
             let outcome = self.state.take_held(&held, context);
+            context.waiting.needs_look = context.waiting.legs != 0;
             context.backlog.recycle(held.bytes);
             outcome?;
         }
-        Ok(true)
+        Ok(match !self.has_backlog() && self.has_room() {
+            true => self.most_at_once,
+            false => 1,
+        })
     }
 
     /// Whether [`Self::catch_up`] has more to do without a new arrival.
@@ -160,30 +235,40 @@ impl Placer {
     /// Takes all of an arrival. What cannot be looked at yet is copied to the backlog.
     #[inline]
     pub(crate) fn take(&mut self, arrival: Arrival<'_>, datagrams: &[&[u8]]) -> Result<()> {
-        match arrival {
-            Arrival::Landed(lease, times) => self.take_landed(lease, times),
-            Arrival::Lent(lent) => self.take_lent(lent, datagrams),
+        let of_leg = match &arrival {
+            _ if !self.context.legs.are_several() => None,
+            Arrival::Landed(lease, _) => Some((0, lease.len())),
+            Arrival::Lent(lent) => Some((lent.leg, datagrams.len())),
+            _ => None,
+        };
+        of_leg.inspect(|&(leg, packets)| self.begin_arrival(leg, packets));
+        let outcome = match arrival {
+            Arrival::Landed(lease, times) => self.take_landed(lease, times, None),
+            Arrival::Lent(lent) => self.take_lent(lent, datagrams, 0),
             Arrival::Nothing(defect, spent) => {
                 self.take_back(spent);
                 defect.inspect(|&defect| self.context.ledger.refuse(defect.into()));
                 Ok(())
             }
-        }
+        };
+        of_leg.inspect(|&(leg, _)| self.end_arrival(leg));
+        outcome
     }
 
+    /// Gives its first slot, if that is of the present store.
     #[inline]
     fn take_back(&mut self, spent: Option<Lease>) -> Option<usize> {
         let spent = spent?;
-        match self.state.store().filter(|store| store.has_lent(&spent)) {
-            Some(store) => Some(store.take_back(spent).start),
-            None => self.take_back_retired(spent).and(None),
-        }
+        let is_current = self.state.store().is_some_and(|all| all.has_lent(&spent));
+        let slot = spent.first_slot();
+        self.lender(&spent)?.take_back(spent);
+        is_current.then_some(slot)
     }
 
-    /// Only the first store lends slots.
-    #[cold]
-    fn take_back_retired(&mut self, lease: Lease) -> Option<Range<usize>> {
-        Some(self.context.retired.first_mut()?.take_back(lease))
+    #[inline]
+    fn lender(&mut self, lease: &Lease) -> Option<&mut Store> {
+        let mut stores = (self.state.store().into_iter()).chain(&mut self.context.retired);
+        stores.find(|store| store.has_lent(lease))
     }
 
     /// Whether the next packet of an arrival can be looked at now. If there was no room even for
@@ -193,95 +278,122 @@ impl Placer {
         !self.has_backlog() && (!had_room || self.state.has_room())
     }
 
+    /// `addresses` are those of all its packets, if their slots have no network headers.
     #[inline]
-    fn take_landed(&mut self, lease: Lease, each: &[u64]) -> Result<()> {
-        let (mut slots, is_retired) =
-            match self.state.store().filter(|store| store.has_lent(&lease)) {
-                Some(store) => (store.take_back(lease), false),
-                None => (self.take_back_retired(lease).unwrap_or_default(), true),
-            };
+    fn take_landed(
+        &mut self,
+        mut lease: Lease,
+        each: &[u64],
+        addresses: Option<Addresses>,
+    ) -> Result<()> {
         let (now, had_room) = (self.now, self.state.has_room());
         let mut times = Times { each, now };
         let mut outcome = Ok(());
-        while !slots.is_empty() {
-            let (is_ready, time) = (self.is_ready(had_room), times.at(0));
-            let last_time = self.last_time;
+        while lease.len() > 0 {
+            let is_ready = self.is_ready(had_room);
             let taken = match &mut self.state {
-                State::Running(stream) if is_ready && !is_retired => {
-                    (stream.take_landed_run(slots.clone(), times, &mut self.context.ledger))
-                        .or_else(|| {
-                            stream
-                                .take_landed(
-                                    slots.start,
-                                    (time, since(last_time, time)),
-                                    &mut self.context,
-                                )
-                                .then_some(1)
-                        })
+                State::Running(stream) if is_ready => {
+                    stream.take_landed_run(&mut lease, times, &mut self.context.ledger)
                 }
                 _ => None,
             };
             if taken.is_none() {
-                outcome = outcome.and(self.take_joined(slots.start, time, is_ready));
+                let first = (lease.take_front(1), times.at(0));
+                outcome = outcome.and(self.take_first_landed(first, addresses, is_ready));
             }
-            slots.start += taken.unwrap_or(1);
             self.last_time = times.at(taken.unwrap_or(1) - 1);
             times = times.after(taken.unwrap_or(1));
+            self.arrivals += taken.unwrap_or(0) as u64;
         }
         outcome
     }
 
-    /// Puts a landed packet together again, to be taken as any datagram is.
-    #[cold]
-    fn take_joined(&mut self, slot: usize, time: u64, is_ready: bool) -> Result<()> {
-        let mut frame = self.context.backlog.buffer();
-        let (start, spent) = match (self.context.retired.first(), self.state.store()) {
-            (Some(retired), _) => (retired.join(slot, &mut frame), None),
-            (None, Some(store)) => (store.join(slot, &mut frame), Some(slot)),
-            (None, None) => (0, None),
-        };
-        let wants_addresses = start > 0 && self.context.ledger.aside.is_some();
-        let envelope = Envelope {
-            addresses: wants_addresses
-                .then(|| Origin::Frame(&frame).addresses())
-                .flatten(),
+    /// Reads a landed packet in full, where it lies or else put together again as any datagram.
+    #[inline(never)]
+    fn take_first_landed(
+        &mut self,
+        (lease, time): (Lease, u64),
+        addresses: Option<Addresses>,
+        is_ready: bool,
+    ) -> Result<()> {
+        let (slot, since_last) = (lease.first_slot(), since(self.last_time, time));
+        let retired = (self.context.retired.iter()).position(|store| store.has_lent(&lease));
+        let spent = self.take_back(Some(lease));
+        let mut envelope = Envelope {
             time,
-            since_last: since(self.last_time, time),
+            since_last,
+            number: self.arrivals,
             ..Envelope::default()
         };
+        if spent.is_some() && is_ready && self.wanted_ends.is_none() {
+            if let State::Starting(_) = self.state {
+                (self.state).start_in_place(slot, &envelope, &mut self.context)?;
+            }
+            if let State::Running(stream) = &mut self.state
+                && stream.take_landed(slot, &envelope, &mut self.context)
+            {
+                self.arrivals += 1;
+                return Ok(());
+            }
+        }
+        let mut frame = self.context.backlog.buffer();
+        let store = match retired {
+            Some(index) => self.context.retired.get_mut(index),
+            None => self.state.store(),
+        };
+        let start = store.map_or(0, |store| store.join(slot, &mut frame));
+        let wants_addresses = self.wanted_ends.is_some() || self.context.ledger.aside.is_some();
+        let parsed = || (wants_addresses.then(|| Origin::Frame(&frame).addresses())).flatten();
+        // A socket's slots have no network headers, and any bytes pass for a raw frame's.
+        let is_raw = (self.context.settings.destination).is_some_and(|to| to.udp().is_none());
+        let is_sound = |(_, to): &Addresses| is_raw || to.udp().is_some();
+        if is_raw {
+            envelope.tag = ethernet::tag(&frame[..start]);
+        }
+        envelope.addresses = addresses.or_else(|| parsed().filter(is_sound));
+        envelope.ends =
+            (self.wanted_ends.zip(envelope.addresses)).map(|(wanted, both)| wanted.of(both));
+        self.arrivals += u64::from(self.context.settings.numbers(&frame[start..], &envelope));
         let outcome = self.take_one((&frame[start..], spent), &envelope, is_ready);
         self.context.backlog.recycle(frame);
         outcome
     }
 
+    /// The first datagrams may have been `taken` already.
     #[inline]
-    fn take_lent(&mut self, mut lent: Lent<'_>, datagrams: &[&[u8]]) -> Result<()> {
+    fn take_lent(&mut self, mut lent: Lent<'_>, datagrams: &[&[u8]], taken: usize) -> Result<()> {
         let (each, now, had_room) = (lent.times, self.now, self.state.has_room());
-        let origins = lent.origins;
+        let (origins, wanted) = (lent.origins, self.wanted_ends);
         let mut batch = LentBatch {
             datagrams,
             times: Times { each, now },
-            senders: &|index| origins.origin(index).sender(),
+            ends: &move |index| Some(wanted?.of(origins.origin(index).addresses()?)),
             skipped: 0,
             spent: self.take_back(lent.spent.take()),
             are_packed: lent.are_packed,
         };
         let mut outcome = Ok(());
+        batch.skip(taken);
         while !batch.datagrams.is_empty() {
             let is_ready = self.is_ready(had_room);
             let taken = match &mut self.state {
-                State::Running(stream) if is_ready && lent.missing == 0 => {
+                _ if !is_ready || lent.missing > 0 => None,
+                State::Running(stream) if !self.context.legs.are_several() => {
                     stream.take_lent_runs(&batch, &mut self.context.ledger)
                 }
+                _ if self.tap.is_none() => self.take_runs_of_leg(&batch, &lent),
                 _ => None,
             };
             if taken.is_none() {
+                // The attempt at a run may have opened a block, and so used up the room.
+                let is_ready = is_ready && self.is_ready(had_room);
                 outcome = outcome.and(self.take_first_lent(&batch, &lent, is_ready));
             }
             self.last_time = batch.times.at(taken.unwrap_or(1) - 1);
             batch.skip(taken.unwrap_or(1));
             self.arrivals += taken.unwrap_or(0) as u64;
         }
+        self.sample(origins, datagrams);
         outcome
     }
 
@@ -295,9 +407,10 @@ impl Placer {
         let (datagram, origin) = (batch.datagrams[0], || lent.origins.origin(batch.skipped));
         // When a supplied datagram is read says nothing of its sender.
         let has_own_time = !self.context.settings.can_wait || !batch.times.each.is_empty();
-        let envelope = Envelope {
+        self.context.ledger.gaps.lost_time.is_untimed = !has_own_time;
+        let mut envelope = Envelope {
             missing: lent.missing,
-            sender: self.needs_sender.then(|| origin().sender()).flatten(),
+            ends: self.wanted_ends.and_then(|_| batch.ends(0)),
             addresses: (self.context.ledger.aside.as_ref()).and_then(|_| origin().addresses()),
             time: batch.times.at(0),
             since_last: since(self.last_time, batch.times.at(0)) * u64::from(has_own_time),
@@ -305,8 +418,15 @@ impl Placer {
             leg: lent.leg,
             ..Envelope::default()
         };
+        // A capture's stream may have been chosen by the capture.
+        let is_raw = match self.context.settings.destination {
+            Some(destination) => destination.udp().is_none(),
+            None => matches!(origin(), Origin::RawFrame(_)),
+        };
+        if is_raw {
+            self.look_at_raw_frame(origin(), datagram, &mut envelope);
+        }
         self.arrivals += u64::from(self.context.settings.numbers(datagram, &envelope));
-        self.context.legs.note_received(lent.leg);
         if let Some(tap) = &mut self.tap
             && !tap.show(datagram, origin(), &envelope)
         {
@@ -314,6 +434,33 @@ impl Placer {
             return Ok(());
         }
         self.take_one((datagram, batch.spent), &envelope, is_ready)
+    }
+
+    /// Notes its VLAN tag, and warns of what may be padding.
+    #[inline(never)]
+    fn look_at_raw_frame(&mut self, origin: Origin<'_>, datagram: &[u8], envelope: &mut Envelope) {
+        let (Origin::Frame(frame) | Origin::RawFrame(frame)) = origin else {
+            return;
+        };
+        envelope.tag = ethernet::tag(frame);
+        let layout = &self.context.settings.layout;
+        if ethernet::looks_padded(frame, datagram)
+            && !layout.has_len_field()
+            && layout.stated_datagram_len() != Some(datagram.len())
+            && self.tap.is_none()
+        {
+            self.context.ledger.warn(Warning::MayBePadding);
+        }
+        // Until a stream has started, its frames show whether slots need room for a tag.
+        let may_reopen = !self.is_running() && self.context.settings.backing.is_replaceable();
+        if matches!(origin, Origin::Frame(_))
+            && envelope.leg == 0
+            && (may_reopen || self.state.store().is_none())
+            && self.context.queue.depth > 0
+        {
+            let is_tagged = ethernet::header_len(frame) > Some(ethernet::HEADER_LEN);
+            self.context.queue.framing_len = Framing::raw(is_tagged).len();
+        }
     }
 
     #[inline]
@@ -334,7 +481,7 @@ impl Placer {
     #[inline]
     pub(crate) fn end_batch(&mut self) {
         match &mut self.state {
-            State::Running(stream) => stream.end_batch(&mut self.context),
+            State::Running(stream) => stream.end_batch(self.last_time, &mut self.context),
             other => other
                 .store()
                 .into_iter()
@@ -364,9 +511,13 @@ impl Placer {
 
     /// Delivers early. `false` means that it has to be asked again when blocks have come back.
     pub(crate) fn flush(&mut self, flow: Flow, when_full: WhenFull) -> Result<bool> {
+        // Packets that a start sends back have not waited for another leg yet.
+        let may_release = self.is_running() || flow == Flow::Ended;
         loop {
             if self.catch_up(when_full)? == 0 {
                 return Ok(false);
+            } else if !self.has_backlog() && may_release && self.release_legs(flow) {
+                continue;
             } else if !self.has_backlog() {
                 self.state.cut_survey_short(flow, &mut self.context);
             }
@@ -379,6 +530,10 @@ impl Placer {
             if !self.has_backlog() {
                 break;
             }
+        }
+        if matches!(flow, Flow::Idle | Flow::Ended) {
+            let context = &mut self.context;
+            (context.early).end(&mut context.ledger, &mut context.backlog);
         }
         match &mut self.state {
             State::Running(stream) => stream.flush(flow, &mut self.context),
@@ -397,7 +552,7 @@ impl Placer {
     /// Whether the positions asked for are all settled.
     #[inline]
     pub(crate) fn has_all_wanted(&self) -> bool {
-        self.context.settings.limit.is_some()
+        (self.context.settings.limit.is_some() || self.context.settings.scan.is_pending())
             && !self.has_ended
             && matches!(&self.state, State::Running(stream) if stream.order.has_all_wanted())
     }
@@ -452,6 +607,7 @@ impl Placer {
             .extend(self.context.stranger_warning.clone());
         (self.context.legs).add_to(report, settings.asked_window(), self.has_ended);
         stream.inspect(|stream| stream.count_lost_by_leg(report));
+        self.context.legs.add_resent_to(report);
         report
     }
 }

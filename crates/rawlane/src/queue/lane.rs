@@ -70,6 +70,15 @@ impl<T> LaneTable<T> {
         self.places.get_mut(place)?.as_mut().map(|(_, entry)| entry)
     }
 
+    /// What is in the first place, if there is no other.
+    #[inline]
+    pub(crate) fn only(&mut self) -> Option<&mut T> {
+        match &mut self.places[..] {
+            [Some((_, entry))] => Some(entry),
+            _ => None,
+        }
+    }
+
     /// How many places there are, free ones included.
     #[inline]
     pub(crate) fn places(&self) -> usize {

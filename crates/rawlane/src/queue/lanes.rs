@@ -1,11 +1,11 @@
-//! Receive queues that lend their packets in batches: one for each rule, polled by one thread.
+//! Receive queues that lend their packets in batches: one for each lane, polled by one thread.
 
 use std::hint;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use super::{Counts, Lane, Link, Rule};
+use super::{Counts, Lane, Link, Peeked, Rule};
 use crate::error::Result;
 use crate::memory::{Filled, Pattern};
 
@@ -15,7 +15,8 @@ pub(crate) trait Lanes: AsFd + Send {
 
     fn lanes(&self) -> Vec<Lane>;
 
-    fn join(&mut self, rule: Rule) -> Result<Lane>;
+    /// One lane for all the rules. Several differ only in their destinations, and need datagrams.
+    fn join(&mut self, rules: &[Rule]) -> Result<Lane>;
 
     /// Takes no more packets on the lane. Those that have come are still delivered.
     fn unsubscribe(&mut self, lane: Lane) -> Result<()>;
@@ -36,12 +37,24 @@ pub(crate) trait Lanes: AsFd + Send {
         self.poll()
     }
 
+    /// The first frame of the next poll, if a card vouches that it is sound UDP.
+    #[inline]
+    fn peek(&mut self) -> Peeked<&[u8]> {
+        Peeked::Unknown
+    }
+
     /// The packets of the last poll: frames, unless they have [senders](Self::senders).
     fn batch(&self) -> Option<(Lane, Filled<'_>)>;
 
     /// One for each packet of a batch of bare payloads, and otherwise none.
     #[inline]
     fn senders(&self) -> &[SocketAddr] {
+        &[]
+    }
+
+    /// Likewise, where each was sent.
+    #[inline]
+    fn destinations(&self) -> &[SocketAddr] {
         &[]
     }
 

@@ -70,17 +70,21 @@ impl Link {
         Framing::untagged(ipv6).max_datagram(mtu)
     }
 
-    /// Refuses datagrams that cannot be carried. Only a socket's may be fragmented.
+    /// Refuses datagrams that cannot be carried. Only a UDP socket's may be fragmented.
     pub(crate) fn check_fits(&self, framing: Framing, datagram_len: usize) -> Result<()> {
         let (name, mtu) = (self.interface(), self.mtu());
         let (most, longest) = (framing.max_datagram(mtu), framing.max_datagram(usize::MAX));
+        let may_fragment = self.backend == Backend::Socket && !framing.is_raw;
         let refusal = if datagram_len > longest {
-            format!("a UDP datagram, which has at most {longest}; use a smaller --payload-len")
-        } else if datagram_len > framing.max_datagram(u16::MAX.into())
-            && self.backend != Backend::Socket
-        {
+            let what = if framing.is_raw {
+                "frame"
+            } else {
+                "UDP datagram"
+            };
+            format!("a {what}, which has at most {longest}; use a smaller --payload-len")
+        } else if datagram_len > framing.max_datagram(u16::MAX.into()) && !may_fragment {
             "any MTU; use a smaller --payload-len, or --backend socket".into()
-        } else if datagram_len > most && self.backend != Backend::Socket {
+        } else if datagram_len > most && !may_fragment {
             format!(
                 "{name}'s MTU of {mtu}, which allows {most}; use a smaller --payload-len, or raise \
                  the MTU with `sudo ip link set {name} mtu {}`",

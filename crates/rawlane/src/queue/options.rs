@@ -7,7 +7,7 @@ use crate::memory::Pattern;
 /// Packets in a batch.
 pub(crate) const MAX_BATCH: usize = 64;
 /// Shorter frames are padded on the wire.
-pub(super) const MIN_FRAME_LEN: usize = 60;
+pub(crate) const MIN_FRAME_LEN: usize = 60;
 /// The longest ring that a ConnectX has.
 pub(crate) const MAX_DEPTH: usize = 32_768;
 const DEPTHS: std::ops::RangeInclusive<usize> = 2..=MAX_DEPTH;
@@ -73,7 +73,8 @@ pub enum Backend {
     Verbs,
     /// AF_XDP, on any Ethernet interface. It needs privileges, and one process at a time can use it.
     Xdp,
-    /// UDP sockets, on any interface and for any user. They give no frames.
+    /// UDP sockets, on any interface and for any user. They give no frames, but an `eth://` stream
+    /// takes a packet socket, which needs `CAP_NET_RAW`.
     Socket,
 }
 
@@ -131,6 +132,8 @@ pub(crate) struct LaneOptions {
     pub ring: usize,
     /// Whether an XDP ring may be as long as its memory allows instead.
     pub is_ring_unasked: bool,
+    /// Whether a striding ring is as small as short packets allow, in place of `ring`.
+    pub is_packed: bool,
     pub socket: SocketOptions,
     pub max_frame_len: Option<usize>,
     pub pattern: Pattern,
@@ -147,6 +150,7 @@ impl Default for LaneOptions {
             key_setup: KeySetup::Umr,
             ring: 512,
             is_ring_unasked: false,
+            is_packed: false,
             socket: SocketOptions::default(),
             max_frame_len: None,
             pattern: Pattern::default(),

@@ -38,6 +38,10 @@ impl Posted {
         }
     }
 
+    pub(crate) fn has_slots(&self) -> bool {
+        (self.stretches.iter()).any(|stretch| matches!(stretch, Stretch::Slots(_)))
+    }
+
     /// How many of the oldest places are the source's own.
     #[inline]
     pub(crate) fn scratch_at_front(&self) -> usize {
@@ -47,7 +51,7 @@ impl Posted {
         }
     }
 
-    /// The slots before the first scratch.
+    /// The slots before the first scratch, of a table with one column.
     #[inline]
     pub(crate) fn slots(&self) -> impl Iterator<Item = usize> {
         let ranges = self.stretches.iter().map_while(|stretch| match stretch {

@@ -1,10 +1,9 @@
 //! Which frames a queue is to get.
 
-use std::net::SocketAddr;
-
 use super::Link;
 use crate::endpoint::Endpoint;
 use crate::error::Result;
+use crate::wire::Address;
 use crate::{host, wire};
 
 /// What a frame must have. `None` takes anything.
@@ -15,27 +14,26 @@ pub(crate) struct Rule {
     pub ether_type: Option<u16>,
     /// An unspecified address stands for any of its family.
     pub udp: Option<Endpoint>,
+    /// Where the packets come from. Only a card can ask for it.
+    pub sender: Option<Address>,
     /// Whether the kernel, and other rules, still get the frames.
     pub is_copy: bool,
+    /// Whether a copy of every frame also has those that the port sends.
+    pub takes_sent: bool,
 }
 
 impl Rule {
-    pub(crate) fn udp(endpoint: Endpoint, vlan: Option<u16>) -> Self {
+    /// For the packets of a stream's address.
+    pub(crate) fn of(endpoint: Endpoint, vlan: Option<u16>) -> Self {
         Self {
-            udp: Some(endpoint),
+            udp: (!endpoint.is_ethernet()).then_some(endpoint),
+            ether_type: endpoint.ether_type(),
+            destination_mac: endpoint.mac(),
+            is_copy: endpoint.is_every_frame(),
+            takes_sent: endpoint.is_every_frame(),
             vlan,
             ..Self::default()
         }
-    }
-
-    /// Whether a datagram is one that the rule asks for.
-    pub(crate) fn takes(&self, source: SocketAddr, destination: SocketAddr) -> bool {
-        self.udp.is_none_or(|endpoint| {
-            let wanted = endpoint.address();
-            destination.port() == wanted.port()
-                && (wanted.ip().is_unspecified() || destination.ip() == wanted.ip())
-                && endpoint.sender().is_none_or(|sender| sender == source.ip())
-        })
     }
 
     /// Whether both take some of the same UDP packets, without being the same. A card gives such a
@@ -58,19 +56,36 @@ impl Rule {
         self.udp.is_some_and(|udp| udp.address().is_ipv6())
     }
 
+    pub(crate) fn endpoints(rules: &[Self]) -> Vec<Endpoint> {
+        rules.iter().filter_map(|rule| rule.udp).collect()
+    }
+
     /// Adds what follows from the interface and the UDP address.
     pub(crate) fn on(self, link: &Link) -> Result<Self> {
-        if let Some(udp) = self.udp.filter(|_| !link.interface.is_any()) {
-            // The rule could never match a broadcast, or another host's address.
-            host::receiving_interface(udp.address().ip(), Some(link.interface()))?;
+        Ok(Self::all_on(&[self], link)?[0])
+    }
+
+    pub(super) fn all_on(rules: &[Self], link: &Link) -> Result<Vec<Self>> {
+        let addresses = Self::endpoints(rules);
+        if !addresses.is_empty() && !link.interface.is_any() {
+            // A rule could never match a broadcast, or another host's address.
+            let addresses = addresses.iter().map(|udp| udp.address().ip());
+            host::receiving_interfaces(addresses, Some(link.interface()))?;
         }
+        rules.iter().map(|rule| rule.completed(link)).collect()
+    }
+
+    fn completed(self, link: &Link) -> Result<Self> {
         let implied_mac = self.udp.map(|udp| match udp.address().ip() {
             group if group.is_multicast() => wire::multicast_mac(group),
             _ => link.mac(),
         });
+        let vlan = link.vlan(self.vlan)?;
         Ok(Self {
             destination_mac: self.destination_mac.or(implied_mac),
-            vlan: link.vlan(self.vlan)?,
+            // A card's rule for both directions can ask nothing of a frame.
+            takes_sent: self.takes_sent && vlan.is_none(),
+            vlan,
             ..self
         })
     }

@@ -1,16 +1,17 @@
 //! What a block receiver takes its datagrams from.
 
-use std::net::SocketAddr;
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::time::Duration;
 
+use super::{Addresses, Framed, Peeked, Planner};
 use crate::error::Result;
-use crate::memory::{Lease, SliceList, Table};
-use crate::wire;
+use crate::host::Descriptors;
+use crate::memory::{Kept, Lease, Shape, SliceList, Table};
+use crate::wire::{self, Address, Flaw, ethernet};
 
 /// The most packets in one arrival.
 pub(crate) const MOST_LENT: usize = 64;
+/// The most legs of one stream, the main one among them.
+pub(crate) const MOST_LEGS: usize = u64::BITS as usize;
 /// What a ring holds by default, in bytes of payload: about 1.3 ms at 100 Gb/s.
 const RING_BYTES: usize = 16 << 20;
 
@@ -34,6 +35,15 @@ impl QueueGeometry {
         }
     }
 
+    /// Threads fill the slots. One with no network headers would have no room to compare a short
+    /// header in.
+    pub(crate) fn copied_by_threads(max_datagram: usize) -> Self {
+        Self {
+            framing_len: Shape::HEADER_ROOM,
+            ..Self::lent(max_datagram)
+        }
+    }
+
     pub(crate) fn depth_for(&self, payload_len: usize) -> usize {
         default_depth(payload_len).clamp(self.depth, self.max_depth)
     }
@@ -47,26 +57,27 @@ pub(crate) fn default_depth(payload_len: usize) -> usize {
 /// Where a datagram's addresses are. Few layouts need them, so frames are parsed only on demand.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Origin<'a> {
-    /// The whole Ethernet frame, which holds the whole datagram.
+    /// The whole Ethernet frame, which holds the whole datagram: UDP's payload if it has one, and
+    /// otherwise all that follows the EtherType.
     Frame(&'a [u8]),
+    /// Likewise, where the datagram is all that follows the EtherType even in a frame of UDP.
+    RawFrame(&'a [u8]),
     Addresses {
-        sender: SocketAddr,
-        destination: SocketAddr,
+        sender: Address,
+        destination: Address,
     },
 }
 
 impl Origin<'_> {
-    pub(crate) fn sender(&self) -> Option<SocketAddr> {
-        self.addresses().map(|(sender, _)| sender)
-    }
-
     /// The sender and the destination.
-    pub(crate) fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
+    pub(crate) fn addresses(&self) -> Option<Addresses> {
         match *self {
-            Self::Frame(frame) => {
-                let udp = wire::parse_ethernet(frame).ok()?;
-                Some((udp.source, udp.destination))
-            }
+            Self::Frame(frame) => match wire::parse_ethernet(frame) {
+                Ok(udp) => Some((udp.source.into(), udp.destination.into())),
+                Err(Flaw::NotUdp) => ethernet::addresses(frame),
+                Err(_) => None,
+            },
+            Self::RawFrame(frame) => ethernet::addresses(frame),
             Self::Addresses {
                 sender,
                 destination,
@@ -78,6 +89,11 @@ impl Origin<'_> {
 /// Knows where the datagrams that it has just lent came from.
 pub(crate) trait Origins {
     fn origin(&self, index: usize) -> Origin<'_>;
+
+    /// The datagram's whole frame, if that can stay where it is after the loan has ended.
+    fn keep(&self, _index: usize) -> Option<Kept> {
+        None
+    }
 }
 
 /// What a source has for the placer, in the order of the wire.
@@ -90,6 +106,17 @@ pub(crate) enum Arrival<'a> {
     Nothing(Option<Defect>, Option<Lease>),
 }
 
+impl Arrival<'_> {
+    /// The places that it has used up, if so many datagrams were lent.
+    #[inline(always)]
+    pub(crate) fn len(&self, datagrams: usize) -> usize {
+        match self {
+            Self::Landed(lease, _) => lease.len(),
+            Self::Lent(_) | Self::Nothing(..) => datagrams.max(1),
+        }
+    }
+}
+
 /// What is known of lent datagrams besides their bytes.
 pub(crate) struct Lent<'a> {
     pub origins: &'a dyn Origins,
@@ -98,7 +125,7 @@ pub(crate) struct Lent<'a> {
     /// Of a single datagram: the slot that it used up, and the bytes that a snap length cut off.
     pub spent: Option<Lease>,
     pub missing: usize,
-    /// 1 on the backup leg, else 0.
+    /// 0 on the main leg, and from 1 on the backups.
     pub leg: u8,
     /// Whether they are likely to lie back to back, in memory that no cache has.
     pub are_packed: bool,
@@ -116,6 +143,15 @@ impl<'a> Lent<'a> {
             are_packed: false,
         }
     }
+}
+
+/// Where a stream's legs are in its count.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct LegOrder {
+    /// The leg that last brought a new key.
+    pub leading: u8,
+    /// A bit for each leg whose packets wait for the others. It is read only when those are empty.
+    pub ahead: u64,
 }
 
 /// Why a frame has no datagram for the stream.
@@ -153,6 +189,12 @@ pub(crate) trait Source: Send {
         datagrams: &mut SliceList<'a>,
     ) -> Result<Option<Arrival<'a>>>;
 
+    /// The datagram that `next` will give first. It is unknown unless its leg has a bit in `legs`.
+    #[inline]
+    fn peek(&mut self, _legs: u64) -> Peeked<Framed<'_>> {
+        Peeked::Unknown
+    }
+
     /// Time has passed, so what it has found empty may be so no longer.
     #[inline]
     fn begin_turn(&mut self) {}
@@ -162,33 +204,45 @@ pub(crate) trait Source: Send {
 
     fn has_ended(&self) -> bool;
 
+    /// After `next` has had nothing: whether that is a silence, and not just packets that other
+    /// threads have yet to read. If it cannot tell, `arm` wakes the caller when it can.
+    #[inline]
+    fn confirms_silence(&mut self) -> bool {
+        true
+    }
+
     /// Whether it ended before its input was meant to.
     fn is_cut_short(&self) -> bool {
         false
     }
 
-    /// Sleeps until `next` may have something.
-    fn wait(&mut self, _timeout: Duration) -> Result<()> {
-        Ok(())
+    /// Adds the descriptors that become readable when `next` may have something. `false` if that is
+    /// so already.
+    fn arm<'a>(&'a mut self, _descriptors: &mut Descriptors<'a>) -> Result<bool> {
+        Ok(false)
     }
 
-    /// For sleeping on several sources: a descriptor that becomes readable when `next` may have
-    /// something, or `None` if that is so already. A source that can be a leg has one.
-    fn arm(&mut self) -> Result<Option<BorrowedFd<'_>>> {
-        Ok(None)
-    }
-
-    /// Which of its legs is further behind in the stream, if that is known.
+    /// Which of its legs to read first.
     #[inline]
-    fn prefer_leg(&mut self, _leg: Option<u8>) {}
+    fn order_legs(&mut self, _order: LegOrder) {}
 
-    /// The names of its legs, if it merges two.
+    /// The names of its legs, if it merges several.
     fn legs(&self) -> Vec<String> {
         Vec::new()
     }
 
     fn slot_queue(&mut self) -> Option<&mut dyn SlotQueue> {
         None
+    }
+
+    /// Asks for slots for the queues that sources have to themselves, and which those should be.
+    #[inline]
+    fn plan(&mut self, _planner: &mut impl Planner) {}
+
+    /// Posts them, straight after each `plan`.
+    #[inline]
+    fn refill(&mut self) -> Result<()> {
+        Ok(())
     }
 
     fn host_drops(&self) -> Option<u64> {
@@ -212,8 +266,9 @@ pub(crate) trait Source: Send {
 
 /// A FIFO of places that a device fills, one packet each.
 pub(crate) trait SlotQueue {
-    /// Shows it the table that leases will be of. `false` if its device cannot fill such slots.
-    fn prepare(&mut self, table: &Arc<Table>) -> Result<bool>;
+    /// Shows it the table that leases will be of, and tells whether its device can fill such slots.
+    /// `None` until it is done with another table's, or has been given this one's memory.
+    fn prepare(&mut self, table: &Arc<Table>) -> Result<Option<bool>>;
 
     /// Whether its device is the best way to fill slots that no cache has.
     #[inline]

@@ -11,19 +11,36 @@ pub(crate) struct Record<'a> {
     pub is_offloaded: bool,
 }
 
+/// The lengths that a sender's datagrams have had. Each is 0 if there is none.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Lengths {
+    /// In its latest joined record.
+    pub joined: usize,
+    /// Of its latest record with a right checksum.
+    pub on_wire: usize,
+    /// The latest that two in a row had.
+    pub steady: usize,
+}
+
+impl Lengths {
+    pub(crate) fn all(self) -> [usize; 3] {
+        [self.joined, self.on_wire, self.steady]
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Split {
     /// Of each datagram but the last. It is less than the record's.
     pub len: usize,
-    /// If not, the records that follow have to confirm it.
+    /// If not, the records that follow have to settle it.
     pub is_certain: bool,
 }
 
 pub(crate) trait Splitter: Send {
-    /// The likeliest way to split a record. `usual` are lengths that its sender's datagrams are
-    /// known to have, or 0.
-    fn find(&self, record: Record<'_>, usual: [usize; 2]) -> Option<Split>;
+    /// The likeliest way to split a record.
+    fn find(&self, record: Record<'_>, known: Lengths) -> Option<Split>;
 
-    /// Whether a sender's consecutive records show that the first holds datagrams of this length.
-    fn confirms(&self, records: &[Record<'_>], len: usize) -> bool;
+    /// The length of the datagrams that the first of a sender's consecutive records holds, if they
+    /// show that it holds several. `found` is what that record showed by itself.
+    fn settle(&self, records: &[Record<'_>], found: usize, known: Lengths) -> Option<usize>;
 }

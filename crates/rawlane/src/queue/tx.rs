@@ -22,8 +22,14 @@ pub(crate) struct SendSpec {
     pub checksums: bool,
     /// In bits a second, of whole frames.
     pub rate_limit: Option<u64>,
-    /// For a socket, which writes the headers itself.
+    /// Whether the card is to hold packets until their times.
+    pub card_timing: bool,
+    /// Whether a socket sends the frames as they are, and not their UDP payloads.
+    pub is_raw: bool,
+    /// These three are for a socket, which writes the headers itself.
     pub ttl: Option<u8>,
+    pub dscp: u8,
+    pub source_port: Option<u16>,
 }
 
 impl Default for SendSpec {
@@ -34,8 +40,19 @@ impl Default for SendSpec {
             inline_len: 0,
             checksums: false,
             rate_limit: None,
+            card_timing: false,
+            is_raw: false,
             ttl: None,
+            dscp: 0,
+            source_port: None,
         }
+    }
+}
+
+impl SendSpec {
+    /// With card timing, each packet may have a wait before it.
+    pub(crate) fn descriptors(&self) -> usize {
+        self.depth * (1 + usize::from(self.card_timing))
     }
 }
 
@@ -209,6 +226,10 @@ pub(crate) trait TxQueue: AsFd + Send {
     fn check_alive(&self) -> Result<()> {
         Ok(())
     }
+
+    /// Holds the next packet, and all after it, until `time` in nanoseconds since 1970. Only a
+    /// queue that keeps time itself is asked to. The packet is posted next.
+    unsafe fn hold_until(&mut self, _account: &TxAccount, _time: u64) {}
 
     unsafe fn post_rows(&mut self, account: &TxAccount, rows: &Rows<'_>);
 

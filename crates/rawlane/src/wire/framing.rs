@@ -4,11 +4,13 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::{checksum, ethernet, ip, udp};
 
-/// Ethernet, at most one 802.1Q tag, IP without options or extension headers, and UDP.
+/// Ethernet and at most one 802.1Q tag. IP without options or extension headers follows, and UDP.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Framing {
     pub ipv6: bool,
     pub tagged: bool,
+    /// Whether the payload follows the EtherType, with no IP or UDP.
+    pub is_raw: bool,
 }
 
 /// An address and a port, in a form that is cheap to compare.
@@ -20,17 +22,38 @@ impl Framing {
         Self {
             ipv6,
             tagged: false,
+            is_raw: false,
         }
     }
 
-    /// The length of all the headers: 42, 46, 62 or 66.
+    pub const fn raw(tagged: bool) -> Self {
+        Self {
+            ipv6: false,
+            tagged,
+            is_raw: true,
+        }
+    }
+
+    /// The length of all the headers: 14 or 18 if it is raw, and otherwise 42, 46, 62 or 66.
     #[inline(always)]
     pub const fn len(self) -> usize {
+        match self.is_raw {
+            true => self.ip_offset(),
+            false => self.udp_headers_len(),
+        }
+    }
+
+    /// Likewise, where it is known not to be raw.
+    #[inline(always)]
+    pub(super) const fn udp_headers_len(self) -> usize {
         self.udp_offset() + udp::HEADER_LEN
     }
 
-    /// The longest UDP payload that needs no fragments. An MTU does not count the tag.
+    /// The longest payload that needs no fragments. An MTU does not count the tag.
     pub fn max_datagram(self, mtu: usize) -> usize {
+        if self.is_raw {
+            return mtu.min(super::MAX_DATAGRAM);
+        }
         let longest = usize::from(u16::MAX) - self.counted_ip_header_len();
         let udp_len = mtu.saturating_sub(self.ip_header_len()).min(longest);
         udp_len.saturating_sub(udp::HEADER_LEN)
@@ -38,13 +61,35 @@ impl Framing {
 
     /// The UDP payload, without the link's padding. `None` leaves the frame to
     /// [`parse_ethernet`](super::parse_ethernet). Checksums are not looked at.
-    #[inline]
+    #[inline(always)]
     pub fn plain_payload(self, frame: &[u8]) -> Option<&[u8]> {
-        let (headers, rest) = frame.split_at_checked(self.len())?;
-        let udp_len = u16::from_be_bytes(read(headers, self.udp_offset() + 4)?);
-        let payload = rest.get(..usize::from(udp_len).checked_sub(udp::HEADER_LEN)?)?;
-        let is_plain = PlainUdp::new(self, payload.len()).matches(headers);
-        is_plain.then_some(payload)
+        // Making a `PlainUdp` for one frame would cost ten times as much.
+        let untagged = match self.tagged {
+            true if read(frame, WINDOW)? != ethernet::VLAN.to_be_bytes() => return None,
+            true => &frame[4..],
+            false => frame,
+        };
+        let number = |headers: &[u8], at: usize| u16::from_be_bytes([headers[at], headers[at + 1]]);
+        let (udp_len, rest) = if self.ipv6 {
+            let (headers, rest) = untagged.split_first_chunk::<{ Self::untagged(true).len() }>()?;
+            let is_plain = number(headers, 12) == ethernet::IPV6
+                && headers[14] & 0xf0 == ip::V6_FIRST_BYTE
+                && headers[20] == ip::UDP
+                && number(headers, 18) == number(headers, 58);
+            is_plain.then_some((number(headers, 58), rest))?
+        } else {
+            let (headers, rest) =
+                untagged.split_first_chunk::<{ Self::untagged(false).len() }>()?;
+            let is_plain = number(headers, 12) == ethernet::IPV4
+                && headers[14] == ip::V4_FIRST_BYTE
+                && number(headers, 20) & FRAGMENT_BITS == 0
+                && headers[23] == ip::UDP
+                && u32::from(number(headers, 16)) == 20 + u32::from(number(headers, 38));
+            is_plain.then_some((number(headers, 38), rest))?
+        };
+        let (payload, _) =
+            rest.split_at_checked(usize::from(udp_len).wrapping_sub(udp::HEADER_LEN))?;
+        Some(payload)
     }
 
     /// Whether the sender left UDP's checksum for a card to finish, as it may on a virtual link.
@@ -85,7 +130,9 @@ impl Framing {
 
     #[inline]
     fn ip_and_udp(self, headers: &[u8]) -> Option<(&[u8], &[u8])> {
-        Some((headers.get(self.ip_offset()..self.len())?).split_at(self.ip_header_len()))
+        Some(
+            (headers.get(self.ip_offset()..self.udp_headers_len())?).split_at(self.ip_header_len()),
+        )
     }
 
     #[inline]
@@ -142,6 +189,8 @@ impl Framing {
 /// Where the first EtherType is. The 16 bytes from there hold any tag, and all that matters of the
 /// IP header: its version, length, fragment fields and protocol.
 const WINDOW: usize = 12;
+/// IPv4's "more fragments" and the fragment's offset.
+const FRAGMENT_BITS: u16 = 0x3fff;
 
 /// Recognises unfragmented UDP of one framing and one payload length, in two comparisons.
 #[derive(Debug, Clone, Copy)]
@@ -155,7 +204,7 @@ pub(crate) struct PlainUdp {
 }
 
 impl PlainUdp {
-    /// Nothing matches a payload length that IP cannot state.
+    /// Nothing matches a payload length that IP cannot state, or a raw framing.
     #[inline]
     pub fn new(framing: Framing, udp_payload_len: usize) -> Self {
         let udp_len = udp_payload_len.saturating_add(udp::HEADER_LEN);
@@ -174,9 +223,12 @@ impl PlainUdp {
                     len << 32 | protocol << 24,
                 ),
             ),
-            // 0x3fff is "more fragments" and the fragment offset.
             false => (
-                word(0xffff, 0xff, 0xffff << 48 | 0x3fff << 16 | 0xff),
+                word(
+                    0xffff,
+                    0xff,
+                    0xffff << 48 | u128::from(FRAGMENT_BITS) << 16 | 0xff,
+                ),
                 word(ethernet::IPV4, ip::V4_FIRST_BYTE, len << 48 | protocol),
             ),
         };
@@ -184,14 +236,14 @@ impl PlainUdp {
             mask = word(0xffff, 0, 0) | mask >> 32;
             value = word(ethernet::VLAN, 0, 0) | value >> 32;
         }
-        if ip_len > u16::MAX.into() {
+        if ip_len > u16::MAX.into() || framing.is_raw {
             mask = 0;
         }
         Self {
             mask: mask.to_be_bytes(),
             value: value.to_be_bytes(),
             udp_len: (udp_len as u16).to_be_bytes(),
-            headers_len: framing.len() as u8,
+            headers_len: framing.udp_headers_len() as u8,
         }
     }
 

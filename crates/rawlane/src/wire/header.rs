@@ -11,13 +11,15 @@ const DONT_FRAGMENT: u16 = 0x4000;
 pub(crate) struct UdpHeader {
     pub source_mac: [u8; 6],
     pub destination_mac: [u8; 6],
-    /// The id for an 802.1Q tag.
+    /// The priority and the id for an 802.1Q tag.
     pub vlan: Option<u16>,
     /// Of the same family as `destination`.
     pub source: SocketAddr,
     pub destination: SocketAddr,
     /// IPv6 calls it the hop limit.
     pub ttl: u8,
+    /// The class of service, in six bits.
+    pub dscp: u8,
 }
 
 impl UdpHeader {
@@ -25,6 +27,7 @@ impl UdpHeader {
         Framing {
             ipv6: self.source.is_ipv6() || self.destination.is_ipv6(),
             tagged: self.vlan.is_some(),
+            is_raw: false,
         }
     }
 
@@ -41,6 +44,7 @@ impl UdpHeader {
         let ether_type = match (self.source.ip(), self.destination.ip()) {
             (IpAddr::V4(source), IpAddr::V4(destination)) => {
                 ip[0] = ip::V4_FIRST_BYTE;
+                ip[1] = self.dscp << 2;
                 ip[6..8].copy_from_slice(&DONT_FRAGMENT.to_be_bytes());
                 ip[8] = self.ttl;
                 ip[9] = ip::UDP;
@@ -49,7 +53,8 @@ impl UdpHeader {
                 ethernet::IPV4
             }
             (source, destination) => {
-                ip[0] = ip::V6_FIRST_BYTE;
+                ip[0] = ip::V6_FIRST_BYTE | self.dscp >> 2;
+                ip[1] = self.dscp << 6;
                 ip[6] = ip::UDP;
                 ip[7] = self.ttl;
                 ip[8..24].copy_from_slice(&as_ipv6(source).octets());
@@ -58,13 +63,8 @@ impl UdpHeader {
             }
         };
 
-        link[0..6].copy_from_slice(&self.destination_mac);
-        link[6..12].copy_from_slice(&self.source_mac);
-        if let Some(id) = self.vlan {
-            link[12..14].copy_from_slice(&ethernet::VLAN.to_be_bytes());
-            link[14..16].copy_from_slice(&id.to_be_bytes());
-        }
-        link[framing.ip_offset() - 2..].copy_from_slice(&ether_type.to_be_bytes());
+        let macs = [self.destination_mac, self.source_mac];
+        ethernet::write(link, macs, self.vlan, ether_type);
 
         udp[0..2].copy_from_slice(&self.source.port().to_be_bytes());
         udp[2..4].copy_from_slice(&self.destination.port().to_be_bytes());
@@ -115,7 +115,10 @@ impl Framing {
     pub fn length_fields(self) -> [(usize, u16); 2] {
         let ip = match self.ipv6 {
             true => (self.ip_offset() + 4, udp::HEADER_LEN as u16),
-            false => (self.ip_offset() + 2, (self.len() - self.ip_offset()) as u16),
+            false => (
+                self.ip_offset() + 2,
+                (self.udp_headers_len() - self.ip_offset()) as u16,
+            ),
         };
         [ip, (self.udp_offset() + 4, udp::HEADER_LEN as u16)]
     }
@@ -124,7 +127,7 @@ impl Framing {
 /// The link, IP and UDP headers.
 #[inline]
 fn split(framing: Framing, headers: &mut [u8]) -> (&mut [u8], &mut [u8], &mut [u8]) {
-    let (front, udp) = headers[..framing.len()].split_at_mut(framing.udp_offset());
+    let (front, udp) = headers[..framing.udp_headers_len()].split_at_mut(framing.udp_offset());
     let (link, ip) = front.split_at_mut(framing.ip_offset());
     (link, ip, udp)
 }

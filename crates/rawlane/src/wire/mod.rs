@@ -1,15 +1,19 @@
 //! Ethernet, VLAN, IP, UDP and tunnels' headers. Pure: no I/O, no allocation, and no input panics.
 
+mod address;
 mod checksum;
 pub(crate) mod ethernet;
 mod framing;
 mod header;
 pub(crate) mod ip;
+pub mod pcapng;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tunnel;
 mod udp;
 
+pub use address::Address;
+pub(crate) use address::{parse_ether_type, parse_mac};
 pub(crate) use framing::{Framing, PlainUdp};
 pub(crate) use header::{UdpHeader, multicast_mac};
 pub(crate) use udp::{Checksum, Udp};

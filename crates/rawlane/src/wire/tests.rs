@@ -47,6 +47,7 @@ fn built_headers_equal_the_literal_bytes() {
         source: "192.0.2.1:1234".parse().unwrap(),
         destination: "239.129.2.3:5000".parse().unwrap(),
         ttl: 16,
+        dscp: 0,
     };
     let mut bytes = [0xee; 42];
     header.write(&mut bytes, 3);
@@ -170,6 +171,7 @@ fn streams() -> [UdpHeader; 4] {
             source,
             destination,
             ttl: 16,
+            dscp: 0,
         }
     })
 }

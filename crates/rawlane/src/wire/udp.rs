@@ -71,6 +71,18 @@ pub(crate) enum Checksum {
 }
 
 impl Checksum {
+    /// The field that is right for a whole datagram between two `ends`.
+    pub fn field_for([source, destination]: [SocketAddr; 2], payload: &[u8]) -> u16 {
+        let addresses = address_sum(source.ip()) + address_sum(destination.ip());
+        let ports = u64::from(source.port()) + u64::from(destination.port());
+        let lens = 2 * (HEADER_LEN + payload.len()) as u64;
+        let sum = addresses + u64::from(ip::UDP) + ports + lens + checksum::sum(payload);
+        match checksum::complement(sum) {
+            0 => u16::MAX,
+            field => field,
+        }
+    }
+
     /// For the `field` of a datagram between two `ends`, whose payload had `len` bytes.
     #[inline]
     pub fn of(field: u16, ends: [SocketAddr; 2], payload: &[u8], len: usize) -> Self {

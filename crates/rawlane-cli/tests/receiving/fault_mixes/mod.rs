@@ -37,6 +37,8 @@ struct Mix {
     /// The summary's names for the faults that are sure to strike.
     certain: Vec<&'static str>,
     len: usize,
+    /// Only with blocks.
+    is_on_device: bool,
 }
 
 impl Mix {
@@ -91,6 +93,7 @@ impl Mix {
             sends_blocks: rng.f64() < 0.6,
             overruns: rng.f64() < 0.25,
             certain,
+            is_on_device: false,
         }
     }
 }
@@ -143,6 +146,7 @@ fn send_datagrams(mix: &Mix, sink: &mut Sink, rng: &mut Rng) -> (u64, Vec<u64>) 
             next_overrun += rng.usize(1500..5000);
             HAS_OVERRUN.store(true, SeqCst);
             nic::fault("cq-overrun");
+            sink.sleep();
         }
         if mix.is_manual {
             nic::step();
@@ -257,5 +261,22 @@ fn no_byte_is_wrong_and_no_buffer_lost() {
             true => in_manual_sim(&mix.options, || run(&mix, seed)),
             false => in_sim(&mix.options, || run(&mix, seed)),
         }
+    }
+}
+
+/// The first seeds, unless others are chosen.
+#[test]
+fn nor_in_device_memory() {
+    let is_chosen = std::env::var_os("RAWLANE_MIXES").is_some();
+    for seed in seeds().take(if is_chosen { usize::MAX } else { 6 }) {
+        let mix = Mix {
+            // The receiver waits for the card's copies.
+            is_manual: false,
+            takes_blocks: true,
+            sends_blocks: false,
+            is_on_device: true,
+            ..Mix::new(seed)
+        };
+        in_sim(&mix.options, || run(&mix, seed));
     }
 }

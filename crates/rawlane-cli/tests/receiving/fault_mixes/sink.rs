@@ -7,6 +7,7 @@ use rawlane::datagrams::{self, HeldDatagram};
 use rawlane::{Block, Receiver};
 
 use super::{Mix, PACKETS, has_happened, is_removal, key_of, wait_until};
+use crate::common::gpu::Gpu;
 use crate::common::{datagram, nic, payload};
 use crate::kinds::layout;
 use crate::traffic::Path;
@@ -19,6 +20,7 @@ enum Taker {
 /// Checks what it gets when it lets go of it, a little later.
 pub struct Sink {
     taker: Taker,
+    gpu: Option<Gpu>,
     len: usize,
     pub keys: Vec<u64>,
     is_gone: bool,
@@ -27,8 +29,12 @@ pub struct Sink {
 impl Sink {
     pub fn new(mix: &Mix) -> Self {
         let endpoint = Path::unicast(5000).endpoint();
+        let gpu = mix.is_on_device.then(|| Gpu::new(6 << 20));
         let taker = if mix.takes_blocks {
-            let builder = mix.kind.blocks(layout().payload_len(mix.len));
+            let mut builder = mix.kind.blocks(layout().payload_len(mix.len));
+            if let Some(gpu) = &gpu {
+                builder = builder.device_memory(gpu.memory(mix.options.contains("--no-roce")));
+            }
             Taker::Blocks(Box::new(builder.listen(endpoint).unwrap()), VecDeque::new())
         } else {
             let mut receiver = mix.kind.datagrams().build().unwrap();
@@ -37,6 +43,7 @@ impl Sink {
         };
         Self {
             taker,
+            gpu,
             len: mix.len,
             keys: Vec::new(),
             is_gone: false,
@@ -45,15 +52,22 @@ impl Sink {
 
     /// Takes all that has come, and holds on to the last few.
     pub fn turn(&mut self, holds: usize) {
+        self.take(holds, Duration::ZERO);
+    }
+
+    /// One that only polls hears of the card's events a quarter of a second late, which is most of a run.
+    pub fn sleep(&mut self) {
+        self.take(0, Duration::from_millis(20));
+    }
+
+    fn take(&mut self, holds: usize, timeout: Duration) {
         while !self.is_gone {
             let took = match &mut self.taker {
-                Taker::Blocks(receiver, held) => (receiver.recv_timeout(Duration::ZERO))
+                Taker::Blocks(receiver, held) => (receiver.recv_timeout(timeout))
                     .map(|block| block.map(|block| held.push_back(block))),
-                Taker::Datagrams(receiver, held) => {
-                    (receiver.recv_timeout(Duration::ZERO)).map(|batch| {
-                        batch.map(|batch| held.extend(batch.iter().map(|one| one.hold())))
-                    })
-                }
+                Taker::Datagrams(receiver, held) => (receiver.recv_timeout(timeout)).map(|batch| {
+                    batch.map(|batch| held.extend(batch.iter().map(|one| one.hold())))
+                }),
             };
             match took {
                 Ok(Some(())) => self.release(holds),
@@ -68,7 +82,9 @@ impl Sink {
         match &mut self.taker {
             Taker::Blocks(_, held) => {
                 for block in held.drain(..held.len().saturating_sub(holds)) {
-                    let slots = block.payload().chunks(self.len).zip(block.present());
+                    let on_device = self.gpu.as_ref().map(|gpu| gpu.payload(&block));
+                    let bytes = on_device.as_deref().unwrap_or(block.payload());
+                    let slots = bytes.chunks(self.len).zip(block.present());
                     for ((bytes, &is_present), key) in slots.zip(block.first_key()..) {
                         let expected = if is_present {
                             payload(key, self.len)
@@ -128,7 +144,9 @@ impl Sink {
                 )
             }
         };
-        assert_eq!(delivered, self.keys.len() as u64);
+        // A removed card cannot finish the last blocks in device memory, as its error has said.
+        let withheld = delivered - self.keys.len() as u64;
+        assert!(withheld == 0 || self.gpu.is_some() && self.is_gone);
         assert!(malformed <= nic::count("corrupted"));
         // A dead CQ takes no more completions, and a removed card keeps those that it has delayed.
         let unreported = nic::count("received") - counted;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::{KEYED, vouches};
 use crate::{Run, TESTS, sim};
@@ -133,6 +134,42 @@ fn every_send_path_sends_to_rawlane() {
         );
         assert!(run.stdout.contains(path), "{}", run.stdout);
         assert_eq!(run.count("empw"), if path == "No MPW" { 0 } else { MANY });
+    }
+}
+
+/// The software NIC refuses any other condition, mask or size than DPDK's.
+#[test]
+#[ignore = "needs DPDK"]
+fn the_card_holds_packets_for_dpdks_waits_which_are_rawlanes_too() {
+    let run = with_dpdk(
+        "--nic cx7 --trace --tap wire.pcap",
+        &format!(
+            "at=$(($(date +%s) + 2)).123456789; echo $at; listen {KEYED} --packets 20
+             tail -f -s 0.05 --pid $! /dev/null | $stream --lcores $cores $RAWLANE_SIM_EAL -- timed 20 100 100 ${{at/./}}
+             finish; $stream write 20 100 | cmp - out
+             at=$(($(date +%s) + 2)).123456789; echo $at
+             $RAWLANE send out {KEYED} --payload-len 1000 --card-timing --start-at $at --report sent.json"
+        ),
+    );
+    let times: Vec<_> = run
+        .stdout
+        .lines()
+        .filter(|line| line.ends_with(".123456789"))
+        .collect();
+    // A host that is busy enough makes rawlane miss the time, and it then posts no wait.
+    let on_time = usize::from(run.json("sent.json")["max_lag"] == 0.0);
+    assert_eq!(run.count("waits"), 20 + on_time as u64, "{}", run.remarks);
+    for time in &times[..1 + on_time] {
+        let line = format!("WAIT, 3 DS, unsignalled, until {time}");
+        assert!(run.stderr.contains(&line), "{line}\n{}", run.stderr);
+    }
+    let mut wire = rawlane::Capture::open(run.folder.path().join("wire.pcap")).unwrap();
+    let due =
+        |time: &str| UNIX_EPOCH + Duration::from_nanos(time.replace('.', "").parse().unwrap());
+    let by_dpdk = (0..20).map(|nth| due(times[0]) + Duration::from_millis(nth));
+    for due in by_dpdk.chain([due(times[1])]) {
+        let sent = wire.next_packet().unwrap().unwrap().timestamp().unwrap();
+        assert!(sent + Duration::from_micros(1) >= due);
     }
 }
 

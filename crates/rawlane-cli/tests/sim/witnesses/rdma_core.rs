@@ -22,6 +22,27 @@ fn pyverbs_passes_frames_of_every_size() {
 }
 
 #[test]
+#[ignore = "needs python3-pyverbs"]
+fn pyverbs_registers_a_dmabuf_and_copies_in_it() {
+    let run = sim(
+        "",
+        "/usr/bin/python3 $TESTS/sim/witnesses/pyverbs_dmabuf.py",
+    );
+    assert_eq!(run.stdout, "done\n", "{}{}", run.stderr, run.remarks);
+    let rules = [
+        "are outside rkey",
+        "lacks IBV_ACCESS_REMOTE_WRITE",
+        "qp_access_flags lacks",
+        "needs a max_dest_rd_atomic",
+    ];
+    assert_eq!(run.stderr.lines().count(), rules.len(), "{}", run.stderr);
+    for (line, rule) in run.stderr.lines().zip(rules) {
+        assert!(line.contains(rule), "{}", run.stderr);
+    }
+    assert!(run.remarks.contains("is no memfd with 65537 bytes"));
+}
+
+#[test]
 #[ignore = "needs a current rdma-core"]
 fn a_current_rdma_core_runs_the_verbs_client_and_rawlane() {
     let prefix = format!("{}/rdma-core", installed());

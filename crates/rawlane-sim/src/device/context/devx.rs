@@ -34,7 +34,22 @@ impl Context {
         Ok((handle, number))
     }
 
-    pub fn destroy_key(&mut self, port: &mut Port, handle: u32) -> Result<(), Errno> {
+    /// Returns a number that is its handle too.
+    pub fn create_transport(&mut self, port: &Port) -> u32 {
+        let number = port.wire.unique_number();
+        self.devx_transports.push(number);
+        number
+    }
+
+    pub fn can_send(&self, handle: u32) -> bool {
+        (self.qps.get(&handle)).is_some_and(|qp| qp.send.is_some() && !qp.request.is_rc)
+    }
+
+    pub fn destroy_devx_object(&mut self, port: &mut Port, handle: u32) -> Result<(), Errno> {
+        if let Some(place) = self.devx_transports.iter().position(|&one| one == handle) {
+            self.devx_transports.remove(place);
+            return Ok(());
+        }
         let number = self.devx_keys.remove(&handle).ok_or(EINVAL)?;
         port.keys.remove(number, |_| true);
         Ok(())

@@ -31,6 +31,7 @@ impl Context {
         /// Ends it even while frames keep coming. More than this do not fit in an inbox.
         const MAX_BATCHES: usize = 512;
         if let Some((queue, cq)) = self.receive_side(number) {
+            queue.feed.set_horizon(None);
             for _ in 0..MAX_BATCHES {
                 if !queue.run(port, cq) {
                     break;
@@ -119,6 +120,8 @@ impl Context {
                 queues,
             },
         );
+        // On a card, what the older rules have steered has arrived by now.
+        self.catch_up(port);
         Ok(rule.id)
     }
 

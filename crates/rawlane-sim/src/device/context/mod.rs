@@ -17,13 +17,14 @@ use super::clock::ClockPage;
 use super::cq::{self, Cq, CqRequest, Moderation};
 use super::cqe::Identity;
 use super::events::{Event, Reporter};
-use super::keys::{Key, Region, Target};
+use super::feed::Feed;
+use super::keys::{Key, Memory, Region, Rights, Target};
 use super::memlock::Charge;
 use super::qp::Qp;
 use super::receive::ReceiveQueue;
 use super::uar::Uar;
 use super::wq::Wq;
-use super::{MAX_CQES, Pinned, Port};
+use super::{DmaBuf, MAX_CQES, Pinned, Port};
 use crate::sys::{self, EBADF, EBUSY, EINVAL, ENOMEM, Errno};
 use counters::Counters;
 pub use counters::Counting;
@@ -39,6 +40,8 @@ pub struct Context {
     pub has_devx: bool,
     /// The keys that DevX made, by their handles.
     devx_keys: BTreeMap<u32, u32>,
+    /// Its transport domains and TISes, which no queue here uses.
+    devx_transports: Vec<u32>,
     async_events: Option<Arc<Channel>>,
     channels: Vec<Arc<Channel>>,
     pds: Vec<u32>,
@@ -61,6 +64,7 @@ impl Context {
             clock: ClockPage::new()?,
             has_devx: false,
             devx_keys: BTreeMap::new(),
+            devx_transports: Vec::new(),
             async_events: None,
             channels: Vec::new(),
             pds: Vec::new(),
@@ -139,10 +143,30 @@ impl Context {
         (self.qps.values().flat_map(|qp| &qp.receive)).chain(self.wqs.values().map(|wq| &wq.queue))
     }
 
+    fn feeds(&mut self) -> impl Iterator<Item = &mut Feed> {
+        let of_qps = self.qps.values_mut().flat_map(|qp| &mut qp.receive);
+        (of_qps.chain(self.wqs.values_mut().map(|wq| &mut wq.queue))).map(|queue| &mut queue.feed)
+    }
+
+    /// The place on the wire of the oldest frame that waits for any of its queues.
+    fn oldest_frame(&mut self, port: &Port) -> Option<u64> {
+        self.feeds().filter_map(|feed| feed.order(&port.wire)).min()
+    }
+
+    /// Delivers the frames that are on their way, as far as there are buffers.
+    fn catch_up(&mut self, port: &mut Port) {
+        let now = port.wire.next_order();
+        while self.oldest_frame(port).is_some_and(|oldest| oldest < now)
+            && self.step(port, Instant::now())
+        {}
+    }
+
     /// Does a batch of each queue's work. Returns whether there was any.
     pub(super) fn step(&mut self, port: &mut Port, now: Instant) -> bool {
         self.clock.refresh(now);
         self.notice_shared_doorbells();
+        let horizon = (self.oldest_frame(port)).map(|oldest| oldest + super::MOST_OVERTAKEN);
+        self.feeds().for_each(|feed| feed.set_horizon(horizon));
         let mut worked = false;
         for qp in self.qps.values_mut() {
             if let (Some(queue), Some(cq)) = (&mut qp.send, self.cqs.get_mut(&qp.request.send_cq)) {
@@ -231,17 +255,51 @@ impl Context {
         pd: u32,
         (address, len): (u64, u64),
         iova: u64,
-        writable: bool,
+        rights: Rights,
     ) -> Result<u32, Errno> {
-        if !self.pds.contains(&pd) || len == 0 {
+        if len == 0 {
             return Err(EINVAL);
         }
-        let region = Region {
-            iova,
-            writable,
+        let memory = Memory::Pinned {
             _charge: port.lock("a region", address, len)?,
-            memory: port.dma.pin(address, len, writable)?,
+            window: (port.dma).pin(address, len, rights.0 & Rights::LOCAL_WRITE != 0)?,
         };
+        self.add_region(
+            port,
+            pd,
+            Region {
+                iova,
+                rights,
+                memory,
+            },
+        )
+    }
+
+    /// Likewise. It counts against no limit of locked memory.
+    pub fn register_dmabuf(
+        &mut self,
+        port: &mut Port,
+        pd: u32,
+        part: DmaBuf,
+        iova: u64,
+        rights: Rights,
+    ) -> Result<u32, Errno> {
+        let memory = Memory::DmaBuf(part);
+        self.add_region(
+            port,
+            pd,
+            Region {
+                iova,
+                rights,
+                memory,
+            },
+        )
+    }
+
+    fn add_region(&mut self, port: &mut Port, pd: u32, region: Region) -> Result<u32, Errno> {
+        if !self.pds.contains(&pd) || !region.rights.are_consistent() {
+            return Err(EINVAL);
+        }
         port.keys
             .insert(pd, None, Target::Region(region))
             .ok_or(ENOMEM)

@@ -11,7 +11,7 @@ use crate::device::qp::{Qp, QpRequest, QpState};
 use crate::device::receive::{MAX_WQE_LEN, ReceiveQueue, Shape};
 use crate::device::send::SendQueue;
 use crate::device::wqe::BLOCK_LEN;
-use crate::device::{MAX_WQES, Port, uar};
+use crate::device::{MAX_WQES, Port, Responder, uar};
 use crate::sys::{EBUSY, EINVAL, ENOMEM, EPERM, Errno};
 
 impl Context {
@@ -162,6 +162,11 @@ impl Context {
             }
         }
         Ok(())
+    }
+
+    /// `None` for a QP that sends nothing.
+    pub fn responder(&mut self, number: u32) -> Option<&mut Responder> {
+        Some(&mut self.qps.get_mut(&number)?.send.as_mut()?.responder)
     }
 
     /// `rate` is in kbit/s, and 0 lifts the limit.

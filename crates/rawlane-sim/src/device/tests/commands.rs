@@ -80,7 +80,11 @@ fn only_mapped_memory_with_the_rights_can_be_registered() {
     let mut rig = Rig::new();
     let end = rig.sender();
     let (context, port) = rig.at(&end);
-    let mut register = |at, len, write| context.register(port, end.pd, (at, len), at, write).err();
+    let mut register = |at, len, write| {
+        context
+            .register(port, end.pd, (at, len), at, Rights(u32::from(write)))
+            .err()
+    };
     assert_eq!(register(4096, 64, false), Some(EFAULT));
     assert_eq!(register(end.data_address, u64::MAX, false), Some(EFAULT));
     assert_eq!(register(CONSTANT.as_ptr() as u64, 64, true), Some(EFAULT));

@@ -6,6 +6,7 @@ mod advice;
 mod commands;
 mod completions;
 mod compression;
+mod dmabuf;
 mod luck;
 mod multi_packet;
 mod receiving;
@@ -13,6 +14,7 @@ mod sending;
 mod steering;
 mod striding;
 mod umr;
+mod waiting;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,7 +23,7 @@ use std::time::{Duration, Instant};
 
 use etherparse::PacketBuilder;
 
-use super::{Context, CqRequest, Device, MiniFormat, Port, QpRequest, QpState};
+use super::{Context, CqRequest, Device, MiniFormat, Port, QpRequest, QpState, Rights};
 use crate::config::Config;
 use crate::memory::{Window, leak_for_test};
 use crate::packet::{be16, be32};
@@ -154,7 +156,7 @@ impl Rig {
             pd,
             (data_address, DATA_LEN as u64),
             data_address,
-            true,
+            Rights(1),
         )?;
         let request = CqRequest {
             user_handle: 0xc0ffee,

@@ -64,10 +64,10 @@ fn a_bad_pointer_stops_the_queue_and_writes_nothing() {
         let (context, port) = rig.at(&rx);
         let (other_pd, start) = (context.alloc_pd(port), rx.data_address);
         let foreign = context
-            .register(port, other_pd, (start, 200), start, true)
+            .register(port, other_pd, (start, 200), start, Rights(1))
             .unwrap();
         let read_only = context
-            .register(port, rx.pd, (start, 200), start, false)
+            .register(port, rx.pd, (start, 200), start, Rights(0))
             .unwrap();
         rx.post_receive(&[bad(&rx, foreign, read_only)]);
         rig.device.inject(&frame());

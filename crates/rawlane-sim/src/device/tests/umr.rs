@@ -48,7 +48,7 @@ fn a_damaged_umr_is_refused_or_stays_inside_its_regions() {
             Ok(()) => 1 + usize::from(port.keys.write(end.pd, at, 0, &[1; 2000]).is_ok()),
         };
         outcomes[outcome] += 1;
-        context.destroy_key(port, handle).unwrap();
+        context.destroy_devx_object(port, handle).unwrap();
     }
     assert!(outcomes.iter().all(|&count| count > 1000), "{outcomes:?}");
 }

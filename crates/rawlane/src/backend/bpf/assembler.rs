@@ -84,6 +84,7 @@ const LOAD: u8 = 0x61;
 const ATOMIC_ADD: u8 = 0xdb;
 const ARITHMETIC_32: u8 = 0x04;
 const ARITHMETIC: u8 = 0x07;
+const BIG_ENDIAN: u8 = 0xdc;
 const JUMP: u8 = 0x05;
 const JUMP_32: u8 = 0x06;
 const CALL: u8 = 0x85;
@@ -140,6 +141,11 @@ impl Assembler {
     /// In the host's byte order.
     pub(crate) fn load(&mut self, to: Register, width: Width, base: Register, offset: i16) {
         self.emit(LOAD | width as u8, [to as u8, base as u8], offset, 0);
+    }
+
+    /// Between the host's byte order and the wire's. It clears the higher bits.
+    pub(crate) fn swap_big_endian_u16(&mut self, register: Register) {
+        self.emit(BIG_ENDIAN, [register as u8, 0], 0, 16);
     }
 
     /// To 64 bits.

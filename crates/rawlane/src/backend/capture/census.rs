@@ -2,20 +2,21 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+
+use crate::wire::Address;
 
 const MAX_COUNTED: usize = 65_536;
 const MAX_LISTED: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Census {
-    packets: BTreeMap<SocketAddr, u64>,
+    packets: BTreeMap<Address, u64>,
     /// Packets to destinations that found the table full.
     uncounted: u64,
 }
 
 impl Census {
-    pub fn count(&mut self, destination: SocketAddr, packets: u64) {
+    pub fn count(&mut self, destination: Address, packets: u64) {
         if self.packets.len() < MAX_COUNTED || self.packets.contains_key(&destination) {
             *self.packets.entry(destination).or_default() += packets;
         } else {
@@ -23,11 +24,27 @@ impl Census {
         }
     }
 
+    /// Keeps only the streams of this EtherType if there are any, or else those of UDP if there are.
+    pub fn prefer(&mut self, wanted: Option<u16>) {
+        let rank = |address: &Address| match *address {
+            Address::Ethernet { ether_type, .. } if Some(ether_type) == wanted => 0,
+            Address::Udp(_) => 1,
+            Address::Ethernet { .. } => 2,
+        };
+        let best = self.packets.keys().map(rank).min();
+        self.packets
+            .retain(|address, _| Some(rank(address)) == best);
+    }
+
+    pub fn has_ethernet(&self) -> bool {
+        self.packets.keys().any(|address| address.udp().is_none())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.packets.is_empty()
     }
 
-    pub fn first(&self) -> Option<SocketAddr> {
+    pub fn first(&self) -> Option<Address> {
         self.packets.keys().next().copied()
     }
 

@@ -1,4 +1,4 @@
-//! Every UDP datagram of a capture, out of any tunnels, and a count of what stood in the way.
+//! Every UDP datagram of a capture and any raw frames that are wanted, out of any tunnels, and a count of what stood in the way.
 
 use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
@@ -8,17 +8,18 @@ use super::fragments::{self, GivenUp, Reassembler};
 use super::input::Source;
 use super::link::Link;
 use super::records::{Frame, Records};
-use super::skipped::{MAX_DEPTH, Skip, Skipped};
+use super::skipped::{self, MAX_DEPTH, Skip, Skipped};
+use crate::endpoints::Endpoints;
 use crate::error::{Error, Result};
-use crate::wire::{Flaw, Udp, ethernet, ip, tunnel};
+use crate::wire::{Address, Flaw, MAX_DATAGRAM, Udp, ethernet, ip, tunnel};
 
 const MAX_TUNNELS: usize = 65_536;
 
 /// A datagram whose bytes are kept until the next one is asked for.
 #[derive(Debug, Clone)]
 pub(super) struct Datagram {
-    pub sender: SocketAddr,
-    pub destination: SocketAddr,
+    pub sender: Address,
+    pub destination: Address,
     /// Bytes of payload that the snap length cut off.
     pub missing: usize,
     /// Nanoseconds since 1970.
@@ -58,10 +59,22 @@ pub(super) struct Limits {
     pub fragment_memory: usize,
 }
 
+/// Which raw Ethernet frames are datagrams, besides those of the wanted addresses.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Raw {
+    /// Whether all are, but for the protocols that run a network.
+    pub is_any: bool,
+    /// That of the receiver's format.
+    pub ether_type: Option<u16>,
+    /// The longest datagram, if the user has stated it. That tells a frame's padding.
+    pub stated_len: Option<usize>,
+}
+
 pub(super) struct Datagrams {
+    pub raw: Raw,
     pub limits: Limits,
     /// What is sent to these is a stream, even if it is a tunnel too.
-    pub wanted: [Option<SocketAddr>; 2],
+    pub wanted: Vec<Endpoints>,
     records: Records,
     /// One for each depth of tunnel.
     reassemblers: [Reassembler; MAX_DEPTH + 1],
@@ -76,8 +89,9 @@ pub(super) struct Datagrams {
 impl Datagrams {
     pub fn new(source: Source, name: &str, limits: Limits) -> Result<Self> {
         Ok(Self {
+            raw: Raw::default(),
             limits,
-            wanted: [None; 2],
+            wanted: Vec::new(),
             records: Records::new(source, name)?,
             reassemblers: Default::default(),
             deepest: 0,
@@ -99,6 +113,12 @@ impl Datagrams {
             Some(complaint) if !self.has_supported_frames => Err(Error::invalid(complaint)),
             _ => Ok(None),
         }
+    }
+
+    /// The next record of any kind, and the datagram that it holds or completes.
+    pub fn next_frame(&mut self) -> Result<Option<(Frame, Option<Datagram>)>> {
+        let frame = self.records.next(self.limits.max_record)?;
+        Ok(frame.map(|frame| (frame.clone(), self.decode(frame).ok().flatten())))
     }
 
     /// The latest datagram's buffer.
@@ -173,9 +193,19 @@ impl Datagrams {
         self.has_supported_frames = true;
 
         let (mut buffer, mut bytes, mut cut) = (Buffer::Record, self.records.bytes(), frame.cut);
-        let mut contents = link.contents(&bytes[frame.range])?;
+        let (record, time) = (&bytes[frame.range], frame.time);
+        let mut contents = link.contents(record)?;
+        let (raw, wanted) = (self.raw, &self.wanted);
+        let has_raw =
+            raw.is_any || raw.ether_type.is_some() || wanted.iter().any(Endpoints::is_ethernet);
         for (depth, reassembler) in self.reassemblers.iter_mut().enumerate() {
             self.deepest = self.deepest.max(depth);
+            if has_raw
+                && let Some(found) = RawFrame::of(contents, link.sender(record))
+                && found.is_datagram(raw, wanted)
+            {
+                return found.datagram((buffer, bytes), cut, time, raw).map(Some);
+            }
             let (mut packet, ethernet) = ip_packet(contents, cut)?;
             if packet.protocol != ip::UDP && !tunnel::is_tunnel(packet.protocol) {
                 return Err(Skip::IpProtocol(packet.protocol));
@@ -201,7 +231,7 @@ impl Datagrams {
             let udp = Udp::parse(&packet)?;
             cut = udp.missing();
             if let Some(inner) = tunnel::in_udp(&udp)
-                && !self.wanted.contains(&Some(udp.destination))
+                && !(self.wanted.iter()).any(|wanted| wanted.may_take(udp.destination.into()))
                 && (self.tunnels.contains(&udp.destination) || tunnel::is_convincing(inner, cut))
             {
                 if self.tunnels.len() < MAX_TUNNELS {
@@ -212,8 +242,8 @@ impl Datagrams {
             }
             let is_plain = fragment.is_none() && !packet.is_cut() && !packet.lacks_len;
             return Ok(Some(Datagram {
-                sender: udp.source,
-                destination: udp.destination,
+                sender: udp.source.into(),
+                destination: udp.destination.into(),
                 missing: cut,
                 time: frame.time,
                 is_reassembled: fragment.is_some(),
@@ -226,6 +256,72 @@ impl Datagrams {
             }));
         }
         Err(Skip::TooDeep)
+    }
+}
+
+struct RawFrame<'a> {
+    addresses: (Address, Address),
+    ether_type: u16,
+    /// Unless the capture has another link header in the place of Ethernet's.
+    frame: Option<&'a [u8]>,
+    payload: &'a [u8],
+}
+
+impl<'a> RawFrame<'a> {
+    /// `sender` is the one that such another header names.
+    fn of((ether_type, bytes): tunnel::Contents<'a>, sender: [u8; 6]) -> Option<Self> {
+        if ether_type != tunnel::BRIDGED {
+            let mac = [0; 6];
+            return Some(Self {
+                addresses: (
+                    Address::of_mac(sender),
+                    Address::Ethernet { ether_type, mac },
+                ),
+                ether_type,
+                frame: None,
+                payload: bytes,
+            });
+        }
+        let (ether_type, payload) = ethernet::parse(bytes).ok()?;
+        Some(Self {
+            addresses: ethernet::addresses(bytes)?,
+            ether_type,
+            frame: Some(bytes),
+            payload,
+        })
+    }
+
+    fn is_datagram(&self, raw: Raw, wanted: &[Endpoints]) -> bool {
+        raw.ether_type == Some(self.ether_type)
+            || raw.is_any && !skipped::runs_a_network(self.ether_type)
+            || (wanted.iter()).any(|wanted| wanted.may_take(self.addresses.1))
+    }
+
+    /// It lies in `bytes`, of which the snap length `cut` so many off.
+    fn datagram(
+        &self,
+        (buffer, bytes): (Buffer, &[u8]),
+        cut: usize,
+        time: Option<u64>,
+        raw: Raw,
+    ) -> std::result::Result<Datagram, Skip> {
+        if self.payload.len().saturating_add(cut) > MAX_DATAGRAM {
+            return Err(Skip::TooLong);
+        }
+        let payload = ethernet::unpadded(self.payload, raw.stated_len.filter(|_| cut == 0));
+        Ok(Datagram {
+            sender: self.addresses.0,
+            destination: self.addresses.1,
+            missing: cut,
+            time,
+            is_reassembled: false,
+            lacks_len: false,
+            checksum: 0,
+            is_corrupt: false,
+            buffer,
+            frame: self.frame.map(|frame| place_in(bytes, frame)),
+            payload: place_in(bytes, payload),
+        })
     }
 }
 

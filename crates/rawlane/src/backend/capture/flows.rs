@@ -4,12 +4,11 @@
 //! its checksum is unfinished. Both are judged for each flow: one sender's port to one destination.
 
 use std::collections::{HashMap, VecDeque};
-use std::net::SocketAddr;
 
 use super::datagrams::{Buffer, Datagram, Datagrams};
 use crate::error::{Error, Result};
-use crate::queue::{Origin, Record, Splitter};
-use crate::wire::Checksum;
+use crate::queue::{Lengths, Origin, Record, Splitter};
+use crate::wire::{Address, Checksum};
 
 /// Past this many, all are forgotten and learned again.
 const MAX_FLOWS: usize = 65_536;
@@ -23,7 +22,7 @@ const TRUSTED_RUN: u8 = 3;
 /// After so many records that were searched in vain, others like them are not searched.
 const SEARCHES: u8 = 8;
 
-type Key = (SocketAddr, SocketAddr);
+type Key = (Address, Address);
 
 #[derive(Default)]
 struct Flow {
@@ -32,9 +31,9 @@ struct Flow {
     right_run: u8,
     /// Whether the records ahead were asked about its checksums.
     has_asked: bool,
-    /// The datagrams' length in its latest joined record, and in its latest with a right checksum.
-    joined_len: usize,
-    wire_len: usize,
+    lengths: Lengths,
+    /// Of its latest datagram.
+    last_len: usize,
     /// Of its records that an offload has touched.
     singles: Singles,
     /// Likewise, of any length. `len` is the longest.
@@ -94,7 +93,7 @@ impl Flows {
 
     /// Records to a destination that does not matter are given as they are.
     #[inline]
-    pub fn next(&mut self, matters: impl Fn(SocketAddr) -> bool) -> Result<Option<Datagram>> {
+    pub fn next(&mut self, matters: impl Fn(Address) -> bool) -> Result<Option<Datagram>> {
         if self.rest.is_some() {
             return Ok(self.next_piece());
         }
@@ -112,7 +111,8 @@ impl Flows {
                 },
             },
         };
-        if matters(record.destination)
+        if record.destination.udp().is_some()
+            && matters(record.destination)
             && let Some(len) = self.judge(&mut record)
         {
             self.split_records += 1;
@@ -139,6 +139,9 @@ impl Flows {
 
     pub fn origin(&self, datagram: &Datagram) -> Origin<'_> {
         match datagram.frame.clone() {
+            Some(frame) if datagram.destination.udp().is_none() => {
+                Origin::RawFrame(&self.bytes(datagram.buffer)[frame])
+            }
             Some(frame) => Origin::Frame(&self.bytes(datagram.buffer)[frame]),
             None => Origin::Addresses {
                 sender: datagram.sender,
@@ -221,10 +224,14 @@ impl Flows {
             false => None,
         };
         let flow = &mut self.flows[index].1;
+        let len = joined_len.unwrap_or(record.len());
+        if std::mem::replace(&mut flow.last_len, len) == len || record.len() >= 2 * len {
+            flow.lengths.steady = len;
+        }
         match (joined_len, checksum) {
-            (Some(len), _) => flow.joined_len = len,
+            (Some(len), _) => flow.lengths.joined = len,
             (None, Checksum::Right) => {
-                flow.wire_len = record.len();
+                flow.lengths.on_wire = record.len();
                 flow.right_run = flow.right_run.saturating_add(1);
             }
             (None, Checksum::Wrong) => {
@@ -242,8 +249,9 @@ impl Flows {
         let flow = &mut self.flows[self.latest].1;
         let mut run = usize::from(flow.right_run);
         if run < TRUSTED_RUN.into() && !std::mem::replace(&mut flow.has_asked, true) {
-            self.read_ahead(record);
-            let checksums = (self.witnesses(record)).map(|(one, bytes)| checksum_of(one, bytes));
+            let witnesses = self.witnesses(record).into_iter();
+            let checksums = (witnesses.map(|index| self.held(index)))
+                .map(|(one, bytes)| checksum_of(one, bytes));
             run += checksums.filter(|&one| one == Checksum::Right).count();
         }
         let is_trusted = run >= TRUSTED_RUN.into();
@@ -255,7 +263,8 @@ impl Flows {
     #[inline]
     fn is_suspect(&self, record: &Datagram, checksum: Checksum) -> bool {
         let flow = &self.flows[self.latest].1;
-        let are_all_wrong = flow.has_asked && flow.right_run < TRUSTED_RUN && flow.joined_len == 0;
+        let are_all_wrong =
+            flow.has_asked && flow.right_run < TRUSTED_RUN && flow.lengths.joined == 0;
         is_offloaded(record, checksum) && !(checksum == Checksum::Wrong && are_all_wrong)
     }
 
@@ -265,7 +274,7 @@ impl Flows {
         if self.is_suspect(record, checksum) {
             let flow = &self.flows[self.latest].1;
             let (singles, varied) = (&flow.singles, &flow.varied_singles);
-            let is_never_joined = flow.joined_len == 0 && varied.run == u8::MAX;
+            let is_never_joined = flow.lengths.joined == 0 && varied.run == u8::MAX;
             (singles.run < SEARCHES || record.len() != singles.len)
                 && (!is_never_joined || record.len() > varied.len)
         } else {
@@ -301,60 +310,95 @@ impl Flows {
         is_suspect: bool,
     ) -> Option<usize> {
         let (flow, payload) = (&self.flows[self.latest].1, self.payload(record));
-        let usual = [flow.joined_len, flow.wire_len * usize::from(is_suspect)];
-        let seen = as_record(record, payload, checksum);
-        if checksum == Checksum::Wrong {
-            // GRO that keeps a list of the datagrams leaves the first one's checksum in place.
-            let len = self.splitter.find(seen, usual).map(|split| split.len);
-            let first = Datagram {
-                payload: 0..len?,
-                ..record.clone()
-            };
-            return len.filter(|&len| checksum_of(&first, &payload[..len]) == Checksum::Right);
+        let known = match is_suspect {
+            true => flow.lengths,
+            false => Lengths {
+                joined: flow.lengths.joined,
+                ..Lengths::default()
+            },
+        };
+        // GRO that keeps a list of the datagrams leaves the first one's checksum in place.
+        let is_listed = checksum == Checksum::Wrong;
+        if is_listed
+            && let Some(len) =
+                (known.all().into_iter()).find(|&len| starts_list(record, payload, len))
+        {
+            return Some(len);
         }
-        let split = self.splitter.find(seen, usual)?;
-        if split.is_certain {
+        let split = (self.splitter).find(as_record(record, payload, checksum), known)?;
+        let is_certain = match is_listed {
+            true => starts_list(record, payload, split.len),
+            false => split.is_certain,
+        };
+        if is_certain {
             return Some(split.len);
         }
-        self.read_ahead(record);
+        let singles = match is_suspect {
+            true => &flow.singles,
+            false => &self.singles,
+        };
+        let is_like_singles = singles.run > 0 && singles.len == record.len();
+        let is_usual_single = flow.lengths.joined == 0 && flow.lengths.steady == record.len();
+        let witnesses = self.witnesses(record); // Little follows a flow's last records, so the ones before them speak for them.
+        if (is_like_singles && witnesses.is_empty())
+            || (is_usual_single && witnesses.len() < WITNESSES)
+        {
+            return None;
+        }
+        let witnesses = witnesses.into_iter();
         let records = [(&*record, self.payload(record))].into_iter();
-        let records: Vec<_> = (records.chain(self.witnesses(record)))
+        let records: Vec<_> = (records.chain(witnesses.map(|index| self.held(index))))
             .map(|(one, bytes)| as_record(one, bytes, checksum_of(one, bytes)))
             .collect();
-        (self.splitter.confirms(&records, split.len)).then_some(split.len)
+        let len = self.splitter.settle(&records, split.len, known);
+        len.filter(|&len| !is_listed || starts_list(record, records[0].bytes, len))
     }
 
-    /// The next records of this one's flow that are held, with their payloads.
-    fn witnesses(&self, record: &Datagram) -> impl Iterator<Item = (&Datagram, &[u8])> {
-        let key = (record.sender, record.destination);
-        let of_flow =
-            (self.held.iter()).filter(move |(one, _)| (one.sender, one.destination) == key);
-        (of_flow.take(WITNESSES)).map(|(one, bytes)| (one, &bytes[one.payload.clone()]))
+    /// A record that is held, with its payload.
+    fn held(&self, index: usize) -> (&Datagram, &[u8]) {
+        let (record, bytes) = &self.held[index];
+        (record, &bytes[record.payload.clone()])
     }
 
-    fn read_ahead(&mut self, record: &mut Datagram) {
+    /// Where the next records of this one's flow are held. Copies say nothing new, and `tcpdump -i
+    /// any` saves one for each bond, VLAN or bridge, with the datagrams joined or apart.
+    fn witnesses(&mut self, record: &mut Datagram) -> Vec<usize> {
         if !matches!(record.buffer, Buffer::Held) {
             self.current = self.copy(record);
         }
-        let mut found = self.witnesses(record).count();
-        while found < WITNESSES
-            && self.held.len() < MAX_HELD
-            && self.held_bytes < MAX_HELD_BYTES
-            && self.failure.is_none()
-        {
-            match self.datagrams.next() {
-                Ok(Some(mut next)) => {
-                    let is_witness =
-                        (next.sender, next.destination) == (record.sender, record.destination);
-                    found += usize::from(is_witness);
-                    let bytes = self.copy(&mut next);
-                    self.held_bytes += bytes.len();
-                    self.held.push_back((next, bytes));
-                }
-                Ok(None) => break,
-                Err(failure) => self.failure = Some(failure),
+        let (mut found, mut index) = (Vec::new(), 0);
+        while found.len() < WITNESSES && (index < self.held.len() || self.read_ahead()) {
+            let (next, bytes) = self.held(index);
+            let has_it =
+                |earlier: &[u8]| earlier.chunks(bytes.len().max(1)).any(|one| one == bytes);
+            if (next.sender, next.destination) == (record.sender, record.destination)
+                && !has_it(self.payload(record))
+                && !found.iter().any(|&earlier| has_it(self.held(earlier).1))
+            {
+                found.push(index);
             }
+            index += 1;
         }
+        found
+    }
+
+    /// Holds one more record, if there is one and room for it.
+    fn read_ahead(&mut self) -> bool {
+        let is_full = self.held.len() >= MAX_HELD || self.held_bytes >= MAX_HELD_BYTES;
+        if is_full || self.failure.is_some() {
+            return false;
+        }
+        match self.datagrams.next() {
+            Ok(Some(mut next)) => {
+                let bytes = self.copy(&mut next);
+                self.held_bytes += bytes.len();
+                self.held.push_back((next, bytes));
+                return true;
+            }
+            Ok(None) => {}
+            Err(failure) => self.failure = Some(failure),
+        }
+        false
     }
 
     /// Gives the bytes of the record that was read last, and makes it refer to them.
@@ -370,8 +414,19 @@ impl Flows {
 
 #[inline]
 fn checksum_of(record: &Datagram, payload: &[u8]) -> Checksum {
-    let ends = [record.sender, record.destination];
-    Checksum::of(record.checksum, ends, payload, record.len())
+    let (Address::Udp(from), Address::Udp(to)) = (record.sender, record.destination) else {
+        return Checksum::Unknown;
+    };
+    Checksum::of(record.checksum, [from, to], payload, record.len())
+}
+
+/// Whether the record's checksum is that of its first `len` bytes.
+fn starts_list(record: &Datagram, payload: &[u8], len: usize) -> bool {
+    let first = Datagram {
+        payload: 0..len,
+        ..record.clone()
+    };
+    (1..payload.len()).contains(&len) && checksum_of(&first, &payload[..len]) == Checksum::Right
 }
 
 #[inline]

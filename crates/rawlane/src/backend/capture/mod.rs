@@ -1,4 +1,4 @@
-//! pcap and pcapng files as a source of UDP payloads.
+//! pcap and pcapng files as a source of UDP payloads, or those of raw Ethernet.
 //!
 //! From the bottom up: `input` undoes compression, `records` finds the frames, `datagrams` the UDP
 //! in them, through links, tunnels and `fragments`, and `flows` undoes the capturing host's
@@ -9,6 +9,7 @@ mod compression;
 mod datagrams;
 mod flows;
 mod fragments;
+mod frames;
 mod input;
 mod link;
 mod packet;
@@ -19,21 +20,28 @@ mod skipped;
 mod source;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 use std::fmt;
 use std::fs::File;
 use std::io::Seek;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use self::census::Census;
 use self::compression::Compression;
 use self::datagrams::{Datagram, Datagrams, Limits};
 use self::flows::Flows;
+pub use self::frames::CapturedFrame;
+use self::frames::Fragmented;
 pub use self::packet::CapturedPacket;
 pub(crate) use self::source::Replay;
+pub(crate) use self::writer::CaptureFile;
+use crate::endpoints::Endpoints;
 use crate::error::{Error, Result};
 use crate::queue::Splitter;
+use crate::spelling::{all_spelled, spelled};
+use crate::wire::Address;
 
 const DEFAULT_LIMITS: Limits = Limits {
     // Capture tools save at most 256 KiB of a packet.
@@ -43,9 +51,11 @@ const DEFAULT_LIMITS: Limits = Limits {
 
 /// One stream's UDP payloads, read from a pcap or pcapng capture that may be compressed.
 ///
-/// A stream is all that was sent to one address and port. A capture that holds several needs a
-/// [`destination`](Self::destination). Tunnels are opened, records that GSO or GRO has joined are
+/// A stream is all that was sent to one address and port, or to a [list](Self::destinations) of them.
+/// A capture that holds several needs a [`destination`](Self::destination). Tunnels are opened, records that GSO or GRO has joined are
 /// split, and a datagram with a wrong checksum is left out if its sender's others are right.
+///
+/// A stream of raw Ethernet is chosen by an `eth://` address, unless the file has no other.
 ///
 /// ```no_run
 /// let mut capture = rawlane::Capture::open("feed.pcap")?.destination("239.1.2.3:5000".parse()?);
@@ -65,10 +75,10 @@ pub struct Capture {
     /// A regular file that has not been read yet, and so can be surveyed first.
     unread_file: Option<File>,
     choice: Choice,
-    backup: Option<Backup>,
+    backups: Vec<Backup>,
     census: Census,
+    fragmented: Fragmented,
     matched: u64,
-    matched_backup: u64,
     /// Packets that the snap length cut, and the bytes that it took.
     cut: (u64, u64),
     /// Whether `next_packet` has given anything.
@@ -76,16 +86,25 @@ pub struct Capture {
     failure: Option<Error>,
 }
 
-#[derive(Clone, Copy)]
 enum Choice {
     Open,
     /// The only destination so far. Another one is an error.
-    Assumed(SocketAddr),
-    Given(SocketAddr),
+    Assumed(Endpoints),
+    Given(Endpoints),
+}
+
+impl Choice {
+    fn endpoints(&self) -> Option<&Endpoints> {
+        match self {
+            Self::Open => None,
+            Self::Assumed(endpoints) | Self::Given(endpoints) => Some(endpoints),
+        }
+    }
 }
 
 enum Backup {
-    Destination(SocketAddr),
+    /// In the same capture, with its packets so far.
+    Destination(Endpoints, u64),
     Capture(Box<Capture>),
 }
 
@@ -112,9 +131,33 @@ impl Capture {
     /// Replaces what splits joined records, also in a backup.
     pub(crate) fn split_by(mut self, splitter: impl Fn() -> Box<dyn Splitter>) -> Self {
         self.flows.splitter = splitter();
-        if let Some(Backup::Capture(backup)) = &mut self.backup {
-            backup.flows.splitter = splitter();
+        for backup in &mut self.backups {
+            if let Backup::Capture(backup) = backup {
+                backup.flows.splitter = splitter();
+            }
         }
+        self
+    }
+
+    /// Says what the receiver's layout knows of raw frames, also to a backup.
+    pub(crate) fn expecting(mut self, ether_type: Option<u16>, stated_len: Option<usize>) -> Self {
+        let expect = |flows: &mut Flows| {
+            let raw = &mut flows.datagrams.raw;
+            (raw.ether_type, raw.stated_len) = (ether_type, stated_len);
+        };
+        expect(&mut self.flows);
+        for backup in &mut self.backups {
+            if let Backup::Capture(backup) = backup {
+                expect(&mut backup.flows);
+            }
+        }
+        self
+    }
+
+    /// Counts raw Ethernet among its streams, one for each EtherType and destination. The protocols
+    /// that run a network, such as ARP, LLDP and PTP, are still passed over unless they are chosen.
+    pub fn with_ethernet(mut self) -> Self {
+        self.flows.datagrams.raw.is_any = true;
         self
     }
 
@@ -122,11 +165,13 @@ impl Capture {
     ///
     /// Twelve bytes are enough to tell, unless they are compressed; see
     /// [`signature_len`](Self::signature_len).
+    #[doc(hidden)]
     pub fn recognizes(start: &[u8]) -> bool {
         records::is_capture(&input::peek(start, records::SIGNATURE_LEN))
     }
 
     /// How much of a file [`recognizes`](Self::recognizes) needs, by its first twelve bytes.
+    #[doc(hidden)]
     pub fn signature_len(start: &[u8]) -> usize {
         Compression::of(start).map_or(records::SIGNATURE_LEN, Compression::first_block_len)
     }
@@ -145,9 +190,9 @@ impl Capture {
             unread_file,
             choice: Choice::Open,
             census: Census::default(),
+            fragmented: Fragmented::default(),
             matched: 0,
-            matched_backup: 0,
-            backup: None,
+            backups: Vec::new(),
             cut: (0, 0),
             has_given_others: false,
             failure: None,
@@ -156,25 +201,37 @@ impl Capture {
 
     /// Chooses the stream that was sent to `destination`. All other packets are passed over.
     /// If that is a tunnel's address and port, the tunnel is not opened.
-    pub fn destination(mut self, destination: SocketAddr) -> Self {
-        self.choice = Choice::Given(destination);
-        self.flows.datagrams.wanted[0] = Some(destination);
+    pub fn destination(self, destination: SocketAddr) -> Self {
+        self.destinations(destination.into())
+    }
+
+    /// Likewise for a stream that was sent to several addresses.
+    pub fn destinations(mut self, destinations: Endpoints) -> Self {
+        // A choice that matches nothing is then answered with the streams that there are.
+        self.flows.datagrams.raw.is_any |= destinations.is_ethernet();
+        self.choice = Choice::Given(destinations.clone());
+        self.flows.datagrams.wanted.push(destinations);
         self
     }
 
     /// Has a [`Receiver`](crate::Receiver) merge what was sent to `destination`, in this same
-    /// capture, as a redundant leg of the stream.
-    pub fn backup_to(mut self, destination: SocketAddr) -> Self {
-        self.backup = Some(Backup::Destination(destination));
-        self.flows.datagrams.wanted[1] = Some(destination);
+    /// capture, as one more redundant leg of the stream.
+    pub fn backup_to(self, destination: SocketAddr) -> Self {
+        self.backup_destinations(destination.into())
+    }
+
+    /// Likewise for a leg that was sent to several addresses.
+    pub fn backup_destinations(mut self, destinations: Endpoints) -> Self {
+        self.flows.datagrams.wanted.push(destinations.clone());
+        self.backups.push(Backup::Destination(destinations, 0));
         self
     }
 
-    /// Has a [`Receiver`](crate::Receiver) merge another capture's stream as a redundant leg. The
-    /// packets of both are taken in the order of their timestamps.
+    /// Has a [`Receiver`](crate::Receiver) merge another capture's stream as one more leg. The
+    /// packets of all are taken in the order of their timestamps.
     pub fn backup(mut self, mut other: Self) -> Self {
-        (other.flag, other.backup) = ("--backup-dst", None);
-        self.backup = Some(Backup::Capture(Box::new(other)));
+        (other.flag, other.backups) = ("--backup-dst", Vec::new());
+        self.backups.push(Backup::Capture(Box::new(other)));
         self
     }
 
@@ -202,12 +259,16 @@ impl Capture {
     /// several and none was chosen, or if the chosen one is not among them. A regular file gives
     /// this error before any payload; a pipe gives it as soon as it is known.
     pub fn next_payload(&mut self) -> Result<Option<&[u8]>> {
+        Ok(self.next_in_stream()?.map(|packet| packet.payload()))
+    }
+
+    /// As [`next_payload`](Self::next_payload), with the packet's time and addresses.
+    pub fn next_in_stream(&mut self) -> Result<Option<CapturedPacket<'_>>> {
         while let Some(datagram) = self.advance()? {
-            if datagram.missing == 0
-                && !datagram.is_corrupt
-                && !self.is_backup(datagram.destination)
+            if datagram.missing == 0 && !datagram.is_corrupt && self.backup_of(&datagram).is_none()
             {
-                return Ok(Some(self.flows.payload(&datagram)));
+                let payload = self.flows.payload(&datagram);
+                return Ok(Some(CapturedPacket { datagram, payload }));
             }
         }
         Ok(None)
@@ -233,10 +294,14 @@ impl Capture {
 
     /// What was wrong with the part of the capture that has been read, a sentence each.
     pub fn warnings(&self) -> Vec<String> {
-        let legs = [self.chosen(), self.backup_destination()];
-        let addresses: Vec<_> = legs.iter().flatten().map(SocketAddr::ip).collect();
-        let mut warnings = self.flows.datagrams.warnings(&self.name, &addresses);
-        warnings.extend(self.flows.warnings());
+        let backups = self.backups_within().map(|(_, leg, _)| leg);
+        let endpoints = self.chosen().into_iter().chain(backups).flatten();
+        let mut addresses = Vec::from_iter(endpoints.map(|one| one.address().ip()));
+        if addresses.iter().any(IpAddr::is_unspecified) {
+            addresses.clear();
+        }
+        let mut warnings = all_spelled(self.flows.datagrams.warnings(&self.name, &addresses));
+        warnings.extend(self.flows.warnings().map(spelled));
         if let (packets @ 1.., bytes) = self.cut {
             warnings.push(format!(
                 "the snap length cut {packets} of the stream's packets short (truncated), so \
@@ -248,38 +313,64 @@ impl Capture {
             return warnings;
         }
         let name = &self.name;
-        match (self.matched, self.matched_backup, legs) {
+        match (self.matched, self.matched_on_backups(), self.chosen()) {
             (0, 0, _) if self.census.is_empty() => {
                 warnings.push(format!("{name} holds no UDP packets"));
             }
-            (0, 1.., [None, _]) => warnings.push(format!("{name} holds only the backup leg")),
-            (0, 1.., [Some(silent), _]) | (1.., 0, [_, Some(silent)]) => warnings.push(format!(
-                "{name} holds no packets to {silent}, so the stream has only one leg"
-            )),
-            _ => {}
+            (0, 0, _) => {}
+            (0, _, None) => warnings.push(format!("{name} holds only the backup leg")),
+            (matched, _, main) => {
+                let backups = self
+                    .backups_within()
+                    .map(|(_, leg, matched)| (leg, matched));
+                let legs = main.map(|main| (main, matched)).into_iter().chain(backups);
+                let result = match self.backups.len() {
+                    1 => "has only one leg",
+                    _ => "lacks a leg",
+                };
+                for (silent, _) in legs.filter(|&(_, matched)| matched == 0) {
+                    let silent = silent.without_scheme();
+                    warnings.push(format!(
+                        "{name} holds no packets to {silent}, so the stream {result}"
+                    ));
+                }
+            }
         }
         warnings
     }
 
-    fn backup_destination(&self) -> Option<SocketAddr> {
-        match self.backup {
-            Some(Backup::Destination(destination)) => Some(destination),
-            _ => None,
-        }
+    /// The backups in this same capture: each one's index, addresses and packets so far.
+    fn backups_within(&self) -> impl Iterator<Item = (usize, &Endpoints, u64)> {
+        (self.backups.iter().enumerate()).filter_map(|(index, backup)| match backup {
+            Backup::Destination(leg, matched) => Some((index, leg, *matched)),
+            Backup::Capture(_) => None,
+        })
     }
 
-    fn is_backup(&self, destination: SocketAddr) -> bool {
-        self.backup_destination() == Some(destination)
+    fn matched_on_backups(&self) -> u64 {
+        self.backups_within().map(|(.., matched)| matched).sum()
     }
 
-    fn chosen(&self) -> Option<SocketAddr> {
-        match self.choice {
-            Choice::Open => None,
-            Choice::Assumed(destination) | Choice::Given(destination) => Some(destination),
-        }
+    fn backup_of(&self, datagram: &Datagram) -> Option<usize> {
+        let takes = |leg: &Endpoints| leg.takes(datagram.sender, datagram.destination);
+        let found = self.backups_within().find(|(_, leg, _)| takes(leg));
+        found.map(|(index, ..)| index)
     }
 
-    /// The next datagram of either leg.
+    /// For each leg: its addresses if they were given, and the capture that has them.
+    pub(crate) fn leg_addresses(&self) -> Vec<(Option<&Endpoints>, Option<&str>)> {
+        let backups = self.backups.iter().map(|backup| match backup {
+            Backup::Destination(leg, _) => (Some(leg), None),
+            Backup::Capture(other) => (None, Some(&*other.title)),
+        });
+        [(self.chosen(), None)].into_iter().chain(backups).collect()
+    }
+
+    pub(crate) fn chosen(&self) -> Option<&Endpoints> {
+        self.choice.endpoints()
+    }
+
+    /// The next datagram of any leg.
     fn advance(&mut self) -> Result<Option<Datagram>> {
         self.unless_failed(Self::find_next)
     }
@@ -293,15 +384,23 @@ impl Capture {
 
     fn find_next(&mut self) -> Result<Option<Datagram>> {
         self.survey()?;
-        let (chosen, backup) = (self.chosen(), self.backup_destination());
-        let matters = |to| chosen.is_none_or(|chosen| chosen == to) || backup == Some(to);
-        while let Some(datagram) = self.flows.next(matters)? {
-            let is_backup = self.is_backup(datagram.destination);
-            match self.choice {
-                _ if is_backup => {}
-                Choice::Open => self.choice = Choice::Assumed(datagram.destination),
-                _ if self.chosen() == Some(datagram.destination) => {}
+        let matters = |choice: &Choice, backups: &[Backup], to| {
+            let is_its =
+                |leg: &Backup| matches!(leg, Backup::Destination(own, _) if own.may_take(to));
+            choice.endpoints().is_none_or(|chosen| chosen.may_take(to))
+                || backups.iter().any(is_its)
+        };
+        while let Some(datagram) =
+            (self.flows).next(|to| matters(&self.choice, &self.backups, to))?
+        {
+            let backup = self.backup_of(&datagram);
+            match &self.choice {
+                _ if backup.is_some() => {}
+                Choice::Open => self.choice = Choice::Assumed(datagram.destination.into()),
+                Choice::Assumed(only) if only[0].destination() == Some(datagram.destination) => {}
+                Choice::Given(wanted) if wanted.takes(datagram.sender, datagram.destination) => {}
                 Choice::Assumed(first) => {
+                    let first = first[0].destination().unwrap_or(datagram.destination);
                     self.census.count(first, self.matched);
                     self.census.count(datagram.destination, 1);
                     return Err(self.several_streams(" so far"));
@@ -314,14 +413,16 @@ impl Capture {
                     continue;
                 }
             }
-            self.matched += u64::from(!is_backup);
-            self.matched_backup += u64::from(is_backup);
+            match backup.map(|backup| &mut self.backups[backup]) {
+                Some(Backup::Destination(_, matched)) => *matched += 1,
+                _ => self.matched += 1,
+            }
             self.cut.0 += u64::from(datagram.missing > 0);
             self.cut.1 += datagram.missing as u64;
             return Ok(Some(datagram));
         }
-        match self.choice {
-            Choice::Given(wanted) if self.matched + self.matched_backup == 0 => {
+        match &self.choice {
+            Choice::Given(wanted) if self.matched + self.matched_on_backups() == 0 => {
                 Err(self.no_such_stream(wanted))
             }
             _ => Ok(None),
@@ -330,43 +431,63 @@ impl Capture {
 
     /// Unless a stream is chosen, reads a whole file to find its only one, then starts again.
     fn survey(&mut self) -> Result<()> {
-        let (Some(mut file), Choice::Open) = (self.unread_file.take(), self.choice) else {
+        let (Some(mut file), Choice::Open) = (self.unread_file.take(), &self.choice) else {
             return Ok(());
         };
+        let raw = self.flows.datagrams.raw;
+        self.flows.datagrams.raw.is_any = true;
         // Damage ends the survey quietly: the second pass reports it, after the packets before it.
         while let Ok(Some(datagram)) = self.flows.datagrams.next() {
-            if !self.is_backup(datagram.destination) {
+            if self.backup_of(&datagram).is_none() {
                 self.census.count(datagram.destination, 1);
             }
+        }
+        if !raw.is_any {
+            self.census.prefer(raw.ether_type);
         }
         if self.census.has_several() {
             return Err(self.several_streams(""));
         }
-        self.choice = self.census.first().map_or(Choice::Open, Choice::Assumed);
+        let mut wanted = self.flows.datagrams.wanted.clone();
+        self.choice = match self.census.first() {
+            None => Choice::Open,
+            Some(only @ Address::Udp(_)) => Choice::Assumed(only.into()),
+            // The file may have UDP too, which is then passed over.
+            Some(only) => {
+                wanted.push(only.into());
+                Choice::Given(only.into())
+            }
+        };
         self.census = Census::default();
         file.rewind()
             .map_err(|cause| Error::io(format_args!("rewind {}", self.name), cause))?;
-        let Datagrams { limits, wanted, .. } = self.flows.datagrams;
+        let limits = self.flows.datagrams.limits;
         self.flows.datagrams = Datagrams::new(Box::new(file), &self.name, limits)?;
-        self.flows.datagrams.wanted = wanted;
+        (self.flows.datagrams.wanted, self.flows.datagrams.raw) = (wanted, raw);
         Ok(())
     }
 
     fn several_streams(&self, extent: &str) -> Error {
+        let kind = if self.census.has_ethernet() {
+            ""
+        } else {
+            "UDP "
+        };
         Error::invalid(format!(
-            "{} holds several UDP streams; choose one of those seen{extent} with {}:{}",
+            "{} holds several {kind}streams; choose one of those seen{extent} with {}:{}",
             self.name,
             self.flag,
             self.census.list(self.flag)
         ))
     }
 
-    fn no_such_stream(&self, wanted: SocketAddr) -> Error {
-        let name = &self.name;
+    fn no_such_stream(&self, wanted: &Endpoints) -> Error {
+        let kind = if wanted.is_ethernet() { "" } else { "UDP " };
+        let (name, wanted) = (&self.name, wanted.without_scheme());
         Error::invalid(if self.census.is_empty() {
             let reasons = self.flows.datagrams.warnings(name, &[]);
             let reasons: String = reasons.iter().flat_map(|reason| ["; ", reason]).collect();
-            format!("{name} holds no UDP packets, to {wanted} or elsewhere{reasons}")
+            format!("{name} holds no {kind}packets, to {wanted} or elsewhere{reasons}")
         } else {
             format!(
                 "{name} holds no packets to {wanted}; choose a stream with {}:{}",

@@ -4,8 +4,10 @@ use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
 use super::datagrams::Datagram;
+use crate::wire::Address;
 
-/// A UDP datagram from [`Capture::next_packet`](super::Capture::next_packet).
+/// A UDP datagram from [`Capture::next_packet`](super::Capture::next_packet), or what follows the
+/// EtherType in a frame of raw Ethernet.
 #[derive(Debug, Clone)]
 pub struct CapturedPacket<'a> {
     pub(super) datagram: Datagram,
@@ -23,14 +25,19 @@ impl<'a> CapturedPacket<'a> {
         self.datagram.missing
     }
 
-    /// Who sent it.
-    pub fn source(&self) -> SocketAddr {
-        self.datagram.sender
+    /// Who sent it, and where it was sent.
+    pub fn addresses(&self) -> (Address, Address) {
+        (self.datagram.sender, self.datagram.destination)
     }
 
-    /// Where it was sent.
+    /// Who sent it over UDP. Raw Ethernet has `0.0.0.0:0`.
+    pub fn source(&self) -> SocketAddr {
+        self.datagram.sender.udp().unwrap_or(Address::NO_UDP)
+    }
+
+    /// Where it was sent, likewise.
     pub fn destination(&self) -> SocketAddr {
-        self.datagram.destination
+        self.datagram.destination.udp().unwrap_or(Address::NO_UDP)
     }
 
     /// When it was captured (its last fragment, if it had several), where the file says so.

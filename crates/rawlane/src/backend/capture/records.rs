@@ -18,6 +18,7 @@ pub(super) fn is_capture(start: &[u8]) -> bool {
 }
 
 /// A captured frame, as a place in [`Records::bytes`].
+#[derive(Clone)]
 pub(super) struct Frame {
     pub link_type: u16,
     pub range: Range<usize>,
@@ -69,6 +70,7 @@ impl Records {
             return Err(Error::invalid(format!("{name} {advice}")));
         }
         let mistake = match input.available() {
+            [] if input.is_cut_short() => Some("is cut short inside its first compressed block"),
             [] => Some("is empty"),
             start if !is_capture(start) => Some("is not a capture"),
             _ if !has_header => Some("is cut short inside its header"),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::link;
-use crate::wire::Flaw;
+use crate::wire::{Flaw, ethernet};
 
 /// Tunnels in tunnels.
 pub(super) const MAX_DEPTH: usize = 4;
@@ -18,6 +18,7 @@ pub(super) enum Skip {
     IpProtocol(u8),
     NotIp,
     TooDeep,
+    TooLong,
     Malformed,
 }
 
@@ -30,17 +31,36 @@ impl From<Flaw> for Skip {
     }
 }
 
+fn network_protocol(ether_type: u16) -> Option<&'static str> {
+    Some(match ether_type {
+        ..ethernet::LEAST_TYPE => "LLC",
+        ethernet::IPV4 | ethernet::IPV6 => "IP",
+        ethernet::ARP => "ARP",
+        0x22ea | 0x88f5 | 0x88f6 => "MRP",
+        0x8808 => "flow control",
+        0x8809 => "LACP or SyncE",
+        0x8847 | 0x8848 => "MPLS without IP",
+        0x8863 | 0x8864 => "PPPoE",
+        0x888e => "802.1X",
+        0x88cc => "LLDP",
+        0x88e5 => "MACsec",
+        0x88f7 => "PTP",
+        _ => return None,
+    })
+}
+
+/// Whether frames of this type are a stream only for someone who names it.
+pub(super) fn runs_a_network(ether_type: u16) -> bool {
+    network_protocol(ether_type).is_some()
+}
+
 impl fmt::Display for Skip {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match *self {
-            Self::EtherType(..=1500) => "LLC",
-            Self::EtherType(0x0806) => "ARP",
-            Self::EtherType(0x8847 | 0x8848) => "MPLS without IP",
-            Self::EtherType(0x8863 | 0x8864) => "PPPoE",
-            Self::EtherType(0x88cc) => "LLDP",
-            Self::EtherType(0x88e5) => "MACsec",
-            Self::EtherType(0x88f7) => "PTP",
-            Self::EtherType(number) => return write!(f, "EtherType {number:#06x}"),
+            Self::EtherType(number) => match network_protocol(number) {
+                Some(name) => name,
+                None => return write!(f, "EtherType {number:#06x}"),
+            },
             Self::IpProtocol(1 | 58) => "ICMP",
             Self::IpProtocol(2) => "IGMP",
             Self::IpProtocol(6) => "TCP",
@@ -50,6 +70,7 @@ impl fmt::Display for Skip {
             Self::LinkType(number) => return write!(f, "link type {number}"),
             Self::NotIp => "not IP",
             Self::TooDeep => return write!(f, "more than {MAX_DEPTH} tunnels deep"),
+            Self::TooLong => "longer than any datagram",
             Self::Malformed => "damaged",
         })
     }

@@ -1,14 +1,18 @@
-//! A capture as a receiver's source, merged by time with a second one if it has that as a backup.
+//! A capture as a receiver's source, merged by time with those that it has as backups.
 
 use super::datagrams::Datagram;
 use super::{Backup, Capture};
+use crate::endpoints::Endpoints;
 use crate::error::Result;
 use crate::memory::SliceList;
 use crate::queue::{Arrival, Defect, Lent, Origin, Origins, Source};
 
 pub(crate) struct Replay {
-    /// One or two.
+    /// The main leg's comes first.
     inputs: Vec<Input>,
+    names: Vec<String>,
+    /// The leg of each backup that is in the first input.
+    legs_within: Vec<u8>,
     /// The last datagram, and its input.
     given: Option<(usize, Datagram)>,
     /// One capture ended before the other began.
@@ -18,6 +22,7 @@ pub(crate) struct Replay {
 
 struct Input {
     capture: Capture,
+    leg: u8,
     /// Read, and not given yet.
     next: Option<Datagram>,
     has_given: bool,
@@ -27,25 +32,46 @@ struct Input {
 
 impl Replay {
     pub(crate) fn new(mut capture: Capture) -> Self {
-        let second = match capture.backup.take() {
-            Some(Backup::Capture(second)) => Some(*second),
-            within => {
-                capture.backup = within;
-                None
+        let (mut others, mut names, mut legs_within) = (Vec::new(), Vec::new(), Vec::new());
+        for (backup, leg) in std::mem::take(&mut capture.backups).into_iter().zip(1..) {
+            match backup {
+                Backup::Capture(other) => {
+                    names.push(other.title.clone());
+                    others.push((*other, leg));
+                }
+                Backup::Destination(ref addresses, _) => {
+                    names.push(addresses.without_scheme());
+                    legs_within.push(leg);
+                    capture.backups.push(backup);
+                }
             }
-        };
-        if capture.backup.is_some() {
+        }
+        if !legs_within.is_empty() {
             // The main leg is named by its address. A failure comes again with the first packet.
             let _ = capture.unless_failed(Capture::survey);
         }
-        let input = |capture| Input {
+        let main = match (&legs_within[..], capture.chosen()) {
+            ([], _) => capture.title.clone(),
+            (_, chosen) => chosen.map_or("main".into(), Endpoints::without_scheme),
+        };
+        if !names.is_empty() {
+            names.insert(0, main);
+        }
+        let input = |(capture, leg)| Input {
             capture,
+            leg,
             next: None,
             has_given: false,
             failure: None,
         };
         Self {
-            inputs: [capture].into_iter().chain(second).map(input).collect(),
+            inputs: [(capture, 0)]
+                .into_iter()
+                .chain(others)
+                .map(input)
+                .collect(),
+            names,
+            legs_within,
             given: None,
             are_apart: false,
             has_ended: false,
@@ -66,13 +92,15 @@ impl Replay {
                 Ok(next) => input.next = next,
                 // Damage to one leg is what the other is for. A wrong choice of stream is not.
                 Err(error) if working > 1 && error.kind() == crate::error::ErrorKind::Io => {
-                    input.failure = Some(format!("only the other leg goes on, as {error}"));
+                    let others = if working == 2 { "leg goes" } else { "legs go" };
+                    input.failure = Some(format!("only the other {others} on, as {error}"));
                     working -= 1;
                 }
                 Err(error) => return Err(error),
             }
         }
-        if let [main, backup] = &self.inputs[..] {
+        let main = &self.inputs[0];
+        for backup in &self.inputs[1..] {
             let is_over = |input: &Input| input.has_given && input.next.is_none();
             let is_to_come = |input: &Input| !input.has_given && input.next.is_some();
             self.are_apart |=
@@ -120,10 +148,9 @@ impl Source for Replay {
         if datagram.is_corrupt {
             return Ok(Some(Arrival::Nothing(Some(Defect::BadChecksum), None)));
         }
-        let (missing, is_backup) = (
-            datagram.missing,
-            input.capture.is_backup(datagram.destination),
-        );
+        let within = input.capture.backup_of(&datagram);
+        let leg = within.map_or(input.leg, |backup| self.legs_within[backup]);
+        let missing = datagram.missing;
         let payload = self.inputs[usize::from(index)]
             .capture
             .flows
@@ -139,7 +166,7 @@ impl Source for Replay {
                 .as_ref()
                 .map_or(&[], |(_, given)| given.time.as_slice()),
             missing,
-            leg: index | u8::from(is_backup),
+            leg,
             ..Lent::from(&*self)
         })))
     }
@@ -159,15 +186,7 @@ impl Source for Replay {
     }
 
     fn legs(&self) -> Vec<String> {
-        let main = &self.inputs[0].capture;
-        match (self.inputs.get(1), main.backup_destination()) {
-            (Some(second), _) => vec![main.title.clone(), second.capture.title.clone()],
-            (None, Some(backup)) => {
-                let chosen = main.chosen().map(|chosen| chosen.to_string());
-                vec![chosen.unwrap_or_else(|| "main".into()), backup.to_string()]
-            }
-            (None, None) => Vec::new(),
-        }
+        self.names.clone()
     }
 
     fn warnings(&self) -> Vec<String> {

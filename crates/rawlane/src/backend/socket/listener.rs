@@ -1,18 +1,24 @@
-//! One receiving socket, and the account of what its buffer dropped.
+//! The receiving sockets of a stream's addresses.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::atomic::Ordering::Relaxed;
 
 use socket2::Socket;
 
+use super::account::{Account, Overflow, Refusing};
 use super::{UDP_GRO, filters};
-use crate::backend::bpf::Counter;
 use crate::endpoint::Endpoint;
 use crate::error::{Error, Result};
-use crate::host;
-use crate::queue::{Gauge, Link, MAX_BUFFER, Metered, SocketOptions};
+use crate::host::{self, Filter, Memberships, PacketSocket};
+use crate::queue::{Link, MAX_BUFFER, Metered, Rule, SocketOptions};
+use crate::wire::Address;
+
+/// Linux's default limit. With more, the kernel's search of them for each packet would grow dear.
+const MOST_OWN_JOINS: usize = 20;
+/// Of each of a stream's sockets, which is about the kernel's default.
+const LEAST_BUFFER: usize = 256 << 10;
 
 /// Who else may have the address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,102 +31,217 @@ pub(crate) enum Sharing {
     BehindFilter,
 }
 
-struct Account {
-    socket: Socket,
-    /// The kernel counts what a filter refuses as dropped.
-    is_filtered: bool,
-    /// The kernel's count when the socket began to refuse everything.
-    final_drops: OnceLock<Option<u32>>,
-    /// Counts of the datagrams that were merged behind another.
-    merged_arrived: Option<Counter>,
-    merged_read: AtomicU64,
-    merged_dropped: AtomicU64,
+#[derive(Clone, Copy)]
+struct Setup {
+    options: SocketOptions,
+    /// The option that has the kernel say when each datagram came, and its value.
+    stamping: Option<(i32, u32)>,
+    sharing: Sharing,
+    /// Whether the socket joins its groups itself, so that the kernel shows it no others.
+    joins: bool,
 }
 
-impl Account {
-    /// It counts buffers, and goes on counting after the last one that was read.
-    fn kernel_drops(&self) -> Option<u32> {
-        let memory = host::option::<[u32; 9]>(&self.socket, (libc::SOL_SOCKET, libc::SO_MEMINFO));
-        (self.final_drops.get().copied())
-            .unwrap_or_else(|| Some(memory.ok()?[libc::SK_MEMINFO_DROPS as usize]))
-    }
+/// The groups of one port share a socket. Any other address has its own.
+pub(crate) struct Listeners {
+    all: Vec<Listener>,
+    _groups: Memberships,
 }
 
-impl Gauge for Account {
-    fn read(&self) -> Option<u64> {
-        let buffers = self.kernel_drops().filter(|_| !self.is_filtered)?;
-        // With nothing waiting, what arrived before and was not read has been dropped.
-        if buffers > 0
-            && let Some(Ok(arrived)) = self.merged_arrived.as_ref().map(Counter::read)
-            && !host::has_datagram(&self.socket)
-        {
-            let dropped = arrived.saturating_sub(self.merged_read.load(Relaxed));
-            self.merged_dropped.store(dropped, Relaxed);
+impl Listeners {
+    /// The endpoints of each socket.
+    fn parts(endpoints: &[Endpoint]) -> Vec<Vec<Endpoint>> {
+        let mut ports = BTreeMap::<_, Vec<_>>::new();
+        for &endpoint in endpoints {
+            let port = ports.entry(endpoint.address().port());
+            port.or_default().push(endpoint);
         }
-        Some(u64::from(buffers) + self.merged_dropped.load(Relaxed))
+        let split = |port: Vec<Endpoint>| match port.iter().filter(|one| is_group(one)).count() {
+            0 | 1 => port.chunks(1).map(Vec::from).collect(),
+            _ => vec![port],
+        };
+        ports.into_values().flat_map(split).collect()
+    }
+
+    /// How many sockets are read for these.
+    pub(crate) fn count(endpoints: &[Endpoint]) -> usize {
+        Self::parts(endpoints).len()
+    }
+
+    /// The sockets divide the buffer of `options` between them.
+    pub(crate) fn open(
+        link: &Link,
+        endpoints: &[Endpoint],
+        (options, timestamps): (SocketOptions, bool),
+        sharing: Sharing,
+    ) -> Result<Self> {
+        let parts = Self::parts(endpoints);
+        let buffer = (options.buffer / parts.len()).max(options.buffer.min(LEAST_BUFFER));
+        let stamping = match parts.len() {
+            1 => timestamps.then_some((libc::SO_TIMESTAMPNS, 1)),
+            // The other option gives the time of reading to what came before stamping began.
+            _ => Some((
+                libc::SO_TIMESTAMPING,
+                libc::SOF_TIMESTAMPING_RX_SOFTWARE | libc::SOF_TIMESTAMPING_SOFTWARE,
+            )),
+        };
+        let setup = |joins| Setup {
+            options: SocketOptions { buffer, ..options },
+            stamping,
+            sharing,
+            joins,
+        };
+        let (mut all, mut unjoined) = (Vec::new(), Vec::new());
+        for part in parts {
+            let open = |joins| Listener::open(link, &part, setup(joins));
+            all.push(match (part.len() <= MOST_OWN_JOINS).then(|| open(true)) {
+                Some(Ok(listener)) => listener,
+                Some(Err(error)) if part.len() == 1 || !host::is_out_of_joins(&error) => {
+                    return Err(error);
+                }
+                _ => {
+                    unjoined.extend(&part);
+                    open(false)?
+                }
+            });
+        }
+        let _groups = Memberships::new(&unjoined, &link.interface)?;
+        Ok(Self { all, _groups })
+    }
+
+    /// A packet socket, for rules without UDP. The kernel and other programs get the frames too.
+    pub(crate) fn of_frames(
+        link: &Link,
+        rules: &[Rule],
+        (options, timestamps): (SocketOptions, bool),
+    ) -> Result<Self> {
+        let packets = PacketSocket::new(&link.interface)?.promiscuous()?;
+        let (socket, failed) = (&packets.socket, |cause| packets.failure(cause));
+        let asked = options.buffer.min(MAX_BUFFER - 1);
+        let granted = set_buffer(socket, asked).map_err(failed)?;
+        let stamping = (libc::SOL_SOCKET, libc::SO_TIMESTAMPNS);
+        host::set_option(socket, stamping, i32::from(timestamps)).map_err(failed)?;
+        let mut filter = Filter::default();
+        for rule in rules {
+            filter.frames(rule.ether_type, rule.destination_mac, rule.vlan);
+        }
+        (filter.attach_for_frames(socket)).map_err(|cause| refused_filter(rules.len(), &cause))?;
+        // Unlike a UDP socket, it does not count what its filter refuses as dropped.
+        let account = Account::new(
+            packets.receiving(rules[0].takes_sent)?,
+            Refusing::Nothing,
+            false,
+        );
+        let listener = Listener {
+            account: link.drops.meter(account),
+            address: Address::NO_UDP,
+            has_frames: true,
+            short_buffer: (granted < asked).then_some((options.buffer, granted)),
+        };
+        Ok(Self {
+            all: vec![listener],
+            _groups: Memberships::new(&[], &link.interface)?,
+        })
+    }
+
+    /// Whether they could be opened.
+    pub(crate) fn check_free(link: &Link, endpoints: &[Endpoint], sharing: Sharing) -> Result<()> {
+        Self::parts(endpoints).iter().try_for_each(|part| {
+            let address = bound_for(part);
+            let socket = host::udp_socket(address)?;
+            share(&socket, link, part, sharing).map_err(|cause| failure(address, cause))?;
+            host::bind(&socket, address, &link.interface)
+        })
+    }
+
+    #[inline]
+    pub(crate) fn all(&self) -> &[Listener] {
+        &self.all
+    }
+
+    /// Takes no more datagrams. Those in the buffers can still be read.
+    pub(crate) fn close(&self) -> Result<()> {
+        self.all.iter().try_for_each(|one| one.account.close())
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let mut warnings: Vec<_> = self.all.iter().flat_map(Listener::warnings).collect();
+        warnings.sort();
+        warnings.dedup();
+        warnings
     }
 }
 
 pub(crate) struct Listener {
     account: Metered<Account>,
+    /// What it is bound to.
+    pub(super) address: SocketAddr,
+    /// Whether it is a packet socket.
+    pub(super) has_frames: bool,
     /// What was asked for and what was granted, if that is less.
     short_buffer: Option<(usize, usize)>,
 }
 
 impl Listener {
-    pub(crate) fn open(
-        link: &Link,
-        endpoint: Endpoint,
-        (options, timestamps): (SocketOptions, bool),
-        sharing: Sharing,
-    ) -> Result<Self> {
-        let (address, interface) = (endpoint.address(), &link.interface);
-        let failed = |cause| Error::io(format_args!("set up a socket for {endpoint}"), cause);
-        let is_group = address.ip().is_multicast();
+    /// The endpoints have one port.
+    fn open(link: &Link, endpoints: &[Endpoint], setup: Setup) -> Result<Self> {
+        let (address, interface) = (bound_for(endpoints), &link.interface);
+        let Setup {
+            options, sharing, ..
+        } = setup;
+        let failed = |cause| failure(address, cause);
         let socket = host::udp_socket(address)?;
         let asked = options.buffer.min(MAX_BUFFER - 1);
         let granted = set_buffer(&socket, asked).map_err(failed)?;
-        share(&socket, link, endpoint, sharing).map_err(failed)?;
-        if timestamps {
-            host::set_option(&socket, (libc::SOL_SOCKET, libc::SO_TIMESTAMPNS), 1)
-                .map_err(failed)?;
+        share(&socket, link, endpoints, sharing).map_err(failed)?;
+        // By default it gets whatever any socket of the host has joined. IPv6 needs Linux 4.20.
+        let _ = match address.is_ipv6() {
+            true => socket.set_multicast_all_v6(!setup.joins),
+            false => socket.set_multicast_all_v4(!setup.joins),
+        };
+        if let Some((option, value)) = setup.stamping {
+            host::set_option(&socket, (libc::SOL_SOCKET, option), value).map_err(failed)?;
         }
+        if address.ip().is_unspecified() {
+            let tells_destination = match address.is_ipv6() {
+                true => (libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO),
+                false => (libc::IPPROTO_IP, libc::IP_PKTINFO),
+            };
+            host::set_option(&socket, tells_destination, 1).map_err(failed)?;
+        }
+        let refusing = match (endpoints, sharing) {
+            ([one], Sharing::Spread { of: 2.., .. }) if is_group(one) => Refusing::Shares,
+            ([_], _) => Refusing::Nothing,
+            _ => take_only(&socket, endpoints)?,
+        };
         // Kernels before Linux 5.0 merge nothing.
         let merges = options.gro && host::set_option(&socket, UDP_GRO, 1).is_ok();
-        let is_filtered = is_group && matches!(sharing, Sharing::Spread { of: 2.., .. });
-        let merged_arrived = (merges && !is_filtered)
-            .then(|| filters::count_merged(&socket).ok())
-            .flatten();
-        host::bind(&socket, address, interface)?;
-        if is_group {
-            host::join(&socket, address.ip(), endpoint.sender(), interface)?;
+        let account = Account::new(socket, refusing, merges);
+        host::bind(&account.socket, address, interface)?;
+        for group in endpoints.iter().filter(|one| setup.joins && is_group(one)) {
+            host::join(
+                &account.socket,
+                group.address().ip(),
+                group.sender(),
+                interface,
+            )?;
         }
-        let account = Account {
-            socket,
-            is_filtered,
-            final_drops: OnceLock::new(),
-            merged_arrived,
-            merged_read: AtomicU64::new(0),
-            merged_dropped: AtomicU64::new(0),
-        };
         Ok(Self {
             account: link.drops.meter(account),
+            address,
+            has_frames: false,
             short_buffer: (granted < asked && sharing != Sharing::BehindFilter)
                 .then_some((options.buffer, granted)),
         })
     }
 
-    /// Whether one could be opened.
-    pub(crate) fn check_free(link: &Link, endpoint: Endpoint, sharing: Sharing) -> Result<()> {
-        let socket = host::udp_socket(endpoint.address())?;
-        share(&socket, link, endpoint, sharing)
-            .map_err(|cause| Error::io(format_args!("set up a socket for {endpoint}"), cause))?;
-        host::bind(&socket, endpoint.address(), &link.interface)
-    }
-
     #[inline]
     pub(crate) fn socket(&self) -> &Socket {
         &self.account.socket
+    }
+
+    #[inline]
+    pub(super) fn before_read(&self) {
+        self.account.before_read();
     }
 
     /// So many datagrams have been read that were merged behind another.
@@ -129,18 +250,7 @@ impl Listener {
         self.account.merged_read.fetch_add(datagrams, Relaxed);
     }
 
-    /// Takes no more datagrams. Those in the buffer can still be read.
-    pub(crate) fn close(&self) -> Result<()> {
-        let account = &*self.account;
-        // A later count would include what the filter refuses.
-        let before = account.kernel_drops();
-        filters::take_nothing(&account.socket)
-            .map_err(|cause| Error::io("stop a socket", cause))?;
-        account.final_drops.get_or_init(|| before);
-        Ok(())
-    }
-
-    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
+    fn warnings(&self) -> impl Iterator<Item = String> {
         let buffer = self.short_buffer.map(|(asked, granted)| {
             format!(
                 "the kernel granted a socket buffer of {granted} bytes, not the {asked} asked for, \
@@ -148,17 +258,39 @@ impl Listener {
                  net.core.rmem_max={asked}`"
             )
         });
-        let account = &*self.account;
-        let is_inexact = account.merged_arrived.is_none()
-            && account.merged_read.load(Relaxed) > 0
-            && account.read() > Some(0);
-        let drops = is_inexact.then(|| {
-            "host_drops is a lower bound, as the kernel counts a run of packets that GRO has merged \
-             as one; for an exact count, give --no-gro or run with CAP_BPF"
-                .into()
-        });
-        buffer.into_iter().chain(drops)
+        buffer.into_iter().chain(self.account.warning())
     }
+}
+
+fn is_group(endpoint: &Endpoint) -> bool {
+    endpoint.address().ip().is_multicast()
+}
+
+fn bound_for(endpoints: &[Endpoint]) -> SocketAddr {
+    match (endpoints, endpoints[0].address()) {
+        ([_], only) => only,
+        (_, SocketAddr::V4(first)) => (Ipv4Addr::UNSPECIFIED, first.port()).into(),
+        (_, SocketAddr::V6(first)) => (Ipv6Addr::UNSPECIFIED, first.port()).into(),
+    }
+}
+
+fn failure(address: SocketAddr, cause: io::Error) -> Error {
+    Error::io(format_args!("set up a socket for udp://{address}"), cause)
+}
+
+fn take_only(socket: &Socket, endpoints: &[Endpoint]) -> Result<Refusing> {
+    match Filter::default().port().attach(endpoints, socket) {
+        Ok(()) => Ok(Refusing::Addresses(Overflow::default())),
+        Err(cause) => Err(refused_filter(endpoints.len(), &cause)),
+    }
+}
+
+fn refused_filter(addresses: usize, cause: &io::Error) -> Error {
+    Error::unavailable(format!(
+        "the kernel refuses a socket's filter for {addresses} scattered addresses ({cause}); give \
+         fewer, or ranges of adjacent ones, or raise net.core.optmem_max"
+    ))
+    .with_errno_of(cause)
 }
 
 /// Tells how much of it was granted.
@@ -170,18 +302,13 @@ fn set_buffer(socket: &Socket, len: usize) -> io::Result<usize> {
     Ok(socket.recv_buffer_size()? / 2)
 }
 
-/// Settles whose datagrams the socket gets, and who else may have its address.
-fn share(socket: &Socket, link: &Link, endpoint: Endpoint, sharing: Sharing) -> io::Result<()> {
-    let address = endpoint.address();
+/// Settles which interface the socket hears, and who else may have its address.
+fn share(socket: &Socket, link: &Link, endpoints: &[Endpoint], sharing: Sharing) -> io::Result<()> {
+    let address = bound_for(endpoints);
     if address.ip().is_multicast() || address.ip().is_unspecified() {
         host::confine(socket, &link.interface)?;
     }
-    // Otherwise it would get whatever any socket of the host has joined. IPv6 needs Linux 4.20.
-    let _ = match address.is_ipv6() {
-        true => socket.set_multicast_all_v6(false),
-        false => socket.set_multicast_all_v4(false),
-    };
-    match (sharing, address.ip().is_multicast()) {
+    match (sharing, endpoints.iter().all(is_group)) {
         (Sharing::Usual, true) => socket.set_reuse_address(true),
         (Sharing::Spread { share, of }, true) => {
             socket.set_reuse_address(true)?;

@@ -1,12 +1,18 @@
-//! Ordinary UDP sockets, which need no privilege and work on any interface.
+//! Ordinary UDP sockets, which need no privilege and work on any interface, and packet sockets for
+//! raw Ethernet.
 
+mod account;
 mod filters;
+mod in_step;
 mod listener;
+mod raw_send;
 mod recv;
 mod scatter_source;
 mod send;
 
-pub(crate) use listener::{Listener, Sharing};
+pub(crate) use in_step::InStep;
+pub(crate) use listener::{Listener, Listeners, Sharing};
+pub(crate) use raw_send::RawOutlet;
 pub(crate) use recv::Inbox;
 pub(crate) use scatter_source::ScatterSource;
 pub(crate) use send::Outlet;

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::{io, mem, ptr};
@@ -11,12 +11,15 @@ use super::{Listener, UDP_GRO};
 use crate::error::{Error, Result};
 use crate::memory::{Chunk, Filled, Record, Region, Spares, Summary, Table};
 use crate::queue::MAX_BATCH;
+use crate::wire::ethernet::{self, TAG_LEN};
 
 /// To a call.
 const MESSAGES: usize = 32;
 const MAX_MESSAGE_LEN: usize = 1 << 16;
 /// Not a power of two, so that the messages' starts fall into different sets of the cache.
 const STRIDE: usize = MAX_MESSAGE_LEN + 17 * 64;
+/// Before each message, so that a frame can be given its VLAN tag back.
+const HEADROOM: usize = 64;
 /// What one call should bring at most, so that it is still in the cache when it is read.
 const CALL_BYTES: usize = 256 << 10;
 /// The one that is read into, and those that a user's held datagrams may keep.
@@ -33,8 +36,8 @@ const MERGING_MEMORY: u8 = 16;
 #[repr(C)]
 struct Envelope {
     bytes: libc::iovec,
-    /// Room for a segment length and a time.
-    control: [u64; 8],
+    /// Room for a segment length, a time and a destination.
+    control: [u64; 16],
     sender: libc::sockaddr_in6,
 }
 
@@ -45,6 +48,7 @@ struct Message {
     datagram_len: usize,
     datagrams: usize,
     sender: SocketAddr,
+    destination: SocketAddr,
     time: u64,
 }
 
@@ -56,7 +60,8 @@ pub(crate) struct Inbox {
     may_share: bool,
     headers: Box<[libc::mmsghdr; MESSAGES]>,
     envelopes: Box<[Envelope; MESSAGES]>,
-    /// How many the next call asks for.
+    /// How many the chunk has room for, and how many the next call asks for.
+    room: usize,
     appetite: usize,
     /// Above 0 while messages have lately been merged.
     merging: u8,
@@ -66,6 +71,9 @@ pub(crate) struct Inbox {
     messages: Vec<Message>,
     records: Vec<Record>,
     senders: Vec<SocketAddr>,
+    destinations: Vec<SocketAddr>,
+    /// Whether the messages are whole frames, which have no senders.
+    has_frames: bool,
     pub too_long: u64,
     /// Whether the last read brought some, but fewer than it asked for.
     pub has_emptied: bool,
@@ -76,8 +84,17 @@ unsafe impl Send for Inbox {}
 
 impl Inbox {
     pub(crate) fn new() -> Result<Self> {
-        let table = Table::of_bytes(Arc::new(Region::new(CHUNKS * MESSAGES * STRIDE)?));
-        let mut spares = Spares::new(&table, MESSAGES * STRIDE);
+        Self::with_room(MESSAGES, CHUNKS)
+    }
+
+    /// One that reads at most so many messages at a time, none of which can be held.
+    pub(super) fn unshared(messages: usize) -> Result<Self> {
+        Self::with_room(messages.min(MESSAGES), 1)
+    }
+
+    fn with_room(room: usize, chunks: usize) -> Result<Self> {
+        let table = Table::of_bytes(Arc::new(Region::new(chunks * room * STRIDE)?));
+        let mut spares = Spares::new(&table, room * STRIDE);
         // SAFETY: they are numbers and pointers, for which zero is a value.
         let (headers, envelopes) = unsafe { (Box::new(mem::zeroed()), Box::new(mem::zeroed())) };
         Ok(Self {
@@ -87,12 +104,15 @@ impl Inbox {
             may_share: false,
             headers,
             envelopes,
-            appetite: MESSAGES,
+            room,
+            appetite: room,
             merging: 0,
             vectors: Vec::with_capacity(MAX_VECTORS),
-            messages: Vec::with_capacity(MESSAGES),
+            messages: Vec::with_capacity(room),
             records: Vec::with_capacity(MAX_BATCH),
             senders: Vec::with_capacity(MAX_BATCH),
+            destinations: Vec::with_capacity(MAX_BATCH),
+            has_frames: false,
             too_long: 0,
             has_emptied: false,
         })
@@ -110,7 +130,32 @@ impl Inbox {
         self.prepare(self.appetite);
         // SAFETY: the headers are as they were prepared.
         unsafe { self.receive(listener, self.appetite) }?;
+        self.has_frames = listener.has_frames;
+        if self.has_frames {
+            self.restore_tags();
+        }
         Ok(self.has_more())
+    }
+
+    /// The kernel gives a frame's first VLAN tag beside it. This puts it back after the addresses.
+    #[inline(never)]
+    fn restore_tags(&mut self) {
+        const MACS_LEN: usize = ethernet::HEADER_LEN - 2;
+        for message in self.messages.iter_mut().filter(|one| one.len >= MACS_LEN) {
+            let header = &self.headers[(message.start - self.chunk.first_slot()) / STRIDE];
+            // SAFETY: the kernel has just filled this header in.
+            let Some(tag) = (unsafe { read_tag(&header.msg_hdr) }) else {
+                continue;
+            };
+            (message.start, message.len) = (message.start - TAG_LEN, message.len + TAG_LEN);
+            message.datagram_len = message.len;
+            let start = self.table.extra().at(message.start);
+            // SAFETY: these are the message's headroom and first bytes, which no batch has yet.
+            unsafe {
+                ptr::copy(start.add(TAG_LEN), start, MACS_LEN);
+                start.add(MACS_LEN).cast::<[u8; TAG_LEN]>().write(tag);
+            }
+        }
     }
 
     /// As `read`, but datagrams go to the slots for as long as each fills one exactly, after its
@@ -197,7 +242,7 @@ impl Inbox {
         self.spares.replace_if_held(&mut self.chunk);
         let places = self.headers.iter_mut().zip(self.envelopes.iter_mut());
         for (message, (header, envelope)) in places.take(messages).enumerate() {
-            let start = self.chunk.first_slot() + message * STRIDE;
+            let start = self.chunk.first_slot() + HEADROOM + message * STRIDE;
             envelope.bytes = libc::iovec {
                 iov_base: self.table.extra().at(start).cast(),
                 iov_len: MAX_MESSAGE_LEN,
@@ -207,7 +252,7 @@ impl Inbox {
             header.msg_name = (&raw mut envelope.sender).cast();
             header.msg_namelen = size_of::<libc::sockaddr_in6>() as _;
             header.msg_control = (&raw mut envelope.control).cast();
-            header.msg_controllen = size_of::<[u64; 8]>() as _;
+            header.msg_controllen = size_of_val(&envelope.control) as _;
         }
     }
 
@@ -217,12 +262,15 @@ impl Inbox {
     unsafe fn receive(&mut self, listener: &Listener, most: usize) -> Result<()> {
         let (fd, headers) = (listener.socket().as_raw_fd(), self.headers.as_mut_ptr());
         let flags = libc::MSG_DONTWAIT as _;
+        listener.before_read();
         // SAFETY: the caller vouches for it, and nobody holds the chunk.
         let count = unsafe { libc::recvmmsg(fd, headers, most as _, flags, ptr::null_mut()) };
         let Ok(count) = usize::try_from(count) else {
             let cause = io::Error::last_os_error();
             return match cause.kind() {
                 io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => Ok(()),
+                // A packet socket says so once, and goes on when the link is back.
+                io::ErrorKind::NetworkDown => Ok(()),
                 _ => Err(Error::io("read from a socket", cause)),
             };
         };
@@ -236,15 +284,16 @@ impl Inbox {
             }
             let len = header.msg_len as usize;
             // SAFETY: the kernel has just filled this header in.
-            let (segment_len, time) = unsafe { read_control(&header.msg_hdr) };
+            let (segment_len, time, to) = unsafe { read_control(&header.msg_hdr) };
             let datagrams = segment_len.map_or(1, |each| len.div_ceil(each).max(1));
             (merged, longest) = (merged + datagrams - 1, longest.max(len));
             self.messages.push(Message {
-                start: self.chunk.first_slot() + index * STRIDE,
+                start: self.chunk.first_slot() + HEADROOM + index * STRIDE,
                 len,
                 datagram_len: segment_len.unwrap_or(len),
                 datagrams,
                 sender: address_of(&self.envelopes[index].sender),
+                destination: to.map_or(listener.address, |ip| (ip, listener.address.port()).into()),
                 time,
             });
         }
@@ -253,18 +302,26 @@ impl Inbox {
             self.merging = MERGING_MEMORY;
             listener.note_merged(merged as u64);
         }
-        self.appetite = MESSAGES.min(CALL_BYTES / longest);
+        self.appetite = self.room.min(CALL_BYTES / longest);
         Ok(())
     }
 
     /// Makes the next datagrams of the last read the batch.
     #[inline]
     pub(crate) fn next_batch(&mut self) {
+        self.next_batch_before(u64::MAX);
+    }
+
+    /// Likewise, but after the first message only those that came before `end`.
+    #[inline]
+    pub(super) fn next_batch_before(&mut self, end: u64) {
         self.records.clear();
         self.senders.clear();
+        self.destinations.clear();
         self.may_share = self.spares.has_one();
         while self.records.len() < MAX_BATCH
             && let Some(message) = self.messages.last_mut()
+            && (message.time < end || self.records.is_empty())
         {
             let count = message.datagrams.min(MAX_BATCH - self.records.len());
             self.records.extend((0..count).map(|_| {
@@ -277,10 +334,14 @@ impl Inbox {
                 }
             }));
             self.senders.resize(self.records.len(), message.sender);
+            (self.destinations).resize(self.records.len(), message.destination);
             message.datagrams -= count;
             if message.datagrams == 0 {
                 self.messages.pop();
             }
+        }
+        if self.has_frames {
+            self.senders.clear();
         }
     }
 
@@ -291,27 +352,39 @@ impl Inbox {
         (self.messages.drain(..)).fold(0, |sum, message| sum + message.datagrams as u64)
     }
 
-    /// Payloads, without any header.
+    /// Payloads without any header, or else a packet socket's frames.
     #[inline]
     pub(crate) fn batch(&self) -> Filled<'_> {
         // SAFETY: the records are within the chunk, which `read` replaces if it is held.
         unsafe { Filled::new(&self.chunk, &self.records, self.may_share) }
     }
 
-    /// One for each of the batch's datagrams.
+    /// One for each of the batch's datagrams, and none for frames.
     #[inline]
     pub(crate) fn senders(&self) -> &[SocketAddr] {
         &self.senders
     }
+
+    #[inline]
+    pub(crate) fn destinations(&self) -> &[SocketAddr] {
+        &self.destinations
+    }
+
+    /// When the messages came that have yet to be in a batch, the next one first.
+    #[inline]
+    pub(super) fn times(&self) -> impl Iterator<Item = u64> {
+        self.messages.iter().rev().map(|message| message.time)
+    }
 }
 
-/// The length of each datagram if several were merged, and the time of arrival or 0.
+/// The length of each datagram if several were merged, the time of arrival or 0, and the
+/// destination if the socket has several.
 ///
 /// # Safety
 /// `recvmsg` has filled `header` in.
 #[inline]
-unsafe fn read_control(header: &libc::msghdr) -> (Option<usize>, u64) {
-    let (mut segment_len, mut time) = (None, 0);
+unsafe fn read_control(header: &libc::msghdr) -> (Option<usize>, u64, Option<IpAddr>) {
+    let (mut segment_len, mut time, mut destination) = (None, 0, None);
     // SAFETY: the kernel wrote whole items, each with the value that its type names.
     unsafe {
         let mut next = libc::CMSG_FIRSTHDR(header);
@@ -319,16 +392,46 @@ unsafe fn read_control(header: &libc::msghdr) -> (Option<usize>, u64) {
             let value = libc::CMSG_DATA(next);
             match ((*next).cmsg_level, (*next).cmsg_type) {
                 UDP_GRO => segment_len = Some(value.cast::<u32>().read_unaligned() as usize),
-                (libc::SOL_SOCKET, libc::SCM_TIMESTAMPNS) => {
+                (libc::SOL_SOCKET, libc::SCM_TIMESTAMPNS | libc::SCM_TIMESTAMPING) => {
                     let stamp = value.cast::<libc::timespec>().read_unaligned();
                     time = stamp.tv_sec as u64 * 1_000_000_000 + stamp.tv_nsec as u64;
+                }
+                (libc::IPPROTO_IP, libc::IP_PKTINFO) => {
+                    let to = value.cast::<libc::in_pktinfo>().read_unaligned().ipi_addr;
+                    destination = Some(to.s_addr.to_ne_bytes().into());
+                }
+                (libc::IPPROTO_IPV6, libc::IPV6_PKTINFO) => {
+                    let to = value.cast::<libc::in6_pktinfo>().read_unaligned().ipi6_addr;
+                    destination = Some(to.s6_addr.into());
                 }
                 _ => {}
             }
             next = libc::CMSG_NXTHDR(header, next);
         }
     }
-    (segment_len.filter(|&len| len > 0), time)
+    (segment_len.filter(|&len| len > 0), time, destination)
+}
+
+/// The VLAN tag that the kernel has taken from a packet socket's frame.
+///
+/// # Safety
+/// As for [`read_control`].
+unsafe fn read_tag(header: &libc::msghdr) -> Option<[u8; TAG_LEN]> {
+    // SAFETY: the kernel wrote whole items, each with the value that its type names.
+    let facts = unsafe {
+        let wanted = (libc::SOL_PACKET, libc::PACKET_AUXDATA);
+        let mut next = libc::CMSG_FIRSTHDR(header);
+        while next
+            .as_ref()
+            .map(|item| (item.cmsg_level, item.cmsg_type))?
+            != wanted
+        {
+            next = libc::CMSG_NXTHDR(header, next);
+        }
+        (libc::CMSG_DATA(next).cast::<libc::tpacket_auxdata>()).read_unaligned()
+    };
+    let tag = u32::from(facts.tp_vlan_tpid) << 16 | u32::from(facts.tp_vlan_tci);
+    (facts.tp_status & libc::TP_STATUS_VLAN_VALID != 0).then_some(tag.to_be_bytes())
 }
 
 /// As packets state it, without a scope.

@@ -4,15 +4,13 @@
 
 #![allow(unsafe_code)]
 
-use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::{Inbox, Listener, Sharing, check_vlan};
+use super::{Inbox, Listeners, Sharing, check_vlan};
 use crate::endpoint::Endpoint;
 use crate::error::Result;
-use crate::host;
+use crate::host::Descriptors;
 use crate::memory::SliceList;
 use crate::memory::{Lease, Table};
 use crate::queue::{
@@ -32,7 +30,7 @@ const MAX_PIECES: usize = 15;
 const LEAST_LANDED: usize = 512;
 
 pub(crate) struct ScatterSource {
-    listener: Listener,
+    listeners: Listeners,
     inbox: Inbox,
     table: Option<Arc<Table>>,
     posted: Posted,
@@ -43,7 +41,6 @@ pub(crate) struct ScatterSource {
     given: usize,
     /// The first of those that were given last.
     first: usize,
-    destination: SocketAddr,
     is_stopping: bool,
     /// It is stopping, and the socket is empty.
     is_drained: bool,
@@ -58,10 +55,10 @@ impl ScatterSource {
         max_datagram: MAX_DATAGRAM,
     };
 
-    /// The socket's buffer takes packets from now on.
+    /// For endpoints that [share one socket](Listeners::count). Its buffer takes packets from now on.
     pub(crate) fn open(
         link: &Link,
-        endpoint: Endpoint,
+        endpoints: &[Endpoint],
         vlan: Option<u16>,
         options: SocketOptions,
     ) -> Result<Self> {
@@ -69,14 +66,13 @@ impl ScatterSource {
         Ok(Self {
             inbox: Inbox::new()?,
             monitor: KernelMonitor::new(link)?,
-            listener: Listener::open(link, endpoint, (options, false), Sharing::Usual)?,
+            listeners: Listeners::open(link, endpoints, (options, false), Sharing::Usual)?,
             table: None,
             posted: Posted::new(DEPTH),
             landed: 0,
             len: 0,
             given: 0,
             first: 0,
-            destination: endpoint.address(),
             is_stopping: false,
             is_drained: false,
         })
@@ -96,13 +92,13 @@ impl ScatterSource {
                     // SAFETY: the slots are leased to us, and have not been filled.
                     self.landed = unsafe {
                         (self.inbox).land(
-                            &self.listener,
+                            &self.listeners.all()[0],
                             (table, FRAMING_LEN),
                             self.posted.slots(),
                         )?
                     };
                 }
-                _ => _ = self.inbox.read(&self.listener)?,
+                _ => _ = self.inbox.read(&self.listeners.all()[0])?,
             }
             self.is_drained = self.is_stopping && self.landed == 0 && !self.inbox.has_more();
         }
@@ -122,8 +118,8 @@ impl ScatterSource {
 impl Origins for ScatterSource {
     fn origin(&self, index: usize) -> Origin<'_> {
         Origin::Addresses {
-            sender: self.inbox.senders()[self.first + index],
-            destination: self.destination,
+            sender: self.inbox.senders()[self.first + index].into(),
+            destination: self.inbox.destinations()[self.first + index].into(),
         }
     }
 }
@@ -181,18 +177,16 @@ impl Source for ScatterSource {
 
     fn stop(&mut self) -> Result<()> {
         self.is_stopping = true;
-        self.listener.close()
+        self.listeners.close()
     }
 
     fn has_ended(&self) -> bool {
         self.is_drained && self.posted.len() == 0
     }
 
-    fn wait(&mut self, timeout: Duration) -> Result<()> {
-        if !(self.has_read_some() || self.inbox.has_more() || self.is_stopping) {
-            host::wait_until_readable([Some(self.listener.socket().as_fd())], timeout);
-        }
-        Ok(())
+    fn arm<'a>(&'a mut self, descriptors: &mut Descriptors<'a>) -> Result<bool> {
+        descriptors.push(self.listeners.all()[0].socket().as_fd());
+        Ok(!(self.has_read_some() || self.inbox.has_more() || self.is_stopping))
     }
 
     #[inline]
@@ -205,20 +199,20 @@ impl Source for ScatterSource {
     }
 
     fn warnings(&self) -> Vec<String> {
-        self.listener
-            .warnings()
-            .chain(self.monitor.warnings())
-            .collect()
+        [self.listeners.warnings(), self.monitor.warnings()].concat()
     }
 }
 
 impl SlotQueue for ScatterSource {
-    fn prepare(&mut self, table: &Arc<Table>) -> Result<bool> {
+    fn prepare(&mut self, table: &Arc<Table>) -> Result<Option<bool>> {
+        if self.posted.has_slots() {
+            return Ok(None);
+        }
         let len = table.slot_len() as usize - FRAMING_LEN;
         let fits =
             table.stripes().len() <= MAX_PIECES && (LEAST_LANDED..=MAX_DATAGRAM).contains(&len);
         self.table = fits.then(|| Arc::clone(table));
-        Ok(fits)
+        Ok(Some(fits))
     }
 
     /// The kernel would read each line before it writes it.

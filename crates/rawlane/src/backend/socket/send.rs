@@ -14,7 +14,7 @@ use socket2::{SockAddr, Socket};
 use super::UDP_SEGMENT;
 use crate::error::{Error, Result};
 use crate::host::{self, Interface};
-use crate::queue::{Link, Sge};
+use crate::queue::{Link, SendSpec, Sge};
 use crate::wire::Framing;
 
 /// To a call.
@@ -58,15 +58,16 @@ pub(crate) struct Outlet {
 unsafe impl Send for Outlet {}
 
 impl Outlet {
-    pub(crate) fn new(device: &Link, ttl: Option<u8>) -> Self {
+    pub(crate) fn new(device: &Link, spec: &SendSpec) -> Self {
         let any: [SocketAddr; 2] = [
             (Ipv4Addr::UNSPECIFIED, 0).into(),
             (Ipv6Addr::UNSPECIFIED, 0).into(),
         ];
         let sockets = any.map(|address| {
             let socket = host::udp_socket(address)?;
-            set_up(&socket, address, &device.interface, ttl)
+            set_up(&socket, address, &device.interface, spec)
                 .map_err(|cause| Error::io("set up a sending socket", cause))?;
+            host::bind_source(&socket, address.ip(), spec.source_port, &device.interface)?;
             Ok(socket)
         });
         let max_segment_len = [false, true].map(|ipv6| {
@@ -254,7 +255,7 @@ fn set_up(
     socket: &Socket,
     any: SocketAddr,
     interface: &Interface,
-    ttl: Option<u8>,
+    spec: &SendSpec,
 ) -> io::Result<()> {
     // Nobody reads what answers it.
     socket.set_recv_buffer_size(0)?;
@@ -270,12 +271,16 @@ fn set_up(
         let request = [0, 0, interface.index];
         host::set_option(socket, (libc::IPPROTO_IP, libc::IP_MULTICAST_IF), request)?;
     }
-    match ttl.map(u32::from) {
+    match spec.ttl.map(u32::from) {
         Some(hops) if any.is_ipv6() => {
             (socket.set_unicast_hops_v6(hops)).and(socket.set_multicast_hops_v6(hops))?
         }
         Some(ttl) => (socket.set_ttl_v4(ttl)).and(socket.set_multicast_ttl_v4(ttl))?,
         None => {}
     }
-    socket.bind(&any.into())
+    match u32::from(spec.dscp) << 2 {
+        0 => Ok(()),
+        class if any.is_ipv6() => socket.set_tclass_v6(class),
+        class => socket.set_tos_v4(class),
+    }
 }

@@ -4,7 +4,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use super::card::Card;
 use super::clock::Clock;
@@ -14,7 +13,7 @@ use super::plain::Poller;
 use crate::error::Result;
 use crate::host::tuned;
 use crate::memory::Summary;
-use crate::queue::{Completion, MAX_BATCH};
+use crate::queue::{Completion, MAX_BATCH, Peeked};
 
 /// The cause of a reset after [`Completions::has_overrun`].
 pub(crate) const OVERRUN: &str = "its completion queue overran";
@@ -84,6 +83,15 @@ impl Completions {
         match &mut self.path {
             Path::Mlx5(ring) => ring.peek(),
             Path::Verbs(poller) => poller.peek(),
+        }
+    }
+
+    /// As much of that as is quick to tell, if it is of sound UDP.
+    #[inline(always)]
+    pub(crate) fn peek_sound(&self) -> Peeked<Summary> {
+        match &self.path {
+            Path::Mlx5(ring) => ring.peek_sound(),
+            Path::Verbs(_) => Peeked::Unknown,
         }
     }
 
@@ -173,14 +181,5 @@ impl Completions {
         }
         // One that came just before the arming need not raise an event.
         Ok(self.peek().is_none() && !self.has_overrun())
-    }
-
-    /// Sleeps until a completion may be ready, or the card has news. For an owner of one queue.
-    pub(crate) fn wait(&mut self, timeout: Duration) -> Result<()> {
-        self.queue.context().check_present()?;
-        if self.arm()? {
-            self.queue.events.wait(timeout);
-        }
-        Ok(())
     }
 }

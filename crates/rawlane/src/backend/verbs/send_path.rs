@@ -55,6 +55,12 @@ pub(super) trait SendPath: Sized + Send {
         None
     }
 
+    /// Holds back the next frame until `time` on the card's clock. Only our own ring is asked to.
+    ///
+    /// # Safety
+    /// The spec has card timing, and that frame has had no wait yet.
+    unsafe fn post_wait(&mut self, _time: u64) {}
+
     /// Asks for a completion of the last frame, and tells its index.
     ///
     /// # Safety

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, mem};
 
+use super::clock::wait_offset;
 use super::completions::{Completions, OVERRUN};
 use super::mlx5::SendWqes;
 use super::objects::{CompletionSpec, Context, Events, QueuePair};
@@ -40,9 +41,10 @@ struct Hardware<P> {
 impl<P: SendPath> Hardware<P> {
     fn new(events: &Arc<Events>, spec: &SendSpec) -> Result<Self> {
         // An error completes every packet, signalled or not.
-        let completions = Completions::new(events, CompletionSpec::plain(spec.depth as u32))?;
+        let completions =
+            Completions::new(events, CompletionSpec::plain(spec.descriptors() as u32))?;
         let limits = sys::ibv_qp_cap {
-            max_send_wr: spec.depth as u32,
+            max_send_wr: spec.descriptors() as u32,
             max_send_sge: spec.pieces as u32,
             max_inline_data: spec.inline_len as u32,
             ..Default::default()
@@ -81,7 +83,7 @@ impl Batch {
         while is_own_error && number < self.packets {
             let (frames, next) = extent(index);
             if index == error.index {
-                return Some(number..number + frames);
+                return Some(number..number + frames).filter(|_| frames > 0);
             }
             (number, index) = (number + frames, next);
         }
@@ -99,6 +101,10 @@ struct CardQueue<P> {
     unsignalled: usize,
     /// As of the last time that packets in flight answered for them.
     link_downs: u64,
+    /// From the system's time to the card's, where the card keeps time.
+    wait_offset: Option<i64>,
+    /// The number of the last packet that was given a wait.
+    last_held: Option<u64>,
     /// Why the library took only part of a burst.
     refusal: Option<io::Error>,
     /// Why the queue can never send again.
@@ -108,6 +114,7 @@ struct CardQueue<P> {
 impl<P: SendPath> CardQueue<P> {
     fn new(context: &Arc<Context>, spec: SendSpec) -> Result<Self> {
         context.ensure_present()?;
+        let wait_offset = spec.card_timing.then(|| wait_offset(context)).transpose()?;
         let events = Events::new(context)?;
         let hardware = Hardware::<P>::new(&events, &spec)?;
         Ok(Self {
@@ -118,6 +125,8 @@ impl<P: SendPath> CardQueue<P> {
             batches: VecDeque::with_capacity(spec.depth),
             unsignalled: 0,
             link_downs: context.link_downs(),
+            wait_offset,
+            last_held: None,
             refusal: None,
             fatal: None,
         })
@@ -318,6 +327,16 @@ impl<P: SendPath> TxQueue for CardQueue<P> {
 
     fn check_alive(&self) -> Result<()> {
         self.fatal.clone().map_or(Ok(()), Err)
+    }
+
+    unsafe fn hold_until(&mut self, account: &TxAccount, time: u64) {
+        let packet = account.posted();
+        if let Some(offset) = self.wait_offset
+            && self.last_held.replace(packet) != Some(packet)
+        {
+            // SAFETY: the spec has card timing, and the packet has had no wait.
+            unsafe { (self.hardware.path).post_wait(time.saturating_add_signed(offset)) };
+        }
     }
 
     unsafe fn post_rows(&mut self, _: &TxAccount, rows: &Rows<'_>) {

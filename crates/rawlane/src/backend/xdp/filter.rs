@@ -8,6 +8,7 @@ use super::XdpSupport;
 use super::program::{self, Steering, UNTAGGED};
 use super::support::{locked_memory_advice, refusal, taken};
 use crate::backend::bpf::{Kind, Link, Program, SocketMap};
+use crate::endpoints::Endpoints;
 use crate::error::{Error, Result};
 use crate::host::Interface;
 use crate::queue::Rule;
@@ -32,13 +33,14 @@ pub(super) struct Filter {
 
 /// Loads a program with every kind of instruction that rules lead to, and attaches it nowhere.
 pub(super) fn check(queues: usize) -> Result<()> {
-    let samples = ["udp://192.0.2.9@232.1.2.3:1", "udp://[2001:db8::1]:1"].map(|address| {
-        let rule = Rule {
+    let samples = ["udp://192.0.2.9@232.1.2.3+1:1+1", "udp://[2001:db8::1]:1"].map(|addresses| {
+        let endpoints: Endpoints = addresses.parse().expect("addresses");
+        let rule = |&endpoint| Rule {
             destination_mac: Some([2; 6]),
-            ..Rule::udp(address.parse().expect("an address"), Some(1))
+            ..Rule::of(endpoint, Some(1))
         };
         Steering {
-            rule,
+            rules: endpoints.iter().map(rule).collect(),
             first_row: 0,
             rows: 2,
         }
@@ -54,7 +56,8 @@ fn load(rules: &[Steering], queues: usize) -> Result<(Program, Kind, SocketMap)>
             true => Error::unavailable(format!(
                 "cannot load an XDP filter, as {}",
                 locked_memory_advice()
-            )),
+            ))
+            .with_errno_of(&cause),
             false => refusal("load an XDP filter", cause),
         }
     })?;
@@ -130,14 +133,19 @@ impl Filter {
 
     /// Whether some rule asks for a VLAN.
     pub(super) fn needs_tags(&self) -> bool {
-        let mut vlans = self.rules.iter().filter_map(|steering| steering.rule.vlan);
+        let mut vlans = self
+            .rules
+            .iter()
+            .filter_map(|steering| steering.rules[0].vlan);
         vlans.any(|id| id != UNTAGGED)
     }
 
     /// The first of `rows` free rows of the socket map.
-    pub(super) fn room_for(&self, rule: &Rule, rows: usize) -> Result<usize> {
-        let mut rules = self.rules.iter().map(|steering| &steering.rule);
-        if rules.any(|other| other == rule || other.competes_with(rule)) {
+    pub(super) fn room_for(&self, rules: &[Rule], rows: usize) -> Result<usize> {
+        let others = || self.rules.iter().flat_map(|steering| &steering.rules);
+        let is_taken =
+            |&rule: &&Rule| others().any(|other| other == rule || other.competes_with(rule));
+        if let Some(rule) = rules.iter().find(is_taken) {
             let what = (rule.udp).map_or("this filter".into(), |udp| udp.to_string());
             return Err(Error::invalid(format!(
                 "{what} overlaps what is being received, and XDP gives each frame to only one \
@@ -158,8 +166,10 @@ impl Filter {
     }
 
     pub(super) fn add(&mut self, steering: Steering) -> Result<()> {
+        let first_row = steering.first_row;
         self.rules.push(steering);
-        self.rules.sort_by_key(|Steering { rule, .. }| {
+        self.rules.sort_by_key(|Steering { rules, .. }| {
+            let rule = rules[0];
             let fields = [
                 rule.destination_mac.is_some(),
                 rule.ether_type.is_some(),
@@ -168,7 +178,7 @@ impl Filter {
             (rule.udp.is_none(), fields.map(|is_given| !is_given))
         });
         self.renew().map_err(|cause| {
-            self.forget(steering.first_row);
+            self.forget(first_row);
             refusal("change the XDP filter", cause)
         })
     }
@@ -204,10 +214,10 @@ mod tests {
             let address = format!("udp://[2001:db8::9]@[ff35::{row:x}]:{}", 5000 + row % 2);
             let rule = Rule {
                 destination_mac: Some([0x33; 6]),
-                ..Rule::udp(address.parse().unwrap(), Some(UNTAGGED))
+                ..Rule::of(address.parse().unwrap(), Some(UNTAGGED))
             };
             Steering {
-                rule,
+                rules: vec![rule],
                 first_row: row,
                 rows: 1,
             }

@@ -13,6 +13,7 @@ mod ring;
 mod rx_sockets;
 mod socket;
 mod support;
+mod turns;
 mod tx;
 
 pub(crate) use port::Port;

@@ -2,8 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::{io, process};
 
 use socket2::Socket;
 
@@ -17,7 +17,7 @@ use super::support::{
 use super::tx::Transmitter;
 use super::{XdpSupport, registry};
 use crate::error::{Error, Result};
-use crate::host::{self, Hardware, Interface};
+use crate::host::{self, Hardware, Interface, Process};
 use crate::memory::Region;
 use crate::queue::{Backend, Link, XdpMode};
 
@@ -44,7 +44,7 @@ pub(crate) struct Port {
     pub(super) plan: Plan,
     pub(super) is_zero_copy: bool,
     /// The process that opened it.
-    owner: u32,
+    owner: Process,
     carries_vlans: bool,
     /// A warning for receivers to which tags matter.
     lost_tags: Option<String>,
@@ -176,7 +176,7 @@ impl Port {
             interface: interface.clone(),
             chunk_len: plan.chunk_len,
             plan,
-            owner: process::id(),
+            owner: Process::here(),
             carries_vlans: carries_vlans(interface),
             lost_tags: check_tags_are_kept(interface)
                 .err()
@@ -186,7 +186,7 @@ impl Port {
 
     /// Whether this is a forked child's copy, whose rings and filter are still the parent's.
     pub(super) fn is_inherited(&self) -> bool {
-        self.owner != process::id()
+        !self.owner.is_here()
     }
 
     /// Only on a port that has been opened for receiving.
@@ -248,11 +248,13 @@ fn binding_error(interface: &Interface, plan: Plan, cause: io::Error) -> Error {
              CAP_IPC_LOCK",
             plan.len() >> 10,
             locked_memory_advice()
-        )),
+        ))
+        .with_errno_of(&cause),
         Some(libc::EBUSY) => Error::unavailable(format!(
             "another program has {name}'s queues for AF_XDP, and only one can; stop it, or use \
              --backend socket"
-        )),
+        ))
+        .with_errno_of(&cause),
         _ => refusal(&format!("bind an AF_XDP socket to {name}"), cause),
     }
 }

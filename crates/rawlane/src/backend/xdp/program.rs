@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 
 use crate::backend::bpf::Register::{self, R0, R1, R2, R3, R4, R5, R6, R7, R8, R9};
 use crate::backend::bpf::{Assembler, Label, Op, Test, Width};
+use crate::endpoints::Range;
 use crate::queue::Rule;
 use crate::wire::ethernet;
 
@@ -34,10 +35,11 @@ const IP: Register = R7;
 const PORT: Register = R8;
 const SOURCE_PORT: Register = R9;
 
-/// A rule, and the sockets that its frames go to.
-#[derive(Debug, Clone, Copy)]
+/// A lane's rules, and the sockets that their frames go to.
+#[derive(Debug, Clone)]
 pub(super) struct Steering {
-    pub rule: Rule,
+    /// Several differ only in their UDP addresses.
+    pub rules: Vec<Rule>,
     /// The socket map has a row for each lane, with a socket for each queue.
     pub first_row: usize,
     /// Over how many rows the senders are spread.
@@ -49,10 +51,17 @@ pub(super) fn assemble(rules: &[Steering], sockets: BorrowedFd<'_>, queues: usiz
     let mut code = Assembler::default();
     parse(&mut code, queues);
     for steering in rules {
-        let next = code.label();
-        compare(&mut code, &steering.rule, next);
-        deliver(&mut code, steering, sockets, queues);
-        code.place(next);
+        let ranges = Range::cover(Rule::endpoints(&steering.rules));
+        for rule in &steering.rules {
+            // A range is compared as a whole, in place of its first rule.
+            let range = ranges.iter().find(|range| Some(range.first) == rule.udp);
+            if range.is_some() || rule.udp.is_none() {
+                let next = code.label();
+                compare(&mut code, rule, range, next);
+                deliver(&mut code, steering, sockets, queues);
+                code.place(next);
+            }
+        }
     }
     code.finish_with(PASS);
     code
@@ -64,7 +73,7 @@ fn on_wire(number: u16) -> u32 {
 }
 
 fn parse(code: &mut Assembler, queues: usize) {
-    let [pass, untagged, not_v4, udp, parsed] = [(); 5].map(|()| code.label());
+    let [pass, untagged, not_v4, not_ip, udp, parsed] = [(); 6].map(|()| code.label());
     code.op(CONTEXT, Op::Set, R1);
     code.load(R0, Width::U32, CONTEXT, QUEUE);
     code.jump_if(R0, Test::AtLeast, queues as u32, pass);
@@ -108,7 +117,7 @@ fn parse(code: &mut Assembler, queues: usize) {
     code.jump(parsed);
 
     code.place(not_v4);
-    code.jump_if(ETHER_TYPE, Test::Differs, on_wire(ethernet::IPV6), parsed);
+    code.jump_if(ETHER_TYPE, Test::Differs, on_wire(ethernet::IPV6), not_ip);
     code.jump_if_short([IP, END], 40, parsed);
     code.load(R0, Width::U8, IP, 6);
     code.jump_if(R0, Test::Differs, UDP, parsed);
@@ -121,9 +130,34 @@ fn parse(code: &mut Assembler, queues: usize) {
     code.load(PORT, Width::U16, R1, 2);
     code.jump(parsed);
 
+    code.place(not_ip);
+    parse_other_tags(code, pass, parsed);
+
     code.place(pass);
     code.finish_with(PASS);
     code.place(parsed);
+}
+
+/// Finds the EtherType behind an 802.1ad tag or a second tag. UDP there is another interface's, so
+/// it gets no port.
+fn parse_other_tags(code: &mut Assembler, pass: Label, parsed: Label) {
+    let jump_unless_tag = |code: &mut Assembler| {
+        let is_tag = code.label();
+        for tag in ethernet::VLAN_TAGS {
+            code.jump_if(ETHER_TYPE, Test::Equal, on_wire(tag), is_tag);
+        }
+        code.jump(parsed);
+        code.place(is_tag);
+    };
+    jump_unless_tag(code);
+    code.jump_if_short([FRAME, END], 18, pass);
+    code.load(VLAN, Width::U16, FRAME, 14);
+    code.op(VLAN, Op::And, on_wire(0x0fff) as i32);
+    code.load(ETHER_TYPE, Width::U16, FRAME, 16);
+    jump_unless_tag(code);
+    code.jump_if_short([FRAME, END], 22, pass);
+    code.load(ETHER_TYPE, Width::U16, FRAME, 20);
+    code.jump(parsed);
 }
 
 /// The length of an IP header, and where its source and destination are.
@@ -135,21 +169,27 @@ fn ip_layout(rule: &Rule) -> (i32, i16, i16) {
     }
 }
 
-fn compare(code: &mut Assembler, rule: &Rule, unlike: Label) {
-    if let Some(udp) = rule.udp {
+fn compare(code: &mut Assembler, rule: &Rule, range: Option<&Range>, unlike: Label) {
+    if let Some(range) = range {
+        let udp = range.first;
         let (header_len, source, destination) = ip_layout(rule);
         let ether_type = [ethernet::IPV4, ethernet::IPV6][usize::from(rule.is_ipv6())];
-        code.jump_if(PORT, Test::Differs, on_wire(udp.address().port()), unlike);
+        if range.ports == 0 {
+            code.jump_if(PORT, Test::Differs, on_wire(udp.address().port()), unlike);
+        } else {
+            code.jump_if(PORT, Test::Equal, ABSENT as u32, unlike);
+            code.op32(R0, Op::Set, PORT);
+            compare_span(code, udp.address().port(), range.ports, unlike);
+        }
         code.jump_if(ETHER_TYPE, Test::Differs, on_wire(ether_type), unlike);
         // Never so, but the verifier also follows the branches that a CPU might guess.
         code.jump_if_short([IP, END], header_len, unlike);
         let wanted = Some(udp.address().ip()).filter(|address| !address.is_unspecified());
-        for (address, offset) in [(wanted, destination), (udp.sender(), source)] {
-            match address {
-                Some(IpAddr::V4(ip)) => compare_bytes(code, IP, offset, &ip.octets(), unlike),
-                Some(IpAddr::V6(ip)) => compare_bytes(code, IP, offset, &ip.octets(), unlike),
-                None => {}
-            }
+        if let Some(ip) = wanted {
+            compare_address(code, destination, (ip, range.addresses), unlike);
+        }
+        if let Some(ip) = udp.sender() {
+            compare_address(code, source, (ip, 0), unlike);
         }
     }
     for (register, wanted) in [(ETHER_TYPE, rule.ether_type), (VLAN, rule.vlan)] {
@@ -158,8 +198,40 @@ fn compare(code: &mut Assembler, rule: &Rule, unlike: Label) {
         }
     }
     if let Some(mac) = rule.destination_mac {
-        compare_bytes(code, FRAME, 0, &mac, unlike);
+        // A group's Ethernet address ends as the group does.
+        let is_groups =
+            |range: &Range| range.addresses > 0 && range.first.address().ip().is_multicast();
+        let len = if range.is_some_and(is_groups) { 4 } else { 6 };
+        compare_bytes(code, FRAME, 0, &mac[..len], unlike);
     }
+}
+
+/// Whether the address at `offset` is `first`, or one of so many `more` after it.
+fn compare_address(
+    code: &mut Assembler,
+    offset: i16,
+    (first, more): (IpAddr, usize),
+    unlike: Label,
+) {
+    let bytes = match first {
+        IpAddr::V4(ip) => ip.octets().to_vec(),
+        IpAddr::V6(ip) => ip.octets().to_vec(),
+    };
+    match bytes.split_last_chunk() {
+        Some((front, &last)) if more > 0 => {
+            compare_bytes(code, IP, offset, front, unlike);
+            code.load(R0, Width::U16, IP, offset + front.len() as i16);
+            compare_span(code, u16::from_be_bytes(last), more, unlike);
+        }
+        _ => compare_bytes(code, IP, offset, &bytes, unlike),
+    }
+}
+
+/// Whether the two bytes in `R0`, in the wire's order, are `first` or one of so many `more`.
+fn compare_span(code: &mut Assembler, first: u16, more: usize, unlike: Label) {
+    code.swap_big_endian_u16(R0);
+    code.op32(R0, Op::Add, -i32::from(first));
+    code.jump_if(R0, Test::Above, more as u32, unlike);
 }
 
 /// Two bytes at a time, as that is all the alignment that a frame has. It has one branch, as the
@@ -180,7 +252,7 @@ fn deliver(code: &mut Assembler, steering: &Steering, sockets: BorrowedFd<'_>, q
     code.load(index, Width::U32, CONTEXT, QUEUE);
     code.op32(index, Op::Add, (steering.first_row * queues) as i32);
     if steering.rows > 1 {
-        let (_, _, after_source) = ip_layout(&steering.rule);
+        let (_, _, after_source) = ip_layout(&steering.rules[0]);
         code.load(R0, Width::U16, IP, after_source - 2);
         code.op32(R0, Op::Multiply, 31);
         code.op32(R0, Op::Xor, SOURCE_PORT);

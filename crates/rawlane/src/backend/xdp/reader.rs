@@ -54,15 +54,15 @@ impl Reader {
         })
     }
 
-    /// The sockets of `count` lanes, which share the rule's frames by sender.
+    /// The sockets of `count` lanes, which share the rules' frames by sender.
     pub(crate) fn open_sockets(
         &self,
         device: &Link,
-        rule: Rule,
+        rules: &[Rule],
         count: usize,
     ) -> Result<Vec<RxSockets>> {
         let (entries, _) = self.port.plan.ring_for(self.ring, device.max_frame_len());
-        RxSockets::open(device, &self.port, rule, entries, count)
+        RxSockets::open(device, &self.port, rules, entries, count)
     }
 
     pub(crate) fn port(&self) -> &Port {
@@ -81,26 +81,28 @@ impl Reader {
         Ok(())
     }
 
-    /// Takes a batch from the next of the sockets that has one, and tells whether it did. The last
+    /// Takes a batch from the socket whose turn it is, and tells whether it did. The last
     /// batch must have been released.
     #[inline]
     pub(crate) fn read(&mut self, xsks: &mut RxSockets) -> bool {
         assert_eq!(self.taken, 0);
-        for _ in 0..xsks.rings.len() {
-            self.queue = xsks.next_queue;
-            xsks.next_queue = Some(self.queue + 1)
-                .filter(|&next| next < xsks.rings.len())
-                .unwrap_or(0);
-            let ring = &xsks.rings[self.queue];
-            let available = ring.available();
+        for _ in 0..=xsks.rings.len() {
+            let rings = &xsks.rings;
+            let Some((queue, most)) = xsks.turns.next(|queue| rings[queue].available()) else {
+                break;
+            };
+            self.queue = queue;
+            let (ring, available) = (&rings[queue], rings[queue].available());
             if available == 0 {
+                xsks.turns.note_taken(queue, 0);
                 continue;
             }
             self.is_copied = self.pattern_len > 0 || ring.peek(0).is_continued();
             match self.is_copied {
-                true => self.copy(ring, available),
-                false => self.list(ring, available),
+                true => self.copy(ring, available, most),
+                false => self.list(ring, available.min(most)),
             }
+            xsks.turns.note_taken(self.queue, self.taken);
             if !self.records.is_empty() {
                 if self.timestamps {
                     self.stamp();
@@ -138,8 +140,8 @@ impl Reader {
         });
     }
 
-    fn copy(&mut self, ring: &Ring<Descriptor>, available: usize) {
-        while self.records.len() < COPIED_BATCH
+    fn copy(&mut self, ring: &Ring<Descriptor>, available: usize, most: usize) {
+        while self.records.len() < COPIED_BATCH.min(most)
             && let Some(last) = (self.taken..available).find(|&at| !ring.peek(at).is_continued())
         {
             let pieces = (self.taken..=last).map(|at| ring.peek(at));

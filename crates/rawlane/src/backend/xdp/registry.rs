@@ -1,23 +1,23 @@
 //! The ports that this process has open.
 
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, Weak};
-use std::{fs, process};
 
 use super::port::{Port, lock};
 use crate::error::Result;
-use crate::host::{self, Interface};
+use crate::host::{self, Interface, Process};
 use crate::queue::XdpMode;
 
 /// A process, its thread's network namespace, and an index there. A forked child must not take its
 /// parent's port for its own: it has neither the rings nor the memory that the kernel writes.
-type Key = (u32, u64, u32);
+type Key = (Process, u64, u32);
 
 static PORTS: Mutex<Vec<(Key, Weak<Port>)>> = Mutex::new(Vec::new());
 
 fn key_of(port: &Interface) -> Key {
     let namespace = fs::metadata("/proc/thread-self/ns/net").map_or(0, |file| file.ino());
-    (process::id(), namespace, port.index)
+    (Process::here(), namespace, port.index)
 }
 
 fn find(ports: &[(Key, Weak<Port>)], key: Key) -> Option<Arc<Port>> {

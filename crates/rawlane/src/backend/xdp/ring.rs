@@ -5,12 +5,12 @@
 use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::{io, process, ptr};
+use std::{io, ptr};
 
 use socket2::Socket;
 use zerocopy::FromBytes;
 
-use crate::host;
+use crate::host::{self, Process};
 
 /// `struct xdp_desc`: some bytes of the port's memory.
 #[repr(C)]
@@ -48,7 +48,7 @@ pub(super) struct Ring<T> {
     /// Our side's count, modulo 2^32. The kernel learns it when it is published.
     cursor: u32,
     /// The process that has the mapping. A forked child may have another at that address.
-    owner: u32,
+    owner: Process,
 }
 
 // SAFETY: the pointers are into a mapping that the ring owns.
@@ -99,7 +99,7 @@ impl<T: FromBytes + Copy> Ring<T> {
             entries: at(entries).cast(),
             mask: len as u32 - 1,
             cursor: 0,
-            owner: process::id(),
+            owner: Process::here(),
         })
     }
 
@@ -157,7 +157,7 @@ impl<T: FromBytes + Copy> Ring<T> {
 
 impl<T> Drop for Ring<T> {
     fn drop(&mut self) {
-        if self.owner == process::id() {
+        if self.owner.is_here() {
             // SAFETY: the mapping is ours, and nothing borrows it.
             unsafe { libc::munmap(self.mapping.cast(), self.mapping.len()) };
         }

@@ -1,4 +1,4 @@
-//! One lane's share of an interface: a rule in the filter, and a socket on every queue.
+//! One lane's share of an interface: its rules in the filter, and a socket on every queue.
 
 use std::io;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use super::program::{Steering, UNTAGGED};
 use super::ring::{Descriptor, Ring, Role};
 use super::socket::{self, Memory};
 use super::support::{new_socket, refusal};
+use super::turns::Turns;
 use crate::error::Result;
 use crate::queue::{Gauge, Link, Metered, Rule};
 
@@ -42,35 +43,35 @@ pub(crate) struct RxSockets {
     route: Option<(Arc<Route>, usize)>,
     pub(super) rings: Vec<Ring<Descriptor>>,
     pub(super) sockets: Metered<Sockets>,
-    pub(super) next_queue: usize,
+    pub(super) turns: Turns,
     /// The reader whose batch is of its frames.
     pub(super) lent_to: Option<usize>,
     port: Arc<Port>,
 }
 
 impl RxSockets {
-    /// With rings of `entries`, for `count` lanes that share the rule's frames by sender.
+    /// With rings of `entries`, for `count` lanes that share the rules' frames by sender.
     pub(super) fn open(
         device: &Link,
         port: &Arc<Port>,
-        rule: Rule,
+        rules: &[Rule],
         entries: usize,
         count: usize,
     ) -> Result<Vec<Self>> {
         // A VLAN's datagrams belong to its interface, as they do with sockets.
-        let vlan = rule.vlan.or(rule.udp.map(|_| UNTAGGED));
-        let rule = Rule { vlan, ..rule };
+        let vlan = rules[0].vlan.or(rules[0].udp.map(|_| UNTAGGED));
+        let rules = Vec::from_iter(rules.iter().map(|&rule| Rule { vlan, ..rule }));
         let failed = |cause| refusal("open a lane's AF_XDP sockets", cause);
         let all_xsks = (0..count).map(|_| Self::bind(device, port, entries));
         let mut all_xsks = all_xsks.collect::<io::Result<Vec<_>>>().map_err(failed)?;
         let first_row = port.with_filter(|filter| {
-            let first_row = filter.room_for(&rule, count)?;
+            let first_row = filter.room_for(&rules, count)?;
             let sockets = all_xsks.iter().flat_map(|xsks| &xsks.sockets.0);
             for (index, socket) in (first_row * port.pools.len()..).zip(sockets) {
                 filter.sockets.insert(index, socket).map_err(failed)?;
             }
             let steering = Steering {
-                rule,
+                rules,
                 first_row,
                 rows: count,
             };
@@ -97,7 +98,7 @@ impl RxSockets {
             route: None,
             rings,
             sockets: device.drops.meter(Sockets(sockets)),
-            next_queue: 0,
+            turns: Turns::new(port.pools.len()),
             lent_to: None,
             port: Arc::clone(port),
         })

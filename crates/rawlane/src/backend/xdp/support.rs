@@ -108,7 +108,8 @@ pub(crate) fn check_sending(port: &Interface) -> Result<()> {
     let socket = new_socket().map_err(|cause| match cause.raw_os_error() {
         Some(libc::EAFNOSUPPORT) => Error::unavailable(
             "this kernel has no AF_XDP (CONFIG_XDP_SOCKETS); use --backend socket",
-        ),
+        )
+        .with_errno_of(&cause),
         _ => refusal("open an AF_XDP socket", cause),
     })?;
     if has_jumbo_frames(port) && !knows_multi_buffer(&socket) {
@@ -145,13 +146,15 @@ pub(super) fn taken(port: &Interface) -> Error {
 /// `action` completes the sentence "cannot …".
 pub(super) fn refusal(action: &str, cause: io::Error) -> Error {
     if cause.raw_os_error() != Some(libc::EPERM) {
-        return Error::unavailable(format!("cannot {action}: {cause}; use --backend socket"));
+        return Error::unavailable(format!("cannot {action}: {cause}; use --backend socket"))
+            .with_errno_of(&cause);
     }
     Error::unavailable(format!(
         "this process may not {action}; run it as root, outside any user namespace, or after `sudo \
          setcap cap_net_raw,cap_net_admin,cap_bpf,cap_ipc_lock+ep {}`",
         host::this_program()
     ))
+    .with_errno_of(&cause)
 }
 
 pub(super) fn locked_memory_advice() -> String {

@@ -3,15 +3,15 @@
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::message::{self, BlockNotice, Inbox, Notice, PROTOCOL, Reply};
 use super::socket;
 use crate::blocks::pump::Pumping;
+use crate::blocks::stop::StopHandle;
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::wait_until_readable;
+use crate::host::{Descriptors, Process, wait_until_readable};
 use crate::memory::{ForeignSlots, View};
 use crate::place::{BlockData, BlockFormat, Report};
 
@@ -33,24 +33,26 @@ pub(in crate::blocks) struct Attached {
     slots: Option<ForeignSlots>,
     next_number: u64,
     report: Report,
+    is_welcome: bool,
     is_asking: bool,
     /// The end has been read, or the receiver has gone.
     has_heard_all: bool,
     /// After a stop: when the receiver was last asked for more.
     stopping_since: Option<Instant>,
+    stop: StopHandle,
     is_finished: bool,
 }
 
 struct Connection {
     socket: UnixStream,
     /// A forked child has copies of the blocks, but they are not its to give back.
-    process: u32,
+    process: Process,
 }
 
 impl Connection {
     /// So short a line goes whole, from any thread. If it fails, the receiver has gone.
     fn reply(&self, reply: &Reply) {
-        if self.process == process::id() {
+        if self.process.is_here() {
             let mut line = Vec::new();
             message::write(reply, &mut line);
             let _ = socket::send(&self.socket, &line, &[]);
@@ -71,8 +73,8 @@ impl Drop for Loan {
 }
 
 impl Attached {
-    pub(in crate::blocks) fn to(name: &str) -> Result<Self> {
-        let (socket, process) = (socket::connect(name)?, process::id());
+    pub(in crate::blocks) fn to(name: &str, stop: StopHandle) -> Result<Self> {
+        let (socket, process) = (socket::connect(name)?, Process::here());
         let mut attached = Self {
             name: name.into(),
             connection: Arc::new(Connection { socket, process }),
@@ -83,13 +85,18 @@ impl Attached {
             slots: None,
             next_number: 0,
             report: Report::default(),
+            is_welcome: false,
             is_asking: false,
             has_heard_all: false,
             stopping_since: None,
+            stop,
             is_finished: false,
         };
         let why = match attached.next_notice(Instant::now(), Some(WELCOME_WITHIN))? {
-            Some(Notice::Welcome { protocol: PROTOCOL }) => return Ok(attached),
+            Some(Notice::Welcome { protocol: PROTOCOL }) => {
+                attached.is_welcome = true;
+                return Ok(attached);
+            }
             Some(Notice::Refusal(why)) => why,
             Some(_) => return Err(attached.misunderstanding()),
             None => "its receiver does not answer; see whether it is stopped".into(),
@@ -118,10 +125,16 @@ impl Attached {
             let (socket, before) = (&self.connection.socket, self.inbox.bytes.len());
             self.has_heard_all = !socket::receive(socket, &mut self.inbox.bytes, &mut self.files);
             if self.inbox.bytes.len() == before {
-                match timeout.saturating_sub(start.elapsed()) {
-                    Duration::ZERO => return,
-                    left => _ = wait_until_readable([Some(socket.as_fd())], left),
+                let left = timeout.saturating_sub(start.elapsed());
+                if left.is_zero() {
+                    return;
                 }
+                let heeds_stop = self.is_welcome && self.stopping_since.is_none();
+                let stop = match heeds_stop.then(|| self.stop.arm()) {
+                    Some(Ok(None)) => return,
+                    armed => armed.and_then(Result::ok).flatten(),
+                };
+                wait_until_readable([Some(socket.as_fd()), stop], left);
             }
             while let Some(notice) = self.inbox.next() {
                 self.has_heard_all |= matches!(notice, Ok(Notice::End { .. }));
@@ -182,6 +195,7 @@ impl Attached {
 
     fn piece(&mut self, block: BlockNotice) -> Option<BlockData> {
         let (connection, number) = (Arc::clone(&self.connection), block.number);
+        let follows_miss = self.next_number > 0 && number != self.next_number;
         self.next_number = number.checked_add(1)?;
         if !self.has_heard_all {
             connection.reply(&Reply::Taken);
@@ -203,7 +217,10 @@ impl Attached {
         }
         Some(BlockData {
             segment: block.segment,
+            clock: block.clock,
+            context: (!block.context.is_empty()).then(|| block.context.into()),
             first_key: block.first_key,
+            follows_miss,
             len: block.len,
             view,
             overlong: block.overlong,
@@ -211,17 +228,39 @@ impl Attached {
             fills: block.fills,
             padding_before: block.padding_before,
             format,
-            missing_headers: None,
+            missing_headers: block.missing_headers.map(Arc::from),
         })
     }
 }
 
 impl Pumping for Attached {
     fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<BlockData>> {
-        if self.is_finished {
-            return Ok(None);
+        while !self.is_finished {
+            if self.stop.is_stopped() {
+                self.stop();
+            }
+            let piece = self.next_piece(timeout).inspect_err(|_| self.leave())?;
+            let is_woken = self.stop.is_stopped() && self.stopping_since.is_none();
+            if piece.is_some() || !is_woken {
+                return Ok(piece);
+            }
         }
-        self.next_piece(timeout).inspect_err(|_| self.leave())
+        Ok(None)
+    }
+
+    fn arm<'a>(&'a mut self, descriptors: &mut Descriptors<'a>) -> Result<Duration> {
+        descriptors.push(self.connection.socket.as_fd());
+        Ok(match (self.stopping_since, self.stop.arm()?) {
+            _ if self.is_finished || self.has_heard_all || !self.notices.is_empty() => {
+                Duration::ZERO
+            }
+            (Some(since), _) => ANSWER_WITHIN.saturating_sub(since.elapsed()),
+            (None, None) => Duration::ZERO,
+            (None, Some(stop)) => {
+                descriptors.push(stop);
+                Duration::MAX
+            }
+        })
     }
 
     fn stop(&mut self) {

@@ -145,6 +145,8 @@ impl Consumer {
         self.tell(&Notice::Block(BlockNotice {
             number: self.next,
             segment: piece.segment,
+            clock: piece.clock,
+            context: piece.context.as_deref().unwrap_or_default().into(),
             first_key: piece.first_key,
             len: piece.len,
             padding_before: if follows_miss {
@@ -156,6 +158,7 @@ impl Consumer {
             overlong: piece.overlong.clone(),
             long_headers: piece.long_headers.clone(),
             fills: piece.fills.clone(),
+            missing_headers: piece.missing_headers.as_deref().cloned().map(Box::new),
         }));
     }
 

@@ -12,14 +12,13 @@ use super::backlog::{Backlog, Offer};
 use super::server::{Server, Task};
 use super::socket;
 use crate::blocks::pump::Pumping;
+use crate::blocks::stop::StopHandle;
 use crate::error::{Error, Result};
+use crate::host::{self, Descriptors};
 use crate::memory::View;
-use crate::place::SourceReport;
 use crate::place::{BlockData, Report};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
-/// The gaps that consumers hear of before the end.
-const EARLY_GAPS: usize = 1024;
 const POLL: Duration = Duration::from_millis(1);
 
 /// A name, and the thread that serves it.
@@ -49,8 +48,7 @@ impl Lender {
             backlog: Backlog::default(),
             report: Report::default(),
         };
-        let builder = thread::Builder::new().name("rawlane-share".into());
-        let thread = builder.spawn(|| server.run()).map_err(failure)?;
+        let thread = host::spawn(("rawlane-share", "share blocks"), || server.run())?;
         Ok(Self {
             name: name.into(),
             running: Some((sender, thread)),
@@ -64,13 +62,14 @@ impl Lender {
     pub(in crate::blocks) fn lend_from(
         self,
         pump: Box<dyn Pumping>,
-        can_wait: bool,
+        (can_wait, stop): (bool, StopHandle),
     ) -> Box<dyn Pumping> {
         self.order(Task::Open);
         let mut lending = Box::new(Lending {
             pump,
             lender: self,
             can_wait,
+            stop,
             awaits_consumer: can_wait,
             has_told_end: false,
             last_progress: None,
@@ -116,6 +115,7 @@ struct Lending {
     pump: Box<dyn Pumping>,
     lender: Lender,
     can_wait: bool,
+    stop: StopHandle,
     awaits_consumer: bool,
     has_told_end: bool,
     last_progress: Option<Instant>,
@@ -133,25 +133,11 @@ fn wait_until(timeout: Option<Duration>, is_ready: impl Fn() -> bool) -> bool {
     true
 }
 
-/// A copy that is cheap however many gaps there are.
-fn abridged(report: &Report) -> Report {
-    let mut copy = report.without_lists();
-    let first = |gaps: &[_], most: usize| gaps[..gaps.len().min(most)].to_vec();
-    copy.gaps = first(&report.gaps, EARLY_GAPS);
-    copy.sources
-        .extend(report.sources.iter().map(|source| SourceReport {
-            id: source.id.clone(),
-            gaps: first(&source.gaps, EARLY_GAPS / report.sources.len()),
-            ..*source
-        }));
-    copy
-}
-
 impl Lending {
     fn tell_progress(&mut self) {
         if (self.last_progress).is_none_or(|last| last.elapsed() >= PROGRESS_EVERY) {
             self.last_progress = Some(Instant::now());
-            let progress = Box::new(abridged(self.report()));
+            let progress = Box::new(self.report().abridged());
             self.lender.order(Task::Progress(progress));
         }
     }
@@ -194,7 +180,8 @@ impl Lending {
 impl Pumping for Lending {
     fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<BlockData>> {
         if self.awaits_consumer {
-            if !wait_until(timeout, || self.lender.has_had_consumer.load(Relaxed)) {
+            let may_start = || self.lender.has_had_consumer.load(Relaxed) || self.stop.is_stopped();
+            if !wait_until(timeout, may_start) {
                 return Ok(None);
             }
             self.awaits_consumer = false;
@@ -209,6 +196,13 @@ impl Pumping for Lending {
             _ => {}
         }
         received
+    }
+
+    fn arm<'a>(&'a mut self, descriptors: &mut Descriptors<'a>) -> Result<Duration> {
+        if self.awaits_consumer || (self.pump.is_finished() && !self.lender.is_done()) {
+            return Ok(POLL);
+        }
+        Ok(self.pump.arm(descriptors)?.min(PROGRESS_EVERY))
     }
 
     fn stop(&mut self) {

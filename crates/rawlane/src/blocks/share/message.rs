@@ -6,11 +6,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::format::Clock;
 use crate::memory::{BlockOffsets, Geometry, Pattern};
-use crate::place::{BlockFormat, Fill, Fills, Grid, Overlong, Report, SegmentStart};
+use crate::place::{
+    BlockFormat, Context, Fill, Fills, Grid, MissingHeaders, Overlong, Report, SegmentStart,
+};
 
 /// Rises with any change to these messages, or to what the shared memory holds.
-pub(super) const PROTOCOL: u32 = 2;
+pub(super) const PROTOCOL: u32 = 3;
 
 /// From the receiver.
 #[derive(Debug, Serialize, Deserialize)]
@@ -45,6 +48,11 @@ pub(super) struct BlockNotice {
     pub overlong: Overlong,
     pub long_headers: Overlong,
     pub fills: Fills,
+    #[serde(default)]
+    pub clock: Option<Clock>,
+    #[serde(default)]
+    pub context: Vec<Context>,
+    pub missing_headers: Option<Box<MissingHeaders>>,
 }
 
 /// From a consumer.
@@ -66,9 +74,15 @@ pub(super) enum Reply {
 pub(super) struct Outline {
     slots: usize,
     has_times: bool,
-    pieces: Vec<(usize, usize)>,
+    /// One turn of the pattern, and the bytes of all.
+    pieces: Vec<(usize, usize, usize)>,
+    payload_len: usize,
     fill_byte: Option<u8>,
     pads: bool,
+    #[serde(default)]
+    preset: Option<String>,
+    #[serde(default)]
+    keeps_headers: bool,
     grid: Grid,
 }
 
@@ -78,19 +92,22 @@ impl Outline {
             slots: format.absent.len(),
             has_times: format.times.is_some(),
             pieces: format.pattern.recipe().collect(),
+            payload_len: format.payload_len,
             fill_byte: match format.fill {
                 Fill::Byte(byte) => Some(byte),
                 Fill::Skip => None,
             },
             pads: format.pads,
+            preset: format.preset.map(|preset| preset.name().into()),
+            keeps_headers: format.keeps_headers,
             grid: format.grid,
         }
     }
 
     pub(super) fn into_format(self) -> Result<Arc<BlockFormat>> {
         let pattern = match self.pieces[..] {
-            [(0, len)] => Pattern::whole(len),
-            _ => Pattern::new(self.pieces)?,
+            [] | [_] => Pattern::whole(self.payload_len),
+            _ => Pattern::with_offsets(self.pieces)?.repeated_to(self.payload_len),
         };
         let row = self.grid.sources.saturating_mul(self.grid.parts);
         if !(1..=self.slots).contains(&row) {
@@ -101,10 +118,13 @@ impl Outline {
         let fill_len = self.slots.saturating_mul(pattern.len());
         Ok(Arc::new(BlockFormat {
             bytes: filled(self.fill_byte.unwrap_or(0), fill_len)?,
+            on_device: None,
             absent: filled(false, self.slots)?,
             times: self.has_times.then(|| filled(0, self.slots)).transpose()?,
             payload_len: pattern.len(),
             pads: self.pads,
+            preset: self.preset.and_then(|name| name.parse().ok()),
+            keeps_headers: self.keeps_headers,
             grid: self.grid,
             pattern,
             fill: self.fill_byte.map_or(Fill::Skip, Fill::Byte),

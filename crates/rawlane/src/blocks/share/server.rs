@@ -20,6 +20,7 @@ const MAX_CONSUMERS: usize = 64;
 /// How long the end of the stream waits for a consumer that reads nothing.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+#[allow(clippy::large_enum_variant, reason = "lending must not allocate")]
 pub(super) enum Task {
     /// The receiver is ready for traffic.
     Open,

@@ -40,21 +40,24 @@ pub(super) fn claim(name: &str) -> Result<UnixListener> {
     let ready = listener.and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
     ready.map_err(|cause| match cause.kind() {
         io::ErrorKind::AddrInUse => Error::unavailable(format!(
-            "a running receiver already shares its blocks as {name}; choose another name, or end \
+            "a running receiver already shares its blocks as {name:?}; choose another name, or end \
              it: `ss -xlp src @rawlane/{name}` shows its process"
-        )),
+        ))
+        .with_errno_of(&cause),
         _ => Error::io(format_args!("share blocks as {name}"), cause),
     })
 }
 
 /// Only to one's own user or root: the other end says which memory to read.
 pub(super) fn connect(name: &str) -> Result<UnixStream> {
-    let failure = |cause: io::Error| match cause.kind() {
+    let failure = |cause: io::Error| {
+        match cause.kind() {
         io::ErrorKind::ConnectionRefused => Error::unavailable(format!(
-            "no receiver shares its blocks as {name}; start one with --share {name} first, in this \
+            "no receiver shares its blocks as {name:?}; start one with --share {name:?} first, in this \
              network namespace"
-        )),
+        )).with_errno_of(&cause),
         _ => Error::io(format_args!("attach to {name}"), cause),
+    }
     };
     let socket = UnixStream::connect_addr(&address(name)?).map_err(failure)?;
     keep_from_children(&socket);

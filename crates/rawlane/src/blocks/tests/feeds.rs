@@ -22,7 +22,7 @@ fn mold_of(session: &str, first: u64, count: u16, rest: &[u8]) -> Vec<u8> {
     .concat()
 }
 
-fn in_session(session: &str, numbers: Range<u64>) -> Vec<u8> {
+pub(super) fn in_session(session: &str, numbers: Range<u64>) -> Vec<u8> {
     mold_of(
         session,
         numbers.start,
@@ -73,15 +73,19 @@ fn heartbeats_reveal_gaps_at_either_end() {
         let request = mold_of("SESSION  1", 7, 3, &[]);
         let packets = [
             mold(7..7),
-            mold(10..15),
+            mold(10..12),
+            mold(12..15),
             request,
             mold_of("SESSION  1", last, count, &[]),
         ];
         let outcome = receive(feed(), packets);
         outcome
             .has_file(&messages(10..15))
-            .has_gaps(&[(7, 3), (15, last - 15)])
-            .is_quiet();
+            .has_gaps(&[(7, 3), (15, last - 15)]);
+        match last {
+            40 => outcome.is_quiet(),
+            _ => outcome.warns("may be a stray"),
+        };
         assert_eq!(outcome.report.outcomes.control, 3);
     }
 }
@@ -135,6 +139,34 @@ fn a_stray_is_no_gap_and_an_outage_is_no_fill() {
 }
 
 #[test]
+fn a_last_heartbeat_shows_the_packet_before_it_to_be_a_stray() {
+    let last = [mold(90_000..90_001), mold(301..301)];
+    let outcome = receive(feed(), in_threes(1..301).chain(last));
+    outcome.has_file(&messages(1..301)).has_gaps(&[]);
+}
+
+#[test]
+fn a_session_counts_from_1_or_from_where_it_was_left() {
+    let of = |name, numbers: Range<u64>| numbers.map(move |key| in_session(name, key..key + 1));
+    let packets = (of("SESSION  1", 500..600).chain(of("SESSION  2", 3..100)))
+        .chain(of("SESSION  3", 1..100))
+        .chain(of("SESSION  1", 604..700));
+    let outcome = receive(feed(), packets);
+    assert_eq!(outcome.has_gaps(&[(1, 2), (600, 4)]).report.restarts, 3);
+}
+
+#[test]
+fn outages_of_any_length_leave_room_for_the_next() {
+    let firsts = (0..6_u64).map(|nth| nth.wrapping_mul((1 << 63) - 1000).wrapping_add(50_000));
+    let packets = firsts.flat_map(|first| in_threes(first..first + 60).collect::<Vec<_>>());
+    let packets = Vec::from_iter(packets.map(Sent::from));
+    let report = by_copying(Receiver::builder(feed()), &packets)
+        .unwrap()
+        .report;
+    assert_eq!(report.outcomes.placed, 120);
+}
+
+#[test]
 fn a_count_field_makes_any_stream_a_feed() {
     let packet = |first: u64, count: u64| {
         [
@@ -158,7 +190,7 @@ fn a_count_field_makes_any_stream_a_feed() {
         by_copying(filled, &[])
             .unwrap_err()
             .to_string()
-            .contains("--fill")
+            .contains("fill(")
     );
 }
 
@@ -220,4 +252,41 @@ fn an_overlap_that_cannot_be_cut_is_no_duplicate() {
     let outcome = receive(layout, [mold(1..5), mold(3..8), mold(8..9)]);
     outcome.has_gaps(&[(5, 3)]).warns("repeats some messages");
     assert_eq!(outcome.report.outcomes.duplicate, 0);
+}
+
+#[test]
+fn repeated_messages_are_kept_aside_as_they_cannot_be_compared() {
+    let other = mold_of("SESSION  1", 31, 3, &messages(900..903));
+    let packets = in_threes(1..61).chain([other.clone()]);
+    let packets: Vec<_> = packets.chain(in_threes(61..91)).map(Sent::from).collect();
+    for (outcome, aside) in segments::both_ways(&feed(), 128, &packets) {
+        outcome.has_file(&messages(1..91));
+        assert_eq!(aside, std::slice::from_ref(&other));
+    }
+}
+
+#[test]
+fn a_count_from_before_the_first_message_is_a_restart_unless_the_old_one_goes_on() {
+    let after_joining = |then: Vec<Vec<u8>>| {
+        let packets: Vec<_> = in_threes(500..1400).chain(then).map(Sent::from).collect();
+        by_copying(Receiver::builder(feed()), &packets).unwrap()
+    };
+    let again = after_joining(in_threes(1..2002).collect());
+    again.has_file(&messages((500..1400).chain(1..2002)));
+    assert_eq!(again.has_gaps(&[]).report.restarts, 1);
+    let resent = after_joining(in_threes(2..500).chain(in_threes(1400..2000)).collect());
+    resent.has_file(&messages(2..2000));
+    assert_eq!(resent.has_gaps(&[]).report.restarts, 0);
+}
+
+#[test]
+fn a_heartbeat_with_bytes_after_its_header_is_unplaced() {
+    let one =
+        |(key, count, rest): (u64, u8, &[u8])| [&key.to_be_bytes()[..], &[count], rest].concat();
+    let heartbeats = [(50, 0, &[0; 9][..]), (50, 0, b"data")];
+    let packets = (0..50)
+        .map(|key| (key, 1, &b"message"[..]))
+        .chain(heartbeats);
+    let report = receive(spelled(9, "0:u64be").count(field("8:u8")), packets.map(one)).report;
+    assert_eq!((report.outcomes.control, report.unplaced), (2, 1));
 }

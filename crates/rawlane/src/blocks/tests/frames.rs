@@ -1,5 +1,6 @@
 //! Detectors and cameras, whose frames come out whole.
 
+use super::segments::{SECOND, both_ways};
 use super::*;
 
 fn sls_of(module: u16, tag: u64, parts: u64) -> Vec<u8> {
@@ -10,7 +11,7 @@ fn sls_of(module: u16, tag: u64, parts: u64) -> Vec<u8> {
     [&header[..], &payload(tag | u64::from(module) << 32, 16)].concat()
 }
 
-fn sls(tag: u64) -> Vec<u8> {
+pub(super) fn sls(tag: u64) -> Vec<u8> {
     sls_of(0, tag, 10)
 }
 
@@ -84,7 +85,7 @@ fn packets_per_frame_can_be_set() {
     let too_few = Layout::preset(Format::Sls).packets_per_frame(4);
     assert_eq!(
         receive(too_few, packets())
-            .warns("--packets-per-frame")
+            .warns("packets_per_frame(")
             .report
             .outcomes
             .malformed,
@@ -136,7 +137,7 @@ fn gvsp(is_extended: bool, block: u64, format: u8, id: u32, rest: &[u8]) -> Vec<
 }
 
 /// The packets of an image that is one line of so many bytes.
-fn image(is_extended: bool, block: u64, len: usize) -> Vec<Vec<u8>> {
+pub(super) fn image(is_extended: bool, block: u64, len: usize) -> Vec<Vec<u8>> {
     let words = [1, 0, 0, 0x0108_0001, len as u32, 1, 0, 0, 0];
     let leader: Vec<_> = words.into_iter().flat_map(u32::to_be_bytes).collect();
     let mut packets = vec![gvsp(is_extended, block, 1, 0, &leader)];
@@ -272,4 +273,264 @@ fn multi_part_images_are_refused_by_name() {
         [gvsp(true, 1, 7, 1, &[1; 24])],
     )
     .warns("multi-part");
+}
+
+#[test]
+fn frames_of_another_size_are_a_segment_and_no_loss() {
+    // They shrink, grow, or keep their middle. They do so among the first packets or later, and the
+    // count goes on or begins again.
+    for (before, after) in [
+        (0..16, 0..10),
+        (0..10, 0..16),
+        (0..16, 6..10),
+        (6..10, 0..16),
+    ] {
+        for (frames, next, modules) in [
+            (20, 21, 1),
+            (700, 701, 1),
+            (700, 701, 2),
+            (20, 1, 1),
+            (90, 1, 2),
+        ] {
+            let run = |frames: std::ops::Range<u64>, parts: std::ops::Range<u64>, run: u8| {
+                let one = move |frame: u64, module| {
+                    parts.clone().map(move |part| {
+                        let mut packet = sls_of(module, frame * 16 + part, 16);
+                        packet[48] = run;
+                        packet
+                    })
+                };
+                let rows = frames.flat_map(|frame| (0..modules).map(move |module| (frame, module)));
+                rows.flat_map(move |(frame, module)| one(frame, module))
+            };
+            let later = run(next..next + 60, after.clone(), 2);
+            let packets: Vec<_> = run(1..frames + 1, before.clone(), 1).chain(later).collect();
+            let expected: Vec<_> = packets.iter().flat_map(|one| &one[48..]).copied().collect();
+            let outcome = receive(Layout::preset(Format::Sls), packets);
+            let report = &outcome.has_gaps(&[]).has_file(&expected).report;
+            let sizes = report.segments.iter().map(|one| one.packets_per_frame);
+            let due = [&before, &after].map(|parts| Some(parts.end - parts.start));
+            assert!(sizes.eq(due), "{report:?}");
+            assert_eq!(report.restarts, u64::from(next == 1));
+        }
+    }
+}
+
+#[test]
+fn frames_that_lose_their_ends_keep_their_size() {
+    let is_lost = |tag: u64| match tag / 10 {
+        300 | 301 => tag % 10 > 5,
+        frame @ 400..410 => tag % 10 > 3 + frame % 3,
+        _ => false,
+    };
+    receive(
+        Layout::preset(Format::Sls),
+        (0..6000).filter(|&tag| !is_lost(tag)).map(sls),
+    )
+    .has_file(&file(0..6000, 16, is_lost))
+    .is_quiet();
+}
+
+#[test]
+fn one_smaller_image_is_written_as_it_came() {
+    let len = |block| if block == 600 { 20 } else { 70 };
+    let packets = (1..700).flat_map(|block| image(false, block, len(block)));
+    let expected = (1..700).flat_map(|block| payload(block, len(block)));
+    receive(Layout::preset(Format::Gvsp), packets)
+        .has_file(&expected.collect::<Vec<_>>())
+        .has_gaps(&[]);
+}
+
+#[test]
+fn an_acquisition_after_a_silence_is_a_restart_though_the_images_have_changed_size() {
+    let images = |blocks: std::ops::Range<u64>, len| {
+        blocks.flat_map(move |block| image(false, block, len).into_iter().map(Sent::from))
+    };
+    let mut packets: Vec<_> = images(1..41, 128).chain(images(41..300, 64)).collect();
+    let again = packets.len();
+    packets.extend(images(1..30, 64));
+    packets[again].wait = 2_000_000_000;
+    let outcome = by_copying(Receiver::builder(Layout::preset(Format::Gvsp)), &packets).unwrap();
+    let parts = [(1..41, 128), (41..300, 64), (1..30, 64)];
+    outcome.has_file(&parts.map(|(tags, len)| file(tags, len, |_| false)).concat());
+    assert_eq!(outcome.has_gaps(&[]).report.restarts, 1);
+}
+
+#[test]
+fn another_step_between_frames_is_a_segment_and_no_loss() {
+    // It changes among the first packets or later, and then one frame is lost.
+    for (before, after) in [(1, 2), (2, 1), (1, 32), (16, 1), (2, 3), (4, 2)] {
+        for (frames, modules) in [(12, 1), (600, 1), (600, 2)] {
+            let first = (0..frames).map(|nth| 1 + nth * before);
+            let later = (0..60).map(|nth| 2 + (frames - 1) * before + nth * after);
+            let numbers: Vec<u64> = first.chain(later).collect();
+            let lost = numbers[frames as usize + 40];
+            let rows = numbers
+                .iter()
+                .flat_map(|&frame| (0..modules).map(move |module| (frame, module)));
+            let all =
+                rows.flat_map(|(frame, module)| (0..4).map(move |part| (4 * frame + part, module)));
+            let sent = all.clone().filter(|(tag, _)| tag / 4 != lost);
+            let outcome = receive(
+                Layout::preset(Format::Sls),
+                sent.map(|(tag, module)| sls_of(module, tag, 4)),
+            );
+            let tags = all.map(|(tag, module)| tag | u64::from(module) << 32);
+            let report = &outcome
+                .has_file(&file(tags, 16, |tag| u64::from(tag as u32) / 4 == lost))
+                .report;
+            let causes = report.segments.iter().map(|one| one.cause);
+            assert!(causes.skip(1).eq([crate::SegmentCause::Rate]), "{report:?}");
+            assert_eq!(report.lost, 4 * u64::from(modules));
+        }
+    }
+}
+
+#[test]
+fn a_few_frames_that_are_lost_in_turn_are_no_step() {
+    let is_lost = |tag: u64| matches!(tag / 10, 301 | 303 | 305 | 307 | 596 | 598);
+    receive(
+        Layout::preset(Format::Sls),
+        (0..6000).filter(|&tag| !is_lost(tag)).map(sls),
+    )
+    .has_file(&file(0..6000, 16, is_lost))
+    .is_quiet();
+}
+
+/// The bytes of each frame, by its number. They alternate, begin to, keep varying, or grow once.
+pub(super) const VARYING_LENS: [fn(u64) -> usize; 6] = [
+    |frame| [300, 130][frame as usize % 2],
+    |frame| [300, 294][frame as usize % 2],
+    |frame| [300, 130][usize::from(frame > 600 && frame % 2 == 0)],
+    |frame| [300, 420][usize::from(frame > 600 && frame % 2 == 0)],
+    |frame| 130 + 2 * (payload(frame, 1)[0] as usize % 60),
+    |frame| if frame == 700 { 400 } else { 300 },
+];
+
+#[test]
+fn each_image_is_filled_to_the_size_that_its_leader_states() {
+    for (kind, len) in VARYING_LENS.into_iter().enumerate() {
+        for is_padded in [false, true] {
+            let (mut packets, mut expected, mut lost) = (Vec::new(), Vec::new(), 0);
+            for block in 1..800 {
+                let (mut own, mut bytes) =
+                    (image(false, block, len(block)), payload(block, len(block)));
+                let last = own.len() - 2;
+                if is_padded {
+                    own[last].resize(8 + 16, 0xee);
+                }
+                // One in the middle, the last, the end and the trailer, all the data, the trailer.
+                let gone = match block % 41 {
+                    3 => 2..3,
+                    10 => last..last + 1,
+                    17 => last - 2..last + 2,
+                    24 => 1..last + 1,
+                    31 => last + 1..last + 2,
+                    _ => 1..1,
+                };
+                for id in gone.clone().filter(|&id| id <= last) {
+                    bytes[16 * (id - 1)..len(block).min(16 * id)].fill(0);
+                    lost += 1;
+                }
+                own.drain(gone);
+                packets.extend(own);
+                expected.extend(bytes);
+            }
+            println!("{kind} {is_padded}");
+            let outcome = receive(Layout::preset(Format::Gvsp), packets);
+            let report = &outcome.has_file(&expected).is_quiet().report;
+            assert_eq!((report.lost, report.unplaced), (lost, 0));
+        }
+    }
+}
+
+#[test]
+fn the_size_of_an_image_that_is_lost_with_its_leader_is_uncertain_where_sizes_vary() {
+    let sent = (1..400).filter(|&block| block != 301);
+    let packets = sent.flat_map(|block| image(false, block, VARYING_LENS[0](block)));
+    receive(Layout::preset(Format::Gvsp), packets).warns("fill are uncertain");
+}
+
+/// Frames of 40 packets from frame 0, with bytes of this run's own.
+fn acquisition(run: u64, tags: impl Iterator<Item = u64>, wait: u64) -> Vec<Sent> {
+    let one = |tag| [&sls_of(0, tag, 40)[..48], &payload(tag + (run << 32), 16)].concat();
+    let mut packets = Vec::from_iter(tags.map(one).map(Sent::from));
+    packets[0].wait = wait;
+    packets
+}
+
+#[test]
+fn an_acquisition_fills_no_gap_in_the_one_before() {
+    let heads = [1, 2, 80].map(|frames| (40 * frames, 0..3));
+    let tails = [(240, 175..200), (240, 150..160)];
+    for (len, lost) in heads.into_iter().chain(tails) {
+        for wait in [0, 3 * SECOND] {
+            // The last frame may be short as well.
+            let is_lost = |tag: u64| lost.contains(&tag) || (len == 240 && tag >= 220);
+            let packets = [
+                acquisition(0, 0..400, 0),
+                acquisition(1, (0..len).filter(|&tag| !is_lost(tag)), wait),
+                acquisition(2, 0..400, wait),
+            ];
+            let tags = [(0, 400), (1, len), (2, 400)]
+                .into_iter()
+                .flat_map(|(run, len)| (0..len).map(move |tag| tag + (run << 32)));
+            let expected = file(tags, 16, |tag| tag >> 32 == 1 && is_lost(tag & 0xffff));
+            let layout = Layout::preset(Format::Sls);
+            for (outcome, aside) in both_ways(&layout, 2048, &packets.concat()) {
+                let report = &outcome.has_file(&expected).report;
+                assert_eq!((report.restarts, aside.len()), (2, 0));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_few_images_are_not_cut_to_the_size_of_the_next_acquisition_s() {
+    for few in [1, 2, 4, 6] {
+        let images = (1..=few).map(|block| (block, 530));
+        let images = images.chain((1..40).map(|block| (block, 250)));
+        let images = Vec::from_iter(images.map(|(block, len)| image(false, block, len)));
+        let mut packets = Vec::from_iter(images.concat().into_iter().map(Sent::from));
+        packets[few as usize * images[0].len()].wait = 3 * SECOND;
+        let data = images.iter().flat_map(|all| &all[1..all.len() - 1]);
+        let expected = Vec::from_iter(data.flat_map(|packet| packet[8..].to_vec()));
+        let [(outcome, aside), _] = both_ways(&Layout::preset(Format::Gvsp), 2048, &packets);
+        let lost = outcome.has_file(&expected).report.lost;
+        assert_eq!((lost, aside.len()), (0, 0));
+    }
+}
+
+#[test]
+fn frames_that_keep_losing_their_ends_are_no_smaller_size() {
+    // Three in a row end alike, by chance.
+    let ends = [30, 28, 29, 29, 29, 31, 28, 28, 28, 28, 30];
+    let is_lost =
+        |tag: u64| (4..15).contains(&(tag / 40)) && tag % 40 >= ends[tag as usize / 40 - 4];
+    let packets = acquisition(0, (0..800).filter(|&tag| !is_lost(tag)), 0);
+    let outcome = receive(Layout::preset(Format::Sls), packets);
+    assert_eq!(
+        outcome.has_file(&file(0..800, 16, is_lost)).report.lost,
+        122
+    );
+}
+
+#[test]
+fn a_padded_image_that_loses_its_leader_at_a_change_of_size_is_uncertain() {
+    for ((before, after), is_lost) in [(70, 150), (150, 70)]
+        .into_iter()
+        .flat_map(|lens| [(lens, false), (lens, true)])
+    {
+        let one = |block| {
+            let mut own = image(false, block, if block < 500 { before } else { after });
+            let last = own.len() - 2;
+            own[last].resize(8 + 16, 0xee);
+            own.split_off(usize::from(is_lost && block == 500))
+        };
+        let outcome = receive(Layout::preset(Format::Gvsp), (1..520).flat_map(one));
+        match is_lost {
+            true => outcome.warns("pixels from its padding"),
+            false => outcome.has_gaps(&[]).is_quiet(),
+        };
+    }
 }

@@ -48,6 +48,11 @@ fn sound_packet(format: Format, index: u64) -> Vec<u8> {
             &[frame.to_le_bytes(), (part << 32).to_le_bytes()].concat(),
         ),
         Format::Chdr => set(2, &[96, 0, index as u8, (index >> 8) as u8, 0xc0]),
+        Format::Ecpri => set(0, &[0x10, 0, 0, 92, 0, 1, index as u8, 0x80]),
+        Format::Avtp => {
+            set(0, &[2, 0x80, index as u8]);
+            set(21, &[72]);
+        }
         Format::Gvsp => set(
             2,
             &[
@@ -122,7 +127,7 @@ fn no_packet_causes_a_panic() {
         ] {
             match outcome {
                 Ok(outcome) => assert!(outcome.report.received > 0),
-                Err(error) => assert!(error.to_string().contains("--"), "{error}"),
+                Err(error) => assert!(error.to_string().contains("()"), "{error}"),
             }
         }
     }

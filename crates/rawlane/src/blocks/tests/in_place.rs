@@ -119,7 +119,11 @@ fn a_consumer_that_stalls_has_nearly_as_much_room_under_loss() {
         let packets: Vec<_> = keys.map(|key| Sent::from(plain(key))).collect();
         let mut pump = ring_pump(1024, builder().memory(64 << 20), &packets).unwrap();
         let wait = Some(std::time::Duration::from_millis(200));
-        let held: Vec<_> = std::iter::from_fn(|| pump.recv(wait).unwrap()).collect();
+        let (mut held, mut received) = (Vec::new(), None);
+        // On a busy host the time may run out while there is still room.
+        while received.replace(pump.report().received) != Some(pump.report().received) {
+            held.extend(std::iter::from_fn(|| pump.recv(wait).unwrap()));
+        }
         held.iter().map(|block| block.len).sum::<u64>()
     };
     let clean = slots_held(u32::MAX);

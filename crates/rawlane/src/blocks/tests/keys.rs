@@ -62,7 +62,7 @@ fn two_levels_with_a_step_and_a_trailer() {
 fn an_outer_span_that_is_too_short_is_named() {
     let packet = |tag: u64| [&[(tag / 40) as u8, (tag % 40) as u8][..], &payload(tag, 16)].concat();
     let layout = spelled(2, "1:u8").outer(field("0:u8"), 32);
-    receive(layout, (0..400).map(packet)).warns("--seq-outer");
+    receive(layout, (0..400).map(packet)).warns("Layout::outer(");
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn only_matching_packets_are_taken() {
         assert_eq!(outcome.report.outcomes.foreign, 300);
     }
     let layout = spelled(3, "1:u16be").matching(field("0:u8"), 7);
-    receive(layout, (0..10).map(packet)).warns("--match");
+    receive(layout, (0..10).map(packet)).warns("Layout::matching(");
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn a_stepped_key_survives_a_stray_an_outage_and_a_restart() {
     outcome
         .has_file(&file(keys.filter(|&key| key != 1 << 50), 16, |_| false))
         .has_gaps(&[(5200, far - 5200)])
-        .warns("--max-fill");
+        .warns("max_fill(");
     assert_eq!(
         (outcome.report.restarts, outcome.report.outcomes.stray),
         (1, 1)
@@ -163,7 +163,7 @@ fn a_duplicate_that_differs_is_named() {
     let other = [&counted(90)[..2], &[9; 16]].concat();
     let packets = || (0..100).map(counted);
     receive(spelled(2, "0:u16be"), packets().chain([counted(90)])).is_quiet();
-    receive(spelled(2, "0:u16be"), packets().chain([other])).warns("--source");
+    receive(spelled(2, "0:u16be"), packets().chain([other])).warns("source(");
 }
 
 #[test]
@@ -222,7 +222,7 @@ fn st2110_needs_no_high_half() {
         Layout::preset(Format::St2110_20),
         jumbled(packets.collect(), 7, 2),
     );
-    outcome.has_gaps(&[(65_536, 1)]).is_quiet();
+    outcome.has_gaps(&[(65_536, 1)]).warns("picture's size");
     assert_eq!(outcome.report.restarts, 0);
 }
 
@@ -267,20 +267,20 @@ fn a_tap_sees_whole_frames_and_its_refusals_are_overruns() {
 fn options_that_do_not_go_together_are_refused() {
     let plain = || spelled(8, "0:u16be");
     for (layout, cause) in [
-        (plain().step(0), "--seq-step"),
+        (plain().step(0), "Layout::step("),
         (plain().payload_len(4).count(field("12:u8")), "ends past"),
-        (plain().step(20_000), "--seq-step"),
-        (plain().trailer_len(usize::MAX), "--trailer-len"),
-        (plain().packets_per_frame(4), "--seq-outer"),
+        (plain().step(20_000), "Layout::step("),
+        (plain().trailer_len(usize::MAX), "trailer_len("),
+        (plain().packets_per_frame(4), "Layout::outer("),
         (plain().outer(field("2:u8"), 0), "from 1"),
         (
             plain().count(field("2:u8")).source(field("3:u8")),
-            "--match",
+            "Layout::matching(",
         ),
         (plain().matching(field("2:u8"), 256), "up to 255"),
         (
             plain().sources([1, 2].into_iter().collect()),
-            "needs --source",
+            "needs source(",
         ),
         (
             plain()
@@ -298,10 +298,13 @@ fn options_that_do_not_go_together_are_refused() {
             plain()
                 .source(field("2:u16be"))
                 .sources("0-4096".parse().unwrap()),
-            "--max-sources",
+            "max_sources(",
         ),
-        (plain().bus_width(64), "chdr"),
-        (Layout::rtp().outer(field("4:u32be"), 10), "needs --seq"),
+        (plain().bus_width(64), "Format::Chdr"),
+        (
+            Layout::rtp().outer(field("4:u32be"), 10),
+            "needs Layout::key(",
+        ),
         (Layout::with_key_fn(8, 65, |_| None), "from 1 to 64"),
     ] {
         let message = refusal(layout, []);

@@ -68,7 +68,7 @@ fn timestamps_size_the_fill_of_audio() {
         |n| n == 1 || n % 97 == 63 || (1000..1203).contains(&n) || (n > 2000 && n % 2 == 0);
     for options in [
         |builder| builder,
-        |builder: ReceiverBuilder| builder.block_packets(16),
+        |builder: ReceiverBuilder| builder.block_packets(2),
     ] {
         let (outcome, expected) = audio(&samples, is_lost, options);
         outcome.has_file(&expected).is_quiet();
@@ -85,20 +85,28 @@ fn video(
     first_line: usize,
     room: usize,
 ) -> Vec<(Vec<u8>, Range<usize>)> {
-    const LINE: usize = 200;
-    let (field_len, mut packets) = (LINE * 24 / fields, Vec::new());
+    pictures((frames, fields), (200, 24, first_line), room, 65_000)
+}
+
+fn pictures(
+    (frames, fields): (usize, usize),
+    (line_len, lines, first_line): (usize, usize, usize),
+    room: usize,
+    first_number: usize,
+) -> Vec<(Vec<u8>, Range<usize>)> {
+    let (field_len, mut packets) = (line_len * lines / fields, Vec::new());
     let pixels = payload(1, frames * fields * field_len);
     for (field, field_start) in (0..pixels.len()).step_by(field_len).enumerate() {
         for start in (0..field_len).step_by(room) {
-            let (end, number) = (field_len.min(start + room), 65_000 + packets.len());
+            let (end, number) = (field_len.min(start + room), first_number + packets.len());
             let mut words = vec![number >> 16];
-            for row in start / LINE..end.div_ceil(LINE) {
-                let piece = start.max(row * LINE)..end.min((row + 1) * LINE);
+            for row in start / line_len..end.div_ceil(line_len) {
+                let piece = start.max(row * line_len)..end.min((row + 1) * line_len);
                 let line = (field % fields) << 15 | (first_line + row * fields + field % fields);
                 words.extend([
                     piece.len(),
                     line,
-                    usize::from(piece.end < end) << 15 | (piece.start % LINE / 5 * 2),
+                    usize::from(piece.end < end) << 15 | (piece.start % line_len / 5 * 2),
                 ]);
             }
             let place = field_start + start..field_start + end;
@@ -147,4 +155,119 @@ fn whole_video_is_written_as_it_is() {
     receive(Layout::preset(Format::St2110_20), packets)
         .has_file(&payload(1, 20 * 4800))
         .is_quiet();
+}
+
+#[test]
+fn another_picture_is_a_segment_whose_gaps_have_its_size() {
+    // Each packet is a line. There are 30 to a frame, and then fewer or more.
+    for (lines, ssrc) in [(20, 6), (45, 6), (20, 7)] {
+        let frames = (0..60).map(|frame| if frame < 10 { (30, 6) } else { (lines, ssrc) });
+        let all = frames.flat_map(|(lines, ssrc)| (0..lines).map(move |line| (line, lines, ssrc)));
+        let is_lost = |n| (700..770).contains(&n);
+        let sent = (0..).zip(all.clone()).filter(|&(n, _)| !is_lost(n));
+        let packets = sent.map(|(n, (line, lines, ssrc))| {
+            let rest = [&[0, 0, 0, 40, 0, line, 0, 0][..], &payload(n, 40)].concat();
+            rtp(n, ssrc, line + 1 == lines, &rest)
+        });
+        let outcome = receive(Layout::preset(Format::St2110_20), packets);
+        let report = &outcome
+            .has_file(&file(0..all.count() as u64, 40, is_lost))
+            .report;
+        assert_eq!(
+            report.segments.last().unwrap().cause,
+            crate::SegmentCause::FrameSize
+        );
+    }
+}
+
+#[test]
+fn a_gap_in_the_first_picture_of_a_new_size_is_filled_by_that_size() {
+    // Lines of so many bytes, so many lines, and the room in a packet.
+    let old = (200, 24, 130);
+    for new in [
+        (120, 16, 130),
+        (320, 30, 130),
+        (200, 15, 130),
+        (200, 40, 130),
+        (190, 24, 130),
+        (400, 30, 100),
+    ] {
+        let (mut sent, mut len) = (Vec::new(), 0);
+        for (frames, (line, lines, room)) in [(6, old), (6, new)] {
+            let own = pictures((frames, 1), (line, lines, 0), room, 65_400 + sent.len());
+            let moved = |(packet, at): (_, Range<usize>)| (packet, len + at.start..len + at.end);
+            sent.extend(own.into_iter().map(moved));
+            len += frames * line * lines;
+        }
+        let (first, in_new) = (6 * 37, (sent.len() - 6 * 37) / 6);
+        let end = first + in_new;
+        let whole = [payload(1, 6 * 4800), payload(1, 6 * new.0 * new.1)].concat();
+        for lost in [
+            first - 9..first - 5,
+            first - 4..first + 3,
+            first..first + 2,
+            first + 1..first + 2,
+            first + 3..first + 9,
+            end - 4..end - 1,
+            end - 3..end + 2,
+            end..end + 3,
+            end..end + in_new + 3,
+        ] {
+            let (mut expected, mut kept) = (whole.clone(), sent.clone());
+            (kept.drain(lost.clone())).for_each(|(_, place)| expected[place].fill(0));
+            for (reach, window) in [(1, 8), (3, 2048)] {
+                let packets = jumbled(
+                    kept.iter().map(|(packet, _)| packet.clone()).collect(),
+                    reach,
+                    1,
+                );
+                let options = |builder: ReceiverBuilder| builder.window(window).block_packets(4);
+                println!("{new:?}, {lost:?}, {reach}");
+                let outcome = receive_with(Layout::preset(Format::St2110_20), options, packets);
+                assert_eq!(outcome.has_file(&expected).report.lost, lost.len() as u64);
+                let in_old = outcome.offsets.get(1).unwrap_or(&len);
+                assert_eq!((in_old - 6 * 4800) % (new.0 * new.1), 0);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_field_s_end_may_be_lost_while_the_picture_is_learned() {
+    // A field has six packets of two lines each.
+    for lost in [11..12, 8..12] {
+        let (mut expected, mut packets) = (payload(1, 20 * 4800), Vec::new());
+        for (n, (packet, place)) in video(20, 2, 0, 400).into_iter().enumerate() {
+            match (0..10).any(|frame| lost.contains(&n.wrapping_sub(12 * frame))) {
+                true => expected[place].fill(0),
+                false => packets.push(packet),
+            }
+        }
+        let outcome = receive(Layout::preset(Format::St2110_20), packets);
+        assert_eq!(outcome.has_file(&expected).report.segments.len(), 1);
+    }
+}
+
+#[test]
+fn a_stray_does_not_hide_a_new_size_of_picture() {
+    let old = pictures((12, 1), (200, 24, 0), 130, 0);
+    let new = pictures((6, 1), (120, 16, 0), 130, old.len());
+    let stray = pictures((1, 1), (320, 30, 0), 130, 30_000).remove(70);
+    let sent = [&old[..200], &[stray], &old[200..], &new].concat();
+    let packets = sent.into_iter().map(|(packet, _)| packet);
+    let outcome = receive(Layout::preset(Format::St2110_20), packets);
+    outcome.has_file(&[payload(1, 12 * 4800), payload(1, 6 * 1920)].concat());
+    assert_eq!(outcome.offsets, [0, 12 * 4800 + 1920]);
+    assert_eq!(outcome.report.warnings.len(), 1, "{:?}", outcome.report);
+}
+
+#[test]
+fn a_new_sender_s_picture_size_is_not_that_of_the_last_one_s_end() {
+    let old = pictures((4, 1), (200, 12, 0), 130, 50_000);
+    let mut new = pictures((9, 1), (100, 48, 0), 130, 5000);
+    new.iter_mut().for_each(|(packet, _)| packet[11] ^= 1);
+    new.swap(3, 4);
+    let packets = old.into_iter().chain(new).map(|(packet, _)| packet);
+    receive(Layout::preset(Format::St2110_20), packets)
+        .has_file(&[payload(1, 4 * 2400), payload(1, 9 * 4800)].concat());
 }

@@ -1,12 +1,14 @@
 //! Streams of every layout, from end to end. Each is received twice, by copying and on a model
 //! queue that lands packets in place, and both ways must give the same.
 
+mod described;
 mod feeds;
 mod frames;
 mod hostile;
 mod in_place;
 mod keys;
 mod legs;
+mod lives;
 mod media;
 mod prediction;
 mod radio;
@@ -14,7 +16,9 @@ mod segments;
 mod sources;
 mod spead;
 mod supplied;
+mod timed;
 mod vlbi;
+mod wraps;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -56,13 +60,13 @@ struct Script {
     packets: VecDeque<Sent>,
     lent: Option<Sent>,
     time: u64,
-    has_legs: bool,
+    legs: usize,
 }
 
 impl Origins for Script {
     fn origin(&self, _index: usize) -> Origin<'_> {
         Origin::Addresses {
-            sender: self.lent.as_ref().unwrap().sender,
+            sender: self.lent.as_ref().unwrap().sender.into(),
             destination: "239.1.2.3:5000".parse().unwrap(),
         }
     }
@@ -104,7 +108,10 @@ impl Source for Script {
     }
 
     fn legs(&self) -> Vec<String> {
-        let names = ["A", "B"].into_iter().filter(|_| self.has_legs);
+        let names = ["A", "B", "C", "D"]
+            .into_iter()
+            .take(self.legs)
+            .filter(|_| self.legs > 1);
         names.map(Into::into).collect()
     }
 }
@@ -177,7 +184,7 @@ impl Outcome {
     fn warns(&self, text: &str) -> &Self {
         let warnings = &self.report.warnings;
         assert!(
-            warnings.iter().any(|one| one.contains(text)),
+            (warnings.iter()).any(|one| one.contains(text) || crate::spelled(one).contains(text)),
             "{warnings:?}"
         );
         self
@@ -192,7 +199,7 @@ impl Outcome {
 
 fn by_copying(builder: ReceiverBuilder, packets: &[Sent]) -> Result<Outcome> {
     builder.settings.check()?;
-    let is_limited = builder.settings.limit.is_some();
+    let is_limited = builder.settings.limit.is_some() || builder.settings.scan.is_pending();
     let placer = Placer::new(
         builder.settings.clone(),
         QueueGeometry::lent(MAX_DATAGRAM),
@@ -202,7 +209,11 @@ fn by_copying(builder: ReceiverBuilder, packets: &[Sent]) -> Result<Outcome> {
         packets: packets.iter().cloned().collect(),
         lent: None,
         time: 0,
-        has_legs: packets.iter().any(|sent| sent.leg == 1),
+        legs: packets
+            .iter()
+            .map(|sent| sent.leg as usize + 1)
+            .max()
+            .unwrap_or(1),
     };
     let outcome = Outcome::of(builder.pump(script, placer), is_limited)?;
     assert!(is_limited || outcome.report.received == packets.len() as u64);
@@ -214,11 +225,27 @@ fn by_landing(builder: ReceiverBuilder, packets: &[Sent]) -> Result<Outcome> {
 }
 
 fn on_a_ring(depth: usize, builder: ReceiverBuilder, packets: &[Sent]) -> Result<Outcome> {
-    let is_limited = builder.settings.limit.is_some();
+    let is_limited = builder.settings.limit.is_some() || builder.settings.scan.is_pending();
     Outcome::of(ring_pump(depth, builder, packets)?, is_limited)
 }
 
 fn ring_pump(depth: usize, builder: ReceiverBuilder, packets: &[Sent]) -> Result<Box<dyn Pumping>> {
+    ring_pump_with(depth, builder, packets, |_| ())
+}
+
+fn ring_pump_with(
+    depth: usize,
+    builder: ReceiverBuilder,
+    packets: &[Sent],
+    prepare: impl FnOnce(&mut ModelQueue),
+) -> Result<Box<dyn Pumping>> {
+    let (mut queue, placer) = ring(depth, &builder, packets)?;
+    prepare(&mut queue);
+    let builder = builder.flush_after(std::time::Duration::MAX);
+    Ok(builder.pump(queue, placer))
+}
+
+fn ring(depth: usize, builder: &ReceiverBuilder, packets: &[Sent]) -> Result<(ModelQueue, Placer)> {
     let supply = QueueGeometry {
         depth,
         max_depth: depth,
@@ -233,8 +260,7 @@ fn ring_pump(depth: usize, builder: ReceiverBuilder, packets: &[Sent]) -> Result
         .wire
         .extend(packets.iter().map(|sent| sent.bytes.clone()));
     queue.ends_when_empty = true;
-    let builder = builder.flush_after(std::time::Duration::MAX);
-    Ok(builder.pump(queue, placer))
+    Ok((queue, placer))
 }
 
 #[track_caller]
@@ -247,7 +273,7 @@ fn receive_with(
     let builder = || options(Receiver::builder(layout.clone()).memory(16 << 20));
     let mut copied = by_copying(builder(), &packets).unwrap();
     let is_plain = |sent: &Sent| sent.leg == 0 && sent.missing == 0;
-    if packets.iter().all(is_plain) && !layout.needs_sender() {
+    if packets.iter().all(is_plain) && !layout.needs_addresses() {
         let landed = by_landing(builder(), &packets).unwrap();
         landed.has_file(&copied.file).has_gaps(&copied.report.gaps);
         assert_eq!(landed.report.outcomes, copied.report.outcomes);
@@ -304,4 +330,12 @@ fn jumbled<T>(mut packets: Vec<T>, reach: usize, seed: u64) -> Vec<T> {
         .chunks_mut(reach)
         .for_each(|chunk| random.shuffle(chunk));
     packets
+}
+
+/// Without the times that are estimated from whichever packets were read in full.
+pub(super) fn untimed(mut report: Report) -> Report {
+    report.lost_time = None;
+    (report.sources.iter_mut()).for_each(|source| source.lost_time = None);
+    (report.segments.iter_mut()).for_each(|segment| segment.stream_time = None);
+    report
 }

@@ -373,6 +373,24 @@ fn streams() -> Vec<Stream> {
                 0,
             ])
         }),
+        stream("ecpri", preset(Format::Ecpri), |n| {
+            be(&[
+                0x1000_0004 + LEN as u32,
+                3 << 16 | (n as u32 & 0xff) << 8 | 0x80,
+            ])
+        }),
+        stream("avtp", preset(Format::Avtp), |n| {
+            let first = 0x0281_0000 | (n as u32 & 0xff) << 8;
+            let time = (n as u32).wrapping_mul(125_000);
+            be(&[
+                first,
+                0x0200_0000,
+                0x0009_0001,
+                time,
+                0x0450_0210,
+                (LEN as u32) << 16,
+            ])
+        }),
         of("gvsp", preset(Format::Gvsp), |n| gvsp(n, false)),
         of("gvsp extended", preset(Format::Gvsp), |n| gvsp(n, true)),
     ]
@@ -402,12 +420,17 @@ fn compare(stream: &Stream, datagrams: &[Vec<u8>], context: &str) -> [f64; 2] {
     let landed = by_landing(landing, &packets).unwrap();
 
     let context = format!("{}, {context}", stream.name);
-    let comparable = |outcome: &Outcome| Report {
-        predicted: 0,
-        ..outcome.report.clone()
+    // A packet that waits in vain for its heap's items is refused at the next one that is read in full.
+    let comparable = |outcome: &Outcome| {
+        let mut report = untimed(outcome.report.clone());
+        report.warnings.sort();
+        Report {
+            predicted: 0,
+            ..report
+        }
     };
     assert_eq!(read.report.predicted, 0);
-    assert_eq!(comparable(&copied), read.report, "{context}");
+    assert_eq!(comparable(&copied), comparable(&read), "{context}");
     assert!(copied.present == read.present, "{context}");
     assert!(copied.file == read.file, "{context}");
     // Its slots are narrower on the ring, and so the longest gap that is filled is another.
@@ -481,9 +504,6 @@ fn faults_give_what_full_reading_does() {
     let cases = std::env::var("PROPTEST_CASES").map_or(12, |cases| cases.parse().unwrap());
     for (stream, seed) in streams()
         .iter()
-        // Its wide slots fill the memory, so blocks are sealed at other times in larger batches. That
-        // decides whether a repeated key can still be compared.
-        .filter(|stream| stream.name != "rtp audio")
         .flat_map(|all| (0..cases).map(move |seed| (all, seed)))
     {
         let mut random = Rng::with_seed(seed);

@@ -207,7 +207,7 @@ fn streams_with_only_their_counts_may_come_in_bursts() {
         (0..120).step_by(6).flat_map(burst),
     )
     .has_file(&file(0..240, 16, |_| false))
-    .is_quiet();
+    .warns("after 16 keys");
 }
 
 fn counted(flags: u8, count: u64, tag: u64) -> Vec<u8> {
@@ -340,14 +340,142 @@ fn timestamps_show_an_overflow_and_an_outage_past_the_count() {
 }
 
 #[test]
-fn a_slower_rate_is_no_run_of_overflows() {
-    let one = |tag: u64| {
-        timed_chdr(
-            tag,
-            40 * (tag + tag.saturating_sub(3000)),
-            16,
-            &payload(tag, 16),
-        )
+fn another_rate_in_chdr_s_timestamps_is_a_segment_and_no_loss() {
+    for (packets, after) in [(20, 12), (3000, 8), (3000, 2)] {
+        let one = |tag: u64| {
+            let mut packet = chdr(tag, 7, 16, 0);
+            let time = 4 * tag.min(packets) + after * tag.saturating_sub(packets);
+            packet[8..16].copy_from_slice(&time.to_le_bytes());
+            packet
+        };
+        let outcome = receive(Layout::preset(Format::Chdr), (0..packets + 200).map(one));
+        outcome
+            .has_file(&file(0..packets + 200, 16, |_| false))
+            .is_quiet();
+        assert_eq!(outcome.report.segments.len(), 2);
+    }
+}
+
+#[test]
+fn only_a_sound_chdr_packet_is_control() {
+    let packets = (0..100).map(|tag| chdr(tag, 6, 8, 0)).chain([vec![1; 40]]);
+    assert_eq!(
+        receive(Layout::preset(Format::Chdr), packets)
+            .report
+            .unplaced,
+        1
+    );
+}
+
+/// Packets of 64 samples from so many endpoints. Before each of some packets, samples are skipped.
+fn overflowing(endpoints: u8, ticks_a_sample: u64, skips: &[(u64, u64)]) -> (Outcome, Vec<u8>) {
+    let (mut packets, mut expected, mut sample) = (Vec::new(), Vec::new(), 0);
+    for count in 0..3000 {
+        let skipped = skips
+            .iter()
+            .find(|skip| skip.0 == count)
+            .map_or(0, |skip| skip.1);
+        let filled = match endpoints {
+            1 => skipped,
+            _ => skipped.next_multiple_of(64) * u64::from(endpoints),
+        };
+        expected.resize(expected.len() + 4 * filled as usize, 0);
+        sample += skipped;
+        for endpoint in 0..endpoints {
+            let samples = payload(count << 8 | u64::from(endpoint), 256);
+            let ticks = (1 << 40) + sample * ticks_a_sample;
+            packets.push(timed_chdr(count, ticks, 16, &samples));
+            packets.last_mut().unwrap()[0] = endpoint;
+            expected.extend(samples);
+        }
+        sample += 64;
+    }
+    (receive(Layout::preset(Format::Chdr), packets), expected)
+}
+
+#[test]
+fn samples_keep_their_offsets_after_any_overflow() {
+    for (at, skipped) in [1, 2, 5, 70, 2500, 2998, 2999]
+        .into_iter()
+        .flat_map(|at| [5, 64, 100, 64 * 7 + 50, 64 * 3000 + 9].map(|skipped| (at, skipped)))
+    {
+        for ticks_a_sample in [1, 50] {
+            println!("{at} {skipped} {ticks_a_sample}");
+            let (outcome, expected) = overflowing(1, ticks_a_sample, &[(at, skipped)]);
+            outcome
+                .has_file(&expected)
+                .has_gaps(&[(at, skipped.div_ceil(64))]);
+        }
+    }
+    let often = [
+        (1, 70),
+        (3, 70),
+        (6, 200),
+        (2500, 30),
+        (2502, 30),
+        (2503, 900),
+    ];
+    let (outcome, expected) = overflowing(1, 1, &often);
+    outcome.has_file(&expected);
+}
+
+#[test]
+fn an_overflow_of_several_endpoints_keeps_their_rows_or_begins_a_segment() {
+    for (at, skipped) in [1, 70, 2500]
+        .into_iter()
+        .flat_map(|at| [5, 128, 64 * 7 + 50, 64 * 3000, 64 * 3000 + 9].map(|skipped| (at, skipped)))
+    {
+        println!("{at} {skipped}");
+        let (outcome, expected) = overflowing(2, 1, &[(at, skipped)]);
+        let report = &outcome.has_file(&expected).report;
+        assert_eq!(report.lost, 2 * skipped.div_ceil(64));
+        let resumes = 512 * (at + skipped.div_ceil(64)) as usize;
+        let later = Vec::from_iter((skipped % 64 > 0).then_some(resumes));
+        assert_eq!(outcome.offsets[1..], later);
+    }
+}
+
+#[test]
+fn a_short_run_keeps_its_rate_when_a_faster_one_follows() {
+    let packet = |count: u64, time: u64, tag: u64| {
+        let fields: [&[u8]; 3] = [&[0; 16], &time.to_be_bytes(), &payload(tag, 16)];
+        vita(0x18, 0xe0, count, &fields)
     };
-    receive(Layout::preset(Format::Chdr), (0..4000).map(one)).has_gaps(&[(3001, 1)]);
+    let is_lost = |tag| (30..50).contains(&tag);
+    // The second run's clock has been set back, or goes on.
+    for start in [0, 1096 * 30_000] {
+        let slow = (0..96).filter(|&tag| !is_lost(tag));
+        let slow = slow.map(|tag| packet(tag, (1000 + tag) * 30_000, tag));
+        let fast = (0..700).map(|count| packet(count, start + count * 1000, 96 + count));
+        receive(Layout::preset(Format::Difi), slow.chain(fast))
+            .has_file(&file(0..796, 16, is_lost))
+            .has_gaps(&[(30, 20)]);
+    }
+}
+
+#[test]
+fn a_chdr_run_follows_whole_whatever_its_count_and_its_rate() {
+    for (counts, steps) in [
+        (0..100, [4, 80]),
+        (0..600, [80, 4]),
+        (39_000..40_000, [4, 4]),
+    ] {
+        // The radio's clock is set back, or has run on.
+        for start in [12_345, 1 << 30, (1 << 30) + 30_000_000] {
+            let runs = [
+                (counts.clone(), 1 << 30, steps[0]),
+                (0..700, start, steps[1]),
+            ];
+            let times = runs.into_iter().flat_map(|(counts, start, step)| {
+                counts.map(move |count| (count, start + count * step))
+            });
+            let packets = Vec::from_iter(
+                (times.zip(0..))
+                    .map(|((count, time), tag)| timed_chdr(count, time, 16, &payload(tag, 16))),
+            );
+            let expected = file(0..packets.len() as u64, 16, |_| false);
+            let outcome = receive(Layout::preset(Format::Chdr), packets);
+            assert_eq!(outcome.has_file(&expected).has_gaps(&[]).report.restarts, 1);
+        }
+    }
 }

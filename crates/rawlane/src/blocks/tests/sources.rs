@@ -43,8 +43,14 @@ fn a_source_may_start_late_stop_or_lag() {
         lagging(sent, |source| if source == 9 { 1500 } else { 0 }),
     );
     outcome
-        .has_file(&matrix(rows(60_000..70_000, &[2, 5, 9, 300]), is_lost))
-        .has_gaps(&[(60_000, 1000), (66_000, 4000)])
+        .has_file(
+            &[
+                matrix(rows(60_000..61_000, &[2, 9, 300]), is_lost),
+                matrix(rows(61_000..70_000, &[2, 5, 9, 300]), is_lost),
+            ]
+            .concat(),
+        )
+        .has_gaps(&[(66_000, 4000)])
         .is_quiet();
     let shares = outcome
         .report
@@ -53,9 +59,9 @@ fn a_source_may_start_late_stop_or_lag() {
         .map(|one| (&one.id[..], one.placed, one.lost));
     assert!(shares.eq([
         ("2", 10_000, 0),
-        ("5", 9000, 1000),
         ("9", 10_000, 0),
-        ("300", 6000, 4000)
+        ("300", 6000, 4000),
+        ("5", 9000, 0)
     ]));
     assert_eq!(outcome.report.reordered, 0);
 }
@@ -115,7 +121,7 @@ fn a_source_that_lags_past_the_window_is_late_and_restarts_nothing() {
     outcome.has_file(&matrix(rows(0..3000, &[1, 2]), |time, source| {
         source == 2 && time < 2899
     }));
-    assert_eq!(outcome.warns("--window").report.restarts, 0);
+    assert_eq!(outcome.warns("window(").report.restarts, 0);
 }
 
 #[test]
@@ -128,6 +134,52 @@ fn sources_restart_together() {
         outcome.has_file(&matrix(all, |_, _| false)).report.restarts,
         1
     );
+}
+
+#[test]
+fn a_reordered_packet_is_placed_although_another_source_has_restarted() {
+    let (old, new) = (rows(5000..8000, &[0, 1, 2]), rows(0..3000, &[0, 1, 2]));
+    let turn = |run: u64, &(time, source): &(u64, u64)| match (time, source) {
+        (7980, 0) => (7981 + 40) * 2 + 1,
+        (_, 1) => (time + 8000 * run) * 2,
+        _ => (time + 8000 * run + 40) * 2,
+    };
+    let of_run = |run, all: &[_]| Vec::from_iter(all.iter().map(|one| (turn(run, one), *one)));
+    let mut sent = [of_run(0, &old), of_run(1, &new)].concat();
+    sent.sort();
+    let sent = Vec::from_iter(sent.into_iter().map(|(_, one)| packet(one)));
+    let outcome = receive(layout(), sent);
+    outcome
+        .has_file(&matrix([old, new].concat(), |_, _| false))
+        .has_gaps(&[]);
+    assert_eq!((outcome.report.restarts, outcome.report.reordered), (1, 1));
+}
+
+#[test]
+fn a_new_run_fills_no_gap_of_the_old_one_however_far_a_source_lags() {
+    for lag in [1450, 1490, 1600] {
+        let is_lost = |run, time| run == 0 && (1602..1606).contains(&time);
+        let of_run = |run| {
+            rows(0..3000, &[0, 1])
+                .into_iter()
+                .map(move |one| (run, one))
+        };
+        let all = Vec::from_iter((0..2).flat_map(of_run));
+        let own_tag = |&(run, (time, source)): &(u64, (u64, u64))| tag(time + 3000 * run, source);
+        let mut sent = all.clone();
+        sent.retain(|&(run, (time, _))| !is_lost(run, time));
+        sent.sort_by_key(|&(run, (time, source))| 3000 * run + time + lag * source);
+        let bytes = |one: &(u64, _)| [&packet(one.1)[..4], &payload(own_tag(one), 8)].concat();
+        let outcome = receive(layout(), sent.iter().map(bytes));
+        outcome.has_file(&file(all.iter().map(own_tag), 8, |tag| {
+            is_lost(0, tag >> 16)
+        }));
+        assert_eq!(
+            (outcome.report.lost, outcome.report.unplaced),
+            (8, 0),
+            "{lag}"
+        );
+    }
 }
 
 #[test]
@@ -221,7 +273,7 @@ fn the_default_window_narrows_to_fit_a_gibibyte() {
     let outcome = by_copying(Receiver::builder(layout()), &packets).unwrap();
     assert_eq!(outcome.report.outcomes.placed, 8192);
     let asked = by_copying(Receiver::builder(layout()).window(2048), &packets);
-    assert!(asked.unwrap_err().to_string().contains("--memory"));
+    assert!(asked.unwrap_err().to_string().contains("memory("));
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! SPEAD, cut into packets as spead2 does it: item pointers in the first, which so has less room.
 
+use super::segments::{both_ways, causes};
 use super::*;
+use crate::SegmentCause::{FrameSize, Start};
 
 const IMMEDIATE: u64 = 1 << 63;
 const ROOM: usize = 64;
@@ -52,7 +54,11 @@ fn described(counter: u64, len: usize) -> Vec<Vec<u8>> {
 }
 
 fn stop(counter: u64) -> Vec<Vec<u8>> {
-    let own = [(1, counter), (2, 1), (3, 0), (4, 1), (6, 2)]
+    control(counter, 2)
+}
+
+fn control(counter: u64, value: u64) -> Vec<Vec<u8>> {
+    let own = [(1, counter), (2, 1), (3, 0), (4, 1), (6, value)]
         .map(|(id, value)| IMMEDIATE | item(id, value));
     vec![packet(&[&own[..], &[0]].concat(), &[0])]
 }
@@ -265,6 +271,19 @@ fn items_are_found_by_id_in_any_packet_or_in_the_first() {
 }
 
 #[test]
+fn a_packet_may_overtake_the_one_that_has_its_items() {
+    let row = |time| [0, 1].map(|antenna| timed(2 * time + antenna, time, antenna, false));
+    let mut packets: Vec<_> = (0..1000).flat_map(row).flatten().collect();
+    // A heap's first packet comes second, or last.
+    for (nth, heap) in packets.chunks_mut(3).enumerate() {
+        heap[..=nth % 3].rotate_left(1);
+    }
+    receive(by_items(), packets)
+        .has_file(&file(0..6000, 16, |_| false))
+        .is_quiet();
+}
+
+#[test]
 fn a_heap_whose_items_are_lost_has_no_place() {
     let mut packets: Vec<_> = (0..50)
         .flat_map(|time| timed(time, time, 0, false))
@@ -272,7 +291,7 @@ fn a_heap_whose_items_are_lost_has_no_place() {
     packets.remove(60);
     let outcome = receive(by_items(), packets);
     outcome.has_gaps(&[(60, 3)]).warns("item 0x1600");
-    assert!(refusal(spelled(8, "item:1"), []).contains("--format spead"));
+    assert!(refusal(spelled(8, "item:1"), []).contains("Layout::preset(Format::Spead)"));
 }
 
 #[test]
@@ -313,4 +332,227 @@ fn a_block_gives_each_heap_s_immediate_items() {
         }
         assert_eq!(time, 1000);
     }
+}
+
+#[test]
+fn a_few_smaller_heaps_are_written_as_they_came_and_loss_is_still_filled() {
+    let len = |counter| match counter {
+        30 | 700 => 120,
+        650 | 651 => 20,
+        _ => 300,
+    };
+    let sent = (1..900).filter(|&counter| counter != 800);
+    let expected = (1..900).flat_map(|counter| file([counter], len(counter), |one| one == 800));
+    receive(
+        Layout::preset(Format::Spead),
+        sent.flat_map(|counter| data(counter, len(counter))),
+    )
+    .has_file(&expected.collect::<Vec<_>>())
+    .has_gaps(&[(4000, 5)]);
+}
+
+#[test]
+fn start_and_stop_heaps_mark_a_restart() {
+    let run = |start: u64, heaps: u64| {
+        let all = (start + 1..=start + heaps).flat_map(|counter| data(counter, 300));
+        control(start, 0)
+            .into_iter()
+            .chain(all)
+            .chain(stop(start + heaps + 1))
+    };
+    // The same bytes again with no silence, in a long run or a short one, and a count that jumps ahead.
+    for (start, heaps) in [(1, 40), (1, 2), (60, 40), (90_000, 40)] {
+        let outcome = receive(
+            Layout::preset(Format::Spead),
+            run(1, 40).chain(run(start, heaps)),
+        );
+        let counters = (2..42).chain(start + 1..=start + heaps);
+        outcome
+            .has_file(&file(counters, 300, |_| false))
+            .has_gaps(&[]);
+        assert_eq!(outcome.report.restarts, 1);
+    }
+    // They also show the loss at either end of each run.
+    let cut = || {
+        let heaps = (4..30).flat_map(|counter| data(counter, 300));
+        control(1, 0).into_iter().chain(heaps).chain(stop(31))
+    };
+    receive(Layout::preset(Format::Spead), cut().chain(cut())).has_gaps(&[
+        (10, 10),
+        (150, 5),
+        (10, 10),
+        (150, 5),
+    ]);
+}
+
+/// A heap of 128 bytes of data, in packets of these lengths.
+fn cut(counter: u64, tag: u64, lens: &[usize]) -> Vec<Vec<u8>> {
+    let (bytes, mut end) = (payload(tag, 128), 0);
+    let one = |len: &usize| {
+        end += len;
+        let numbers = [counter, 128, (end - len) as u64, *len as u64];
+        let own = (1..).zip(numbers).map(|(id, at)| IMMEDIATE | item(id, at));
+        let items: Vec<_> = own.chain([item(0x1000, 0)]).collect();
+        packet(&items, &bytes[end - len..end])
+    };
+    lens.iter().map(one).collect()
+}
+
+fn with_aside(packets: Vec<Vec<u8>>) -> [(Outcome, Vec<Vec<u8>>); 2] {
+    let packets: Vec<_> = packets.into_iter().map(Sent::from).collect();
+    both_ways(&Layout::preset(Format::Spead), 128, &packets)
+}
+
+#[test]
+fn a_heap_whose_first_packet_alone_is_cut_as_usual_is_whole() {
+    let one = |counter| match counter % 30 {
+        20 => cut(counter, counter, &[32, 48, 48]),
+        _ => cut(counter, counter, &[32; 4]),
+    };
+    for (outcome, aside) in with_aside((1..300).flat_map(one).collect()) {
+        outcome.has_file(&file(1..300, 128, |_| false));
+        assert_eq!(aside.len(), 0);
+    }
+}
+
+#[test]
+fn a_second_run_in_packets_of_another_size_is_a_restart() {
+    let first = (1..100).flat_map(|counter| cut(counter, counter, &[32; 4]));
+    let second = (1..60).flat_map(|counter| cut(counter, 99 + counter, &[16; 8]));
+    for (outcome, aside) in with_aside(first.chain(second).collect()) {
+        let report = &outcome.has_file(&file(1..159, 128, |_| false)).report;
+        assert_eq!((report.restarts, report.lost, aside.len()), (1, 0, 0));
+    }
+}
+
+#[test]
+fn what_is_not_written_of_an_unusual_heap_is_kept_aside() {
+    let (mut holed, other) = (cut(50, 50, &[16; 8]), cut(45, 1000, &[16; 8]));
+    holed.remove(3);
+    let one = |counter| match counter {
+        50 => [&holed[..], &other].concat(),
+        _ => cut(counter, counter, &[32; 4]),
+    };
+    let mut expected = file(1..300, 128, |_| false);
+    expected[49 * 128..][32..64].fill(0);
+    for (outcome, aside) in with_aside((1..300).flat_map(one).collect()) {
+        outcome.has_file(&expected).warns("shares a slot");
+        assert_eq!(aside, [&other[..], &holed[2..3]].concat());
+    }
+}
+
+#[test]
+fn heaps_that_grow_among_the_first_are_a_segment_and_their_loss_is_filled() {
+    let mut heaps: Vec<_> = (1..11).map(|counter| data(counter, 120)).collect();
+    heaps.extend((11..100).map(|counter| data(counter, 300)));
+    heaps[3].remove(1);
+    let mut expected = [file(1..11, 120, |_| false), file(11..100, 300, |_| false)].concat();
+    expected[3 * 120..][56..120].fill(0);
+    for (outcome, _) in with_aside(heaps.concat()) {
+        assert_eq!(causes(outcome.has_file(&expected)), [Start, FrameSize]);
+    }
+}
+
+#[test]
+fn a_heap_of_immediate_items_alone_is_kept_aside() {
+    let values = |counter, more: &[u64]| {
+        let own = [(1, counter), (2, 1), (3, 0), (4, 1), (0x1600, counter / 20)];
+        let own = own.map(|(id, value)| IMMEDIATE | item(id, value));
+        packet(&[&own[..], more, &[0]].concat(), &[0])
+    };
+    let stop = IMMEDIATE | item(6, 2);
+    let one = |counter| match counter {
+        10 | 200 => vec![values(counter, &[])],
+        300 => vec![values(counter, &[stop, IMMEDIATE | item(0x1601, 7)])],
+        // It has only the header that the sender gives all its packets.
+        301 => vec![values(counter, &[stop])],
+        _ => data(counter, 300),
+    };
+    for (outcome, aside) in with_aside((1..=301).flat_map(one).collect()) {
+        let counters = (1..300).filter(|counter| ![10, 200].contains(counter));
+        outcome
+            .has_file(&file(counters, 300, |_| false))
+            .has_gaps(&[])
+            .warns("immediate items");
+        assert_eq!(aside, [10, 200, 300].map(one).concat());
+        assert_eq!(outcome.report.unplaced, 3);
+    }
+}
+
+#[test]
+fn a_heap_counter_may_change_its_step() {
+    for len in [40, 300] {
+        let counters = || {
+            (1..2400)
+                .step_by(4)
+                .chain(2400..2500)
+                .chain((2501..3000).step_by(3))
+        };
+        let outcome = receive(
+            Layout::preset(Format::Spead),
+            counters().flat_map(|counter| data(counter, len)),
+        );
+        outcome
+            .has_file(&file(counters(), len, |_| false))
+            .has_gaps(&[]);
+        assert_eq!(outcome.report.segments.len(), 3);
+    }
+}
+
+#[test]
+fn a_few_single_packets_that_are_lost_in_turn_at_the_end_are_no_step() {
+    let sent = (1..=300).filter(|counter| ![293, 295, 297, 299].contains(counter));
+    let packets = sent.flat_map(|counter| data(counter, 40));
+    let report = receive(Layout::preset(Format::Spead), packets).report;
+    assert_eq!((report.lost, report.segments.len()), (4, 1));
+}
+
+#[test]
+fn each_heap_is_filled_to_the_size_that_its_packets_state() {
+    for (kind, len) in super::frames::VARYING_LENS.into_iter().enumerate() {
+        let (mut packets, mut expected, mut lost) = (Vec::new(), Vec::new(), 0);
+        for counter in 1..800 {
+            let (mut own, mut bytes) =
+                (data(counter, len(counter)), payload(counter, len(counter)));
+            let gone = match counter % 41 {
+                3 => 1..2,
+                10 => own.len() - 1..own.len(),
+                17 => 1..own.len(),
+                24 => 0..1,
+                _ => 0..0,
+            };
+            let offset = |part: usize| (ROOM * part).saturating_sub(8).min(len(counter));
+            bytes[offset(gone.start)..offset(gone.end)].fill(0);
+            lost += own.drain(gone).len() as u64;
+            packets.extend(own);
+            expected.extend(bytes);
+        }
+        println!("{kind}");
+        let outcome = receive(Layout::preset(Format::Spead), packets);
+        let report = &outcome.has_file(&expected).is_quiet().report;
+        assert_eq!((report.lost, report.unplaced), (lost, 0));
+    }
+}
+
+#[test]
+fn a_second_run_may_begin_where_the_first_has_a_gap_just_out_of_the_window() {
+    let first = (1..37).flat_map(|counter| cut(counter, counter, &[32; 4]));
+    let second = (1..20).flat_map(|counter| cut(counter, 36 + counter, &[16; 8]));
+    let mut expected = file(1..56, 128, |_| false);
+    expected[..32].fill(0);
+    for (outcome, aside) in with_aside(first.chain(second).skip(1).collect()) {
+        let report = &outcome.has_file(&expected).report;
+        assert_eq!((report.restarts, report.lost, aside.len()), (1, 1, 0));
+    }
+}
+
+#[test]
+fn a_silence_shows_a_second_run_that_has_lost_its_first_packet() {
+    let first = (1..13).flat_map(|counter| cut(counter, counter, &[32; 4]));
+    let second = (1..40).flat_map(|counter| cut(counter, 12 + counter, &[16; 8]));
+    let mut packets = Vec::from_iter(first.chain(second.skip(1)).map(Sent::from));
+    packets[12 * 4].wait = 3_000_000_000;
+    let [(outcome, aside), _] = both_ways(&Layout::preset(Format::Spead), 2048, &packets);
+    assert!(outcome.file.ends_with(&file(14..52, 128, |_| false)));
+    assert!(outcome.report.restarts == 1 && aside.len() < 8);
 }

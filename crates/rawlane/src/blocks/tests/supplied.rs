@@ -35,7 +35,8 @@ fn compare(builder: impl Fn() -> ReceiverBuilder, datagrams: &[Vec<u8>]) -> Outc
     let mut in_runs = outcome(builder(), datagrams);
     let singly = outcome(builder().tap(|_| true), datagrams);
     assert!(std::mem::take(&mut in_runs.report.predicted) > 0);
-    assert_eq!(in_runs.has_file(&singly.file).report, singly.report);
+    let reports = [in_runs.has_file(&singly.file), &singly].map(|one| untimed(one.report.clone()));
+    assert_eq!(reports[0], reports[1]);
     assert_eq!(in_runs.present, singly.present);
     singly
 }
@@ -185,7 +186,7 @@ fn what_memory_cannot_give_is_refused() {
         refused
             .unwrap_err()
             .to_string()
-            .contains("no sender's address")
+            .contains("have no addresses")
     );
 
     let too_long = outcome(Receiver::builder(Layout::rtp()), &[vec![0x80; 70_000]]);

@@ -16,7 +16,7 @@ fn vdif_header(time: u64, rate: u64, thread: u64, is_invalid: bool) -> Vec<u8> {
     start.chain([0; 16]).collect()
 }
 
-fn vdif(time: u64, rate: u64, thread: u64) -> Vec<u8> {
+pub(super) fn vdif(time: u64, rate: u64, thread: u64) -> Vec<u8> {
     [
         vdif_header(time, rate, thread, false),
         payload(time << 10 | thread, 16),
@@ -63,7 +63,8 @@ fn lost_frames_get_headers_that_say_so() {
         let expected =
             expected.flat_map(|(time, thread)| kept(time, rate, thread, is_lost(time, thread)));
         let outcome = receive(layout, packets);
-        outcome.has_file(&expected.collect::<Vec<_>>()).is_quiet();
+        outcome.has_file(&expected.collect::<Vec<_>>());
+        assert_eq!(outcome.warns("may have joined").report.warnings.len(), 1);
         assert_eq!(outcome.report.lost, 2 * (lost.end - lost.start) + 2);
     }
 }
@@ -91,13 +92,88 @@ fn one_thread_lands_in_place() {
 }
 
 #[test]
+fn loss_at_the_first_second_s_end_is_counted_live() {
+    // It may go on into the next second, whose start may be among the first packets.
+    for (first, lost) in [(0, 2900..3000), (0, 2560..3010), (1500, 2900..3000)] {
+        let sent = (first..10_000).filter(|time| !lost.contains(time));
+        let expected = (first..10_000).flat_map(|time| kept(time, 3000, 0, lost.contains(&time)));
+        let layout = Layout::preset(Format::Vdif).keep_headers(true);
+        let outcome = receive(layout, sent.map(|time| vdif(time, 3000, 0)));
+        outcome.has_file(&expected.collect::<Vec<_>>()).is_quiet();
+        assert_eq!(outcome.report.lost, lost.end - lost.start);
+    }
+}
+
+#[test]
 fn a_rate_that_was_learned_too_low_is_named() {
-    let packets = (0..7000).filter(|time| !(2900..3000).contains(time));
+    let packets = (0..7000).filter(|time| !(2560..3000).contains(time));
     receive(
         Layout::preset(Format::Vdif),
         packets.map(|time| vdif(time, 3000, 0)),
     )
-    .warns("--frame-rate");
+    .warns("frame_rate(");
+}
+
+#[test]
+fn another_rate_is_a_segment_and_no_loss() {
+    for (before, after, seconds) in [
+        (100, 50, 30),
+        (100, 50, 4),
+        (50, 100, 50),
+        (50, 100, 4),
+        (50, 100, 1),
+        (100, 400, 1),
+        (3200, 800, 3),
+    ] {
+        for threads in [&[0][..], &[0, 1, 2]] {
+            let at = |rate: u64, times| {
+                frames(times, threads)
+                    .into_iter()
+                    .map(move |(time, thread)| vdif(time, rate, thread))
+            };
+            let later = at(after, seconds * after..(seconds + 5) * after);
+            let packets: Vec<_> = at(before, 0..seconds * before).chain(later).collect();
+            let outcome = receive(
+                Layout::preset(Format::Vdif).keep_headers(true),
+                packets.clone(),
+            );
+            let report = &outcome.has_file(&packets.concat()).has_gaps(&[]).report;
+            let causes = report.segments.iter().map(|segment| segment.cause);
+            assert!(causes.skip(1).eq([crate::SegmentCause::Rate]), "{report:?}");
+        }
+    }
+}
+
+#[test]
+fn a_rate_that_rises_after_a_long_first_second_is_no_loss() {
+    let later = (6400..20_000).map(|time| vdif(time, 6400, 0));
+    let packets = (0..3200).map(|time| vdif(time, 3200, 0)).chain(later);
+    receive(Layout::preset(Format::Vdif), packets)
+        .has_gaps(&[])
+        .warns("first second");
+}
+
+#[test]
+fn a_short_first_second_that_may_be_whole_is_uncertain_loss() {
+    let packets = (0..60).chain(100..500).map(|time| vdif(time, 100, 0));
+    let outcome = receive(Layout::preset(Format::Vdif), packets);
+    assert_eq!(outcome.warns("may be miscounted").report.lost, 40);
+}
+
+#[test]
+fn a_second_that_lost_half_its_frames_is_no_other_rate() {
+    let sent = (0..5000).filter(|time| !(3050..3100).contains(time));
+    let outcome = receive(
+        Layout::preset(Format::Vdif),
+        sent.map(|time| vdif(time, 100, 0)),
+    );
+    assert_eq!(
+        (
+            outcome.is_quiet().report.lost,
+            outcome.report.segments.len()
+        ),
+        (50, 1)
+    );
 }
 
 #[test]
@@ -212,7 +288,7 @@ fn one_high_frame_number_does_not_change_the_rate() {
         packets.insert(at, stray);
         receive(Layout::preset(Format::Vdif), packets)
             .has_gaps(&[])
-            .warns("--frame-rate");
+            .warns("frame_rate(");
     }
 }
 
@@ -317,4 +393,37 @@ fn codif_states_its_rate() {
     let mut turned = one(0);
     turned.chunks_mut(8).for_each(<[u8]>::reverse);
     receive(Layout::preset(Format::Codif), [turned]).warns("big-endian");
+}
+
+#[test]
+fn a_silence_shows_that_the_first_second_has_lost_its_end() {
+    for rate in [100, 6400] {
+        let sent = (0..4 * rate).filter(|time| !(rate / 2..rate).contains(time));
+        let packets = sent.map(|time| Sent {
+            wait: if time == rate { 1000 * rate / 2 } else { 0 },
+            ..vdif(time, rate, 0).into()
+        });
+        let builder = Receiver::builder(Layout::preset(Format::Vdif));
+        let outcome = by_copying(builder, &packets.collect::<Vec<_>>()).unwrap();
+        assert_eq!(outcome.is_quiet().report.lost, rate / 2);
+    }
+}
+
+#[test]
+fn invalid_frames_without_a_time_do_not_move_the_count() {
+    let is_blank = |time| (120..150).contains(&time);
+    let one = |time| {
+        let mut frame = kept(time, 100, 0, is_blank(time));
+        if is_blank(time) {
+            frame[..8].copy_from_slice(&u64::from(1_u32 << 31).to_le_bytes());
+        }
+        frame
+    };
+    let expected = (0..300).flat_map(|time| kept(time, 100, 0, is_blank(time)));
+    let layout = Layout::preset(Format::Vdif).keep_headers(true);
+    let outcome = receive(layout, (0..300).map(one));
+    assert_eq!(
+        outcome.has_file(&expected.collect::<Vec<_>>()).report.lost,
+        30
+    );
 }

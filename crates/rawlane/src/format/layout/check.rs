@@ -1,7 +1,7 @@
 //! Refusing layouts that no stream can have.
 
 use super::items::MAX_ITEMS;
-use super::sources::{MAX_SOURCE_FIELDS, MOST_SOURCES};
+use super::sources::{ID_WORDS, MAX_SOURCE_FIELDS, MOST_SOURCES};
 use super::{Key, Layout, SourceField};
 use crate::error::{Error, Result};
 use crate::format::field::Field;
@@ -22,6 +22,7 @@ impl Layout {
         self.check_header()?;
         self.check_items()?;
         self.check_payload()?;
+        self.check_pattern()?;
         self.check_key()?;
         self.check_feed()?;
         self.check_sources()
@@ -100,14 +101,34 @@ impl Layout {
                 around + len
             )));
         }
+        Ok(())
+    }
+
+    fn check_pattern(&self) -> Result<()> {
         let Some(pattern) = &self.pattern else {
             return Ok(());
         };
-        refuse_if(pattern.len() != len, || {
-            format!("the pattern is not of {len} bytes; leave the payload length to the pattern")
+        let (own, most) = (
+            pattern.len(),
+            MAX_DATAGRAM - self.least_header_len() - self.trailer_len,
+        );
+        refuse_if(own == 0 || own > most, || {
+            format!(
+                "a payload cannot have the {own} bytes of --pattern; behind this header, give pieces \
+                 that add up to between 1 and {most}"
+            )
         })?;
-        refuse_if(self.keeps_headers || self.counts_messages(), || {
-            "a pattern needs payloads of one size, without their headers".into()
+        if let Some(len) = self.payload_len.filter(|len| !len.is_multiple_of(own)) {
+            return Err(Error::invalid(format!(
+                "--pattern takes {own} bytes, and a payload of {len} is no multiple of that; give \
+                 pieces that add up to {len} or to a divisor of it, or correct --payload-len"
+            )));
+        }
+        refuse_if(self.keeps_headers, || {
+            "--pattern deals out payloads without their headers; leave out --keep-headers".into()
+        })?;
+        refuse_if(self.counts_messages(), || {
+            "a feed of messages has no payloads of one size to deal out; leave out --pattern".into()
         })
     }
 
@@ -178,6 +199,12 @@ impl Layout {
         let is_too_long = self.source_fields.len() > MAX_SOURCE_FIELDS || senders.count() > 1;
         refuse_if(is_too_long, || {
             format!("give --source at most {MAX_SOURCE_FIELDS} times, and the sender only once")
+        })?;
+        let destinations =
+            (self.source_fields.iter()).filter(|&&one| one == SourceField::Destination);
+        let words: usize = self.source_fields.iter().map(SourceField::words).sum();
+        refuse_if(destinations.count() > 1 || words > ID_WORDS, || {
+            "give --source destination only once, with either the sender or fields beside it".into()
         })?;
         refuse_if(
             matches!(self.key, Key::Arrival) && self.has_sources(),

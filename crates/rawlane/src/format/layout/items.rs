@@ -1,5 +1,7 @@
 //! Fields that are a heap's items, and are found by their ids.
 
+use std::ops::Range;
+
 use arrayvec::ArrayVec;
 
 use super::{Key, Layout};
@@ -38,6 +40,21 @@ impl Layout {
             Some(id) => field.at(self.find_item(prefix, id)?),
             None => Some(field),
         }
+    }
+
+    /// Whether a packet that has no payload for the output holds values all the same.
+    pub(crate) fn control_has_data(&self, prefix: Prefix<'_>) -> bool {
+        if self.counts_messages() {
+            // Without a header's length, nothing shows where a heartbeat should end.
+            let payload = self.least_header_len()..prefix.len.saturating_sub(self.trailer_len);
+            let bytes = prefix.bytes.get(payload.clone()).unwrap_or_default();
+            return payload.start >= self.fields_end() && bytes.iter().any(|&byte| byte != 0);
+        }
+        let is_read = |bytes: Range<usize>| {
+            let mut fields = self.fields().filter_map(|field| self.locate(field, prefix));
+            fields.any(|field| bytes.contains(&(field.end() - 1)))
+        };
+        (self.protocol().control_has_data)(prefix, &is_read)
     }
 
     /// The format's own reading of a packet, and those of the layout's items that it has.

@@ -1,9 +1,8 @@
 //! Applying a layout to a datagram, and what follows from a layout for its receiver.
 
-use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 
-use super::{Key, Layout, SourceField};
+use super::{Key, Layout};
 use crate::format::outline::Outline;
 use crate::format::preset::Keying;
 use crate::format::reading::{Counters, Prefix, Reading, Reject, Role};
@@ -153,16 +152,6 @@ impl Layout {
         outline.fix((self.conditions()).filter_map(|field| self.locate(field, prefix)))
     }
 
-    #[inline]
-    pub(crate) fn takes_sender(&self, sender: Option<SocketAddr>) -> bool {
-        self.sender.is_none_or(|(ip, port)| {
-            sender.is_some_and(|sender| {
-                sender.ip().to_canonical() == ip.to_canonical()
-                    && port.is_none_or(|port| port == sender.port())
-            })
-        })
-    }
-
     pub(crate) fn keying(&self) -> Keying {
         let own = self.protocol().keying;
         let is_framed = matches!(own, Keying::Framed { .. });
@@ -186,6 +175,12 @@ impl Layout {
         matches!(self.key, Key::OfFormat) && self.outer.is_none()
     }
 
+    /// Whether its sources' keys may differ in one row, each by a constant.
+    pub(crate) fn counts_apart(&self) -> bool {
+        let is_short = matches!(self.keying(), Keying::Plain { max } if max <= u32::MAX.into());
+        self.protocol().counts_apart && is_short
+    }
+
     /// Whether it has a key, and no function of the user's that would be shown pieces of any length.
     pub(crate) fn can_read_any_bytes(&self) -> bool {
         match self.key {
@@ -197,9 +192,13 @@ impl Layout {
 
     /// Where the format's headers place payloads that are written as they are.
     fn places(&self) -> Option<Places> {
-        let is_plain = self.has_own_key() && self.has_own_header() && !self.has_sources();
-        let is_as_sent = !self.keeps_headers && self.payload_len.is_none() && self.trailer_len == 0;
+        let is_plain = self.has_own_key() && self.has_own_header();
+        let is_padded = self.payload_len.is_some() || self.pattern.is_some();
+        let is_as_sent = !self.keeps_headers && !is_padded && self.trailer_len == 0;
+        // Sources that are told apart in another way have sessions of their own.
+        let has_own_sources = !self.has_sources() || self.protocol().stream_parts > 0;
         (self.protocol().places)
+            .filter(|_| has_own_sources)
             .filter(|_| is_plain && is_as_sent && self.count.is_none() && self.step.is_none())
     }
 
@@ -209,7 +208,13 @@ impl Layout {
 
     /// Whether a whole frame has to be seen, up to a packet that marks its end.
     pub(crate) fn learns_raster(&self) -> bool {
-        matches!(self.places(), Some(Places::Bytes(_)))
+        matches!(self.places(), Some(Places::Spots(_)))
+    }
+
+    /// Whether nothing that the user has stated gives every frame one size.
+    #[inline]
+    pub(crate) fn joins_frames(&self) -> bool {
+        self.payload_len.is_none() && self.span.is_none() && self.pattern.is_none()
     }
 
     pub(crate) fn has_own_header(&self) -> bool {
@@ -219,11 +224,6 @@ impl Layout {
     #[inline]
     pub(crate) fn counts_messages(&self) -> bool {
         self.count.is_some() || self.protocol().skip_messages.is_some()
-    }
-
-    #[inline]
-    pub(crate) fn needs_sender(&self) -> bool {
-        self.sender.is_some() || self.source_fields.iter().any(SourceField::is_sender)
     }
 
     /// The header's length, unless packets have to show it.
@@ -243,17 +243,28 @@ impl Layout {
 
     /// The shortest datagram that a link has to carry.
     pub(crate) fn least_datagram_len(&self) -> usize {
-        let len = self.least_header_len() + self.payload_len.unwrap_or(1) + self.trailer_len;
+        let len = self.least_header_len() + self.least_payload_len() + self.trailer_len;
         len.max(self.fields_end())
     }
 
+    /// The longest datagram, if the user has stated all of its parts.
+    pub(crate) fn stated_datagram_len(&self) -> Option<usize> {
+        Some(self.fixed_header_len()? + self.payload_len? + self.trailer_len)
+    }
+
+    /// Whether each packet says how long it is.
+    pub(crate) fn has_len_field(&self) -> bool {
+        self.protocol().writing.record_len.is_some()
+    }
+
     /// Whether a device that splits datagrams at one place could leave them as they are wanted.
+    pub(crate) fn can_split(&self) -> bool {
+        self.trailer_len == 0 && !self.counts_messages()
+    }
+
+    /// Whether it could do so with one queue for all packets.
     pub(crate) fn can_land(&self) -> bool {
         let listed = self.listed_sources().ok().flatten();
-        self.trailer_len == 0
-            && !self.counts_messages()
-            && !self.needs_sender()
-            && !matches!(self.key, Key::Arrival)
-            && listed.is_none_or(|(ids, _)| ids.len() == 1)
+        self.can_split() && !self.needs_addresses() && listed.is_none_or(|(ids, _)| ids.len() == 1)
     }
 }

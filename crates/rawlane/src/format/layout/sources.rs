@@ -3,31 +3,43 @@
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
-use super::Layout;
+use super::{Ends, Layout};
+use crate::endpoint::Endpoint;
+use crate::endpoints::Endpoints;
 use crate::error::{Error, Result};
 use crate::format::field::{Field, number};
 use crate::format::reading::{Prefix, Reading, Reject};
+use crate::wire::{Address, parse_mac};
 
 pub(super) const MAX_SOURCE_FIELDS: usize = 4;
 pub(super) const MOST_SOURCES: usize = 1 << 20;
-/// A sender takes three words, and a layout has one at most.
-const WORDS: usize = MAX_SOURCE_FIELDS + 2;
+/// Room for an address, which takes three, and all the other fields.
+pub(super) const ID_WORDS: usize = MAX_SOURCE_FIELDS + 2;
 
-/// One part of what tells sources apart. It parses from `sender`, `sender-ip` or a [`Field`].
+/// One part of what tells sources apart. It parses from `sender`, `sender-ip`, `destination` or a
+/// [`Field`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SourceField {
     /// A number in each packet.
     Field(Field),
-    /// The sender's address and port.
+    /// The sender's address and port, or in raw Ethernet its MAC address.
     Sender,
     /// The sender's address, whatever the port.
     SenderIp,
+    /// The address and port, or the MAC address, that the packet was sent to. On its own, it makes a source of each
+    /// address that is received.
+    Destination,
 }
 
 impl SourceField {
     pub(super) fn is_sender(&self) -> bool {
-        !matches!(self, Self::Field(_))
+        matches!(self, Self::Sender | Self::SenderIp)
+    }
+
+    /// How much of an id it takes.
+    pub(super) fn words(&self) -> usize {
+        if matches!(self, Self::Field(_)) { 1 } else { 3 }
     }
 }
 
@@ -44,8 +56,11 @@ impl FromStr for SourceField {
         match text.trim().to_ascii_lowercase().as_str() {
             "sender" => Ok(Self::Sender),
             "sender-ip" => Ok(Self::SenderIp),
+            "destination" => Ok(Self::Destination),
             _ => text.parse().map(Self::Field).map_err(|error: Error| {
-                Error::invalid(format!("{error}; or write sender or sender-ip"))
+                Error::invalid(format!(
+                    "{error}; or write sender, sender-ip or destination"
+                ))
             }),
         }
     }
@@ -55,14 +70,16 @@ impl FromStr for SourceField {
 ///
 /// It is collected from numbers, or parsed from ids with commas between them: `0,1,8-15`. An id has
 /// a part for each [`SourceField`], with slashes between them: `192.0.2.7/0-1`. Parts at the end,
-/// and a sender's port, may be left out of all ids, and then tell nothing apart.
+/// and an address's port, may be left out of all ids, and then tell nothing apart. Addresses take
+/// the ranges of [`Endpoints`], and a destination may be just its port.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SourceList(Vec<Vec<Part>>);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Part {
     Number(u64),
-    Sender(IpAddr, Option<u16>),
+    /// As [`host_bits`] gives it, and its port.
+    Address(u128, Option<u16>),
 }
 
 impl FromIterator<u64> for SourceList {
@@ -104,9 +121,16 @@ fn parse_part(text: &str) -> Result<Vec<Part>> {
     let lower = text.to_ascii_lowercase();
     let (first, last) = lower.split_once('-').unwrap_or((&lower, &lower));
     if let Ok(sender) = text.parse::<SocketAddr>() {
-        Ok(vec![Part::Sender(sender.ip(), Some(sender.port()))])
+        Ok(vec![Part::Address(
+            ip_bits(sender.ip()),
+            Some(sender.port()),
+        )])
     } else if let Ok(ip) = text.trim_matches(['[', ']']).parse() {
-        Ok(vec![Part::Sender(ip, None)])
+        Ok(vec![Part::Address(ip_bits(ip), None)])
+    } else if let Some(mac) = parse_mac(text) {
+        Ok(vec![Part::Address(mac_bits(mac), None)])
+    } else if text.contains('+') {
+        parse_addresses(text)
     } else if let Some((first, last)) = number(first).zip(number(last))
         && first <= last
     {
@@ -116,15 +140,24 @@ fn parse_part(text: &str) -> Result<Vec<Part>> {
         Ok((first..=last).map(Part::Number).collect())
     } else {
         Err(Error::invalid(format!(
-            "{text:?} is no source; write a number, a range such as 0-15, or a sender's address, \
+            "{text:?} is no source; write a number, a range such as 0-15, or an address, \
              with commas between sources and slashes between the parts of one"
         )))
     }
 }
 
+/// A range of addresses, with ports or without.
+fn parse_addresses(text: &str) -> Result<Vec<Part>> {
+    let has_port = (text.rsplit(']').next()).is_some_and(|end| end.contains(':'));
+    let range: Endpoints = format!("udp://{text}{}", if has_port { "" } else { ":1" }).parse()?;
+    let addresses = range.iter().map(|endpoint| endpoint.address());
+    let part = |one: SocketAddr| Part::Address(ip_bits(one.ip()), has_port.then_some(one.port()));
+    Ok(addresses.map(part).collect())
+}
+
 /// A source's parts as words, which sort as the parts do.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct SourceId([u64; WORDS]);
+pub(crate) struct SourceId([u64; ID_WORDS]);
 
 impl SourceId {
     #[inline]
@@ -133,7 +166,7 @@ impl SourceId {
     }
 
     /// The mask that leaves nothing out.
-    pub(crate) const WHOLE: Self = Self([u64::MAX; WORDS]);
+    pub(crate) const WHOLE: Self = Self([u64::MAX; ID_WORDS]);
 
     fn of_words(words: impl IntoIterator<Item = u64>) -> Self {
         let mut id = Self::default();
@@ -142,11 +175,36 @@ impl SourceId {
     }
 }
 
-fn sender_words(ip: IpAddr, port: u16) -> [u64; 3] {
-    let bits = match ip {
+/// Above a MAC address in an id. No IPv6 address that is in use starts so.
+const MAC_MARK: u128 = u128::MAX << 48;
+
+#[inline]
+pub(super) fn ip_bits(ip: IpAddr) -> u128 {
+    match ip {
         IpAddr::V4(ip) => ip.to_ipv6_mapped().to_bits(),
         IpAddr::V6(ip) => ip.to_bits(),
-    };
+    }
+}
+
+pub(super) fn mac_bits(mac: [u8; 6]) -> u128 {
+    (mac.into_iter()).fold(u128::MAX, |bits, byte| bits << 8 | u128::from(byte))
+}
+
+/// An IP address or a MAC address, as one number.
+#[inline]
+pub(super) fn host_bits(address: Address) -> u128 {
+    match address {
+        Address::Udp(address) => ip_bits(address.ip()),
+        Address::Ethernet { mac, .. } => mac_bits(mac),
+    }
+}
+
+#[inline]
+fn address_words(address: Address) -> [u64; 3] {
+    let (bits, port) = (
+        host_bits(address),
+        address.udp().map_or(0, |udp| udp.port()),
+    );
     [(bits >> 64) as u64, bits as u64, port.into()]
 }
 
@@ -154,6 +212,20 @@ impl Layout {
     /// Whether the stream may have several sources.
     pub(crate) fn has_sources(&self) -> bool {
         self.source_parts().next().is_some()
+    }
+
+    /// Where only the destination tells sources apart, the stream's addresses list them.
+    pub(crate) fn note_destinations(&mut self, endpoints: &Endpoints) {
+        let id = |one: &Endpoint| {
+            let address = one.destination()?;
+            let port = address.udp().map(|udp| udp.port());
+            let is_any = address.udp().is_some_and(|udp| udp.ip().is_unspecified());
+            (!is_any).then(|| vec![Part::Address(host_bits(address), port)])
+        };
+        if self.source_fields == [SourceField::Destination] && self.listed.is_none() {
+            let ids: Option<_> = endpoints.iter().map(id).collect();
+            self.listed = ids.map(SourceList);
+        }
     }
 
     /// The user's fields, or else a `None` for each of the format's own numbers.
@@ -168,7 +240,7 @@ impl Layout {
         &self,
         prefix: Prefix<'_>,
         (reading, items): (&Reading, &[(u64, u64)]),
-        sender: Option<SocketAddr>,
+        ends: Option<&Ends>,
     ) -> std::result::Result<SourceId, Reject> {
         if self.source_fields.is_empty() {
             return Ok(SourceId::of_words(reading.stream.map(u64::from)));
@@ -179,10 +251,12 @@ impl Layout {
                 id.0[at] = field.value(prefix, items)?;
                 at += 1;
             } else {
-                let words = sender.map_or([0; 3], |sender| match field {
-                    SourceField::Sender => sender_words(sender.ip(), sender.port()),
-                    _ => sender_words(sender.ip(), 0),
+                let address = ends.and_then(|ends| match field {
+                    SourceField::Destination => ends.destination,
+                    _ => ends.sender,
                 });
+                let mut words = address.map_or([0; 3], address_words);
+                words[2] *= u64::from(field != SourceField::SenderIp);
                 id.0[at..at + 3].copy_from_slice(&words);
                 at += 3;
             }
@@ -211,15 +285,21 @@ impl Layout {
                         return refuse(&format!("has {id}, which the field {field} cannot hold"));
                     }
                     (Part::Number(id), None | Some(SourceField::Field(_))) => words.push(Some(id)),
-                    (Part::Sender(ip, port), Some(SourceField::Sender))
-                    | (Part::Sender(ip, port @ None), Some(SourceField::SenderIp)) => {
-                        let [high, low, _] = sender_words(ip, 0);
+                    (Part::Number(port @ 1..=0xffff), Some(SourceField::Destination)) => {
+                        words.extend([None, None, Some(port)]);
+                    }
+                    (
+                        Part::Address(bits, port),
+                        Some(SourceField::Sender | SourceField::Destination),
+                    )
+                    | (Part::Address(bits, port @ None), Some(SourceField::SenderIp)) => {
+                        let (high, low) = ((bits >> 64) as u64, bits as u64);
                         words.extend([Some(high), Some(low), port.map(u64::from)]);
                     }
                     _ => {
                         return refuse(
                             "does not fit --source; a field takes numbers, sender takes ADDR or \
-                             ADDR:PORT, and sender-ip takes ADDR",
+                             ADDR:PORT, sender-ip takes ADDR, and destination ADDR, PORT or both",
                         );
                     }
                 }
@@ -245,6 +325,27 @@ impl Layout {
         }
     }
 
+    /// An id's number in each of its parts that is one, as far as `mask` states them.
+    pub(super) fn numbers_of(&self, id: &SourceId, mask: &SourceId) -> Vec<Option<u64>> {
+        let mut at = 0;
+        let number = |part: Option<SourceField>| {
+            let (words, start) = (part.map_or(1, |part| part.words()), at);
+            at += words;
+            (words == 1 && mask.0[start] != 0).then(|| id.0[start])
+        };
+        self.source_parts().map(number).collect()
+    }
+
+    /// Whether the id, as far as `mask` states it, has this destination.
+    pub(super) fn is_sent_to(&self, (id, mask): (&SourceId, &SourceId), address: Address) -> bool {
+        let before =
+            (self.source_fields.iter()).take_while(|&&part| part != SourceField::Destination);
+        let words = (before.map(SourceField::words).sum()..).zip(address_words(address));
+        words
+            .into_iter()
+            .all(|(at, word): (usize, u64)| word & mask.0[at] == id.0[at])
+    }
+
     /// An id as `--sources` takes it.
     pub(crate) fn source_name(&self, id: &SourceId, mask: &SourceId) -> String {
         let mut words = id.0.into_iter().zip(mask.0);
@@ -255,17 +356,21 @@ impl Layout {
                 .map(|(word, _)| word)
         };
         let name = |field: Option<SourceField>| {
-            if !field.is_some_and(|field| field.is_sender()) {
+            if field.is_none_or(|field| field.words() == 1) {
                 return Some(next()?.to_string());
             }
-            let bits = u128::from(next()?) << 64 | u128::from(next()?);
-            let ip = Ipv6Addr::from_bits(bits).to_canonical();
-            Some(
-                match next().filter(|_| field == Some(SourceField::Sender)) {
-                    Some(port) => SocketAddr::new(ip, port as u16).to_string(),
-                    None => ip.to_string(),
-                },
-            )
+            let bits =
+                (next().zip(next())).map(|(high, low)| u128::from(high) << 64 | u128::from(low));
+            let port = next().filter(|_| field != Some(SourceField::SenderIp));
+            if let Some(bits @ MAC_MARK..) = bits {
+                return Some(Address::of_mac(*bits.to_be_bytes().last_chunk()?).to_string());
+            }
+            let ip = bits.map(|bits| Ipv6Addr::from_bits(bits).to_canonical());
+            match (ip, port) {
+                (Some(ip), Some(port)) => Some(SocketAddr::new(ip, port as u16).to_string()),
+                (Some(ip), None) => Some(ip.to_string()),
+                (None, port) => Some(port?.to_string()),
+            }
         };
         let parts: Vec<_> = self.source_parts().map_while(name).collect();
         parts.join("/")
@@ -284,7 +389,7 @@ impl Layout {
                 SourceField::Field(field) if mask.0[at] != 0 => field.write(header, id.0[at]),
                 _ => {}
             }
-            at += if field.is_sender() { 3 } else { 1 };
+            at += field.words();
         }
     }
 }

@@ -1,117 +1,366 @@
-//! The headers that a sender makes up.
+//! From a layout to the writer of its headers.
 
-use super::{Key, Layout};
+use std::collections::BTreeSet;
+
+use super::{Key, Layout, SourceField};
+use crate::endpoint::Endpoint;
+use crate::endpoints::Endpoints;
 use crate::error::{Error, Result};
 use crate::format::field::{Field, Word};
+use crate::format::preset::Keying;
+use crate::format::reading::{Prefix, Reject};
+use crate::format::writer::{
+    Draft, LEAD, Measure, OwnFields, Place, Request, Settings, Slots, Stretch, Writer, is_fill,
+};
+use crate::memory::Pattern;
+use crate::wire::MAX_DATAGRAM;
+
+/// As many as a receiver takes.
+const MOST_ROW_PACKETS: usize = 1 << 22;
+/// The longest frame whose last packet is short, which has to fit in one buffer.
+const MOST_UNIT_LEN: usize = 1 << 28;
+
+/// For each source: the number in each part of its id, where that is one and was listed.
+type Ids = Vec<Vec<Option<u64>>>;
 
 impl Layout {
-    /// The field that holds the key, in the layouts that a sender can write.
-    fn key_field(&self) -> Option<Field> {
-        match (&self.protocol().writer, &self.key) {
-            (None, _) if self.format.is_some() => None,
-            (_, Key::Field(field)) => Some(*field),
-            (Some(writer), Key::OfFormat) => Some(writer.key),
-            _ => None,
-        }
-    }
-
-    /// The header that a sender writes its keys into.
-    pub(crate) fn blank_header(&self) -> Vec<u8> {
-        let writer = self.protocol().writer.as_ref();
-        let mut header = writer.map_or(Vec::new(), |writer| (writer.header)());
-        header.resize(self.least_header_len(), 0);
-        let count = self.count.map(|count| (count, 1));
-        for (field, value) in self.matches.iter().copied().chain(count) {
-            field.write(&mut header, value);
-        }
-        header
-    }
-}
-
-/// Writes keys into a sender's headers.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct KeyWriter {
-    word: Word,
-    step: u64,
-    /// The slower counter, and the packets to each of its values.
-    outer: Option<(Word, u64)>,
-}
-
-impl KeyWriter {
-    /// For records in which `prefix_len` bytes, at least eight, come before the stream header.
-    pub(crate) fn new(layout: &Layout, prefix_len: usize) -> Result<Self> {
-        let key = layout.key_field().ok_or_else(|| {
-            Error::invalid(
-                "of the formats, only rtp's headers can be made up; give --header-len and --seq, \
-                 or send a capture",
-            )
-        })?;
-        if layout.trailer_len > 0 || layout.has_sources() || layout.needs_sender() {
-            return Err(Error::invalid(
-                "a sender is one source and adds no trailer; leave out --trailer-len and --source, \
-                 and give a header's constant fields as --match FIELD=VALUE",
-            ));
-        }
-        let header_len = layout.least_header_len();
-        let word = |field: Field| {
-            let word = field.word(-(prefix_len as isize), prefix_len + header_len);
-            word.ok_or_else(|| {
-                Error::invalid(format!(
-                    "the field {field} does not fit in a header of {header_len} bytes; to send, \
-                     give --header-len {} or more",
-                    layout.fields_end()
-                ))
-            })
+    pub(crate) fn writer(&self, settings: Settings<'_>) -> Result<Writer> {
+        self.check()?;
+        let keeps_headers = self.keeps_headers || self.has_headers_in(settings.first_bytes);
+        let (ids, own_addresses) = match keeps_headers {
+            true => (vec![Vec::new()], None),
+            false => self.sources_to_write(settings.addresses)?,
         };
-        layout
-            .fields()
-            .try_for_each(|field| word(field).map(drop))?;
-        Ok(Self {
-            word: word(key)?,
-            step: layout.step.unwrap_or(1),
-            outer: layout.outer.map(word).transpose()?.zip(layout.span),
+        let has_own_key = matches!(self.key, Key::OfFormat);
+        let request = Request {
+            settings,
+            name: match self.format {
+                _ if keeps_headers && self.format.is_none() => "this layout",
+                Some(format) => format.name(),
+                None => "a plain stream",
+            },
+            payload_len: (self.payload_len).or(self.pattern.as_ref().map(Pattern::len)),
+            header_len: self.header_len,
+            trailer_len: self.trailer_len,
+            fields_end: (self.fields().filter(|field| field.item().is_none()))
+                .fold(0, |end, field| end.max(field.end())),
+            span: self.span,
+            step: self.step.filter(|_| has_own_key),
+            has_own_key,
+            bus_width: self.dialect.bus_width,
+            sources: ids.len(),
+            items: self.item_ids().collect(),
+        };
+        let mut writer = Writer {
+            name: request.name,
+            draft: Draft::new(Vec::new(), request.payload_len(1), ()),
+            own: OwnFields::default(),
+            trailer_len: self.trailer_len,
+            sources: ids.len(),
+            is_told_by_address: own_addresses.is_some(),
+            flows: match own_addresses {
+                Some(own) => own.into_iter().enumerate().collect(),
+                None => flows_in_turn(ids.len(), settings.addresses.len()),
+            },
+            addresses: settings.addresses.len(),
+            measure: None,
+            first_record_len: None,
+            keeps_headers,
+            may_have_fill: false,
+        };
+        match keeps_headers {
+            true => self.draft_records(&request, &mut writer)?,
+            false => self.draft_headers(&request, &ids, &mut writer)?,
+        }
+        Ok(writer)
+    }
+
+    /// Whether these are the first frames of a format whose files usually keep their headers.
+    fn has_headers_in(&self, bytes: &[u8]) -> bool {
+        let Some(stamper) = &self.protocol().stamper else {
+            return false;
+        };
+        let mut records = self.records(bytes);
+        match (records.next(), records.next()) {
+            (Some(only), None) => only.len() == bytes.len(),
+            (Some(first), Some(second)) => {
+                let [early, late] = [first, second].map(|frame| (stamper.time)(frame).0);
+                first.len() == second.len()
+                    && first.iter().take(24).ne(second.iter().take(24))
+                    && early.abs_diff(late) < 2
+            }
+            _ => false,
+        }
+    }
+
+    /// The leading packets of a file that keeps headers that state a length.
+    fn records<'a>(&self, mut bytes: &'a [u8]) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let (record_len, trailer_len) = (self.protocol().writing.record_len, self.trailer_len);
+        let least = (self.protocol().header_len).saturating_sub(self.counter_before_len());
+        std::iter::from_fn(move || {
+            let len = record_len?(Prefix::whole(bytes)).ok()?;
+            (trailer_len + least..=MAX_DATAGRAM)
+                .contains(&len)
+                .then_some(())?;
+            bytes.split_off(..len - trailer_len)
         })
     }
 
-    /// Numbers the records from `key` on, and returns the next key.
-    #[inline]
-    pub(crate) fn write(&self, records: &mut [u8], record_len: usize, key: u64) -> u64 {
-        // One loop for each byte order, so that neither decides it again for every packet.
-        match self.word.big_endian {
-            _ if self.step != 1 || self.outer.is_some() => self.write_any(records, record_len, key),
-            true => self.write_as::<true>(records, record_len, key),
-            false => self.write_as::<false>(records, record_len, key),
-        }
+    fn counter_before_len(&self) -> usize {
+        (self.protocol().writing.counter_before).map_or(0, |counter| counter.end())
     }
 
-    #[inline(never)]
-    fn write_any(&self, records: &mut [u8], len: usize, mut key: u64) -> u64 {
-        for record in records.chunks_exact_mut(len) {
-            let inner = self.outer.map_or(key, |(outer, span)| {
-                outer.write(record, key / span);
-                key % span
-            });
-            self.word.write(record, inner.wrapping_mul(self.step));
-            key = key.wrapping_add(1);
-        }
-        key
-    }
-
-    #[inline(always)]
-    fn write_as<const BIG_ENDIAN: bool>(
-        &self,
-        records: &mut [u8],
-        len: usize,
-        mut key: u64,
-    ) -> u64 {
-        let word = Word {
-            big_endian: BIG_ENDIAN,
-            ..self.word
+    /// Refuses packets that state no length, if cutting them every `len` bytes misses their headers.
+    fn check_cut(&self, request: &Request<'_>, len: usize) -> Result<()> {
+        let is_other = |packet: &[u8]| {
+            let reading = (self.protocol().read)(Prefix::whole(packet), &self.dialect);
+            reading == Err(Reject::OtherProtocol) && !is_fill(packet)
         };
-        for record in records.chunks_exact_mut(len) {
-            word.write(record, key);
-            key = key.wrapping_add(1);
-        }
-        key
+        let mut packets = request.settings.first_bytes.chunks_exact(len);
+        packets.position(is_other).map_or(Ok(()), |nth| {
+            Err(Error::invalid(format!(
+                "the input lacks a header of {} at byte {}, where packets of {len} bytes would have \
+                 one; give the --payload-len that they have, or leave out --keep-headers for \
+                 payloads alone",
+                request.name,
+                nth * len
+            )))
+        })
     }
+
+    /// For payloads that have their headers already.
+    fn draft_records(&self, request: &Request<'_>, writer: &mut Writer) -> Result<()> {
+        let (writing, settings) = (&self.protocol().writing, &request.settings);
+        (settings.content).check(&[], "a packet that has its header already")?;
+        if let Some(counter) = writing.counter_before {
+            writer.draft.header = vec![0; counter.end()];
+            writer.own.key = counter.word(-(LEAD as isize), LEAD + counter.end());
+            (writer.own.first, writer.own.step) = (settings.first_key.unwrap_or(0), 1);
+        } else if settings.first_key.is_some() {
+            return Err(Error::invalid(
+                "packets that have their headers go as they are; leave out --first-key",
+            ));
+        }
+        let records: Vec<_> = self.records(settings.first_bytes).collect();
+        writer.measure = writing.record_len.map(Measure::Records);
+        writer.first_record_len = records.first().map(|first| first.len());
+        let usual = self.least_header_len() + request.payload_len(1);
+        let len = writer.first_record_len.unwrap_or(usual);
+        (writer.draft.payload_len, writer.draft.last_len) = (len, len);
+        writer.draft.row_rate = self.record_rate(&records);
+        writer.may_have_fill = self.format.is_some();
+        match writer.may_have_fill && writer.measure.is_none() {
+            true => self.check_cut(request, len),
+            false => Ok(()),
+        }
+    }
+
+    /// The frames in a second, of all threads that the first records show.
+    fn record_rate(&self, records: &[&[u8]]) -> Option<f64> {
+        let (protocol, first) = (self.protocol(), records.first()?);
+        let stamper = protocol.stamper.as_ref()?;
+        let times: Vec<_> = records.iter().map(|frame| (stamper.time)(frame)).collect();
+        let last_second = times.iter().map(|time| time.0).max()?;
+        let of_whole_seconds = times.iter().filter(|time| time.0 < last_second);
+        let highest = of_whole_seconds.map(|time| time.1 + 1).max();
+        let rate = self.span.or((protocol.stated_rate)(first)).or(highest)?;
+        let instants = times.iter().collect::<BTreeSet<_>>();
+        let threads = (instants.iter().take(2))
+            .map(|&instant| times.iter().filter(|&time| time == instant).count())
+            .max()?;
+        Some((rate * threads as u64) as f64 / (protocol.writing.period)(first) as f64)
+    }
+
+    fn draft_headers(&self, request: &Request<'_>, ids: &Ids, writer: &mut Writer) -> Result<()> {
+        if matches!(self.key, Key::Function(..)) {
+            return Err(Error::invalid(
+                "a key function only reads; to send, name the key's field with Layout::new",
+            ));
+        }
+        let mut draft = (self.protocol().writing.draft)(request)?;
+        draft.may_be_short &= draft.parts == 1 && ids.len() == 1;
+        self.check_draft(request, &draft)?;
+        draft
+            .header
+            .resize(self.header_len.unwrap_or(draft.header.len()), 0);
+
+        let (header_len, blank) = (draft.header.len(), draft.header.clone());
+        let locate = |field: Field| {
+            let found = self.locate(field, Prefix::whole(&blank));
+            found.filter(|found| found.end() <= header_len).ok_or_else(|| {
+                Error::invalid(format!(
+                    "the field {field} does not fit in a header of {header_len} bytes; to send, \
+                     give --header-len {} or more",
+                    request.fields_end
+                ))
+            })
+        };
+        let word = |field: Field| -> Result<Word> {
+            let word = locate(field)?.word(-(LEAD as isize), LEAD + header_len);
+            Ok(word.expect("the field is within the header"))
+        };
+        let count = self.count.map(|count| (count, 1));
+        for (field, value) in self.matches.iter().copied().chain(count) {
+            locate(field)?.write(&mut draft.header, value);
+        }
+        let is_framed = matches!(self.keying(), Keying::Framed { .. });
+        writer.own = OwnFields {
+            key: match self.key {
+                Key::Field(field) => Some(word(field)?),
+                _ => None,
+            },
+            outer: self.outer.map(word).transpose()?.zip(self.span),
+            first: draft.first.map_or_else(|| request.first(0, 1), Ok)?,
+            step: self.step.unwrap_or(1),
+            is_framed,
+            sources: Vec::new(),
+        };
+        let own_parts = self.source_fields.iter().map(|part| match part {
+            SourceField::Field(field) => Some(*field),
+            _ => None,
+        });
+        let parts: Vec<_> = match self.source_fields[..] {
+            [] => draft.stream.iter().copied().map(Some).collect(),
+            _ => own_parts.collect(),
+        };
+        for (index, field) in parts.into_iter().enumerate() {
+            let values: Option<Vec<_>> = ids.iter().map(|id| *id.get(index)?).collect();
+            let Some((field, values)) = field.zip(values) else {
+                continue;
+            };
+            let most = locate(field)?.max();
+            if let Some(id) = values.iter().find(|&&id| id > most) {
+                return Err(request.refusal(&format!(
+                    "has no room for the source {id}; give --sources of at most {most} there"
+                )));
+            }
+            locate(field)?.write(&mut draft.header, values[0]);
+            if values.iter().any(|&value| value != values[0]) {
+                writer.own.sources.push((word(field)?, values));
+            }
+        }
+        writer.measure = draft.pack_messages.map(Measure::Messages);
+        writer.draft = draft;
+        self.check_reading(writer)
+    }
+
+    fn check_draft(&self, request: &Request<'_>, draft: &Draft) -> Result<()> {
+        let (own, len, unit) = (draft.header.len(), draft.payload_len, draft.unit);
+        request.refuse_if(self.header_len.is_some_and(|given| given < own), || {
+            format!("is sent with a header of {own} bytes; give no --header-len below that")
+        })?;
+        request.refuse_if(!len.is_multiple_of(unit), || {
+            format!(
+                "cannot have a payload of {len} bytes here; give a --payload-len that is a \
+                 multiple of {unit}"
+            )
+        })?;
+        let row_packets = draft.parts.saturating_mul(request.sources);
+        request.refuse_if(row_packets > MOST_ROW_PACKETS, || {
+            format!(
+                "cannot have {row_packets} packets to a key, as the limit is {MOST_ROW_PACKETS}; \
+                 give fewer --sources or --packets-per-frame"
+            )
+        })?;
+        let is_too_long = draft.last_len != len && draft.parts * len > MOST_UNIT_LEN;
+        request.refuse_if(is_too_long, || {
+            "cannot send an image of more than 256 MiB unless --payload-len divides it".into()
+        })
+    }
+
+    /// Refuses fields that spoil each other or the format's own, as a receiver would find.
+    fn check_reading(&self, writer: &Writer) -> Result<()> {
+        let (header_len, len) = (writer.header_len(), writer.payload_len());
+        let datagram_len = writer.datagram_len(len);
+        if datagram_len > MAX_DATAGRAM || writer.reads_payloads() {
+            // The link refuses the first, and the second are read together with their payloads.
+            return Ok(());
+        }
+        let mut stretch = Stretch {
+            first: Place::default(),
+            count: 1,
+            offset: 0,
+            len,
+            rows: 1,
+        };
+        let mut slot = vec![0; LEAD + header_len];
+        for _ in 0..2 {
+            writer.blank(&mut slot[LEAD..], len);
+            let (stride, bytes) = (slot.len(), &mut slot[..]);
+            let start = LEAD;
+            writer.stamp(
+                Slots {
+                    bytes,
+                    stride,
+                    start,
+                },
+                &stretch.first,
+                1,
+            );
+            let prefix = Prefix {
+                bytes: &slot[LEAD..],
+                len: datagram_len,
+            };
+            let items = self.own_items(prefix).map(|(_, items)| items);
+            let reading = self.read(prefix, &items.unwrap_or_default());
+            if !reading.is_ok_and(|reading| reading.payload == (header_len..header_len + len)) {
+                return Err(Error::invalid(format!(
+                    "a receiver could not read these packets of {}; check that the fields of --seq, \
+                     --source and --match keep clear of each other and of the format's own, and \
+                     that --header-len and --trailer-len are whole words of it",
+                    writer.name
+                )));
+            }
+            stretch.first = writer.after(&stretch, writer.sources * writer.draft.parts);
+        }
+        Ok(())
+    }
+
+    /// The sources in the order of a row. With them come their addresses, if those tell them apart.
+    fn sources_to_write(&self, addresses: &Endpoints) -> Result<(Ids, Option<Vec<usize>>)> {
+        let ends = self.wanted_ends();
+        if ends.is_some_and(|ends| ends.sender) {
+            return Err(Error::invalid(
+                "a sender has one address and one port; leave out --source sender and --match \
+                 sender, or run one sender for each source with its own --source-port",
+            ));
+        }
+        let mut layout = self.clone();
+        layout.note_destinations(addresses);
+        let Some((ids, mask)) = layout.listed_sources()? else {
+            return match self.source_fields[..] {
+                [] => Ok((vec![Vec::new()], None)),
+                _ => Err(Error::invalid(
+                    "a sender cannot learn its sources; list them with --sources, as in 0-3",
+                )),
+            };
+        };
+        let address_of = |id| {
+            let is_own = |to: &Endpoint| {
+                to.destination()
+                    .is_some_and(|to| self.is_sent_to((id, &mask), to))
+            };
+            addresses.iter().position(is_own).ok_or_else(|| {
+                Error::invalid(format!(
+                    "the source {} is not among the addresses {addresses}; correct --sources",
+                    self.source_name(id, &mask)
+                ))
+            })
+        };
+        let own_addresses = ends.map(|_| ids.iter().map(address_of).collect());
+        let numbers = ids.iter().map(|id| self.numbers_of(id, &mask));
+        Ok((numbers.collect(), own_addresses.transpose()?))
+    }
+}
+
+/// Each source with each address that it sends to, where frames go to the addresses in turn.
+fn flows_in_turn(sources: usize, addresses: usize) -> Vec<(usize, usize)> {
+    let divides_both = |n: &usize| sources.is_multiple_of(*n) && addresses.is_multiple_of(*n);
+    let step = (1..=addresses).rfind(divides_both).unwrap_or(1);
+    let of = |source: usize| {
+        (source % step..addresses)
+            .step_by(step)
+            .map(move |to| (source, to))
+    };
+    (0..sources).flat_map(of).collect()
 }

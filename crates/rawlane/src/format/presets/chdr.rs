@@ -1,29 +1,46 @@
 //! UHD 4's CHDR: one little-endian word, then perhaps a timestamp and metadata.
 
+use crate::error::Error;
+use crate::format::content::Parameter;
+use crate::format::counter::{Counter, Counts};
 use crate::format::dialect::Dialect;
 use crate::format::field::Field;
 use crate::format::outline::Outline;
-use crate::format::preset::{Keying, Preset, Signature};
+use crate::format::preset::{Keying, Named, Preset, Signature};
 use crate::format::reading::{Counters, Prefix, Reading, Reject, Role};
+use crate::format::spacing::Places;
+use crate::format::writer::{Draft, HeaderWriter, Headers, Request, Writing, header_of};
 
 pub(super) static CHDR: Preset = Preset {
     name: "chdr",
+    fields,
     keying: Keying::Plain { max: 0xffff },
     header_len: 8,
     stream_parts: 1,
     has_bus_width: true,
     has_ticks: true,
+    places: Some(Places::Samples(time, SAMPLE_LEN as u64)),
     read,
     learn: Some(learn),
     outline,
+    counts,
     signature: Signature {
         rank: 7,
         fits,
         counter: None,
     },
+    writing: Writing {
+        draft,
+        record_len: Some(|prefix| Ok(LEN.require(prefix)? as usize)),
+        ..Writing::NONE
+    },
     ..Preset::NONE
 };
 
+const ENDPOINT: Field = Field::le(0, 2);
+const LEN: Field = Field::le(2, 2);
+const SEQUENCE: Field = Field::le(4, 2);
+const TIMESTAMP: Field = Field::le(8, 8);
 const DATA: u8 = 6;
 const DATA_WITH_TIMESTAMP: u8 = 7;
 const METADATA_COUNT: u8 = 0x1f;
@@ -44,16 +61,16 @@ fn read(prefix: Prefix<'_>, dialect: &Dialect) -> Result<Reading, Reject> {
 #[inline]
 fn read_at(prefix: Prefix<'_>, bus_width: usize) -> Result<Reading, Reject> {
     let [kind, flags] = prefix.at(6)?;
+    let stated = prefix.le::<2>(2)? as usize;
+    if !(stated..stated + WIDEST_BUS).contains(&prefix.len) {
+        return Err(Reject::WrongLength { stated });
+    }
     let header_len = match kind >> 5 {
         DATA => bus_width,
         // On a wider bus the timestamp shares the first word.
         DATA_WITH_TIMESTAMP => bus_width.max(16),
         _ => return Err(Reject::Control),
     };
-    let stated = prefix.le::<2>(2)? as usize;
-    if !(stated..stated + WIDEST_BUS).contains(&prefix.len) {
-        return Err(Reject::WrongLength { stated });
-    }
     let start = header_len + bus_width * usize::from(kind & METADATA_COUNT);
     let has_time = kind >> 5 == DATA_WITH_TIMESTAMP;
     Ok(Reading {
@@ -71,6 +88,10 @@ fn read_at(prefix: Prefix<'_>, bus_width: usize) -> Result<Reading, Reject> {
         with_header: 0..stated,
         ..Reading::default()
     })
+}
+
+fn time(header: &[u8]) -> Option<u64> {
+    (header.get(6)? >> 5 == DATA_WITH_TIMESTAMP).then(|| TIMESTAMP.read(header))?
 }
 
 /// A wide bus pads the header with zeros, and timestamps rise by a multiple of a packet's samples.
@@ -122,9 +143,25 @@ fn suits_timestamps(prefixes: &[Prefix<'_>], bus_width: usize) -> bool {
     2 * own.windows(2).filter(suits).count() > own.len()
 }
 
+fn counts(prefix: Prefix<'_>) -> Option<Counts> {
+    let reading = read_at(prefix, NARROWEST_BUS).ok()?;
+    let time = Counter {
+        source: reading.stream[0].into(),
+        ..Counter::stepped(Field::le(8, 8))
+    };
+    let has_time = reading.counters.count == 1;
+    Some(
+        [
+            Some(Counter::new(Field::le(4, 2))),
+            has_time.then_some(time),
+        ]
+        .into(),
+    )
+}
+
 fn outline(_: Prefix<'_>, reading: &Reading, outline: &mut Outline) -> Option<()> {
-    outline.minor = (reading.counters.count == 1).then_some(Field::le(8, 8));
-    outline.major = Some(Field::le(4, 2));
+    outline.minor = (reading.counters.count == 1).then_some(TIMESTAMP);
+    outline.major = Some(SEQUENCE);
     // The endpoint and the length, then the type and the metadata's length.
     outline.fix([Field::le(0, 4), Field::le(6, 1)])
 }
@@ -134,4 +171,72 @@ fn fits(prefix: Prefix<'_>) -> Result<bool, Reject> {
     let is_padded =
         len.is_multiple_of(8) && stated >= 8 && (stated..stated + WIDEST_BUS).contains(&len);
     Ok(prefix.le::<1>(6)? >> 5 >= DATA.into() && (stated == len || is_padded))
+}
+
+/// Data with timestamps, which count samples of sc16 from 0.
+fn draft(request: &Request<'_>) -> Result<Draft, Error> {
+    let content = request.takes(&[Parameter::SampleRate])?;
+    let len = request.payload_len(SAMPLE_LEN);
+    let header_len = request.bus_width.unwrap_or(0).max(TIMESTAMP.end());
+    let header = header_of(
+        header_len,
+        &[(Field::le(6, 1), (DATA_WITH_TIMESTAMP << 5).into())],
+    );
+    let writer = ChdrWriter {
+        first: request.first(0, 1)?,
+        step: request.step.unwrap_or(1),
+        samples: (len / SAMPLE_LEN).max(1) as u64,
+    };
+    Ok(Draft {
+        stream: &[ENDPOINT],
+        row_rate: (content.sample_rate).map(|rate| rate as f64 / writer.samples as f64),
+        ..Draft::new(header, len, writer)
+    })
+}
+
+#[derive(Clone, Copy)]
+struct ChdrWriter {
+    first: u64,
+    step: u64,
+    samples: u64,
+}
+
+impl HeaderWriter for ChdrWriter {
+    fn set_len(&self, header: &mut [u8], datagram_len: usize) {
+        LEN.write(header, datagram_len as u64);
+    }
+
+    fn stamp(&self, headers: Headers<'_>) {
+        let (own, row) = (*self, headers.first.row);
+        let sequence = own.first.wrapping_add(row).wrapping_mul(own.step);
+        headers.each::<16, _>(
+            (sequence, row.wrapping_mul(own.samples)),
+            |(sequence, ticks)| {
+                (*sequence, *ticks) = (
+                    sequence.wrapping_add(own.step),
+                    ticks.wrapping_add(own.samples),
+                );
+            },
+            |header, &(sequence, ticks), _| {
+                SEQUENCE.write(header, sequence);
+                TIMESTAMP.write(header, ticks);
+            },
+        );
+    }
+}
+
+fn fields(prefix: Prefix<'_>) -> Option<Named> {
+    let mut fields = vec![
+        ("endpoint", Field::le(0, 2)),
+        ("length", Field::le(2, 2)),
+        ("sequence", Field::le(4, 2)),
+        ("metadata", Field::le(6, 1).bits(METADATA_COUNT.into())),
+        ("packet_type", Field::le(6, 1).bits(0xe0)),
+        ("end_of_vector", Field::le(7, 1).bits(0x01)),
+        ("end_of_burst", Field::le(7, 1).bits(END_OF_BURST.into())),
+        ("channel", Field::le(7, 1).bits(0xfc)),
+    ];
+    let has_time = prefix.at::<1>(6).ok()?[0] >> 5 == DATA_WITH_TIMESTAMP;
+    fields.extend(has_time.then_some(("timestamp", Field::le(8, 8))));
+    Some(fields)
 }

@@ -1,7 +1,9 @@
 //! The known formats. Each has a file that holds all that is known of it, and a line here.
 
+mod avtp;
 mod chdr;
 mod codif;
+mod ecpri;
 mod gvsp;
 mod mold;
 mod rtp;
@@ -13,13 +15,13 @@ mod vita49;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::net::SocketAddr;
 use std::str::FromStr;
 
 pub(crate) use self::spead::immediate_items;
 use super::preset::{Preset, Probe};
 use super::reading::Prefix;
 use crate::error::{Error, Result};
+use crate::wire::Address;
 
 macro_rules! formats {
     ($($(#[$doc:meta])* $name:ident => $preset:path,)*) => {
@@ -70,18 +72,22 @@ formats! {
     Chdr => chdr::CHDR,
     /// GigE Vision images, with either header.
     Gvsp => gvsp::GVSP,
+    /// The IQ data of eCPRI, keyed on O-RAN's sequence id.
+    Ecpri => ecpri::ECPRI,
+    /// The streams of IEEE 1722, such as AAF audio and CVF video.
+    Avtp => avtp::AVTP,
 }
 
 /// One datagram of an unknown stream, for [`Format::candidates`].
 #[derive(Debug, Clone, Copy)]
 pub struct Sample<'a> {
-    sender: SocketAddr,
+    sender: Address,
     prefix: Prefix<'a>,
 }
 
 impl<'a> Sample<'a> {
-    /// `bytes` is as much as was kept of a UDP payload of `len` bytes.
-    pub fn new(sender: SocketAddr, bytes: &'a [u8], len: usize) -> Self {
+    /// `bytes` is as much as was kept of a datagram of `len` bytes.
+    pub fn new(sender: Address, bytes: &'a [u8], len: usize) -> Self {
         let len = len.max(bytes.len());
         let prefix = Prefix { bytes, len };
         Self { sender, prefix }
@@ -98,6 +104,53 @@ impl Format {
     /// The name on the command line.
     pub fn name(self) -> &'static str {
         self.preset().name
+    }
+
+    /// The EtherType that it has as raw Ethernet, if it is sent so.
+    pub fn ether_type(self) -> Option<u16> {
+        self.preset().ether_type
+    }
+
+    /// What its users call a frame, such as "heap".
+    #[doc(hidden)]
+    pub fn frame_noun(self) -> &'static str {
+        self.preset().frames.noun
+    }
+
+    /// The ending of its files' names, if those files keep the headers.
+    #[doc(hidden)]
+    pub fn file_ending(self) -> Option<&'static str> {
+        Some(self.preset().stamper.as_ref()?.ending)
+    }
+
+    /// Whether its streams say what their samples are.
+    #[doc(hidden)]
+    pub fn has_context(self) -> bool {
+        self.preset().describe.is_some()
+    }
+
+    /// Whether its packets begin with RTP's header, and so have its sessions.
+    #[doc(hidden)]
+    pub fn has_sessions(self) -> bool {
+        self.preset().sessions.is_some()
+    }
+
+    /// Whether its packets have [items](Sample::items).
+    #[doc(hidden)]
+    pub fn has_items(self) -> bool {
+        self.preset().frames.find_item.is_some()
+    }
+
+    /// Whether its key counts messages.
+    #[doc(hidden)]
+    pub fn counts_messages(self) -> bool {
+        self.preset().skip_messages.is_some()
+    }
+
+    /// What the maker's own receiver writes for a lost packet, if that is not zeros.
+    #[doc(hidden)]
+    pub fn usual_fill(self) -> Option<u8> {
+        self.preset().usual_fill
     }
 
     /// The formats whose signatures most of these datagrams have, the most particular first. A

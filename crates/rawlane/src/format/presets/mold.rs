@@ -1,28 +1,44 @@
 //! MoldUDP64: a session, the number of the first message, a count, and messages behind their lengths.
 
+use crate::error::Error;
+use crate::format::counter::{Counter, Counts};
 use crate::format::dialect::Dialect;
 use crate::format::field::Field;
 use crate::format::outline::Outline;
-use crate::format::preset::{Keying, Preset, Signature};
+use crate::format::preset::{Keying, Named, Preset, Signature};
 use crate::format::reading::{Prefix, Reading, Reject, Role};
+use crate::format::writer::{Control, Draft, HeaderWriter, Headers, Place, Request, Writing};
 
 pub(super) static MOLD_UDP64: Preset = Preset {
     name: "moldudp64",
+    fields,
     keying: Keying::Plain { max: u64::MAX },
     header_len: HEADER_LEN,
     keeps_one_header_len: true,
     read,
     outline,
+    counts,
     signature: Signature {
         rank: 2,
         fits,
         counter: None,
     },
     skip_messages: Some(skip_messages),
+    first_message: Some(1),
+    writing: Writing {
+        draft,
+        record_len: Some(|prefix| {
+            let end = messages_end(prefix.bytes, COUNT.require(prefix)? % END_OF_SESSION);
+            end.map_err(|at| Reject::TooShort { needed: at + 2 })
+        }),
+        ..Writing::NONE
+    },
     ..Preset::NONE
 };
 
 const HEADER_LEN: usize = 20;
+const NUMBER: Field = Field::be(10, 8);
+const COUNT: Field = Field::be(18, 2);
 const END_OF_SESSION: u64 = 0xffff;
 
 /// Each message has its length at least. A count past that would hide the next packets.
@@ -85,8 +101,20 @@ fn holds_messages(datagram: &[u8], count: u64) -> bool {
     (at, found) == (datagram.len(), count)
 }
 
+fn counts(prefix: Prefix<'_>) -> Option<Counts> {
+    let count = prefix.be::<2>(18).ok()?;
+    let number = Counter {
+        len: count,
+        ..Counter::new(Field::be(10, 8)).of(prefix.be::<8>(2).ok()?)
+    };
+    Some(Counts {
+        is_end: count == END_OF_SESSION,
+        ..[Some(number)].into()
+    })
+}
+
 fn outline(_: Prefix<'_>, _: &Reading, outline: &mut Outline) -> Option<()> {
-    (outline.major, outline.count) = (Some(Field::be(10, 8)), Some(Field::be(18, 2)));
+    (outline.major, outline.count) = (Some(NUMBER), Some(COUNT));
     outline.allows_any_len = true;
     // No datagram is long enough for the count that ends a session.
     outline.holds_messages = Some(holds_messages);
@@ -109,4 +137,81 @@ fn skip_messages(mut payload: &[u8], count: u64) -> Option<&[u8]> {
         payload = rest.get(usize::from(u16::from_be_bytes(*len))..)?;
     }
     Some(payload)
+}
+
+/// The session is named after the second in which it starts.
+fn draft(request: &Request<'_>) -> Result<Draft, Error> {
+    request.takes_no_content()?;
+    request.refuse_if(
+        request.header_len.is_some_and(|len| len != HEADER_LEN),
+        || format!("has a header of {HEADER_LEN} bytes; leave out --header-len"),
+    )?;
+    let mut header = format!("{:010}", request.settings.start.as_secs()).into_bytes();
+    header.resize(HEADER_LEN, 0);
+    let first = request.first(1, 1)?;
+    Ok(Draft {
+        pack_messages: Some(pack_messages),
+        first: Some(first),
+        controls: &[Control::Description, Control::Heartbeat, Control::End],
+        control_len: HEADER_LEN,
+        ..Draft::new(header, request.payload_len(1), MoldWriter { first })
+    })
+}
+
+/// A message that is longer than `most` goes alone.
+fn pack_messages(bytes: &[u8], most: usize) -> (usize, u64) {
+    let (mut end, mut count) = (0, 0);
+    let limit = most.min(bytes.len());
+    while let Some(len) = bytes.get(end..).and_then(<[u8]>::first_chunk) {
+        let next = end + 2 + usize::from(u16::from_be_bytes(*len));
+        if next > limit {
+            return match count == 0 && next <= bytes.len() {
+                true => (next, 1),
+                false => (end, count),
+            };
+        }
+        (end, count) = (next, count + 1);
+    }
+    (end, count)
+}
+
+struct MoldWriter {
+    first: u64,
+}
+
+impl HeaderWriter for MoldWriter {
+    fn stamp(&self, headers: Headers<'_>) {
+        let (first, count) = (self.first.wrapping_add(headers.first.row), headers.rows);
+        headers.each::<HEADER_LEN, _>(
+            first,
+            |number| *number = number.wrapping_add(count),
+            |header, &number, _| {
+                NUMBER.write(header, number);
+                COUNT.write(header, count);
+            },
+        );
+    }
+
+    /// A heartbeat before the first packet lets a receiver see if that is lost.
+    fn control(&self, kind: Control, _: Place, packet: &mut [u8]) -> usize {
+        COUNT.write(
+            packet,
+            if kind == Control::End {
+                END_OF_SESSION
+            } else {
+                0
+            },
+        );
+        HEADER_LEN
+    }
+}
+
+/// The session's ten characters are too many for one number.
+fn fields(_: Prefix<'_>) -> Option<Named> {
+    Some(vec![
+        ("session_high", Field::be(0, 2)),
+        ("session_low", Field::be(2, 8)),
+        ("sequence", Field::be(10, 8)),
+        ("count", Field::be(18, 2)),
+    ])
 }

@@ -1,29 +1,48 @@
 //! SPEAD: eight bytes, item pointers that are found by their ids, and a stretch of a heap.
 
+mod write;
+
 use std::ops::Range;
 
+use crate::format::counter::{Counter, Counts};
 use crate::format::field::Field;
 use crate::format::outline::Outline;
-use crate::format::preset::{Frames, Keying, Preset, Signature};
+use crate::format::preset::{Frames, Keying, Mark, Named, Preset, Signature};
 use crate::format::reading::{Counters, Prefix, Reading, Reject, Role};
+use crate::format::writer::Writing;
 
 pub(super) static SPEAD: Preset = Preset {
     name: "spead",
+    fields,
     keying: Keying::Framed { max: u64::MAX },
     header_len: 24,
     read: |prefix, _| read(prefix),
+    control_has_data,
     outline,
+    counts,
     signature: Signature {
         rank: 0,
         fits: |prefix| Ok(value_bits(prefix).is_ok()),
         counter: None,
     },
     frames: Frames {
+        noun: "heap",
         highest: |prefix| value_bits(prefix).ok().map(|bits| (1 << bits) - 1),
         heap_data: Some(data_ranges),
         find_item: Some(find_item),
+        mark,
         may_step: true,
         ..Frames::WHOLE
+    },
+    writing: Writing {
+        draft: write::draft,
+        record_len: Some(|prefix| {
+            let mut items = items(prefix)?;
+            let start = 8 + 8 * items.len();
+            let len = items.find(|item| item.id == PAYLOAD_LEN);
+            Ok(start + len.ok_or(Reject::OtherProtocol)?.value as usize)
+        }),
+        ..Writing::NONE
     },
     ..Preset::NONE
 };
@@ -97,6 +116,15 @@ fn find_item(prefix: Prefix<'_>, id: u64) -> Option<Field> {
     Some(Field::be(8 + 8 * index, 8).bits((1 << value_bits(prefix).ok()?) - 1))
 }
 
+fn mark(prefix: Prefix<'_>) -> Option<Mark> {
+    let mut items = items(prefix).ok()?;
+    match (items.find(|item| item.id == STREAM_CONTROL && item.is_immediate))?.value {
+        0 => Some(Mark::Start),
+        2 => Some(Mark::Stop),
+        _ => None,
+    }
+}
+
 fn read(prefix: Prefix<'_>) -> Result<Reading, Reject> {
     let items = items(prefix)?;
     let start = 8 + 8 * items.len();
@@ -141,6 +169,34 @@ fn read(prefix: Prefix<'_>) -> Result<Reading, Reject> {
     })
 }
 
+/// Immediate items are data too. Before descriptors or a mark they are the header that all of a
+/// sender's packets have, and after those they may only name the source or fill it. A heap with
+/// addressed items has them in its block.
+fn control_has_data(prefix: Prefix<'_>, is_read: &dyn Fn(Range<usize>) -> bool) -> bool {
+    let all = || items(prefix).into_iter().flatten();
+    let own = || {
+        all()
+            .zip((8..).step_by(8))
+            .filter(|(item, _)| item.id > STREAM_CONTROL)
+    };
+    let service = all().position(|item| matches!(item.id, DESCRIPTOR | STREAM_CONTROL));
+    own().all(|(item, _)| item.is_immediate || prefix.len == 8 + 8 * all().count())
+        && own().any(|(item, at)| {
+            let is_header = |nth| at < 8 + 8 * nth || item.value == 0 || is_read(at..at + 8);
+            item.is_immediate && !service.is_some_and(is_header)
+        })
+}
+
+fn counts(prefix: Prefix<'_>) -> Option<Counts> {
+    const STOP: u64 = 2;
+    let heap = Counter::stepped(find_item(prefix, HEAP_COUNTER)?);
+    let is_end = (items(prefix).ok()?).any(|item| (item.id, item.value) == (STREAM_CONTROL, STOP));
+    Some(Counts {
+        is_end,
+        ..[Some(heap)].into()
+    })
+}
+
 fn outline(prefix: Prefix<'_>, _: &Reading, outline: &mut Outline) -> Option<()> {
     let value = (1 << value_bits(prefix).ok()?) - 1;
     outline.fix([Field::be(0, 8).bits(!0xffff_0000)])?;
@@ -176,4 +232,18 @@ fn data_ranges(prefix: Prefix<'_>, size: u64) -> Vec<Range<u64>> {
         .filter(|&(&(start, is_data), end)| is_data && start < end)
         .map(|(&(start, _), end)| start..end)
         .collect()
+}
+
+fn fields(prefix: Prefix<'_>) -> Option<Named> {
+    let ids = [
+        ("heap_counter", HEAP_COUNTER),
+        ("heap_size", HEAP_SIZE),
+        ("heap_offset", HEAP_OFFSET),
+        ("payload_length", PAYLOAD_LEN),
+        ("stream_control", STREAM_CONTROL),
+    ];
+    let found = ids
+        .into_iter()
+        .filter_map(|(name, id)| Some((name, find_item(prefix, id)?)));
+    Some(found.collect())
 }

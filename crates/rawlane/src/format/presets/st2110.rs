@@ -2,30 +2,44 @@
 //! (RFC 4175, section 4).
 
 mod raster;
+mod write;
 
 use std::ops::Range;
 
 use super::rtp;
+use crate::format::counter::Counts;
 use crate::format::field::Field;
 use crate::format::outline::Outline;
-use crate::format::preset::{Keying, Preset, Signature};
+use crate::format::preset::{Keying, Named, Preset, Signature};
 use crate::format::reading::{Prefix, Reading, Reject, Role};
 use crate::format::spacing::Places;
+use crate::format::writer::Writing;
 
 pub(super) static ST2110_20: Preset = Preset {
     name: "st2110-20",
+    fields,
     keying: Keying::Halves,
     header_len: 20,
     read: |prefix, _| read(prefix),
     learn: Some(raster::learn),
     outline,
+    counts,
     signature: Signature {
         rank: 9,
         fits,
         counter: Some(rtp::counter),
     },
     sessions: Some(rtp::SESSIONS),
-    places: Some(Places::Bytes(raster::place)),
+    resent_mark: Some(rtp::RESENT_MARK),
+    places: Some(Places::Spots(raster::spot)),
+    writing: Writing {
+        draft: write::draft,
+        record_len: Some(|prefix| {
+            let lines = rtp::header_end(prefix)? + HIGH_HALF_LEN;
+            stated_end(prefix, lines..line_headers_end(prefix, lines)?)
+        }),
+        ..Writing::NONE
+    },
     ..Preset::NONE
 };
 
@@ -61,6 +75,13 @@ fn read(prefix: Prefix<'_>) -> Result<Reading, Reject> {
     Ok(reading)
 }
 
+fn counts(prefix: Prefix<'_>) -> Option<Counts> {
+    let mut counts = rtp::counts(prefix)?;
+    let high_half = Field::be(rtp::header_end(prefix).ok()?, HIGH_HALF_LEN);
+    counts.counters[0] = counts.counters[0].map(|low| low.within(high_half, Some(1 << 16)));
+    Some(counts)
+}
+
 fn outline(prefix: Prefix<'_>, reading: &Reading, outline: &mut Outline) -> Option<()> {
     let start = rtp::outline(prefix, outline)?;
     (reading.role == Role::Data).then_some(())?;
@@ -82,4 +103,23 @@ fn fits(prefix: Prefix<'_>) -> Result<bool, Reject> {
 fn is_ancillary([high, low, count, field, rest @ ..]: [u8; LINE_HEADER_LEN]) -> bool {
     let len = u16::from_be_bytes([high, low]);
     field & 0x3f == 0 && rest == [0; 2] && len.is_multiple_of(4) && (count == 0) == (len == 0)
+}
+
+/// Those of a line are the first line's.
+fn fields(prefix: Prefix<'_>) -> Option<Named> {
+    let start = rtp::header_end(prefix).ok()?;
+    let own = [
+        ("sequence_high", Field::be(0, 2)),
+        ("length", Field::be(2, 2)),
+        ("field", Field::be(4, 2).bits(0x8000)),
+        ("line", Field::be(4, 2).bits(0x7fff)),
+        ("offset", Field::be(6, 2).bits(0x7fff)),
+    ];
+    Some(
+        [
+            rtp::fields(prefix)?,
+            own.map(|(name, field)| (name, field.after(start))).into(),
+        ]
+        .concat(),
+    )
 }

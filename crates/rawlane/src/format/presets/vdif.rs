@@ -2,14 +2,22 @@
 
 use std::cmp::Ordering;
 
+use crate::error::Error;
+use crate::format::counter::{Counter, Counts};
 use crate::format::dialect::Dialect;
 use crate::format::field::Field;
 use crate::format::outline::Outline;
-use crate::format::preset::{Keying, Preset, Signature, Stamper};
+use crate::format::preset::{Keying, Named, Preset, Signature, Stamper};
 use crate::format::reading::{Counters, Prefix, Reading, Reject};
+use crate::format::time::{Part, Time};
+use crate::format::writer::{
+    Draft, FrameClock, HeaderWriter, Headers, Request, Writing, header_of,
+};
 
 pub(super) static VDIF: Preset = Preset {
     name: "vdif",
+    fields,
+    time: Some(time),
     keying: Keying::Nested {
         max: SECONDS as u64,
     },
@@ -18,6 +26,7 @@ pub(super) static VDIF: Preset = Preset {
     read: |prefix, dialect| read_from(prefix, frame_start(prefix, dialect.header_at)?, dialect),
     learn: Some(learn),
     outline,
+    counts,
     signature: Signature {
         rank: 3,
         fits: |prefix| fits(prefix, 0),
@@ -25,11 +34,18 @@ pub(super) static VDIF: Preset = Preset {
     },
     stated_rate: frame_rate,
     stamper: Some(STAMPER),
+    writing: Writing {
+        draft: |request| draft(request, 0),
+        record_len: Some(record_len),
+        ..Writing::NONE
+    },
     ..Preset::NONE
 };
 
 pub(super) static VTP: Preset = Preset {
     name: "vtp",
+    fields,
+    time: Some(time),
     keying: Keying::Plain { max: u64::MAX },
     header_len: VTP_LEN + LEGACY_HEADER_LEN,
     read: read_by_counter,
@@ -37,6 +53,7 @@ pub(super) static VTP: Preset = Preset {
         outline.major = Some(Field::le(0, VTP_LEN));
         outline.fix([FLAGS, FRAME_LEN].map(|field| field.after(VTP_LEN)))
     },
+    counts,
     signature: Signature {
         rank: 4,
         fits: |prefix| fits(prefix, VTP_LEN),
@@ -47,6 +64,12 @@ pub(super) static VTP: Preset = Preset {
         threads_take_turns: true,
         ..STAMPER
     }),
+    writing: Writing {
+        draft: |request| draft(request, VTP_LEN),
+        record_len: Some(record_len),
+        counter_before: Some(Field::le(0, VTP_LEN)),
+        ..Writing::NONE
+    },
     ..Preset::NONE
 };
 
@@ -141,8 +164,15 @@ fn read_from(prefix: Prefix<'_>, start: usize, dialect: &Dialect) -> Result<Read
         0 => HEADER_LEN,
         _ => LEGACY_HEADER_LEN,
     };
-    if word(0)? & IS_INVALID != 0 && !dialect.keeps_headers {
-        return Err(Reject::MarkedInvalid);
+    if word(0)? & IS_INVALID != 0 {
+        if !dialect.keeps_headers {
+            return Err(Reject::MarkedInvalid);
+        } else if (word(0)? & SECONDS, word(1)?) == (0, 0) {
+            return Err(Reject::Unsupported(
+                "an invalid frame that states no time cannot be placed; another invalid frame is \
+                 written for each one that is missing",
+            ));
+        }
     }
     let later_by = epoch_start(word(1)?).wrapping_sub(EPOCH_STARTS[dialect.epoch]);
     Ok(Reading {
@@ -164,6 +194,21 @@ fn read_by_counter(prefix: Prefix<'_>, dialect: &Dialect) -> Result<Reading, Rej
     let mut reading = read_from(prefix, VTP_LEN, dialect)?;
     (reading.counters.major, reading.counters.minor) = (prefix.le::<8>(0)?, 0);
     Ok(reading)
+}
+
+/// Of a frame with or without VTP's counter.
+fn counts(prefix: Prefix<'_>) -> Option<Counts> {
+    let start = frame_start(prefix, None).ok()?;
+    let seconds = Field::le(start, 4).bits(SECONDS.into());
+    let rate = frame_rate(prefix.bytes.get(start..)?);
+    let frame = Counter::new(Field::le(start + 4, 3)).within(seconds, rate);
+    Some(
+        [
+            Some(frame),
+            (start > 0).then_some(Counter::new(Field::le(0, VTP_LEN))),
+        ]
+        .into(),
+    )
 }
 
 fn outline(_: Prefix<'_>, reading: &Reading, outline: &mut Outline) -> Option<()> {
@@ -209,6 +254,7 @@ fn set_bits(header: &mut [u8], index: usize, mask: u32, bits: u32) {
 }
 
 const STAMPER: Stamper = Stamper {
+    ending: "vdif",
     threads_take_turns: false,
     time: |header| {
         let (seconds, frame) = (word(header, 0) & SECONDS, word(header, 1) & FRAME);
@@ -229,3 +275,131 @@ const STAMPER: Stamper = Stamper {
         }
     },
 };
+
+/// The thread and the station.
+const STREAM: [Field; 2] = [Field::le(14, 2).bits(THREAD as u64), Field::le(12, 2)];
+/// From the first epoch, until the seconds of the last one wrap.
+const YEARS: [u64; 2] = [2000, 2064];
+
+fn record_len(prefix: Prefix<'_>) -> Result<usize, Reject> {
+    let len = 8 * FRAME_LEN.require(prefix)? as usize;
+    (len > LEGACY_HEADER_LEN)
+        .then_some(len)
+        .ok_or(Reject::OtherProtocol)
+}
+
+/// Frames without extended data, `start` bytes into their datagrams.
+fn draft(request: &Request<'_>, start: usize) -> Result<Draft, Error> {
+    let now = request.seconds_in(YEARS)?;
+    // The host's clock does not count leap seconds.
+    let start_of = |epoch: usize| {
+        let leaps = AFTER_LEAP_SECONDS.partition_point(|&after| after <= epoch);
+        u64::from(EPOCH_STARTS[epoch]) - leaps as u64
+    };
+    let epoch = (0..EPOCHS)
+        .rfind(|&epoch| start_of(epoch) <= now)
+        .unwrap_or(0);
+    let len = request.payload_len(8);
+    let mut clock = FrameClock::new(request, len, now - start_of(epoch), u64::from(FRAME) + 1)?;
+    request.refuse_if(clock.bits > 32 || !clock.channels.is_power_of_two(), || {
+        "needs --sample-bits from 1 to 32, and --channels that are a power of two".into()
+    })?;
+    let first = request.first(if start == 0 { clock.first } else { 0 }, 1)?;
+    if start == 0 {
+        clock.first = first;
+    }
+    let values = [
+        (Field::le(11, 1), clock.channels.ilog2().into()),
+        (Field::le(15, 1).bits(0x7c), clock.bits - 1),
+    ];
+    let header = [vec![0; start], header_of(HEADER_LEN, &values)].concat();
+    let writer = VdifWriter {
+        clock,
+        epoch: epoch as u64,
+        first_counter: (start > 0).then_some(first),
+    };
+    Ok(Draft {
+        unit: 8,
+        may_be_short: false,
+        stream: if start == 0 { &STREAM } else { &[] },
+        row_rate: Some(clock.rate as f64),
+        ..Draft::new(header, len, writer)
+    })
+}
+
+struct VdifWriter {
+    clock: FrameClock,
+    epoch: u64,
+    /// VTP's.
+    first_counter: Option<u64>,
+}
+
+impl HeaderWriter for VdifWriter {
+    fn set_len(&self, header: &mut [u8], datagram_len: usize) {
+        let start = self.first_counter.map_or(0, |_| VTP_LEN);
+        FRAME_LEN.write(&mut header[start..], (datagram_len - start) as u64 / 8);
+    }
+
+    fn stamp(&self, headers: Headers<'_>) {
+        let epoch = self.epoch << 24;
+        let words = |second: u64, frame: u64| (epoch | frame) << 32 | second & u64::from(SECONDS);
+        let Some(first) = self.first_counter else {
+            return self
+                .clock
+                .stamp::<8>(headers, |header, (second, frame, _)| {
+                    *header = words(second, frame).to_le_bytes();
+                });
+        };
+        self.clock
+            .stamp::<16>(headers, |header, (second, frame, row)| {
+                Field::le(0, VTP_LEN).write(header, first.wrapping_add(row));
+                Field::le(VTP_LEN, 8).write(header, words(second, frame));
+            });
+    }
+}
+
+fn fields(prefix: Prefix<'_>) -> Option<Named> {
+    let start = frame_start(prefix, None).ok()?;
+    let mut fields = vec![
+        ("seconds", Field::le(0, 4).bits(SECONDS.into())),
+        ("legacy", Field::le(0, 4).bits(IS_LEGACY.into())),
+        ("invalid", Field::le(0, 4).bits(IS_INVALID.into())),
+        ("frame", Field::le(4, 3)),
+        ("epoch", EPOCH),
+        ("length_in_8", FRAME_LEN),
+        ("log2_channels", Field::le(11, 1).bits(0x1f)),
+        ("version", Field::le(11, 1).bits(0xe0)),
+        ("station", Field::le(12, 2)),
+        ("thread", Field::le(14, 2).bits(THREAD.into())),
+        ("bits_minus_1", Field::le(15, 1).bits(0x7c)),
+        ("complex", Field::le(15, 1).bits(0x80)),
+    ];
+    let is_legacy = prefix.le::<4>(start).ok()? as u32 & IS_LEGACY != 0;
+    fields.extend((!is_legacy).then_some(("edv", Field::le(19, 1))));
+    fields
+        .iter_mut()
+        .for_each(|(_, field)| *field = field.after(start));
+    fields.extend((start > 0).then_some(("vtp", Field::le(0, VTP_LEN))));
+    Some(fields)
+}
+
+/// When a half year from 2000 on starts, in seconds since 1970. Those leave leap seconds out.
+pub(super) fn half_year(epoch: usize) -> Option<u64> {
+    let leaps = AFTER_LEAP_SECONDS
+        .iter()
+        .filter(|&&after| after <= epoch)
+        .count();
+    Some(946_684_800 + u64::from(*EPOCH_STARTS.get(epoch)?) - leaps as u64)
+}
+
+fn time(prefix: Prefix<'_>) -> Option<Time> {
+    let header = prefix.at::<8>(frame_start(prefix, None).ok()?).ok()?;
+    let (since_2000, number) = (STAMPER.time)(&header);
+    let is_past = |&&epoch: &&usize| u64::from(EPOCH_STARTS[epoch]) <= since_2000;
+    let leaps = AFTER_LEAP_SECONDS.iter().filter(is_past).count() as u64;
+    Some(Time {
+        second: half_year(0)? + since_2000 - leaps,
+        part: Part::Frame { number, period: 1 },
+        is_dated: true,
+    })
+}

@@ -1,22 +1,31 @@
 //! VITA 49 and DIFI. Flags in the first word say which of the others are there.
 
+mod context;
+mod write;
+
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use crate::format::counter::{Counter, Counts};
 use crate::format::dialect::Dialect;
 use crate::format::field::Field;
 use crate::format::outline::Outline;
 use crate::format::preset::{Fraction, Keying, Preset, Signature, Timestamps};
 use crate::format::reading::{Counters, Prefix, Reading, Reject};
+use crate::format::writer::Writing;
 
 pub(super) static VITA49: Preset = Preset {
     name: "vita49",
+    fields: context::fields,
+    time: Some(context::time),
+    describe: Some(context::describe),
     keying: Keying::Timed,
     header_len: 4,
     stream_parts: 1,
     read,
     learn: Some(learn),
     outline,
+    counts,
     signature: Signature {
         rank: 6,
         fits,
@@ -26,17 +35,26 @@ pub(super) static VITA49: Preset = Preset {
         fraction,
         overrule_count: false,
     }),
+    writing: Writing {
+        draft: |request| write::draft(request, false),
+        record_len: Some(|prefix| Ok(packet_at(prefix, 0)?.1)),
+        ..Writing::NONE
+    },
     ..Preset::NONE
 };
 
 pub(super) static DIFI: Preset = Preset {
     name: "difi",
+    fields: context::fields,
+    time: Some(context::difi_time),
+    describe: Some(context::describe),
     keying: Keying::Timed,
     header_len: 28,
     stream_parts: 1,
     read,
     learn: Some(learn),
     outline,
+    counts,
     signature: Signature {
         rank: 5,
         fits: |prefix| Ok(fits(prefix)? && DIFI_OUIS.contains(&prefix.be::<3>(9)?)),
@@ -46,6 +64,11 @@ pub(super) static DIFI: Preset = Preset {
         fraction,
         overrule_count: true,
     }),
+    writing: Writing {
+        draft: |request| write::draft(request, true),
+        record_len: Some(|prefix| Ok(packet_at(prefix, 0)?.1)),
+        ..Writing::NONE
+    },
     ..Preset::NONE
 };
 
@@ -189,6 +212,25 @@ fn learn(prefixes: &[Prefix<'_>], dialect: &mut Dialect) {
     dialect.excludes_extension = extension.is_empty() || !signal.is_disjoint(&extension);
 }
 
+/// Of the datagram's data packet, or else of its first. Each type of packet has a count of its own.
+fn counts(prefix: Prefix<'_>) -> Option<Counts> {
+    let data = data_packet(prefix);
+    let start = data.clone().or_else(|_| packets(prefix)).ok()?.start;
+    let [flags, kinds] = prefix.at(start).ok().filter(|_| fits(prefix) == Ok(true))?;
+    let header = Header::new([flags, kinds], start);
+    let source = (header.stream_id).map_or(Some(0), |id| id.read(prefix.bytes))?;
+    let count = Counter::new(Field::be(start + 1, 1).bits(PACKET_COUNT.into()));
+    let second = (kinds & FRACTION_KIND == REAL_TIME).then_some(1_000_000_000_000);
+    let time = (header.fraction.or(header.seconds)).map(|finest| Counter {
+        outer: (header.fraction.and(header.seconds)).map(|seconds| (seconds, 1)),
+        period: second,
+        len: data.is_ok().into(),
+        source,
+        ..Counter::stepped(finest)
+    });
+    Some([Some(count.of(u64::from(flags >> 4) << 32 | source)), time].into())
+}
+
 fn outline(prefix: Prefix<'_>, reading: &Reading, outline: &mut Outline) -> Option<()> {
     let (mut all, Range { start, end }) = (packets(prefix).ok()?, reading.with_header.clone());
     // A packet after the data is too far away to be compared.
@@ -197,6 +239,10 @@ fn outline(prefix: Prefix<'_>, reading: &Reading, outline: &mut Outline) -> Opti
         outline.fix([Field::be(0, 4), FRAME_WORDS])?;
     }
     while all.start < start {
+        // Context that says something has to be read each time.
+        context::signal_at(prefix, all.start)
+            .is_none()
+            .then_some(())?;
         outline.fix([TYPE_AND_WORDS.after(all.start)])?;
         (_, all.start) = packet_at(prefix, all.start).ok()?;
     }

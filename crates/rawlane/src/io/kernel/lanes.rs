@@ -6,27 +6,34 @@ use std::time::Duration;
 
 use socket2::Socket;
 
-use crate::backend::socket::{Inbox, Listener};
+use crate::backend::socket::{InStep, Inbox, Listener, Listeners};
 use crate::backend::xdp::{Reader, RxSockets};
 use crate::error::Result;
 use crate::host::{LinkWatch, Poller};
-use crate::memory::{Filled, Pattern};
+use crate::memory::{Filled, Pattern, Record};
 use crate::queue::{Counts, Lane, LaneOptions, LaneTable, Lanes, Level, Link, Rule, ring_depth};
 
 /// Batches from XDP after which the sockets get a turn.
 const MAX_STREAK: u8 = 32;
 
 pub(super) struct Entry {
+    /// The first, if it has several.
     pub rule: Rule,
     pub xsks: Option<RxSockets>,
-    pub listener: Option<Listener>,
-    /// Holds the group or the port, for a lane that has no listener to do so.
+    pub listeners: Option<Listeners>,
+    /// Reads the listeners, if there are several.
+    pub in_step: Option<InStep>,
+    /// Holds the group, the port or promiscuous mode, for a lane that has no listener to do so.
     pub _port: Option<Socket>,
 }
 
 impl Entry {
+    pub(super) fn listeners(&self) -> impl Iterator<Item = &Listener> {
+        self.listeners.iter().flat_map(Listeners::all)
+    }
+
     pub(super) fn sockets(&self) -> impl Iterator<Item = &Socket> {
-        let listener = self.listener.iter().map(Listener::socket);
+        let listener = self.listeners().map(Listener::socket);
         self.xsks
             .iter()
             .flat_map(RxSockets::sockets)
@@ -39,6 +46,7 @@ impl Entry {
 enum Via {
     Xdp,
     Socket,
+    InStep,
 }
 
 pub(crate) struct KernelLanes {
@@ -49,6 +57,8 @@ pub(crate) struct KernelLanes {
     lending: Option<(usize, Via)>,
     /// The lane that the inbox last read.
     inbox_place: usize,
+    /// The lanes that have several sockets, and read those themselves.
+    pub(super) in_step_places: Vec<usize>,
     /// Batches from XDP since the sockets had a turn.
     streak: u8,
     /// Its tokens are places.
@@ -79,6 +89,7 @@ impl KernelLanes {
             inbox: (level == Level::Datagrams).then(Inbox::new).transpose()?,
             lending: None,
             inbox_place: 0,
+            in_step_places: Vec::new(),
             streak: 0,
             poller,
             watch,
@@ -132,6 +143,46 @@ impl KernelLanes {
     #[inline]
     fn poll_sockets(&mut self) -> Result<bool> {
         self.streak = 0;
+        let has_batch = self.poll_in_step()? || self.poll_single_sockets()?;
+        if has_batch && self.reader.is_some() {
+            // What had to go through the kernel is the older, more often than not.
+            self.streak = MAX_STREAK;
+            let lens = |inbox: &Inbox| inbox.batch().records().iter().map(Record::len).max();
+            self.longest_detour = self.longest_detour.max(self.lent_inbox().and_then(lens));
+        }
+        Ok(has_batch)
+    }
+
+    #[inline]
+    fn poll_in_step(&mut self) -> Result<bool> {
+        for &place in &self.in_step_places {
+            if let Some(Entry {
+                in_step: Some(in_step),
+                listeners: Some(listeners),
+                ..
+            }) = self.table.get_mut(place)
+                && in_step.next_batch(listeners)?
+            {
+                self.counts.too_long += std::mem::take(&mut in_step.too_long);
+                self.lending = Some((place, Via::InStep));
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The one that has the batch, if that is of bare payloads.
+    #[inline]
+    fn lent_inbox(&self) -> Option<&Inbox> {
+        match self.lending? {
+            (_, Via::Xdp) => None,
+            (_, Via::Socket) => self.inbox.as_ref(),
+            (place, Via::InStep) => self.table.get(place)?.1.in_step.as_ref()?.inbox(),
+        }
+    }
+
+    #[inline]
+    fn poll_single_sockets(&mut self) -> Result<bool> {
         let Some(inbox) = &mut self.inbox else {
             return Ok(false);
         };
@@ -145,23 +196,14 @@ impl KernelLanes {
             let Some(place) = next else {
                 return Ok(false);
             };
-            if let Some(listener) = self
-                .table
-                .get(place)
-                .and_then(|(_, one)| one.listener.as_ref())
-            {
+            let listeners = (self.table.get(place)).and_then(|(_, one)| one.listeners.as_ref());
+            if let Some([listener]) = listeners.map(Listeners::all) {
                 self.inbox_place = place;
                 inbox.read(listener)?;
             }
         }
         inbox.next_batch();
         self.lending = Some((self.inbox_place, Via::Socket));
-        if self.reader.is_some() {
-            // What had to go through the kernel is the older, more often than not.
-            self.streak = MAX_STREAK;
-            let lens = inbox.batch().records().iter().map(|record| record.len());
-            self.longest_detour = self.longest_detour.max(lens.max());
-        }
         Ok(true)
     }
 }
@@ -175,15 +217,15 @@ impl Lanes for KernelLanes {
         self.table.lanes()
     }
 
-    fn join(&mut self, rule: Rule) -> Result<Lane> {
-        let entry = self.open(rule, None)?.pop().expect("one lane");
+    fn join(&mut self, rules: &[Rule]) -> Result<Lane> {
+        let entry = self.open(rules, None)?.pop().expect("one lane");
         self.insert(entry)
     }
 
     fn unsubscribe(&mut self, lane: Lane) -> Result<()> {
         let (_, entry) = self.table.find(lane)?;
         // The socket first, as it would get what the filter no longer takes.
-        let closed = entry.listener.as_ref().map_or(Ok(()), Listener::close);
+        let closed = entry.listeners.as_ref().map_or(Ok(()), Listeners::close);
         entry.xsks.iter_mut().for_each(RxSockets::close);
         closed
     }
@@ -195,6 +237,7 @@ impl Lanes for KernelLanes {
         if let Some(inbox) = self.inbox.as_mut().filter(|_| self.inbox_place == place) {
             self.counts.purged += inbox.discard();
         }
+        self.in_step_places.retain(|&other| other != place);
         if let Some((_, entry)) = self.table.remove(place) {
             (entry.sockets()).for_each(|socket| self.poller.forget(socket));
         }
@@ -249,17 +292,19 @@ impl Lanes for KernelLanes {
         let (lane, entry) = self.table.get(place)?;
         let packets = match via {
             Via::Xdp => self.reader.as_ref()?.batch(entry.xsks.as_ref()?),
-            Via::Socket => self.inbox.as_ref()?.batch(),
+            Via::Socket | Via::InStep => self.lent_inbox()?.batch(),
         };
         Some((*lane, packets))
     }
 
     #[inline]
     fn senders(&self) -> &[SocketAddr] {
-        match (self.lending, &self.inbox) {
-            (Some((_, Via::Socket)), Some(inbox)) => inbox.senders(),
-            _ => &[],
-        }
+        self.lent_inbox().map_or(&[], Inbox::senders)
+    }
+
+    #[inline]
+    fn destinations(&self) -> &[SocketAddr] {
+        self.lent_inbox().map_or(&[], Inbox::destinations)
     }
 
     /// Only where such a frame is known to be one packet.
@@ -277,7 +322,9 @@ impl Lanes for KernelLanes {
         }
         self.streak = MAX_STREAK;
         let mut all_xsks = self.table.iter().flat_map(|entry| &entry.xsks);
+        let mut in_step = self.table.iter().flat_map(|entry| &entry.in_step);
         Ok(!(all_xsks.any(RxSockets::has_frames)
+            || in_step.any(InStep::has_more)
             || self.inbox.as_ref().is_some_and(Inbox::has_more)))
     }
 
@@ -304,7 +351,8 @@ impl Lanes for KernelLanes {
 
     #[inline]
     fn counts(&self) -> Counts {
-        let too_long = self.reader.as_ref().map_or(0, |reader| reader.too_long)
+        let too_long = self.counts.too_long
+            + self.reader.as_ref().map_or(0, |reader| reader.too_long)
             + self.inbox.as_ref().map_or(0, |inbox| inbox.too_long);
         Counts {
             too_long,
@@ -316,8 +364,8 @@ impl Lanes for KernelLanes {
         let (link, entries) = (&self.link, || self.table.iter());
         let mut warnings = (self.reader.as_ref()).map_or_else(Vec::new, |one| one.warnings(link));
         for warning in entries()
-            .flat_map(|entry| &entry.listener)
-            .flat_map(Listener::warnings)
+            .flat_map(|entry| &entry.listeners)
+            .flat_map(Listeners::warnings)
         {
             if !warnings.contains(&warning) {
                 warnings.push(warning);

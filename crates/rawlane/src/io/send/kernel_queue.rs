@@ -20,6 +20,7 @@ const SOCKET_POLL: Duration = Duration::from_millis(50);
 
 enum Outlet {
     Socket(Box<socket::Outlet>),
+    Raw(socket::RawOutlet),
     Xdp(xdp::Outlet),
 }
 
@@ -51,12 +52,23 @@ impl KernelQueue {
                 device.interface()
             )));
         }
+        if spec.card_timing {
+            return Err(Error::unavailable(format!(
+                "only a ConnectX waits for a time by itself, and {} is not used as one; without \
+                 --card-timing, the CPU keeps the time",
+                device.interface()
+            )));
+        }
         let (poller, link) = (Poller::new()?, LinkWatch::new(&device.interface)?);
         poller.watch_reading(&link, 0)?;
         let outlet = if uses_xdp {
             Outlet::Xdp(xdp::Outlet::new(device, spec.depth)?)
+        } else if spec.is_raw {
+            let outlet = socket::RawOutlet::new(device, &spec)?;
+            poller.watch_room(&outlet.socket)?;
+            Outlet::Raw(outlet)
         } else {
-            let outlet = socket::Outlet::new(device, spec.ttl);
+            let outlet = socket::Outlet::new(device, &spec);
             (outlet.sockets()).try_for_each(|socket| poller.watch_room(socket))?;
             Outlet::Socket(outlet.into())
         };
@@ -120,6 +132,7 @@ impl KernelQueue {
         let offered = unsafe {
             match &mut self.outlet {
                 Outlet::Socket(outlet) => outlet.offer(frames, &mut self.taken),
+                Outlet::Raw(outlet) => outlet.offer(frames, &mut self.taken),
                 Outlet::Xdp(outlet) => outlet.offer(frames, &mut self.taken),
             }
         };
@@ -129,7 +142,7 @@ impl KernelQueue {
     /// The packets before this one have left.
     fn finished(&self) -> u64 {
         match &self.outlet {
-            Outlet::Socket(_) => self.taken,
+            Outlet::Socket(_) | Outlet::Raw(_) => self.taken,
             Outlet::Xdp(outlet) => self.taken - outlet.unfinished() as u64,
         }
     }
@@ -167,7 +180,7 @@ impl TxQueue for KernelQueue {
     fn source_port(&self, is_ipv6: bool) -> Option<Result<u16>> {
         match &self.outlet {
             Outlet::Socket(outlet) => Some(outlet.source_port(is_ipv6)),
-            Outlet::Xdp(_) => None,
+            Outlet::Raw(_) | Outlet::Xdp(_) => None,
         }
     }
 
@@ -222,7 +235,7 @@ impl TxQueue for KernelQueue {
         account.complete(self.finished() - account.completed());
         let cause = self.failure.take()?;
         let first = match self.outlet {
-            Outlet::Socket(_) => SendFailure::Rejected,
+            Outlet::Socket(_) | Outlet::Raw(_) => SendFailure::Rejected,
             Outlet::Xdp(_) => SendFailure::Unknown,
         };
         let message = format!(

@@ -14,7 +14,7 @@ use arc_swap::ArcSwap;
 use crate::backend::verbs::objects::Registration;
 use crate::error::Result;
 use crate::io::Adapter;
-use crate::memory::Region;
+use crate::memory::{DeviceMemory, DeviceSlice, Region};
 
 /// Memory that a device's senders may read. The kernel needs no lkey, but the same rules hold there,
 /// so that what works on a socket also works on a card.
@@ -22,6 +22,8 @@ pub(super) struct Readable {
     pub region: Arc<Region>,
     pub lkey: u32,
     _registration: Option<Registration>,
+    /// The memory around it, if it shares that one's registration.
+    whole: Option<Arc<Readable>>,
 }
 
 impl Readable {
@@ -34,8 +36,24 @@ impl Readable {
             region: Arc::clone(region),
             lkey: registration.as_ref().map_or(0, |card| card.lkey),
             _registration: registration,
+            whole: None,
         })
     }
+
+    /// For a region within this one. It is a member of its own, so that its owner too is kept for
+    /// the packets in flight.
+    fn part(self: &Arc<Self>, region: &Arc<Region>) -> Self {
+        Self {
+            region: Arc::clone(region),
+            lkey: self.lkey,
+            _registration: None,
+            whole: Some(Arc::clone(self.whole.as_ref().unwrap_or(self))),
+        }
+    }
+}
+
+fn is_on_host(member: &&Arc<Readable>) -> bool {
+    member.region.on_device().is_none()
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -60,19 +78,30 @@ impl KeyedRange {
 
 #[derive(Default)]
 struct Table {
-    /// Once for each listing.
+    /// One for each listing.
     members: Vec<Arc<Readable>>,
     /// None is inside another, so they rise by both start and end.
     ranges: Vec<KeyedRange>,
+    /// The members in device memory, whose addresses may be anything, by where their regions are.
+    on_device: Vec<(usize, u32)>,
 }
 
 impl Table {
     fn new(mut members: Vec<Arc<Readable>>) -> Self {
         let range = |member: &Arc<Readable>| KeyedRange::of(&member.region, member.lkey);
         members.sort_by_key(|member| (range(member).start, Reverse(range(member).end)));
-        let mut ranges: Vec<_> = members.iter().map(range).collect();
+        let mut ranges: Vec<_> = members.iter().filter(is_on_host).map(range).collect();
         ranges.dedup_by(|later, earlier| later.end <= earlier.end);
-        Self { members, ranges }
+        let others = members.iter().filter(|member| !is_on_host(member));
+        let mut on_device: Vec<_> = others
+            .map(|one| (Arc::as_ptr(&one.region).addr(), one.lkey))
+            .collect();
+        on_device.sort_unstable();
+        Self {
+            members,
+            ranges,
+            on_device,
+        }
     }
 
     #[inline]
@@ -97,11 +126,12 @@ impl Registry {
         let wanted = KeyedRange::of(region, 0);
         let registration = self.change(|members| {
             let known = (members.iter())
+                .filter(|member| is_on_host(member) && region.on_device().is_none())
                 .find(|member| KeyedRange::of(&member.region, 0).holds(wanted.start, wanted.end));
-            let registration = match known {
-                Some(known) => Arc::clone(known),
-                None => Arc::new(Readable::new(device, region)?),
-            };
+            let registration = Arc::new(match known {
+                Some(known) => known.part(region),
+                None => Readable::new(device, region)?,
+            });
             members.push(Arc::clone(&registration));
             Ok(registration)
         })?;
@@ -109,6 +139,35 @@ impl Registry {
             registration,
             registry: Arc::clone(self),
         })
+    }
+
+    pub(crate) fn add_device_memory(
+        self: &Arc<Self>,
+        device: &Adapter,
+        memory: DeviceMemory,
+    ) -> Result<DeviceSlice> {
+        device.card_for_device_memory()?;
+        DeviceSlice::new(memory, |region| self.add(device, region))
+    }
+
+    /// A registration that holds these bytes.
+    pub(super) fn find(&self, bytes: &[u8]) -> Option<Arc<Readable>> {
+        let start = bytes.as_ptr().addr();
+        let holds = |member: &&Arc<Readable>| {
+            KeyedRange::of(&member.region, 0).holds(start, start + bytes.len())
+        };
+        self.table
+            .load()
+            .members
+            .iter()
+            .filter(is_on_host)
+            .find(holds)
+            .cloned()
+    }
+
+    pub(super) fn find_on_device(&self, slice: &DeviceSlice) -> Option<Arc<Readable>> {
+        let holds = |member: &&Arc<Readable>| Arc::ptr_eq(&member.region, &slice.region);
+        self.table.load().members.iter().find(holds).cloned()
     }
 
     fn change<T>(&self, edit: impl FnOnce(&mut Vec<Arc<Readable>>) -> T) -> T {
@@ -127,12 +186,6 @@ impl Registry {
 pub(crate) struct Listing {
     registration: Arc<Readable>,
     registry: Arc<Registry>,
-}
-
-impl Listing {
-    pub(crate) fn lkey(&self) -> u32 {
-        self.registration.lkey
-    }
 }
 
 impl Drop for Listing {
@@ -195,6 +248,15 @@ impl LkeyCache {
     pub(super) fn lkey_of(&mut self, bytes: &[u8]) -> Option<u32> {
         let start = bytes.as_ptr().addr();
         Some(self.range_of(start, start + bytes.len())?.lkey)
+    }
+
+    #[inline]
+    pub(super) fn lkey_on_device(&self, slice: &DeviceSlice) -> Option<u32> {
+        let (known, region) = (
+            &self.table.as_ref()?.on_device,
+            Arc::as_ptr(&slice.region).addr(),
+        );
+        Some(known[known.binary_search_by_key(&region, |one| one.0).ok()?].1)
     }
 
     /// One registration that holds the addresses from `start` until `end`, which is later.

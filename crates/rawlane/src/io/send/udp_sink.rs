@@ -17,15 +17,19 @@ use crate::wire::{Framing, UdpHeader};
 pub(crate) const MAX_UDP_HEADERS_LEN: usize = Framing {
     ipv6: true,
     tagged: true,
+    is_raw: false,
 }
 .len();
 
 /// The choices that go into a datagram's headers.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct UdpOptions {
     pub ttl: Option<u8>,
     pub vlan: Option<u16>,
+    pub vlan_priority: u8,
     pub software_checksums: bool,
+    pub dscp: u8,
+    pub source_port: Option<u16>,
 }
 
 impl UdpOptions {
@@ -46,12 +50,30 @@ impl UdpOptions {
         Ok(Framing {
             ipv6: destination.is_ipv6(),
             tagged: self.tag(device)?.is_some(),
+            is_raw: false,
         })
     }
 
     fn tag(&self, device: &Adapter) -> Result<Option<u16>> {
         self.check(device)?;
-        Ok((device.vlan(self.vlan)?).filter(|_| device.backend() != Backend::Socket))
+        match device.backend() {
+            Backend::Socket if self.vlan_priority > 0 => Err(Error::unavailable(
+                "a UDP socket cannot set a VLAN's priority; leave out --vlan-priority and map it \
+                 with the interface's egress-qos-map, or use --backend xdp",
+            )),
+            Backend::Socket => Ok(None),
+            _ => self.raw_tag(device),
+        }
+    }
+
+    /// The priority and the id, for frames whose headers we write.
+    pub(crate) fn raw_tag(&self, device: &Adapter) -> Result<Option<u16>> {
+        match (device.vlan(self.vlan)?, self.vlan_priority) {
+            (None, 1..) => Err(Error::invalid(
+                "only a VLAN tag has a priority; give --vlan too",
+            )),
+            (id, priority) => Ok(id.map(|id| u16::from(priority) << 13 | id)),
+        }
     }
 }
 
@@ -91,10 +113,13 @@ impl UdpSink {
         }
         let known = (earlier.iter()).find(|sink| sink.header.source.ip() == route.source);
         let (port, source) = match (queue.source_port(destination.is_ipv6()), known) {
-            (Some(port), _) => (None, SocketAddr::new(route.source, port?)),
+            (Some(port), _) => (
+                None,
+                SocketAddr::new(route.source, options.source_port.unwrap_or(port?)),
+            ),
             (None, Some(sink)) => (sink.port.clone(), sink.header.source),
             (None, None) => {
-                let (port, source) = host::reserve_source_port(route)?;
+                let (port, source) = host::reserve_source_port(route, options.source_port)?;
                 (Some(port.into()), source)
             }
         };
@@ -108,6 +133,7 @@ impl UdpSink {
             },
             source,
             destination,
+            dscp: options.dscp,
             // As with a socket.
             ttl: (options.ttl).unwrap_or(if destination.ip().is_multicast() {
                 1
@@ -131,6 +157,13 @@ impl UdpSink {
     pub(crate) fn write(&self, slot: &mut [u8], payload_len: usize) {
         slot[..MAX_UDP_HEADERS_LEN].copy_from_slice(&self.template);
         self.framing.set_payload_len(slot, payload_len as u16);
+    }
+
+    /// Likewise into just the bytes that the headers take.
+    #[inline]
+    pub(crate) fn write_exactly(&self, headers: &mut [u8], payload_len: usize) {
+        headers.copy_from_slice(&self.template[..headers.len()]);
+        self.framing.set_payload_len(headers, payload_len as u16);
     }
 
     /// Likewise for each payload, in slots that are `stride` bytes apart and never held a checksum.

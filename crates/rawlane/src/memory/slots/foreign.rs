@@ -98,7 +98,11 @@ impl ForeignSlots {
         let (packets, notes) = (Region::of_file(packets)?, Region::of_file(notes)?);
         let len = geometry.framing_len as usize + geometry.header_len as usize;
         let stride = geometry.header_stride as usize;
-        let headers = Extra::Header { len, stride };
+        let headers = Extra::Header {
+            framing_len: geometry.framing_len as usize,
+            len,
+            stride,
+        };
         let (once, per_slot) = Table::size(pattern, headers);
         if len > stride
             || geometry.slots.saturating_mul(per_slot) > packets.len().saturating_sub(once)
@@ -152,6 +156,7 @@ impl ForeignSlots {
             lens: self.note_array(place.lens, slots)?,
             present: present.cast(),
             notes: Arc::clone(&self.notes),
+            claim: None,
             _loan: Some(Box::new(loan)),
         };
         Some(View {

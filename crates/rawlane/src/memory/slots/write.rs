@@ -9,6 +9,7 @@ use crate::memory::CACHE_LINE;
 use crate::memory::copy::{
     copy, copy_long, end_streaming, look_ahead, prefetch, stream, stream_words,
 };
+use crate::memory::mover::{Cpu, Mover, address};
 use crate::memory::table::Stripe;
 
 const WORD: usize = 8;
@@ -51,7 +52,9 @@ impl Slots {
         hints: Hints,
     ) {
         let (table, header_len) = (&self.all.table, self.all.header_len);
-        let (&[payloads], true) = (table.arrays(), split.start >= header_len) else {
+        let (Some(payloads), true, None) =
+            (table.payloads(), split.start >= header_len, &self.moves)
+        else {
             for (slot, datagram) in slots.zip(datagrams) {
                 let (header, payload) = split.apply(datagram);
                 self.write(slot, header, payload, Some(payload.len() as u32));
@@ -83,7 +86,8 @@ impl Slots {
                         &mut *self.all.lens.add(slot),
                     )
                 };
-                write_padded(row, payload, *len as usize, self.fill_byte);
+                // SAFETY: the row is in host memory, and borrowed.
+                unsafe { write_padded(&mut Cpu, row, payload, *len as usize, self.fill_byte) };
                 (*present, *len) = (true, payload.len() as u32);
             });
         } else if len >= LEAST_STREAMED && !(hints.is_cold && may_stream) {
@@ -121,7 +125,7 @@ impl Slots {
     fn writable_from(&self, slot: usize) -> Range<usize> {
         let index = self.writable(&(slot..slot + 1));
         let (buffer, end) = (&self.buffers[index], (index + 1) * self.buffer_len);
-        match buffer.lent.is_empty() {
+        match buffer.lent == 0 {
             true => buffer.shared_end..end,
             false => slot..slot + 1,
         }
@@ -146,16 +150,35 @@ impl Slots {
         if !rest.is_empty() {
             rest.fill(0);
         }
-        let (mut rest, mut stale) = (payload, *noted_len as usize);
-        for piece in self.all.pieces(slot) {
-            // SAFETY: as above.
-            let (piece, used) = (unsafe { &mut *piece }, rest.len().min(piece.len()));
-            write_padded(piece, &rest[..used], stale, self.fill_byte);
-            (rest, stale) = (&rest[used..], stale.saturating_sub(piece.len()));
+        // SAFETY: as above, and each mover is for its kind of memory.
+        unsafe {
+            match &self.moves {
+                None => self.write_payload(&mut Cpu, slot, payload, *noted_len),
+                Some(moves) => self.write_payload(&mut *moves.lock(), slot, payload, *noted_len),
+            }
         }
         (*present, *noted_len) = (len.is_some(), len.unwrap_or(0));
         let is_usual = len == Some(self.all.table.pattern_len());
         self.buffers[buffer].needs_reset |= self.is_uniform && !is_usual;
+    }
+
+    /// # Safety
+    /// The slot is ours alone, and the mover reaches it.
+    #[inline(always)]
+    unsafe fn write_payload(
+        &self,
+        mover: &mut impl Mover,
+        slot: usize,
+        mut rest: &[u8],
+        stale: u32,
+    ) {
+        let mut stale = stale as usize;
+        for piece in self.all.pieces(slot) {
+            let used = rest.len().min(piece.len());
+            // SAFETY: the caller's.
+            unsafe { write_padded(mover, piece, &rest[..used], stale, self.fill_byte) };
+            (rest, stale) = (&rest[used..], stale.saturating_sub(piece.len()));
+        }
     }
 
     /// Copies the packets of `len` slots, with their notes, to slots of another buffer.
@@ -168,8 +191,17 @@ impl Slots {
         // SAFETY: no device holds the one range, and the other is ours alone. They are of different
         // buffers.
         unsafe {
-            for array in table.arrays().iter().chain([&table.extra()]) {
-                (*table.rows(array, to.clone())).copy_from_slice(&*table.rows(array, from.clone()));
+            (*all.headers(to.clone())).copy_from_slice(&*all.headers(from.clone()));
+            for array in table.arrays() {
+                let (to, from) = (
+                    table.rows(array, to.clone()),
+                    table.rows(array, from.clone()),
+                );
+                // A failure in device memory is told by the next flush.
+                _ = match &self.moves {
+                    None => Cpu.copy(address(to), address(from), to.len()),
+                    Some(moves) => moves.lock().copy(address(to), address(from), to.len()),
+                };
             }
             if self.buffers[source].needs_reset {
                 (*all.present(to.clone())).copy_from_slice(&*all.present(from.clone()));
@@ -183,12 +215,25 @@ impl Slots {
 }
 
 /// What lies past the `stale` bytes of the last payload is still padded, and a slot may be far longer.
+///
+/// # Safety
+/// The row is ours alone, and the mover reaches it.
 #[inline(always)]
-fn write_padded(row: &mut [u8], payload: &[u8], stale: usize, fill_byte: u8) {
-    let end = stale.min(row.len());
-    row[..payload.len()].copy_from_slice(payload);
-    if payload.len() < end {
-        row[payload.len()..end].fill(fill_byte);
+unsafe fn write_padded(
+    mover: &mut impl Mover,
+    row: *mut [u8],
+    payload: &[u8],
+    stale: usize,
+    fill_byte: u8,
+) {
+    let (len, end) = (payload.len(), stale.min(row.len()));
+    assert!(len <= row.len());
+    // SAFETY: both are within the row. A failure in device memory is told by the next flush.
+    unsafe {
+        _ = mover.write(address(row), payload);
+        if len < end {
+            _ = mover.fill(address(row) + len as u64, end - len, fill_byte);
+        }
     }
 }
 

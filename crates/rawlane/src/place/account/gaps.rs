@@ -1,8 +1,11 @@
 //! The runs of lost keys, in bounded memory.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::fmt;
+use std::time::Duration;
 
+use super::lost_time::LostTime;
+use super::open_gaps::{GapEventHook, OpenGaps};
 use crate::error::Result;
 use crate::memory::reserved;
 
@@ -63,8 +66,8 @@ struct Column {
     before_restart: Recent,
     /// Its source's index in the report.
     listed_as: usize,
-    /// Its first keys in this segment, which it had in the one before.
-    overlap: u64,
+    /// The number of the last frame that it lacked a packet of.
+    last_frame: Option<u64>,
 }
 
 #[derive(Default)]
@@ -77,13 +80,16 @@ pub(in crate::place) struct Gaps {
     changed_from: usize,
     pub has_unlisted: bool,
     pub lost: u64,
-    /// How many keys the next segment begins before this one's end, if it has a new source.
-    pub overlap: u64,
     /// In the report's order.
     lost_by_source: Vec<u64>,
+    frames_by_source: Vec<u64>,
+    /// The packets in a frame.
+    pub parts: u64,
+    pub lost_time: LostTime,
     /// When the last packet to be delivered came.
     time: u64,
     pub hook: Option<GapHook>,
+    pub open_gaps: Option<OpenGaps>,
 }
 
 impl fmt::Debug for Gaps {
@@ -98,11 +104,10 @@ impl Gaps {
     /// `row` has each source's index in the report.
     pub(in crate::place) fn set_sources(&mut self, row: Vec<usize>) -> Result<()> {
         self.close_all();
-        let old: HashSet<_> = self.columns.iter().map(|column| column.listed_as).collect();
-        let has_new = row.iter().any(|source| !old.contains(source));
-        let overlap = std::mem::take(&mut self.overlap) * u64::from(has_new);
+        self.lost_time.settle(&self.lost_by_source, self.parts);
         let (sources, listed) = (row.len(), row.iter().max().map_or(0, |last| last + 1));
         (self.lost_by_source).resize(listed.max(self.lost_by_source.len()), 0);
+        self.frames_by_source.resize(self.lost_by_source.len(), 0);
         let recent = || Recent {
             gaps: VecDeque::with_capacity((REMEMBERED / sources).max(4)),
             has_forgotten: false,
@@ -112,14 +117,29 @@ impl Gaps {
             before_restart: recent(),
             open: None,
             listed_as,
-            overlap: overlap * u64::from(old.contains(&listed_as)),
+            last_frame: None,
         };
         self.columns = row.into_iter().map(column).collect();
+        if let Some(gaps) = &mut self.open_gaps {
+            gaps.set_sources(self.columns.iter().map(|column| column.listed_as));
+        }
         // Untouched capacity costs address space only, and the list never has to move.
         if self.listed.capacity() == 0 {
             self.listed = reserved(MAX_LISTED)?;
         }
         Ok(())
+    }
+
+    pub(in crate::place) fn tell_events_to(&mut self, hook: Option<GapEventHook>) {
+        let row = self.columns.iter().map(|column| column.listed_as);
+        self.open_gaps = hook.map(|hook| OpenGaps::new(hook, row));
+    }
+
+    /// These keys are missing, and may yet come.
+    pub(in crate::place) fn announce(&mut self, source: usize, key: u64, len: u64) {
+        if let Some(gaps) = &mut self.open_gaps {
+            gaps.open(source, key, len);
+        }
     }
 
     pub(in crate::place) fn listed_as(&self, source: usize) -> usize {
@@ -132,16 +152,19 @@ impl Gaps {
 
     /// Gives up `len` keys, which follow all that the source has had given up before.
     pub(in crate::place) fn lose(&mut self, source: usize, key: u64, len: u64) {
-        let had = len.min(self.columns[source].overlap);
-        self.columns[source].overlap -= had;
-        let (key, len) = (key.wrapping_add(had), len - had);
-        if len == 0 {
-            return;
+        if let Some(gaps) = &mut self.open_gaps {
+            gaps.give_up(source, key, len);
         }
         self.lost = self.lost.saturating_add(len);
         let column = &mut self.columns[source];
         let listed_as = column.listed_as;
         self.lost_by_source[listed_as] = self.lost_by_source[listed_as].saturating_add(len);
+        if self.parts > 1 {
+            let (first, last) = (key / self.parts, key.saturating_add(len - 1) / self.parts);
+            let is_counted = column.last_frame.replace(last) == Some(first);
+            let frames = &mut self.frames_by_source[listed_as];
+            *frames = frames.saturating_add(last - first + u64::from(!is_counted));
+        }
         if let Some((gap, listed)) = &mut column.open
             && gap.key.wrapping_add(gap.len) == key
         {
@@ -207,11 +230,14 @@ impl Gaps {
 
     pub(in crate::place) fn close_all(&mut self) {
         (0..self.columns.len()).for_each(|source| self.close(source, self.time));
+        self.open_gaps.iter_mut().for_each(OpenGaps::close_all);
     }
 
     pub(in crate::place) fn restart(&mut self) {
         self.close_all();
+        self.lost_time.settle(&self.lost_by_source, self.parts);
         for column in &mut self.columns {
+            column.last_frame = None;
             std::mem::swap(&mut column.recent, &mut column.before_restart);
             column.recent.gaps.clear();
             column.recent.has_forgotten = false;
@@ -221,6 +247,13 @@ impl Gaps {
     /// Whether a key since the last restart was given up, or may have been.
     pub(in crate::place) fn was_lost(&self, source: usize, key: u64) -> bool {
         self.columns[source].recent.may_hold(key)
+    }
+
+    /// Whether no key from this one on has been given up since the last restart.
+    #[inline]
+    pub(in crate::place) fn is_whole_from(&self, source: usize, key: u64) -> bool {
+        let last = self.columns[source].recent.gaps.back();
+        last.is_none_or(|&(start, len)| key.wrapping_sub(start.wrapping_add(len)) as i64 >= 0)
     }
 
     pub(in crate::place) fn len_at(&self, source: usize, key: u64) -> Option<u64> {
@@ -233,6 +266,13 @@ impl Gaps {
 
     pub(in crate::place) fn lost_of(&self, source: usize) -> u64 {
         self.lost_by_source.get(source).copied().unwrap_or(0)
+    }
+
+    /// A source's loss in frames, if the stream has had those, and in time.
+    pub(in crate::place) fn units_of(&self, source: usize) -> (Option<u64>, Option<Duration>) {
+        let frames = self.frames_by_source.get(source).copied();
+        let time = self.lost_time.of(source, self.lost_of(source), self.parts);
+        (frames.filter(|&frames| frames > 0 || self.parts > 1), time)
     }
 
     /// Where the list has changed since the last call, and its entries from there on.

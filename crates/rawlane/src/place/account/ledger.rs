@@ -2,16 +2,22 @@
 
 use std::collections::HashMap;
 use std::mem::discriminant;
+use std::time::Duration;
 
+use super::contexts::{Contexts, SharedContext};
 use super::gaps::{Gaps, MAX_LISTED};
 use super::report::{Report, SourceReport};
+use super::scan::Scan;
 use super::segments::{Segment, Segments, Sizes};
-use super::tap::Aside;
+use super::tap::{Aside, ControlHook, ControlPacket};
 use super::warning::Warning;
 use crate::error::Result;
-use crate::format::Reject;
+use crate::format::{Layout, Reject};
 use crate::place::packet::Envelope;
 use crate::queue::Defect;
+
+/// A source with so many packets in a row behind the count has left it.
+const MOST_BEHIND: usize = 64;
 
 /// Why a packet was not placed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,7 +27,7 @@ pub(in crate::place) enum Refusal {
     Uncompared,
     Late,
     Stray,
-    /// Stray, as its key has other bytes already.
+    /// A duplicate whose bytes are known to be others, and so are missing from the output.
     Conflict,
     Malformed(Warning),
     /// Malformed, in a way that the source itself warns of.
@@ -34,6 +40,8 @@ pub(in crate::place) enum Refusal {
     /// Foreign, as the user asked.
     Unmatched,
     Control,
+    /// Control, though it holds values that the user may want.
+    ControlWithData,
     Overrun,
     /// Overrun, as there is no memory for the stream at all. An error says why.
     Unread,
@@ -76,6 +84,14 @@ impl Refusal {
             Self::Unlisted | Self::Unmatched | Self::Foreign(Warning::OtherDestination)
         );
         !is_unwanted && !matches!(self, Self::Duplicate | Self::Uncompared | Self::Control)
+    }
+
+    /// Whether it lies past the end of a frame or a second.
+    pub(in crate::place) fn is_past_the_end(self) -> bool {
+        matches!(
+            self,
+            Self::Malformed(Warning::PastFrame { .. } | Warning::PastSecond { .. })
+        )
     }
 
     /// Whether the packet has a key of the stream's count all the same.
@@ -132,8 +148,16 @@ impl Placed {
 #[derive(Debug)]
 pub(in crate::place) struct Ledger {
     report: Report,
+    /// It tells which control packets hold data.
+    layout: Layout,
     pub gaps: Gaps,
     pub aside: Option<Aside>,
+    pub control: Option<ControlHook>,
+    pub contexts: Contexts,
+    pub scan: Scan,
+    /// How many positions are wanted from the scan's start on.
+    pub limit: Option<u64>,
+    is_scan: bool,
     /// Kept as values, so that the hot path formats nothing.
     warnings: Vec<Warning>,
     /// For each listed gap, its index among its source's.
@@ -144,11 +168,19 @@ pub(in crate::place) struct Ledger {
     segments: Segments,
     /// The first source that has left the count of the others.
     odd_source: Option<usize>,
+    /// The last source to go back to earlier keys, and how many packets in a row only it has.
+    behind: (usize, usize),
 }
 
 impl Ledger {
-    pub(in crate::place) fn new() -> Self {
+    pub(in crate::place) fn new(layout: &Layout, scan: Scan, limit: Option<u64>) -> Self {
         Self {
+            layout: layout.clone(),
+            control: None,
+            contexts: Contexts::default(),
+            is_scan: scan.is_pending(),
+            scan,
+            limit,
             report: Report::default(),
             gaps: Gaps::default(),
             aside: None,
@@ -158,12 +190,14 @@ impl Ledger {
             placed_by_source: Vec::new(),
             segments: Segments::default(),
             odd_source: None,
+            behind: (0, 0),
         }
     }
 
     /// The sources of a row from now on. `ids` is empty where the layout has none.
     pub(in crate::place) fn set_sources(&mut self, ids: &[String]) -> Result<()> {
         self.list_placed();
+        self.contexts.end_count();
         let listed = &mut self.report.sources;
         let known = listed.iter().map(|source| source.id.clone());
         let known: HashMap<_, _> = known.zip(0..).collect();
@@ -197,6 +231,21 @@ impl Ledger {
         }
     }
 
+    #[inline]
+    pub(in crate::place) fn received(&self) -> u64 {
+        self.report.received
+    }
+
+    #[inline]
+    pub(in crate::place) fn placed(&self) -> u64 {
+        self.report.outcomes.placed
+    }
+
+    #[inline]
+    pub(in crate::place) fn reordered(&self) -> u64 {
+        self.report.reordered
+    }
+
     /// Placed packets turn out not to have landed where they are wanted.
     pub(in crate::place) fn note_copied(&mut self, packets: u64) {
         self.report.copied += packets;
@@ -207,8 +256,41 @@ impl Ledger {
         self.report.reordered += packets;
     }
 
-    /// Takes back a placed packet that turned out to lie past the last position wanted.
+    /// Whether the window has to look for a start, a stop or a change of context.
+    #[inline]
+    pub(in crate::place) fn has_marks(&self) -> bool {
+        self.scan.is_pending() || !self.contexts.changes.is_empty()
+    }
+
+    /// Gives the segments that are listed already what has become known of their context.
+    #[inline]
+    pub(in crate::place) fn publish_context(&mut self) {
+        if let Some((from, context)) = self.contexts.publish() {
+            for segment in self.report.segments.iter_mut().skip(from as usize) {
+                segment.context = context.as_deref().unwrap_or_default().into();
+            }
+        }
+    }
+
+    #[inline]
+    pub(in crate::place) fn context_of(&mut self, segment: u64) -> SharedContext {
+        self.publish_context();
+        self.contexts.of(segment)
+    }
+
+    /// Leaves out a packet that is outside the scan.
+    pub(in crate::place) fn pass_over(&mut self) {
+        self.report.passed_over += u64::from(self.is_scan);
+    }
+
+    /// Takes back a placed packet that turned out to lie outside the positions wanted.
     pub(in crate::place) fn forget(&mut self, source: usize, bytes: u64) {
+        self.pass_over();
+        self.unplace(source, bytes);
+    }
+
+    /// Takes back a placed packet that is about to get another outcome.
+    pub(in crate::place) fn unplace(&mut self, source: usize, bytes: u64) {
         // A heap that was cut up again may have more slots than packets.
         let packets = self.report.outcomes.placed.min(1);
         self.report.received -= packets;
@@ -226,6 +308,16 @@ impl Ledger {
         datagram: &[u8],
         envelope: &Envelope,
     ) {
+        if let (Refusal::Control, Some(hook)) = (refusal, &mut self.control) {
+            let (payload, time, leg) = (datagram, envelope.time, envelope.leg.into());
+            hook.0(ControlPacket { payload, time, leg });
+        }
+        let refusal = match refusal {
+            Refusal::Control if self.layout.control_has_data(envelope.prefix(datagram)) => {
+                Refusal::ControlWithData
+            }
+            other => other,
+        };
         self.refuse(refusal);
         let is_kept = refusal.is_unplaced() || refusal == Refusal::Uncompared;
         if let Some(aside) = self.aside.as_mut().filter(|_| is_kept) {
@@ -239,7 +331,7 @@ impl Ledger {
             Refusal::Duplicate | Refusal::Uncompared => (&mut outcomes.duplicate, None),
             Refusal::Late => (&mut outcomes.late, Some(Warning::Late)),
             Refusal::Stray => (&mut outcomes.stray, Some(Warning::Stray)),
-            Refusal::Conflict => (&mut outcomes.stray, Some(Warning::Differs)),
+            Refusal::Conflict => (&mut outcomes.duplicate, Some(Warning::Differs)),
             Refusal::Malformed(warning) => (&mut outcomes.malformed, Some(warning)),
             Refusal::Cut => (&mut outcomes.malformed, None),
             Refusal::Foreign(warning) => (&mut outcomes.foreign, Some(warning)),
@@ -247,6 +339,7 @@ impl Ledger {
                 (&mut outcomes.foreign, None)
             }
             Refusal::Control => (&mut outcomes.control, None),
+            Refusal::ControlWithData => (&mut outcomes.control, Some(Warning::ControlWithData)),
             Refusal::Overrun => (&mut outcomes.overrun, Some(Warning::Overrun)),
             Refusal::Unread => (&mut outcomes.overrun, None),
         };
@@ -257,6 +350,12 @@ impl Ledger {
         if let Some(warning) = warning {
             self.warn(warning);
         }
+    }
+
+    #[inline]
+    pub(in crate::place) fn note_duplicates(&mut self, packets: usize) {
+        self.report.received += packets as u64;
+        self.report.outcomes.duplicate += packets as u64;
     }
 
     pub(in crate::place) fn has_warned(&self, warning: &Warning) -> bool {
@@ -277,9 +376,25 @@ impl Ledger {
         }
     }
 
+    /// Likewise behind it. A replay has all sources' packets, and a reboot only one's.
+    pub(in crate::place) fn note_source_behind(&mut self, source: usize) {
+        let (last, in_a_row) = self.behind;
+        self.behind = (source, 1 + in_a_row * usize::from(last == source));
+        if self.behind.1 >= MOST_BEHIND {
+            self.note_odd_source(source);
+        }
+    }
+
+    /// In this segment, a source of the present row has no keys before this one.
+    #[cold]
+    pub(in crate::place) fn note_beginning(&mut self, segment: u64, source: usize, key: u64) {
+        self.segments.note_beginning(segment, source, key);
+    }
+
     pub(in crate::place) fn restart(&mut self) {
         self.report.restarts += 1;
         self.gaps.restart();
+        self.contexts.end_count();
     }
 
     /// Ends the account, and explains a stream that gave nothing.
@@ -288,7 +403,7 @@ impl Ledger {
         let outcomes = self.report.outcomes;
         if outcomes.placed == 0 && self.unmatched > 0 {
             self.warn(Warning::NothingMatched);
-        } else if outcomes.placed == 0 && outcomes.control > 0 {
+        } else if outcomes.placed + self.report.passed_over == 0 && outcomes.control > 0 {
             self.warn(Warning::OnlyControl);
         }
     }
@@ -319,6 +434,8 @@ impl Ledger {
         if self.segments.has_unlisted {
             self.warn(Warning::TooManySegments);
         }
+        self.publish_context();
+        self.segments.list_beginnings(&mut self.report.segments);
         self.list_gaps();
         self.list_placed();
         let report = &mut self.report;
@@ -355,7 +472,14 @@ impl Ledger {
         report.lost = self.gaps.lost;
         for (index, source) in report.sources.iter_mut().enumerate() {
             source.lost = self.gaps.lost_of(index);
+            (source.incomplete_frames, source.lost_time) = self.gaps.units_of(index);
         }
+        let units = (0..report.sources.len().max(1)).map(|index| self.gaps.units_of(index));
+        report.incomplete_frames = units
+            .clone()
+            .filter_map(|one| one.0)
+            .reduce(u64::saturating_add);
+        report.lost_time = { units }.try_fold(Duration::ZERO, |sum, one| sum.checked_add(one.1?));
         let (from, changes) = self.gaps.take_changes();
         report.gaps.truncate(from);
         for (index, &(key, len, source)) in (from..).zip(changes) {

@@ -1,4 +1,4 @@
-//! What each of a stream's two legs has carried, and which of them is behind.
+//! What each of a stream's legs has carried.
 
 use super::report::{LegReport, Report};
 
@@ -6,9 +6,8 @@ use super::report::{LegReport, Report};
 pub(in crate::place) struct Legs {
     /// Empty without a backup leg.
     reports: Vec<LegReport>,
-    /// The key that each had last.
-    keys: [Option<u64>; 2],
-    pub behind: Option<u8>,
+    /// Datagrams that the user has fed in.
+    pub resent: u64,
 }
 
 impl Legs {
@@ -19,7 +18,7 @@ impl Legs {
         };
         Self {
             reports: names.into_iter().map(leg).collect(),
-            ..Self::default()
+            resent: 0,
         }
     }
 
@@ -29,26 +28,32 @@ impl Legs {
     }
 
     #[inline]
-    pub(in crate::place) fn note_received(&mut self, leg: u8) {
+    pub(in crate::place) fn are_several(&self) -> bool {
+        !self.reports.is_empty()
+    }
+
+    #[inline]
+    pub(in crate::place) fn note_received(&mut self, leg: u8, packets: usize) {
         if let Some(report) = self.reports.get_mut(usize::from(leg)) {
-            report.received += 1;
+            report.received += packets as u64;
         }
     }
 
-    /// `distance` tells how far its second key is ahead of its first.
-    pub(in crate::place) fn note_key(
-        &mut self,
-        leg: u8,
-        key: u64,
-        distance: impl Fn(u64, u64) -> i64,
-    ) {
-        if self.count() > 1 {
-            self.keys[usize::from(leg)] = Some(key);
-            self.behind = Some(match self.keys {
-                [Some(main), Some(backup)] => (distance(main, backup) < 0).into(),
-                _ => 1 - leg,
-            });
-        }
+    #[inline]
+    pub(in crate::place) fn received_on_main(&self) -> u64 {
+        self.reports.first().map_or(0, |main| main.received)
+    }
+
+    pub(in crate::place) fn have_all_spoken(&self) -> bool {
+        self.reports.iter().all(|leg| leg.received > 0)
+    }
+
+    pub(in crate::place) fn add_resent_to(&self, report: &mut Report) {
+        report.legs.extend((self.resent > 0).then(|| LegReport {
+            name: "retransmissions".into(),
+            received: self.resent,
+            ..LegReport::default()
+        }));
     }
 
     /// `lost` gives a leg's loss in a shape that has ended.
@@ -69,7 +74,7 @@ impl Legs {
         };
         for leg in self.reports.iter().filter(is_silent) {
             report.warnings.push(format!(
-                "the leg {} has been silent for much of the stream; check its path",
+                "the leg {:?} has been silent for much of the stream; check its path",
                 leg.name
             ));
         }

@@ -1,7 +1,10 @@
 //! The account of a stream as users see it.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
+use super::lost_time::in_seconds;
 use super::segments::Segment;
 use crate::queue::XdpMode;
 
@@ -19,11 +22,21 @@ pub struct Report {
     pub received: u64,
     /// What became of them. These sum to `received`.
     pub outcomes: Outcomes,
-    /// Those that may have held data and are in no block: all but duplicates, control packets, and
-    /// what the layout leaves out.
+    /// Those that may have held data and are in no block: all but control packets, duplicates that
+    /// are not known to have other bytes, and what the layout leaves out.
     pub unplaced: u64,
     /// Keys absent between the first and the last, for whatever reason.
     pub lost: u64,
+    /// With frames or heaps of several packets: how many lack one.
+    #[serde(default)]
+    pub incomplete_frames: Option<u64>,
+    /// How long the lost keys would have taken, summed over the sources. It goes by the stream's own clock, or else by the
+    /// pace of its arrivals. In JSON it is `lost_seconds`.
+    #[serde(default, rename = "lost_seconds", with = "in_seconds")]
+    pub lost_time: Option<Duration>,
+    /// Packets that came before the start that was asked for, and the few that were taken after the
+    /// stop. They are in no other count.
+    pub passed_over: u64,
     /// The first key and the length of each gap, in stream order; at most 262,144. A gap is of one
     /// source.
     pub gaps: Vec<(u64, u64)>,
@@ -59,6 +72,10 @@ pub struct Report {
     /// consumer finished with, as none was attached, or it fell behind or went away.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unconsumed: Option<u64>,
+    /// Where the stream goes to a [PSRDADA ring](crate::ReceiverBuilder::dada): the bytes that are in
+    /// it so far, fill included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dada_bytes: Option<u64>,
     /// For an [attached](crate::Receiver::attach) consumer: blocks that it did not get, as it fell
     /// behind. They are not lost to the receiver or to other consumers.
     pub missed_blocks: u64,
@@ -72,19 +89,49 @@ pub struct Report {
 
 impl Report {
     /// All the packets that are known to be missing from the blocks: lost keys, unplaced packets
-    /// beyond those whose keys they may be, and the host's drops beyond both.
+    /// beyond those whose keys they may be, the host's drops beyond both, and what a consumer missed.
     pub fn missing(&self) -> u64 {
         let of_lost_keys = self.outcomes.late + self.outcomes.malformed + self.outcomes.overrun;
         let others = self.unplaced.saturating_sub(of_lost_keys.min(self.lost));
         let dropped = self.host_drops.unwrap_or(0);
-        self.lost.max(dropped).saturating_add(others)
+        (self.lost.max(dropped)).saturating_add(others.saturating_add(self.missed_packets))
+    }
+
+    /// A copy that is cheap however many gaps there are. It lists the first 1,024.
+    #[doc(hidden)]
+    pub fn abridged(&self) -> Self {
+        const GAPS: usize = 1024;
+        let first = |gaps: &[_], most: usize| gaps[..gaps.len().min(most)].to_vec();
+        let source = |source: &SourceReport| SourceReport {
+            id: source.id.clone(),
+            gaps: first(&source.gaps, GAPS / self.sources.len()),
+            ..*source
+        };
+        Self {
+            gaps: first(&self.gaps, GAPS),
+            sources: self.sources.iter().map(source).collect(),
+            ..self.without_lists()
+        }
+    }
+
+    /// Becomes an abridged copy of a `later` report of its stream, but with every segment. Only
+    /// the last one that it has can have changed.
+    #[doc(hidden)]
+    pub fn catch_up_with(&mut self, later: &Self) {
+        let mut segments = std::mem::replace(self, later.abridged()).segments;
+        if self.segments.is_empty() {
+            segments.truncate(segments.len().saturating_sub(1).min(later.segments.len()));
+            segments.extend_from_slice(&later.segments[segments.len()..]);
+            self.segments = segments;
+        }
     }
 
     /// A copy without the parts that can be long.
     #[doc(hidden)]
     pub fn without_lists(&self) -> Self {
         const FEW: usize = 4096;
-        let entries = |one: &Segment| 16 + one.sources.len() + one.skipped.len();
+        let entries =
+            |one: &Segment| 16 + one.sources.len() + one.context.len() + one.skipped.len();
         let is_short =
             self.segments.len() < FEW && self.segments.iter().map(entries).sum::<usize>() < FEW;
         Self {
@@ -113,7 +160,7 @@ pub struct Outcomes {
     pub duplicate: u64,
     /// It came after its key had been given up.
     pub late: u64,
-    /// Its key was far from the stream's or had other bytes already, and the stream did not follow it.
+    /// Its key was far from the stream's, and the stream did not follow it.
     pub stray: u64,
     /// Too short, too long, or damaged.
     pub malformed: u64,
@@ -135,6 +182,13 @@ pub struct SourceReport {
     pub placed: u64,
     /// Its keys that are absent between the whole stream's first and last.
     pub lost: u64,
+    /// With frames or heaps of several packets: how many lack one.
+    #[serde(default)]
+    pub incomplete_frames: Option<u64>,
+    /// How long the lost keys would have taken. It goes by the stream's own clock, or else by the
+    /// pace of its arrivals. In JSON it is `lost_seconds`.
+    #[serde(default, rename = "lost_seconds", with = "in_seconds")]
+    pub lost_time: Option<Duration>,
     /// Those of the report's gaps that are this source's.
     pub gaps: Vec<(u64, u64)>,
 }

@@ -1,11 +1,11 @@
 //! Showing packets to the user as whole frames: each as it comes, or those that fit nowhere.
 
 use std::fmt;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv6Addr, SocketAddr};
 
 use crate::place::packet::Envelope;
-use crate::queue::Origin;
-use crate::wire::{UdpHeader, multicast_mac};
+use crate::queue::{Addresses, Origin};
+use crate::wire::{Address, Framing, UdpHeader, ethernet, multicast_mac};
 
 const MADE_UP_TTL: u8 = 64;
 
@@ -20,8 +20,28 @@ pub struct Tapped<'a> {
     pub len: usize,
     /// Nanoseconds since 1970.
     pub time: u64,
-    /// 1 on the backup leg, else 0.
+    /// 0 on the main leg, and from 1 on the backups in the order in which they were given.
     pub leg: usize,
+}
+
+/// A packet as [`on_control`](crate::ReceiverBuilder::on_control) sees it.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct ControlPacket<'a> {
+    /// The whole UDP payload, or all that follows the EtherType.
+    pub payload: &'a [u8],
+    /// When it came, in nanoseconds since 1970, or 0 if that is not known.
+    pub time: u64,
+    /// 0 on the main leg.
+    pub leg: usize,
+}
+
+pub(crate) struct ControlHook(pub Box<dyn FnMut(ControlPacket<'_>) + Send>);
+
+impl fmt::Debug for ControlHook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ControlHook").finish_non_exhaustive()
+    }
 }
 
 pub(crate) type TapHook = Box<dyn FnMut(Tapped<'_>) -> bool + Send>;
@@ -51,10 +71,21 @@ impl Tap {
         envelope: &Envelope,
     ) -> bool {
         let frame = match origin {
-            Origin::Frame(frame) => frame,
+            Origin::Frame(frame) | Origin::RawFrame(frame) => frame,
             Origin::Addresses {
                 sender,
-                destination,
+                destination: Address::Ethernet { ether_type, mac },
+            } => {
+                let tag = envelope.tag.map(u16::from);
+                self.made_up.resize(Framing::raw(tag.is_some()).len(), 0);
+                let macs = [mac, sender.mac().unwrap_or_default()];
+                ethernet::write(&mut self.made_up, macs, tag, ether_type);
+                self.made_up.extend_from_slice(datagram);
+                &self.made_up
+            }
+            Origin::Addresses {
+                sender,
+                destination: Address::Udp(destination),
             } => {
                 let header = UdpHeader {
                     source_mac: [0; 6],
@@ -63,9 +94,10 @@ impl Tap {
                         _ => [0; 6],
                     },
                     vlan: None,
-                    source: sender,
+                    source: sender.udp().unwrap_or(Address::NO_UDP),
                     destination,
                     ttl: MADE_UP_TTL,
+                    dscp: 0,
                 };
                 let len = datagram.len() + envelope.missing;
                 self.made_up.resize(header.framing().len(), 0);
@@ -89,22 +121,27 @@ impl Tap {
 pub(in crate::place) struct Aside {
     tap: Tap,
     /// For packets whose addresses are not known, as where a socket writes payloads in place.
-    addresses: (SocketAddr, SocketAddr),
+    addresses: Addresses,
 }
 
 impl Aside {
-    pub(in crate::place) fn new(hook: TapHook, destination: Option<SocketAddr>) -> Self {
-        let nobody = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
-        let addresses = match destination.unwrap_or(nobody) {
-            own @ SocketAddr::V4(_) => (nobody, own),
-            own @ SocketAddr::V6(_) => ((Ipv6Addr::UNSPECIFIED, 0).into(), own),
+    pub(in crate::place) fn new(hook: TapHook, destination: Option<Address>) -> Self {
+        let nobody = match destination {
+            Some(Address::Udp(SocketAddr::V6(_))) => (Ipv6Addr::UNSPECIFIED, 0).into(),
+            _ => Address::NO_UDP,
         };
+        let addresses = (nobody.into(), destination.unwrap_or(nobody.into()));
         let tap = Tap::new(hook);
         Self { tap, addresses }
     }
 
     pub(super) fn keep(&mut self, datagram: &[u8], envelope: &Envelope) {
-        let (sender, destination) = envelope.addresses.unwrap_or(self.addresses);
+        let (sender, destination) = self.addresses;
+        let of_ends = envelope.ends.map(|ends| {
+            let destination = ends.destination.unwrap_or(destination);
+            (ends.sender.unwrap_or(sender), destination)
+        });
+        let (sender, destination) = envelope.addresses.or(of_ends).unwrap_or(self.addresses);
         let origin = Origin::Addresses {
             sender,
             destination,

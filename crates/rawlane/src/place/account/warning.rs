@@ -8,10 +8,14 @@ pub(crate) enum Warning {
     Runt { len: usize, needed: usize },
     Oversize { len: usize, expected: usize },
     Padded { len: usize, expected: usize },
+    PaddedForPattern { len: usize, expected: usize },
+    PartOfTurn { len: usize },
+    MayBePadding,
     WrongLength { len: usize, stated: usize },
     PastFrame { part: u64, parts: usize },
     PastSecond { frame: u64, rate: u64 },
     HeadlessHeap,
+    PartOfHeap,
     NoItem { id: u64 },
     MarkedInvalid,
     Unsupported(&'static str),
@@ -29,21 +33,34 @@ pub(crate) enum Warning {
     OtherSession,
     NothingMatched,
     OnlyControl,
+    ControlWithData,
     Differs,
     OtherLeg,
     SizesVary { len: usize, expected: usize },
     TooManySegments,
     StepLearned { step: u64 },
     RateGuessed { used: u64 },
+    FirstRate { frames: u64 },
     SpanTooShort { inner: u64, span: u64 },
     TimeJumps,
     SecondGuessed,
+    MayHaveWrapped { period: u64 },
+    MayBeOutage { period: u64 },
+    MayBeStray,
+    EndsEarlier { is_frame: bool },
+    SourcesApart,
+    MayHaveJoined,
+    NoPicture,
     NotFilled,
     PartOfFrame,
+    UnknownPicture,
+    UnknownFrame,
+    UnknownPadding,
     Late,
     Stray,
     Overrun,
     Unfilled { first_key: u64, len: u64 },
+    PastStart { first_key: u64 },
     TooManyGaps { listed: usize },
 }
 
@@ -60,10 +77,24 @@ impl fmt::Display for Warning {
                 "a payload of {len} bytes is malformed, as --payload-len is {expected}; to keep \
                  payloads of any length, leave that out"
             ),
+            Self::PaddedForPattern { len, expected } => write!(
+                f,
+                "a payload of {len} bytes is padded to {expected}, so that the rows of --pattern \
+                 have one size; to join payloads as they are, leave that out"
+            ),
+            Self::PartOfTurn { len } => write!(
+                f,
+                "a payload of {len} bytes is padded, as it ends within a turn of --pattern; if all \
+                 are that long, give pieces that add up to {len} or to a divisor of it"
+            ),
             Self::Padded { len, expected } => write!(
                 f,
                 "a payload of {len} bytes is padded to the {expected} of --payload-len; to join \
                  payloads as they are, leave that out"
+            ),
+            Self::MayBePadding => f.write_str(
+                "a frame of Ethernet's least size ends in zeros, which are written although they \
+                 may be padding; if all payloads are that short, give --payload-len",
             ),
             Self::SizesVary { len, expected } => write!(
                 f,
@@ -71,7 +102,7 @@ impl fmt::Display for Warning {
                  frames; to keep each in its place, give --payload-len {expected}"
             ),
             Self::OtherLeg => f.write_str(
-                "the backup leg carries other data than the main one, and is foreign from now on; \
+                "a backup leg carries other data than the main one, and is foreign from now on; \
                  check --backup",
             ),
             Self::TooManySegments => f.write_str("the later segments are too many to be listed"),
@@ -99,6 +130,10 @@ impl fmt::Display for Warning {
                 "the packets of a heap of an unusual size are malformed, as its first one, which \
                  tells data from descriptors, is lost",
             ),
+            Self::PartOfHeap => f.write_str(
+                "some packets of a heap of an unusual size are malformed, as their data shares a \
+                 slot with that of a lost one",
+            ),
             Self::NoItem { id } => write!(
                 f,
                 "a packet is malformed, as it lacks the immediate item {id:#x}, and no first packet \
@@ -119,7 +154,8 @@ impl fmt::Display for Warning {
             ),
             Self::TicksJump => f.write_str(
                 "the timestamps skip samples where the count goes on, as after a radio's overflow, \
-                 and those count as lost; to join timed bursts instead, give --seq 4:u16le",
+                 and those count as lost; to join timed bursts instead, \
+                 give --seq 4:u16le",
             ),
             Self::OtherSession => f.write_str(
                 "a packet of another session is foreign, as the stream's own went on after it",
@@ -128,11 +164,14 @@ impl fmt::Display for Warning {
                 f.write_str("no data packet has the values that --match asks for; check them")
             }
             Self::OnlyControl => f.write_str(
-                "the stream has only control packets and no data; check --format and the port. Heaps \
-                 of immediate items alone are control, and a .pcapng output keeps them",
+                "the stream has only control packets and no data; check --format and the port",
+            ),
+            Self::ControlWithData => f.write_str(
+                "some control packets hold values, as a heap of immediate items alone does; they \
+                 have no place in the output, and count as unplaced",
             ),
             Self::Differs => f.write_str(
-                "a packet is stray, as its key has other bytes already; if several senders share \
+                "a duplicate is not written, though its key has other bytes; if several senders share \
                  the counter, tell them apart with --source",
             ),
             Self::StepLearned { step } => write!(
@@ -144,6 +183,11 @@ impl fmt::Display for Warning {
                 f,
                 "the first second was taken to have {used} frames, which the packets do not bear \
                  out, so its loss may be miscounted; give --frame-rate"
+            ),
+            Self::FirstRate { frames } => write!(
+                f,
+                "the first second ends after {frames} frames and the next has more, which is taken \
+                 as a change of rate; if the rest were lost, give --frame-rate"
             ),
             Self::SpanTooShort { inner, span } => write!(
                 f,
@@ -193,13 +237,58 @@ impl fmt::Display for Warning {
                 "the stream starts or ends within a frame, whose other part is filled and does not \
                  count as lost",
             ),
+            Self::UnknownPicture => f.write_str(
+                "the fill of a gap is uncertain, as the packets after it are of another picture \
+                 size and do not show which",
+            ),
+            Self::UnknownPadding => f.write_str(
+                "the last image before a change of size is uncertain, as the leader that tells its \
+                 pixels from its padding is lost",
+            ),
+            Self::UnknownFrame => f.write_str(
+                "the loss and its fill are uncertain, as frames differ in size, and one has lost its \
+                 end and every packet that states its size",
+            ),
+            Self::MayHaveWrapped { period } => write!(
+                f,
+                "the loss is uncertain, as the counter comes round after {period} keys, and nothing \
+                 shows how often it did in a gap or a pause"
+            ),
+            Self::MayBeOutage { period } => write!(
+                f,
+                "a restart is uncertain, as the counter comes round after {period} keys, so a loss of \
+                 more than half of those would look the same"
+            ),
+            Self::MayBeStray => write!(
+                f,
+                "the last gap is uncertain, as only the feed's last packet shows it, and that may be a stray"
+            ),
+            Self::EndsEarlier { is_frame } => write!(
+                f,
+                "several {} in a row end at the same earlier packet, which is taken as their new \
+                 size; if the rest were lost, give {}",
+                if is_frame { "frames" } else { "seconds" },
+                if is_frame { "--packets-per-frame" } else { "--frame-rate" },
+            ),
+            Self::SourcesApart => f.write_str(
+                "the sources begin at different keys, and the fill before a source's first packet \
+                 does not count as lost; to have it counted, list them with --sources",
+            ),
+            Self::MayHaveJoined => f.write_str(
+                "a source's first few keys count as lost, which is uncertain, as it may have joined \
+                 after them",
+            ),
+            Self::NoPicture => f.write_str(
+                "the first packets do not show the picture's size, so it is uncertain where frames \
+                 start in the output; they may be too few, cut by a snap length, or have no marker",
+            ),
             Self::NotFilled => f.write_str(
                 "lost packets are not filled, because the first payloads differ in size; to keep \
                  later data in its place, give --payload-len",
             ),
             Self::Late => f.write_str(
-                "a packet came after its key had been given up; raise --window or --flush-after \
-                 to wait longer",
+                "a packet came after its key had been given up; to wait longer, raise --window, \
+                 and for a live stream --latency or --flush-after",
             ),
             Self::Stray => f.write_str(
                 "a packet far from the stream's count is stray, and is not written; if packets can \
@@ -213,6 +302,10 @@ impl fmt::Display for Warning {
                 f,
                 "the gap of {len} packets at key {first_key} is larger than --max-fill; such gaps \
                  are listed but not filled"
+            ),
+            Self::PastStart { first_key } => write!(
+                f,
+                "the stream was already past --start-key, and is taken from key {first_key} on"
             ),
             Self::TooManyGaps { listed } => write!(
                 f,

@@ -1,15 +1,12 @@
 //! What a jump was. If the next packets follow it, an outage or a restart; if not, a stray.
 
-use super::pending::{Pending, Suspect};
+use super::pending::{Pending, QUORUM, Suspect};
 use crate::place::account::Refusal;
 use crate::place::backlog::USUAL_HELD;
 use crate::place::key::Jump;
 use crate::place::order::Sequence;
 use crate::place::packet::Flow;
 
-/// How many packets confirm a forward jump. Any other takes up to a window, as bursts of
-/// old duplicates and of other senders' packets are common, and following one would spoil the data.
-const QUORUM: usize = 16;
 /// How often the old count must go on before a jump is dismissed. Fewer could be reordering.
 const DISMISS_AFTER: u64 = 4;
 
@@ -32,6 +29,8 @@ pub(in crate::place) struct StreamShape {
     pub most_held: usize,
     /// Whether the jump is to a session that has gone on beside the stream.
     pub is_second_sender: bool,
+    /// How many packets are enough once they have waited as long as the user allows.
+    pub quorum_when_due: usize,
 }
 
 /// Whether a source or a leg may still be on its way to the jump, with packets from before it.
@@ -46,7 +45,10 @@ fn awaits_laggard(pending: &Pending, jump: Jump, shape: StreamShape) -> bool {
         _ => shape.window,
     };
     let most = (longest_lag.saturating_mul(tracks) + patience).min(shape.most_held);
-    tracks > 1 && pending.in_a_row() < patience && pending.suspects().len() < most
+    tracks > 1
+        && pending.has_laggards()
+        && pending.in_a_row() < patience
+        && pending.suspects().len() < most
 }
 
 /// Decides on `first`, the oldest suspect.
@@ -72,10 +74,25 @@ pub(in crate::place) fn decide(
     {
         return Decision::Wait;
     }
-    if jump == Jump::Near {
-        return Decision::Follow;
-    }
     let carried_on = sequence.advances() - first.advances;
+    let is_one_source = || {
+        pending
+            .suspects()
+            .take(USUAL_HELD)
+            .all(|one| one.packet.id.source == id.source)
+    };
+    if jump == Jump::Near {
+        // Each of a faster source's packets would bring the next within reach.
+        let last = (pending.suspects().next_back()).map(|last| sequence.jump(&last.packet.id));
+        let runs_away = shape.sources > 2
+            && carried_on > 0
+            && pending.suspects().len() >= QUORUM
+            && matches!(last, Some(Jump::Ahead(_)));
+        return match runs_away && is_one_source() {
+            true => Decision::Dismiss,
+            false => Decision::Follow,
+        };
+    }
     if carried_on >= DISMISS_AFTER {
         return Decision::Dismiss;
     }
@@ -83,16 +100,13 @@ pub(in crate::place) fn decide(
         return Decision::Wait;
     }
     let is_expected = sequence.needs_no_quorum(id, jump);
-    let is_one_source = || {
-        pending
-            .suspects()
-            .take(USUAL_HELD)
-            .all(|one| one.packet.id.source == id.source)
-    };
     let is_alone = shape.sources > 1 && is_one_source();
+    // Bursts of old duplicates and of other senders' packets are common, and following one would spoil the data.
     let longest_burst = match first.is_overdue {
         true => USUAL_HELD,
-        false => shape.window.min(shape.most_held).max(USUAL_HELD),
+        false => (shape.window.saturating_mul(shape.sources))
+            .min(shape.most_held)
+            .max(USUAL_HELD),
     };
     let quorum = match jump {
         // One source's burst must not carry off the others.
@@ -100,17 +114,31 @@ pub(in crate::place) fn decide(
         Jump::OtherSession if shape.is_second_sender => longest_burst,
         Jump::OtherSession if is_expected => QUORUM,
         // Half way back to the old count, before it could seem to carry that on.
-        Jump::Behind(by) => (by / 2).clamp(QUORUM as u64, longest_burst as u64) as usize,
+        Jump::Behind(by) => {
+            let half_way = (by / 2).saturating_mul(shape.sources as u64);
+            half_way.clamp(QUORUM as u64, longest_burst as u64) as usize
+        }
         Jump::OtherSession => USUAL_HELD,
         Jump::Ahead(_) | Jump::Near => QUORUM,
     };
     let held = pending.suspects().len();
+    let least = match flow {
+        Flow::Due => shape.quorum_when_due.min(QUORUM),
+        _ => QUORUM,
+    };
+    // A new run with fewer sources, or with loss, gets there with fewer packets.
+    let is_half_way = || {
+        let come = pending
+            .last_key()
+            .map_or(0, |last| counter.distance(id.key, last));
+        matches!(jump, Jump::Behind(by) if held.min(come.max(0) as usize) as u64 >= (by / 2).max(QUORUM as u64))
+    };
     // Silence vouches for no handful of packets, unless the run is waiting for just those.
     let is_time = match flow {
-        Flow::Running | Flow::Paused => held >= quorum,
-        Flow::Idle if is_alone || shape.is_second_sender => held >= USUAL_HELD,
-        Flow::Idle => {
-            held >= QUORUM
+        Flow::Running | Flow::Paused => held >= quorum || (!is_alone && is_half_way()),
+        Flow::Idle | Flow::Due if is_alone || shape.is_second_sender => held >= USUAL_HELD,
+        Flow::Idle | Flow::Due => {
+            held >= least
                 || pending
                     .suspects()
                     .any(|one| sequence.needs_no_quorum(&one.packet.id, one.jump))
@@ -121,7 +149,18 @@ pub(in crate::place) fn decide(
         return Decision::Wait;
     }
 
-    if (is_alone || shape.is_second_sender) && held < USUAL_HELD {
+    // The last source to be heard may well have begun again by itself.
+    let is_last_run = matches!(jump, Jump::Behind(_)) && pending.in_a_row() >= QUORUM;
+    if ((is_alone && !is_last_run) || shape.is_second_sender) && held < USUAL_HELD {
+        return Decision::Dismiss;
+    }
+
+    // The others have yet to come up to the highest key, and so have not raised it.
+    let is_still_alone = || {
+        let mut last = pending.suspects().rev().take(USUAL_HELD);
+        pending.in_a_row() < USUAL_HELD && last.all(|one| one.packet.id.source == id.source)
+    };
+    if is_alone && matches!(jump, Jump::Ahead(_)) && is_still_alone() {
         return Decision::Dismiss;
     }
 
@@ -153,7 +192,7 @@ pub(in crate::place) fn decide(
         && pending.suspects().all(|one| one.refusal == Refusal::Late))
         || (held <= shape.window.min(shape.most_held) && pending.all_fill_gaps());
     let is_unlike = held == 1 && sequence.is_unlike(&first.packet);
-    let is_passing = jump == Jump::OtherSession && followers + 1 < QUORUM && !is_expected;
+    let is_passing = jump == Jump::OtherSession && followers + 1 < least && !is_expected;
     if is_just_late && flow != Flow::Ended && !is_outvoted {
         Decision::Wait
     } else if is_outvoted || is_just_late || is_unlike || is_passing {

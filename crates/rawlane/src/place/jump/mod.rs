@@ -6,6 +6,6 @@ mod pending;
 mod source_counts;
 
 pub(super) use decide::{Decision, StreamShape, decide};
-pub(super) use pace::{After, Pace};
-pub(super) use pending::{Pending, Suspect};
-pub(super) use source_counts::SourceCounts;
+pub(super) use pace::{After, Pace, Turns};
+pub(super) use pending::{Pending, Stranger, Suspect};
+pub(super) use source_counts::{LONGEST_SILENCE, SourceCounts};

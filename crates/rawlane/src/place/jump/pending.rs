@@ -2,10 +2,19 @@
 
 use std::collections::VecDeque;
 
+use crate::format::SourceId;
 use crate::place::account::{Ledger, Refusal};
 use crate::place::backlog::{Backlog, USUAL_HELD};
 use crate::place::key::Jump;
-use crate::place::packet::{Envelope, Held, Packet};
+use crate::place::order::Sequence;
+use crate::place::packet::{Envelope, Held, Packet, PacketId};
+
+/// By how many keys loss and reordering may move a count from one packet to the next.
+const LONGEST_SKIP: u64 = 32;
+/// How many packets confirm a forward jump, or show that a source has come to one.
+pub(super) const QUORUM: usize = 16;
+/// In nanoseconds.
+const LONGEST_BURST: u64 = 400_000_000;
 
 /// A packet that is far from the count.
 #[derive(Debug)]
@@ -21,8 +30,43 @@ pub(in crate::place) struct Suspect {
     pub fills_gap: bool,
     /// The count's advances when it came.
     pub advances: u64,
-    /// Whether it has waited through a flush, or has come after a silence.
+    /// Whether it has waited through a silence, or has come after one.
     pub is_overdue: bool,
+}
+
+/// A packet of a source that the stream does not have.
+#[derive(Debug)]
+pub(in crate::place) struct Stranger {
+    pub id: SourceId,
+    pub key: u64,
+    /// The count's advances when it came, and how many suspects had ever come.
+    pub advances: u64,
+    pub after: usize,
+    pub held: Held,
+}
+
+/// The packets of sources that have come back from a silence, and are read ahead of the others.
+#[derive(Debug, Default)]
+pub(in crate::place) struct Returned {
+    pub packets: VecDeque<(PacketId, Held)>,
+    pub sources: Vec<usize>,
+    /// How many have waited since none did.
+    pub count: usize,
+    /// The other sources' highest count at the last look, and how many more packets may come to wait
+    /// before those are taken to have stopped.
+    pub others: u64,
+    pub patience: usize,
+}
+
+impl Returned {
+    /// Has so many of the first looked at again.
+    pub(in crate::place) fn release(&mut self, packets: usize, backlog: &mut Backlog) {
+        backlog.push_front(self.packets.drain(..packets).map(|(_, held)| held));
+        if self.packets.is_empty() {
+            self.sources.clear();
+            self.count = 0;
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -30,23 +74,36 @@ pub(in crate::place) struct Pending {
     suspects: VecDeque<(Suspect, Held)>,
     /// Control packets that say where frames end. They have no say in where the count is.
     markers: Vec<Held>,
-    /// Packets that let others go first.
-    deferred: Vec<Held>,
     /// Suspects since another source or leg last carried on the old count.
     in_a_row: usize,
+    pub pushed: usize,
+    /// The suspects of each source on each leg, and how many of those have fewer than a quorum.
+    by_track: Box<[usize]>,
+    laggards: usize,
+    legs: usize,
+    /// They hold up no other packet.
+    pub strangers: VecDeque<Stranger>,
+    pub returned: Returned,
 }
 
 impl Pending {
-    pub(in crate::place) fn new() -> Self {
+    pub(in crate::place) fn new(sources: usize, legs: usize) -> Self {
         Self {
             suspects: VecDeque::with_capacity(USUAL_HELD),
             markers: Vec::with_capacity(USUAL_HELD),
-            deferred: Vec::with_capacity(USUAL_HELD),
             in_a_row: 0,
+            pushed: 0,
+            by_track: vec![0; sources * legs].into(),
+            laggards: sources * legs,
+            legs,
+            strangers: VecDeque::new(),
+            returned: Returned::default(),
         }
     }
 
-    pub(in crate::place) fn suspects(&self) -> impl ExactSizeIterator<Item = &Suspect> + Clone {
+    pub(in crate::place) fn suspects(
+        &self,
+    ) -> impl ExactSizeIterator<Item = &Suspect> + DoubleEndedIterator + Clone {
         self.suspects.iter().map(|(suspect, _)| suspect)
     }
 
@@ -54,10 +111,23 @@ impl Pending {
         self.suspects.front().map(|(suspect, _)| suspect)
     }
 
-    pub(in crate::place) fn note_flush(&mut self) {
+    pub(in crate::place) fn note_silence(&mut self) {
         if let Some((first, _)) = self.suspects.front_mut() {
             first.is_overdue = true;
         }
+    }
+
+    /// The nanoseconds from the first suspect to the last.
+    pub(in crate::place) fn span(&self) -> u64 {
+        let ends = self.suspects.front().zip(self.suspects.back());
+        ends.map_or(0, |((_, first), (_, last))| {
+            last.envelope.time.saturating_sub(first.envelope.time)
+        })
+    }
+
+    /// Whether the suspects are more than a burst.
+    pub(in crate::place) fn have_kept_coming(&self) -> bool {
+        self.span() >= LONGEST_BURST
     }
 
     pub(in crate::place) fn all_fill_gaps(&self) -> bool {
@@ -69,23 +139,72 @@ impl Pending {
         !self.suspects.is_empty()
     }
 
-    /// Whether packets inside the window could be those of a count that has started again.
-    #[inline]
-    pub(in crate::place) fn suspects_restart(&self) -> bool {
-        let first = self.suspects.front();
-        first.is_some_and(|(first, _)| {
-            matches!(first.jump, Jump::Behind(_)) && first.refusal != Refusal::Late
+    /// Whether a packet inside the window could be of a count that has started again. If its source has
+    /// yet to go back, one that is much nearer to the highest key than to that start is only reordered.
+    pub(in crate::place) fn may_be_of_restart(
+        &self,
+        id: &PacketId,
+        sequence: &dyn Sequence,
+    ) -> bool {
+        self.first().is_some_and(|first| {
+            let from = |other| sequence.counter().distance(other, id.key).unsigned_abs();
+            let is_own = |one: &Suspect| one.packet.id.source == id.source;
+            matches!(first.jump, Jump::Behind(_))
+                && !(first.fills_gap
+                    && self
+                        .suspects()
+                        .next_back()
+                        .is_some_and(|last| last.fills_gap))
+                && (from(first.packet.id.key) <= from(sequence.lead().1) + LONGEST_SKIP
+                    || self.suspects().rev().any(is_own))
         })
     }
 
     pub(in crate::place) fn push(&mut self, suspect: Suspect, held: Held) {
+        let own = &mut self.by_track
+            [suspect.packet.id.source * self.legs + usize::from(held.envelope.leg)];
+        *own += 1;
+        self.laggards -= usize::from(*own == QUORUM);
         self.suspects.push_back((suspect, held));
         self.in_a_row += 1;
+        self.pushed += 1;
+    }
+
+    pub(in crate::place) fn push_stranger(
+        &mut self,
+        (id, key): (SourceId, u64),
+        advances: u64,
+        mut held: Held,
+    ) {
+        held.envelope.judged = 0;
+        self.strangers.push_back(Stranger {
+            id,
+            key,
+            advances,
+            after: self.pushed,
+            held,
+        });
+    }
+
+    /// Those of the suspects that came just before and just after a stranger.
+    pub(in crate::place) fn keys_around(&self, stranger: &Stranger) -> impl Iterator<Item = u64> {
+        let before = (stranger.after + self.suspects.len()).saturating_sub(self.pushed);
+        let around = self.suspects().skip(before.saturating_sub(1)).take(2);
+        around.map(|one| one.packet.id.key)
+    }
+
+    pub(in crate::place) fn last_key(&self) -> Option<u64> {
+        self.suspects.back().map(|(last, _)| last.packet.id.key)
     }
 
     #[inline]
     pub(in crate::place) fn note_other_packet(&mut self) {
         self.in_a_row = 0;
+    }
+
+    /// Whether a source or a leg has yet to come to the jump.
+    pub(in crate::place) fn has_laggards(&self) -> bool {
+        self.laggards > 0
     }
 
     pub(in crate::place) fn in_a_row(&self) -> usize {
@@ -104,25 +223,13 @@ impl Pending {
         Ok(())
     }
 
-    pub(in crate::place) fn defer(
-        &mut self,
-        (datagram, envelope): (&[u8], &Envelope),
-        backlog: &mut Backlog,
-    ) {
-        let mut held = backlog.copy(datagram, envelope);
-        held.envelope.was_deferred = true;
-        self.deferred.push(held);
-        if self.deferred.len() == USUAL_HELD {
-            self.release_deferred(backlog);
-        }
-    }
-
-    pub(in crate::place) fn release_deferred(&mut self, backlog: &mut Backlog) {
-        backlog.push_front(self.deferred.drain(..));
-    }
-
     pub(in crate::place) fn pop_first(&mut self) -> Option<(Suspect, Held)> {
-        self.suspects.pop_front()
+        let (suspect, held) = self.suspects.pop_front()?;
+        let own = &mut self.by_track
+            [suspect.packet.id.source * self.legs + usize::from(held.envelope.leg)];
+        self.laggards += usize::from(*own == QUORUM);
+        *own -= 1;
+        Some((suspect, held))
     }
 
     pub(in crate::place) fn first_held(&self) -> Option<&Held> {
@@ -131,14 +238,22 @@ impl Pending {
 
     pub(in crate::place) fn dismiss_markers(&mut self, backlog: &mut Backlog, ledger: &mut Ledger) {
         for held in self.markers.drain(..) {
+            ledger.refuse_whole(Refusal::Control, &held.bytes, &held.envelope);
             backlog.recycle(held.bytes);
-            ledger.refuse(Refusal::Control);
         }
     }
 
-    /// Has suspects and markers looked at again, as what they were judged against has changed.
+    /// Has all looked at again, as what they were judged against has changed.
     pub(in crate::place) fn reconsider(&mut self, backlog: &mut Backlog) {
-        backlog.push_front(self.suspects.drain(..).map(|(_, held)| held));
+        self.returned.release(self.returned.packets.len(), backlog);
+        for (nth, (_, held)) in self.suspects.drain(..).rev().enumerate() {
+            let later = (self.strangers).partition_point(|one| one.after < self.pushed - nth);
+            let strangers = self.strangers.drain(later..).map(|one| one.held);
+            backlog.push_front([held].into_iter().chain(strangers));
+        }
+        backlog.push_front(self.strangers.drain(..).map(|one| one.held));
         backlog.push_front(self.markers.drain(..));
+        self.by_track.fill(0);
+        self.laggards = self.by_track.len();
     }
 }

@@ -8,6 +8,10 @@ use crate::place::packet::PacketId;
 
 /// How many gaps all tracks together remember, for packets that come late into them.
 const REMEMBERED_GAPS: usize = 1 << 16;
+/// A leg that stands still for so many nanoseconds is down, as no network holds packets that long.
+const LONGEST_STALL: u64 = 2_000_000_000;
+/// A sender may hold them for longer, and no other one brings them.
+pub(in crate::place) const LONGEST_SILENCE: u64 = 10_000_000_000;
 
 /// The keys that one leg has lacked between its first and its last.
 #[derive(Debug, Default)]
@@ -83,7 +87,18 @@ struct Track {
     highest: Option<(PacketId, u64)>,
     /// Where the stream was when it restarted, if this track has yet to follow.
     left_at: Option<u64>,
+    standing: Option<Standing>,
     loss: LegLoss,
+}
+
+/// A track as it was when the lag was last asked for.
+#[derive(Debug, Clone, Copy)]
+struct Standing {
+    /// Its highest key, and since when it has had that.
+    key: Option<u64>,
+    since: u64,
+    /// Its lag then, and at its key before.
+    lags: [u64; 2],
 }
 
 /// A packet that carries on its own track, far from the stream's count.
@@ -102,7 +117,7 @@ pub(in crate::place) struct SourceCounts {
     legs: usize,
     parts: u64,
     /// The session that each leg knows the stream by.
-    sessions: [Option<u64>; 2],
+    sessions: Vec<Option<u64>>,
 }
 
 impl SourceCounts {
@@ -119,7 +134,7 @@ impl SourceCounts {
             tracks: (0..count).map(track).collect(),
             legs,
             parts: parts as u64,
-            sessions: [None; 2],
+            sessions: vec![None; legs],
         }
     }
 
@@ -130,7 +145,18 @@ impl SourceCounts {
 
     #[inline]
     fn get(&self, id: &PacketId, leg: u8) -> Option<&Track> {
-        self.tracks.get(id.source * self.legs + usize::from(leg))
+        self.tracks.get(self.index(id, leg)?)
+    }
+
+    #[inline]
+    fn index(&self, id: &PacketId, leg: u8) -> Option<usize> {
+        (usize::from(leg) < self.legs).then(|| id.source * self.legs + usize::from(leg))
+    }
+
+    /// What this leg calls the stream, once that is known.
+    #[inline]
+    pub(in crate::place) fn session_of(&self, leg: u8) -> Option<u64> {
+        *self.sessions.get(usize::from(leg))?
     }
 
     /// Whether `session` is what this leg calls the stream. Its first packet near the count decides.
@@ -141,7 +167,9 @@ impl SourceCounts {
         leg: u8,
         is_near: bool,
     ) -> bool {
-        let own = &mut self.sessions[usize::from(leg)];
+        let Some(own) = self.sessions.get_mut(usize::from(leg)) else {
+            return false;
+        };
         if is_near && self.legs > 1 {
             own.get_or_insert(session);
         }
@@ -151,6 +179,11 @@ impl SourceCounts {
     pub(in crate::place) fn is_new(&self, id: &PacketId, leg: u8) -> bool {
         self.get(id, leg)
             .is_some_and(|track| track.highest.is_none())
+    }
+
+    pub(in crate::place) fn has_yet_to_restart(&self, id: &PacketId, leg: u8) -> bool {
+        self.get(id, leg)
+            .is_some_and(|track| track.left_at.is_some())
     }
 
     /// How far the packet is from its track's highest, if it counts on from there.
@@ -195,25 +228,53 @@ impl SourceCounts {
     /// Notes a packet of the stream's present count, at `key` and with `count` keys.
     #[inline]
     pub(in crate::place) fn note(&mut self, id: &PacketId, leg: u8, key: u64, count: u64) {
-        let index = id.source * self.legs + usize::from(leg);
-        if let Some(track) = self.tracks.get_mut(index)
+        self.rejoin(id, leg);
+        self.carry_on(id, leg, key, count);
+    }
+
+    /// Likewise for so many keys in a row, of which `last` has the last.
+    #[inline]
+    pub(in crate::place) fn note_run(&mut self, last: &PacketId, leg: u8, count: u64) {
+        self.rejoin(last, leg);
+        self.cover(last, leg, last.key, (count.saturating_sub(1), count));
+    }
+
+    #[inline]
+    fn rejoin(&mut self, id: &PacketId, leg: u8) {
+        if let Some(track) = self
+            .index(id, leg)
+            .and_then(|index| self.tracks.get_mut(index))
             && track.left_at.take().is_some()
         {
             track.highest = None;
         }
-        self.carry_on(id, leg, key, count);
     }
 
     /// Notes a packet of whichever count its track is on.
     #[inline]
     pub(in crate::place) fn carry_on(&mut self, id: &PacketId, leg: u8, key: u64, count: u64) {
+        // A heartbeat stands at the message before its key, so that the next one advances the track.
+        let (back, mut last) = (u64::from(count == 0), *id);
+        last.key = id.key.wrapping_sub(back);
+        self.cover(
+            &last,
+            leg,
+            key.wrapping_sub(back),
+            (back.wrapping_neg(), count),
+        );
+    }
+
+    /// Of the `count` keys, so many come `before` the packet's. That is -1 if they follow it.
+    #[inline]
+    fn cover(&mut self, id: &PacketId, leg: u8, key: u64, (before, count): (u64, u64)) {
         let Some(track) = self
-            .tracks
-            .get_mut(id.source * self.legs + usize::from(leg))
+            .index(id, leg)
+            .and_then(|index| self.tracks.get_mut(index))
         else {
             return;
         };
         let packet_key = key.wrapping_mul(self.parts).wrapping_add(id.part as u64);
+        let packet_key = packet_key.wrapping_sub(before);
         let is_highest = track.highest.is_none_or(|(highest, highest_key)| {
             (key.wrapping_sub(highest_key) as i64, id.part) > (0, highest.part)
         });
@@ -230,7 +291,7 @@ impl SourceCounts {
     }
 
     pub(in crate::place) fn restart(&mut self) {
-        self.sessions = [None; 2];
+        self.sessions.fill(None);
         for source in self.tracks.chunks_mut(self.legs.max(1)) {
             let current = source.iter().filter(|track| track.left_at.is_none());
             let highest = current
@@ -241,6 +302,44 @@ impl SourceCounts {
                 track.left_at = track.left_at.or(highest);
             }
         }
+    }
+
+    /// How many keys before this one the tracks may yet bring. `None` if one has yet to join the count.
+    ///
+    /// A leg that is down has no say, and nor has a track that lags by more than the `window`. A source
+    /// that is silent is reckoned to go on at its usual lag, so that it can come back at that.
+    pub(in crate::place) fn lag(&mut self, (highest, window): (u64, u64), now: u64) -> Option<u64> {
+        let lag_of = |track: &Track| {
+            let (_, key) = track.highest.filter(|_| track.left_at.is_none())?;
+            let lag = (highest.wrapping_sub(key) as i64).max(0) as u64;
+            Some(if lag > window { 0 } else { lag })
+        };
+        for track in &mut self.tracks {
+            let key = track.highest.map(|(_, key)| key);
+            if track.standing.is_none_or(|old| old.key != key) {
+                let before = track.standing.map_or(0, |old| old.lags[0]);
+                let (since, lags) = (now, [lag_of(track).unwrap_or(0), before]);
+                track.standing = Some(Standing { key, since, lags });
+            }
+        }
+        let has_moved = |track: &Track, within: u64| {
+            (track.standing).is_some_and(|own| now.saturating_sub(own.since) < within)
+        };
+        // While others go on, a source may only be waiting for its turn in the last row.
+        let turn = (self.tracks.iter()).any(|track| has_moved(track, LONGEST_SILENCE));
+        let reckoned = |track: &Track| {
+            let usual = track.standing?.lags.into_iter().min()? + u64::from(turn);
+            Some(usual.min(lag_of(track).unwrap_or(usual)))
+        };
+        (self.tracks.chunks(self.legs.max(1))).try_fold(0, |lag, source| {
+            let heard = || source.iter().filter(|own| has_moved(own, LONGEST_SILENCE));
+            let least = match heard().next() {
+                Some(_) => heard().filter_map(lag_of).min(),
+                None => source.iter().filter_map(reckoned).max(),
+            };
+            let mut up = source.iter().filter(|own| has_moved(own, LONGEST_STALL));
+            up.try_fold(lag.max(least?), |lag, track| Some(lag.max(lag_of(track)?)))
+        })
     }
 
     pub(in crate::place) fn lost(&self, leg: usize) -> u64 {

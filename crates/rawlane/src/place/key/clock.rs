@@ -10,6 +10,8 @@ const PICOSECONDS: f64 = 1e12;
 const MAX_TELLING_STEPS: f64 = 64.0;
 /// A step that is off by this share is another rate.
 const RATE_TOLERANCE: f64 = 1.0 / 16.0;
+/// So many samples show another rate, or another run.
+const RUN: usize = 16;
 
 #[derive(Debug, Clone)]
 pub(in crate::place) struct Clock {
@@ -35,24 +37,35 @@ fn difference(from: u64, to: u64) -> f64 {
     to.wrapping_sub(from) as i64 as f64
 }
 
+/// How many of these samples come before the time goes back for good, as a later run's may.
+fn of_first_run(samples: &[Counters]) -> usize {
+    let time = |counters: &Counters| (counters.major, counters.minor);
+    let goes_back = |around: &[Counters]| {
+        let (before, after) = around.split_at(RUN / 2);
+        // Either side may have a stray, or a packet that is out of order.
+        let mut before: [_; RUN / 2] = std::array::from_fn(|at| time(&before[at]));
+        before.sort_unstable();
+        after.iter().all(|one| time(one) < before[1])
+    };
+    let end = samples.windows(RUN).position(goes_back);
+    end.map_or(samples.len(), |at| at + RUN / 2 - 1)
+}
+
 /// How many of these steps come before another rate, which is a segment of its own.
-fn at_first_rate(steps: &[f64]) -> usize {
-    const RUN: usize = 16;
+fn at_first_rate(steps: &[f64]) -> Option<usize> {
     let is_like = |one: f64, other: f64| (one / other - 1.0).abs() < RATE_TOLERANCE;
-    let first = steps
-        .iter()
-        .take_while(|&&step| is_like(step, steps[0]))
-        .count();
-    let next = steps.get(first + 1..first + RUN).unwrap_or_default();
-    let is_other = |&step: &f64| is_like(step, next[0]) && !is_like(step, steps[0]);
-    match first >= RUN / 2 && !next.is_empty() && next.iter().all(is_other) {
-        true => first,
-        false => steps.len(),
-    }
+    let (first, later) = steps.split_at_checked(RUN / 2)?;
+    (first.iter().all(|&step| is_like(step, steps[0]))).then_some(())?;
+    let is_other = |next: &[f64]| {
+        (next.iter()).all(|&step| is_like(step, next[0]) && !is_like(step, steps[0]))
+    };
+    let other = RUN / 2 + later.windows(RUN - 1).position(is_other)?;
+    let last = (steps[..other].iter()).rposition(|&step| is_like(step, steps[0]))?;
+    Some(last + 1)
 }
 
 impl Clock {
-    /// From one source's samples. `None` if their timestamps cannot number them.
+    /// From one source's samples, as they came. `None` if their timestamps cannot number them.
     pub(in crate::place) fn learn(
         fraction: Fraction,
         mut samples: Vec<Counters>,
@@ -69,6 +82,7 @@ impl Clock {
             follows_count: !overrules_count,
             has_count: false,
         };
+        samples.truncate(of_first_run(&samples));
         samples.sort_unstable_by_key(|counters| (counters.major, counters.minor, counters.count));
         samples.dedup();
         if given_step.is_some() {
@@ -85,7 +99,7 @@ impl Clock {
             _ => time / count.max(1) as f64,
         };
         let mut steps: Vec<_> = rises.iter().map(per_packet).collect();
-        steps.truncate(at_first_rate(&steps));
+        steps.truncate(at_first_rate(&steps).unwrap_or(usize::MAX));
         rises.truncate(steps.len());
         steps.sort_unstable_by(f64::total_cmp);
         // Loss only lengthens rises, so the step is among the short ones.
@@ -165,6 +179,18 @@ impl Clock {
             true => count as i64,
             false => steps,
         }
+    }
+
+    /// The steps across a change of rate that was so long before `to`, if the count bears them out.
+    pub(super) fn steps_across(
+        &self,
+        (from, to): (&Counters, &Counters),
+        (since, slowdown): (f64, f64),
+    ) -> Option<u64> {
+        let before = self.between(from, to) - since;
+        let steps = ((before + since / slowdown) / self.step()).round() as u64;
+        let is_counted = self.has_count && steps % COUNTS == count_ahead(from, to);
+        (before > self.step() / 2.0 && is_counted && steps <= u32::MAX.into()).then_some(steps)
     }
 
     /// Rises that are within this share of the step.

@@ -1,15 +1,14 @@
 //! The items that a layout names, for each packet of a heap. Often only the first one has them.
 
 use std::collections::{HashMap, VecDeque};
-use std::net::SocketAddr;
 
-use crate::format::{HeapData, Items, Layout, Prefix, Reject, Role};
+use crate::format::{Ends, HeapData, Items, Layout, Prefix, Reject, Role};
 
 /// So many heaps' first packets are remembered.
 const HEAPS: usize = 4096;
 
-/// Its sender, where the layout tells senders apart, and its counter.
-type Heap = (Option<SocketAddr>, u64);
+/// Its addresses, where the layout goes by them, and its counter.
+type Heap = (Option<Ends>, u64);
 
 #[derive(Debug)]
 pub(super) struct HeapItems {
@@ -40,13 +39,16 @@ impl HeapItems {
         &mut self,
         layout: &Layout,
         prefix: Prefix<'_>,
-        sender: Option<SocketAddr>,
+        ends: Option<&Ends>,
     ) -> Result<(), Reject> {
         self.found.clear();
         let Some((reading, own)) = layout.own_items(prefix) else {
             return Ok(());
         };
-        let (heap, has_all) = ((sender, reading.counters.major), own.len() == self.wanted);
+        let (heap, has_all) = (
+            (ends.copied(), reading.counters.major),
+            own.len() == self.wanted,
+        );
         self.found = own;
         if reading.counters.minor == 0 {
             let size = Some(reading.counters.count).filter(|&size| size > 0);

@@ -7,7 +7,7 @@ use crate::format::Counters;
 /// No heap is collected that is larger.
 const MAX_LEN: u64 = 256 << 20;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::place) struct HeapShape {
     first_len: u64,
     len: u64,

@@ -1,11 +1,12 @@
 //! From the numbers in a packet to the key of its row.
 //!
 //! A plain counter is its own key. Otherwise a packet that follows its source's last one by one step
-//! has the next key. Any other is measured from the *anchor*, the packet with the highest key so
-//! far, so that neither wraps nor inexact steps add up.
+//! has the next key. Any other packet's key comes from its distance to the *anchor*, the packet with
+//! the highest key so far. Errors from wraps and inexact steps therefore do not accumulate.
 
 use super::clock::{self, Clock};
 use super::counter::Counter;
+use super::frame_step::MAX_STEPS;
 use super::rate::Rate;
 use super::ticks::Ticks;
 use crate::format::{Advance, Counters, Keying, Layout};
@@ -42,6 +43,8 @@ enum Rule {
 #[derive(Debug, Default)]
 pub(in crate::place) struct Learned {
     pub step: Option<u64>,
+    /// Whether the frames may come to have another step.
+    pub learns_step: bool,
     pub highest_frame: Option<u64>,
     pub rate: Option<Rate>,
     pub has_rolled_over: bool,
@@ -55,6 +58,7 @@ pub(in crate::place) struct Keyer {
     /// The highest value of the major counter.
     max: u64,
     step: u64,
+    learns_step: bool,
     /// In rows.
     pub window: u64,
     anchor: Option<(Counters, u64)>,
@@ -96,6 +100,7 @@ impl Keyer {
             rule,
             max,
             step: layout.step.or(learned.step).unwrap_or(1),
+            learns_step: learned.learns_step,
             window: 0,
             anchor: None,
             anchor_source: 0,
@@ -106,6 +111,9 @@ impl Keyer {
 
     pub(in crate::place) fn set_sources(&mut self, sources: usize) {
         self.latest = vec![None; sources];
+        if let Rule::Ticked(ticks) = &mut self.rule {
+            ticks.set_sources(sources);
+        }
         if let (Rule::Count, 2..) = (&self.rule, sources) {
             (self.rule, self.max) = (Rule::Counts, u64::MAX);
         }
@@ -147,6 +155,21 @@ impl Keyer {
         }
     }
 
+    /// Where the key is a time: the units of the fraction in a row, or the frames in a period.
+    pub(in crate::place) fn pace(&self) -> Option<f64> {
+        match &self.rule {
+            Rule::Timed(clock) => Some(clock.step()),
+            Rule::Nested {
+                rate,
+                is_absolute,
+                first_used,
+            } if *is_absolute || first_used.is_some() => {
+                (self.step == 1).then(|| rate.span() as f64)
+            }
+            _ => None,
+        }
+    }
+
     /// The highest key before the stream's counters come round again.
     pub(in crate::place) fn range(&self) -> u64 {
         match &self.rule {
@@ -156,6 +179,66 @@ impl Keyer {
             }
             _ => self.max,
         }
+    }
+
+    /// The keys in one turn of a counter that is short enough to come round in an outage.
+    pub(in crate::place) fn period(&self) -> Option<u64> {
+        let values = self
+            .max
+            .checked_add(1)
+            .filter(|&values| values <= 1 << 32)?;
+        let period = match &self.rule {
+            Rule::Plain => values,
+            Rule::Stepped if values.is_multiple_of(self.step) => values / self.step,
+            Rule::Halves {
+                has_high_half: false,
+            } => HALF as u64,
+            Rule::Nested { rate, .. } if rate.is_given() => values.checked_mul(rate.span())?,
+            _ => return None,
+        };
+        self.counter().can_jump.then_some(period)
+    }
+
+    /// The keys in one turn of a counter that is too short for any loss to be certain.
+    pub(in crate::place) fn too_short_period(&self) -> Option<u64> {
+        match self.rule {
+            Rule::Counts => Some(clock::COUNTS),
+            _ => (!self.counter().can_jump).then(|| self.range() + 1),
+        }
+    }
+
+    /// Raises all keys from now on, as the counter has come round unseen.
+    pub(in crate::place) fn skip(&mut self, keys: u64) {
+        for (_, key) in self.latest.iter_mut().chain([&mut self.anchor]).flatten() {
+            *key = key.wrapping_add(keys);
+        }
+    }
+
+    /// The frames to a second, unless the user has given those.
+    #[inline]
+    pub(in crate::place) fn learned_rate(&self) -> Option<&Rate> {
+        match &self.rule {
+            Rule::Nested { rate, .. } if !rate.is_given() => Some(rate),
+            _ => None,
+        }
+    }
+
+    /// Learns from a frame that has yet to be placed.
+    pub(in crate::place) fn raise_rate(&mut self, second: u64, frame: u64) -> Option<&Rate> {
+        if let Rule::Nested { rate, .. } = &mut self.rule {
+            rate.note(second, frame);
+        }
+        self.learned_rate()
+    }
+
+    pub(in crate::place) fn counts_from_second_0(&self) -> bool {
+        matches!(
+            self.rule,
+            Rule::Nested {
+                is_absolute: true,
+                ..
+            }
+        )
     }
 
     pub(in crate::place) fn counter(&self) -> Counter {
@@ -188,7 +271,7 @@ impl Keyer {
                 Some((own, key)) => {
                     let (counted, values) =
                         (self.distance(own, counters), i128::from(self.max) + 1);
-                    key.wrapping_add(ticks.steps(own, counters, counted, values) as u64)
+                    key.wrapping_add(ticks.steps((own, counters), source, counted, values) as u64)
                 }
                 // Sources may have clocks of their own.
                 None => key.wrapping_add(self.distance(anchor, counters) as u64),
@@ -216,6 +299,22 @@ impl Keyer {
         self.step
     }
 
+    /// How far one frame's number is past another's, if it is.
+    #[inline]
+    pub(in crate::place) fn rise(&self, from: &Counters, to: &Counters) -> Option<u64> {
+        let rise = i128::from(to.major) - i128::from(from.major);
+        let rise = self.unwrapped(rise, i128::from(self.max) + 1, self.step);
+        u64::try_from(rise).ok().filter(|&rise| rise > 0)
+    }
+
+    /// The rise from the source's last frame, if that speaks against a step that was only learned.
+    #[inline]
+    pub(in crate::place) fn odd_rise(&self, to: &Counters, source: usize) -> Option<u64> {
+        self.learns_step.then_some(())?;
+        let rise = self.rise(self.latest(source)?, to)?;
+        (rise != self.step && rise / MAX_STEPS < self.step).then_some(rise)
+    }
+
     /// How the counters go on from one key to the next, for as long as nothing is to be learned.
     pub(in crate::place) fn advance(&self) -> Option<Advance> {
         Some(match &self.rule {
@@ -224,6 +323,9 @@ impl Keyer {
             Rule::Stepped | Rule::Halves { .. } => Advance::Major(self.step),
             Rule::Nested { rate, .. } if rate.is_given() => {
                 Advance::Minor(self.step, rate.span().saturating_mul(self.step))
+            }
+            Rule::Nested { rate, .. } if rate.is_confirmed() => {
+                Advance::Minor(self.step, (rate.span() - 1).saturating_mul(self.step))
             }
             Rule::Nested { .. } => Advance::Minor(self.step, u64::MAX),
             Rule::Timed(clock) => clock.advance()?,
@@ -319,8 +421,16 @@ impl Keyer {
     pub(in crate::place) fn keeps_rate(&self, from: &Counters, to: &Counters) -> Option<bool> {
         match &self.rule {
             Rule::Timed(clock) => clock.keeps_rate(from, to),
+            Rule::Ticked(ticks) => ticks.keeps_rate(from, to),
             _ => None,
         }
+    }
+
+    /// Whether the time since the source's highest packet skips part of a packet.
+    #[inline]
+    pub(in crate::place) fn skips_part(&self, to: &Counters, source: usize) -> bool {
+        matches!(&self.rule, Rule::Ticked(ticks)
+            if self.latest(source).is_some_and(|from| ticks.skips_part(from, to)))
     }
 
     /// Whether the counter has gone from the `highest` key to about where a sender's starts, which
@@ -329,6 +439,11 @@ impl Keyer {
         let before = match (&self.rule, self.anchor) {
             (Rule::Plain, _) => highest & self.max,
             (Rule::Stepped, Some((anchor, _))) => anchor.major,
+            (Rule::Ticked(ticks), Some((anchor, _)))
+                if !ticks.bears_out_count(&anchor, counters, self.max) =>
+            {
+                anchor.major
+            }
             _ => return false,
         };
         let (range, now) = (self.range(), counters.major);
@@ -337,7 +452,20 @@ impl Keyer {
         range >= 4095 && is_far && now / self.step <= (range / 16_384).clamp(1, 64)
     }
 
-    /// Those of the source's highest packet.
+    /// The key of the source's first packet since its rate has changed. `change` has the picoseconds
+    /// since then, and how many times as long a packet now takes.
+    pub(in crate::place) fn key_across(
+        &self,
+        (counters, source): (&Counters, usize),
+        change: (f64, f64),
+    ) -> Option<u64> {
+        let (Rule::Timed(clock), Some((from, key))) = (&self.rule, &self.latest[source]) else {
+            return None;
+        };
+        Some(key.wrapping_add(clock.steps_across((from, counters), change)?))
+    }
+
+    /// Those of the source's highest packet. In a frame, the minor one is its number there.
     #[inline]
     pub(in crate::place) fn latest(&self, source: usize) -> Option<&Counters> {
         self.latest[source].as_ref().map(|(counters, _)| counters)
@@ -347,12 +475,8 @@ impl Keyer {
     #[inline]
     pub(in crate::place) fn leaves_first_second(&self, counters: &Counters) -> bool {
         let is_first = matches!(
-            self.rule,
-            Rule::Nested {
-                is_absolute: false,
-                first_used: None,
-                ..
-            }
+            &self.rule,
+            Rule::Nested { rate, first_used: None, .. } if !rate.is_stated() && !rate.is_confirmed()
         );
         is_first
             && self
@@ -369,8 +493,10 @@ impl Keyer {
     }
 
     pub(in crate::place) fn start_at(&mut self, counters: &Counters) {
-        if let Rule::Halves { has_high_half } = &mut self.rule {
-            *has_high_half = counters.major >= HALF as u64;
+        match &mut self.rule {
+            Rule::Halves { has_high_half } => *has_high_half = counters.major >= HALF as u64,
+            Rule::Ticked(ticks) => ticks.begin_again(),
+            _ => {}
         }
         self.anchor = Some((*counters, self.first_key(counters)));
         self.anchor_source = 0;
@@ -424,14 +550,15 @@ impl Keyer {
                     {
                         self.warning.get_or_insert(Warning::TicksJump);
                     }
-                    if source == 0 {
-                        ticks.note(from, counters, ends_run);
-                    }
+                    ticks.note((from, counters), source, ends_run);
                 }
             }
             _ => {}
         }
-        if own_steps > 0 {
+        let is_later_part = own_steps == 0
+            && matches!(self.rule, Rule::Stepped)
+            && latest.is_some_and(|(own, _)| counters.minor > own.minor);
+        if own_steps > 0 || is_later_part {
             *latest = Some((*counters, key));
         }
         if steps > 0 || (steps == 0 && source < self.anchor_source) {
@@ -445,7 +572,7 @@ impl Keyer {
                 ref rate,
                 first_used: Some(used),
                 ..
-            } if used != rate.span() || rate.is_rounded() => Some(Warning::RateGuessed { used }),
+            } if !rate.bears_out(used) => Some(Warning::RateGuessed { used }),
             Rule::Timed(ref clock) if clock.has_guessed_a_second() => Some(Warning::SecondGuessed),
             _ => self.warning,
         }

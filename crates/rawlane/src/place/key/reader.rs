@@ -5,7 +5,9 @@ use super::heap_items::HeapItems;
 use super::heap_shape::HeapShape;
 use super::keyer::Keyer;
 use super::kinds::Kinds;
-use crate::format::{Advance, FrameSteps, Keying, Layout, Prefix, Reading, Reject, Role, SourceId};
+use crate::format::{
+    Advance, Counters, FrameSteps, Keying, Layout, Prefix, Reading, Reject, Role, SourceId,
+};
 use crate::place::account::{Refusal, Warning};
 use crate::place::grid::Grid;
 use crate::place::packet::{Envelope, Packet, PacketId};
@@ -57,7 +59,10 @@ pub(in crate::place) struct Reader {
     pub phases: Vec<(u64, u64)>,
     /// By source, the number of a frame's first packet. Empty where that is 0.
     pub first_parts: Vec<u64>,
+    /// Where leaders state them truly.
     pub frame_sizes: Option<FrameSizes>,
+    /// Whether the first frames had several sizes.
+    pub frames_vary: bool,
     items: Option<Box<HeapItems>>,
     keying: Keying,
 }
@@ -81,6 +86,7 @@ impl Reader {
             phases: Vec::new(),
             first_parts: Vec::new(),
             frame_sizes: None,
+            frames_vary: false,
             layout,
             keyer,
             sources,
@@ -96,8 +102,8 @@ impl Reader {
         envelope: &Envelope,
     ) -> Result<Reading, Refusal> {
         let reading = match &mut self.items {
-            _ if !self.layout.takes_sender(envelope.sender) => Err(Reject::Unmatched),
-            Some(items) => (items.find(&self.layout, prefix, envelope.sender))
+            _ if !self.layout.takes_sender(envelope.ends.as_ref()) => Err(Reject::Unmatched),
+            Some(items) => (items.find(&self.layout, prefix, envelope.ends.as_ref()))
                 .and_then(|()| self.layout.read(prefix, &items.found)),
             None => self.layout.read(prefix, &[]),
         };
@@ -115,7 +121,7 @@ impl Reader {
         let items = self.items.as_ref().map_or(&[][..], |items| &items.found);
         let id = self
             .layout
-            .source_id(prefix, (reading, items), envelope.sender);
+            .source_id(prefix, (reading, items), envelope.ends.as_ref());
         id.map_err(|reject| match reading.role {
             Role::Trailer | Role::Leader => Refusal::Control,
             _ => Refusal::of(reject, prefix.len),
@@ -198,10 +204,15 @@ impl Reader {
             _ => self.keyer.anchor_once(&counters),
         }
         let Some(heaps) = &self.heaps else {
-            if let Some(sizes) = &self.frame_sizes {
-                let padding = sizes.padding(source, &counters, reading.payload.len() as u64);
+            if let Some(sizes) = &self.frame_sizes
+                && let Some(padding) =
+                    sizes.past_end(source, &counters, reading.payload.len() as u64)
+            {
                 reading.payload.end -= padding as usize;
                 reading.with_header.end = reading.payload.end;
+                if (reading.payload.len() as u64) < sizes.len && self.layout.joins_frames() {
+                    reading.role = Role::EndOfFrame;
+                }
             }
             let first = self.first_parts.get(source).copied().unwrap_or(0);
             // One before the first also shows that frames have more packets than they had.
@@ -218,6 +229,18 @@ impl Reader {
             reading.role = Role::Mixed;
         }
         Ok(part.unwrap_or(0) as usize)
+    }
+
+    /// The packets of a frame that states this size, and the bytes of data in the last.
+    #[inline]
+    pub(in crate::place) fn cut(&self, size: u64) -> Option<(u64, u64)> {
+        let (parts, before_last) = match (&self.heaps, &self.frame_sizes) {
+            _ if size == 0 => return None,
+            (Some(heaps), _) => (heaps.parts(size), heaps.offset(heaps.parts(size) - 1)),
+            (_, Some(sizes)) => (size.div_ceil(sizes.len), (size - 1) / sizes.len * sizes.len),
+            _ => return None,
+        };
+        Some((parts, size - before_last))
     }
 
     /// How the counters of the packets after this one go on. `None` where packets just like it
@@ -242,12 +265,21 @@ impl Reader {
             alike,
             part,
         };
-        if let Some(sizes) = &self.frame_sizes {
-            let full = sizes.full_parts(packet.id.source, packet.counters.major, len);
+        if let Some(sizes) = self.frame_sizes.as_ref().filter(|sizes| sizes.is_padded) {
+            let full = sizes.full_parts(packet.id.source, packet.counters.major);
             steps.alike.end = full.min(parts as u64) as usize;
             steps.stay_in_frame();
         }
         (steps.alike.contains(&part)).then_some(Advance::Frames(steps))
+    }
+
+    /// Shows the keyer a packet that has been placed, by itself or as the last that `ends_run`.
+    #[inline]
+    pub(in crate::place) fn note(&mut self, mut counters: Counters, id: &PacketId, ends_run: bool) {
+        if self.grid.parts > 1 {
+            counters.minor = id.part as u64;
+        }
+        self.keyer.note(&counters, id.key, id.source, ends_run);
     }
 
     /// How many keys a packet stands for.
@@ -266,10 +298,12 @@ impl Reader {
         names.collect()
     }
 
+    /// `is_too_late` tells whether a source could have joined only at the start.
     pub(in crate::place) fn stranger_warning(
         &mut self,
         prefix: Prefix<'_>,
         envelope: &Envelope,
+        is_too_late: impl FnOnce(&SourceId) -> bool,
     ) -> Option<String> {
         let reading = self.reading(prefix, envelope).ok()?;
         let sources = self.sources.as_ref()?;
@@ -279,6 +313,10 @@ impl Reader {
             .source_name(&id.masked(&sources.mask), &sources.mask);
         Some(match sources.is_listed {
             true => format!("packets of source {name} are foreign, as --sources does not list it"),
+            false if is_too_late(&id) => format!(
+                "packets of source {name} are foreign, as it came late, and a stream in shared \
+                 memory or memory of your own keeps its first sources; list them all with --sources"
+            ),
             false => format!(
                 "packets of source {name} are foreign, as it does not count along with the others; \
                  check its clock and its rate, or receive it by itself with --sources"

@@ -1,11 +1,11 @@
 //! Which of the first packets are the stream, and how long its payloads are.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::survey::{Findings, usual};
 use crate::error::Result;
-use crate::format::{Counters, Role};
+use crate::format::{Counters, Role, Spacing};
 use crate::place::account::Refusal;
 use crate::place::backlog::USUAL_HELD;
 use crate::place::context::Context;
@@ -13,18 +13,23 @@ use crate::place::key::{Counter, Kinds, Reader};
 use crate::place::packet::{Envelope, Flow, Held, Packet, PacketId};
 use crate::place::settings::{Fill, Payloads, Settings};
 use crate::place::store::{Filler, MissingHeaders, Opening, Plan, Store};
+use crate::place::trial::SAMPLE;
+use crate::wire::ethernet::TAG_LEN;
 
-/// How many packets show the payloads' size, and how many show where the count is.
-const SAMPLE: u64 = 64;
+/// How many packets show where the count is.
 const QUORUM: u64 = 16;
 /// A sample that is good enough to end a short silence with.
 const SMALL_SAMPLE: usize = 8;
+/// Fewer first payloads of another size are odd ones, and no segment.
+const FEWEST_OF_A_SIZE: usize = 4;
 /// A jumbo frame's worth: the slot for payloads of any length, where the source allows as much.
 const WIDE_SLOT: usize = 9216;
 /// A stream with no more odd lengths than this has a usual size, with which its loss is filled.
-const ODD_ONE_IN: usize = 16;
+pub(super) const ODD_ONE_IN: usize = 16;
 /// How many packets are waited for to hear most sources.
 const MOST_HELD: usize = 1024;
+/// Many sources may join one that has yet to start.
+const MOST_MISFITS: usize = 1 << 15;
 
 /// A stream whose packets can be read, and whose count has yet to start.
 #[derive(Debug)]
@@ -35,9 +40,16 @@ pub(in crate::place) struct Start {
     /// What the survey found, until there is a store.
     payloads: Option<Payloads>,
     missing_headers: Option<MissingHeaders>,
+    spacing: Option<Spacing>,
     held: Vec<(Packet, Held)>,
+    /// How many of those came on the main leg.
+    of_main: usize,
+    /// Whether it knows all from earlier packets, and starts with the first that it is given.
+    is_taught: bool,
     /// Control packets that say where frames end.
     markers: Vec<Held>,
+    /// Packets that may begin the next segment, each with how many were held before it.
+    misfits: Vec<(usize, Held)>,
 }
 
 /// All that a running stream begins with.
@@ -65,12 +77,16 @@ struct Sample {
 impl Start {
     pub(in crate::place) fn new(reader: Reader) -> Self {
         Self {
+            spacing: (reader.layout.spacing()).filter(|_| reader.grid.sources == 1),
             reader,
             store: None,
             payloads: None,
             missing_headers: None,
             held: Vec::new(),
+            of_main: 0,
+            is_taught: false,
             markers: Vec::new(),
+            misfits: Vec::new(),
         }
     }
 
@@ -89,7 +105,18 @@ impl Start {
         envelope: &Envelope,
         context: &mut Context,
     ) -> std::result::Result<(), Refusal> {
-        let packet = self.reader.packet(envelope.prefix(datagram), envelope)?;
+        let packet = match self.reader.packet(envelope.prefix(datagram), envelope) {
+            Err(refusal)
+                if (refusal.is_past_the_end()
+                    || (refusal == Refusal::Stranger && !context.lists_sources))
+                    && self.misfits.len() < MOST_MISFITS =>
+            {
+                let held = context.backlog.copy(datagram, envelope);
+                self.misfits.push((self.held.len(), held));
+                return Ok(());
+            }
+            read => read?,
+        };
         if matches!(packet.role, Role::Leader | Role::Trailer) {
             (self.markers.len() < USUAL_HELD)
                 .then_some(())
@@ -97,13 +124,69 @@ impl Start {
             self.markers.push(context.backlog.copy(datagram, envelope));
             return Ok(());
         }
-        let counter = self.reader.keyer.counter();
-        (context.legs).note_key(envelope.leg, packet.id.key, |a, b| counter.distance(a, b));
         if let Some(store) = &self.store {
             store.payloads.check(&packet, &context.settings)?;
         }
+        self.of_main += usize::from(envelope.leg == 0);
         (self.held).push((packet, context.backlog.copy(datagram, envelope)));
         Ok(())
+    }
+
+    /// One that has learned from these packets, and keeps none of them. Its payloads are `None` if
+    /// their size has changed, which is for the running stream to follow.
+    pub(super) fn taught(findings: Findings, context: &Context) -> Self {
+        let mut start = Self {
+            payloads: findings.payloads,
+            missing_headers: findings.missing_headers,
+            is_taught: true,
+            ..Self::new(findings.reader)
+        };
+        for held in findings.held {
+            let read = (start.reader).packet(held.envelope.prefix(&held.bytes), &held.envelope);
+            if let Ok(packet) = read
+                && packet.role.is_data()
+                && start.held.len() < 2 * SAMPLE as usize
+            {
+                start.of_main += usize::from(held.envelope.leg == 0);
+                start.held.push((packet, held));
+            }
+        }
+        let (settings, counter) = (&context.settings, start.reader.keyer.counter());
+        let sample = start.sample(counter, settings.layout.payload_len, settings, Flow::Due);
+        let is_telling = |sample: &Sample| {
+            let runs = Vec::from_iter(
+                sample
+                    .lens
+                    .chunk_by(|one, next| one == next)
+                    .map(<[_]>::len),
+            );
+            !matches!(runs[..], [(4..), _])
+        };
+        let sample = sample.filter(|sample| start.payloads.is_none() && is_telling(sample));
+        let learned = sample.map(|all| all.payloads(settings, context.queue.max_datagram, false));
+        (start.payloads, start.of_main) = (start.payloads.or(learned), 0);
+        start.held.clear();
+        start
+    }
+
+    pub(in crate::place) fn payloads(&self) -> Option<Payloads> {
+        self.payloads
+    }
+
+    pub(in crate::place) fn has_packets(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    /// Whether it can start with what it has.
+    pub(in crate::place) fn is_settling(&self, settings: &Settings) -> bool {
+        self.has_packets() && self.may_hurry(settings)
+    }
+
+    /// A size that is learned too soon can be put right only with new memory.
+    fn may_hurry(&self, settings: &Settings) -> bool {
+        settings.backing.is_replaceable()
+            || !settings.learns_len()
+            || self.held.len() >= SMALL_SAMPLE
     }
 
     /// Divides the memory.
@@ -122,11 +205,12 @@ impl Start {
             segment: context.next_segment,
             source_names: self.reader.source_names(),
             missing_headers: self.missing_headers.take(),
-            filler: (self.reader.layout.spacing().map(Filler::new)).filter(|_| {
+            filler: (self.spacing.take().map(Filler::new)).filter(|_| {
                 context.settings.fill != Some(Fill::Skip) && !context.settings.enforces_len()
             }),
         };
         context.ledger.set_sources(&opening.source_names)?;
+        context.ledger.gaps.parts = plan.grid.parts as u64;
         let store = Store::new(
             &context.settings,
             &mut plan,
@@ -150,14 +234,41 @@ impl Start {
         let Some(sample) = self.sample(counter, known_len, &context.settings, flow) else {
             return Ok(None);
         };
+        let is_hasty = known_len.is_none() && (self.held.len() as u64) < SAMPLE;
+        if flow == Flow::Due
+            && is_hasty
+            && context.settings.learns_len()
+            && context.settings.backing.is_replaceable()
+        {
+            context
+                .trial
+                .get_or_insert_default()
+                .note_start(self.held.len());
+        }
         let time = self.held.first().map_or(0, |(_, held)| held.envelope.time);
+        let before =
+            |(packet, _): &(Packet, _)| counter.distance(packet.id.key, sample.first.id.key);
+        let is_near = |rows: &u64| *rows <= counter.window;
+        let rows_before = (self
+            .held
+            .iter()
+            .filter_map(|held| before(held).try_into().ok()))
+        .filter(is_near)
+        .max();
+        self.learn_spacing(&sample.first.id, counter);
         self.release(context);
-        let store = match self.store.take() {
-            Some(store) => store,
-            None => {
-                let (longest, has_ended) = (context.queue.max_datagram, flow == Flow::Ended);
-                let learn = || sample.payloads(&context.settings, longest, has_ended);
-                let payloads = self.payloads.unwrap_or_else(learn);
+        let (longest, has_ended) = (context.queue.max_datagram, flow == Flow::Ended);
+        let learn = || sample.payloads(&context.settings, longest, has_ended);
+        let payloads = self.payloads.unwrap_or_else(learn);
+        let fits = |store: &Store| {
+            // Raw frames may have shown a tag for which the first slots have no room.
+            let lacks_room = store.shape.framing_len + TAG_LEN == context.queue.framing_len;
+            (context.settings.enforces_len() || store.payloads == payloads) && !lacks_room
+        };
+        let mut store = match self.store.take() {
+            Some(store) if fits(&store) => store,
+            misjudged => {
+                context.retired.extend(misjudged);
                 self.open(payloads, context)?
             }
         };
@@ -170,20 +281,71 @@ impl Start {
             self.store = Some(store);
             return Ok(None);
         }
+        store.expect_rows_before_first(rows_before.unwrap_or(0));
         let (keyer, mut id) = (&mut self.reader.keyer, sample.first.id);
         keyer.start_at(&sample.lowest);
         id.key = keyer.key(&sample.first.counters, id.source);
         Ok(Some(First { store, id, time }))
     }
 
+    /// Starts a stream with no key at the packet in this slot, if that is its first. No later packet
+    /// could say more of where its count is.
+    pub(in crate::place) fn start_in_place(
+        &mut self,
+        slot: usize,
+        envelope: &Envelope,
+    ) -> Option<First> {
+        let store = self.store.as_ref().filter(|_| self.held.is_empty())?;
+        let packet = self.reader.packet(store.prefix(slot), envelope).ok()?;
+        self.reader.keyer.start_at(&packet.counters);
+        Some(First {
+            store: self.store.take()?,
+            id: PacketId {
+                key: self.reader.keyer.key(&packet.counters, 0),
+                ..packet.id
+            },
+            time: envelope.time,
+        })
+    }
+
+    /// The first packets tell the size of the first gaps, however soon those come.
+    fn learn_spacing(&mut self, first: &PacketId, counter: Counter) {
+        let Some(spacing) = &mut self.spacing else {
+            return;
+        };
+        let own = (self.held.iter()).filter(|(packet, _)| packet.id.session == first.session);
+        let by_key: BTreeMap<_, _> = own
+            .map(|one| (counter.distance(first.key, one.0.id.key), one))
+            .collect();
+        for (&key, (packet, held)) in &by_key {
+            if !spacing.is_sure() {
+                let follows = by_key.contains_key(&key.wrapping_sub(1));
+                spacing.note(&held.bytes, packet.payload.len() as u64, follows);
+            }
+        }
+        spacing.forget_last();
+    }
+
     fn release(&mut self, context: &mut Context) {
+        self.of_main = 0;
+        for (before, misfit) in self.misfits.drain(..).rev() {
+            let later = self.held.drain(before..).map(|(_, held)| held);
+            context
+                .backlog
+                .push_front([misfit].into_iter().chain(later));
+        }
         (context.backlog).push_front(self.held.drain(..).map(|(_, held)| held));
         context.backlog.push_front(self.markers.drain(..));
     }
 
     /// The stream has ended with no data.
     pub(in crate::place) fn dismiss_markers(&mut self, context: &mut Context) {
-        (self.markers.drain(..)).for_each(|_| context.ledger.refuse(Refusal::Control));
+        (self.markers.drain(..)).for_each(|held| context.refuse_held(Refusal::Control, held));
+        for (_, Held { bytes, envelope }) in self.misfits.drain(..) {
+            let refusal = self.reader.packet(envelope.prefix(&bytes), &envelope).err();
+            let refusal = refusal.unwrap_or(Refusal::Stranger);
+            context.refuse_read(refusal, &mut self.reader, &bytes, &envelope);
+        }
     }
 
     /// `None` if it is too early to say.
@@ -206,13 +368,24 @@ impl Start {
                 .collect();
             2 * heard.len() > self.reader.grid.sources || self.held.len() >= MOST_HELD
         };
-        let is_complete = (self.held.len() as u64 >= wanted
-            && (limit.is_some() || has_most_sources()))
-            || flow == Flow::Ended;
+        // A backup may carry other data, so the main leg shows where the count is unless it is silent.
+        let has_enough = self.of_main as u64 >= wanted
+            || self.held.len() as u64 >= wanted.max(counter.window.min(MOST_HELD as u64));
+        let is_complete = (has_enough && (limit.is_some() || has_most_sources()))
+            || flow == Flow::Ended
+            || self.is_taught
+            || (flow == Flow::Due && self.may_hurry(settings));
         if !is_complete && flow == Flow::Running {
             return None;
         }
-        let packets = self.held.iter().map(|(packet, _)| packet);
+        let is_telling = |held: &Held| held.envelope.leg == 0 || self.of_main == 0;
+        let telling = self.held.iter().filter(|(_, held)| is_telling(held));
+        let most = if self.of_main == 0 {
+            USUAL_HELD
+        } else {
+            usize::MAX
+        };
+        let packets = telling.map(|(packet, _)| packet).take(most);
         let has_company = |one: &&Packet| {
             let mut others = packets.clone().map(|other| other.id);
             others.any(|other| {
@@ -259,8 +432,22 @@ impl Start {
             })
             .or(packets.clone().next())?;
 
-        let others = packets
-            .clone()
+        // A count that begins again below the first packet, or at it with another size, is the next segment's.
+        let begins_again = |(other, held): &(Packet, Held)| {
+            let back = counter.distance(other.id.key, first.id.key);
+            let is_resized = other.id == first.id && other.payload.len() != first.payload.len();
+            is_resized
+                || (other.id.source == first.id.source
+                    && (back > USUAL_HELD as i64 || (back > 0 && held.envelope.follows_silence())))
+        };
+        let from = packets.clone().position(|other| other.id == first.id);
+        let after_company = from.unwrap_or(0) + SMALL_SAMPLE;
+        let again = (after_company..self.held.len()).find(|&at| {
+            let (next, id) = (self.held.get(at + 1), self.held[at].0.id);
+            begins_again(&self.held[at])
+                && next.is_some_and(|(next, _)| counter.distance(id.key, next.id.key).abs() <= 1)
+        });
+        let others = (packets.clone().take(again.unwrap_or(usize::MAX)))
             .filter(|other| other.id.session == first.id.session);
         let mut sample: Vec<_> = others
             .filter(|other| other.id == first.id || has_company(other) == has_company(&first))
@@ -287,7 +474,13 @@ impl Start {
             .iter()
             .find(|other| counter.is_near(first.id.key, other.id.key));
         let lowest = lowest.unwrap_or(&first).counters;
-        sample.retain(|packet| packet.role.is_data());
+        // One that the first has overtaken by far may be of the next run.
+        let earliest = packets.clone().take(after_company);
+        let is_in_order = |packet: &Packet| {
+            counter.distance(first.id.key, packet.id.key) >= 0
+                || earliest.clone().any(|early| early.id == packet.id)
+        };
+        sample.retain(|packet| packet.role.is_data() && is_in_order(packet));
         let inner = sample.iter().filter(|packet| packet.role == Role::Data);
         let full_len = usual(inner.map(|packet| packet.payload.len())).unwrap_or(0);
         let telling = sample
@@ -309,7 +502,9 @@ impl Sample {
         let fixed = layout.fixed_header_len().filter(|_| !layout.keeps_headers);
         let (header_len, mut lens) = (fixed.unwrap_or(self.header_len), &self.lens[..]);
         let is_joined = layout.counts_messages() || settings.is_unkeyed();
-        let fill = settings.fill.or(is_joined.then_some(Fill::Skip));
+        let fill = (settings.fill)
+            .or(layout.pattern.as_ref().map(|_| Fill::Byte(0)))
+            .or(is_joined.then_some(Fill::Skip));
         if let Some(len) = layout.payload_len {
             return Payloads {
                 header_len,
@@ -321,7 +516,9 @@ impl Sample {
         // A size that gives way to another is a segment of its own.
         let mut runs = lens.chunk_by(|one, next| one == next);
         if let (Some(first), Some(second)) = (runs.next(), runs.next())
-            && first.len().min(second.len()) >= QUORUM as usize
+            && (first.len().min(second.len()) >= QUORUM as usize
+                // Either may be cut short by the sample's edge.
+                || (first.len() >= FEWEST_OF_A_SIZE && runs.next().is_none() && !has_ended && lens.len() >= 2 * QUORUM as usize))
             && settings.backing.is_replaceable()
         {
             lens = first;
@@ -341,7 +538,7 @@ impl Sample {
         match fill.or(uniform.then_some(Fill::Byte(0))) {
             Some(fill) if uniform || fill != Fill::Skip => Payloads {
                 header_len,
-                slot_len: usual.max(1),
+                slot_len: layout.slot_len_for(usual.max(1)),
                 fill,
                 uniform: true,
             },

@@ -2,24 +2,25 @@
 //! wait in key order, and each takes the next slot when its turn comes.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
+use std::ops::Range;
 
 use super::sequence::Sequence;
 use crate::error;
 use crate::format::{Layout, Preset};
 use crate::memory::reserved;
-use crate::place::account::{Ledger, Placed, Refusal, SegmentCause, Warning};
+use crate::place::account::{Ledger, Mark, Placed, Refusal, SegmentCause, Warning};
 use crate::place::key::{Counter, Jump, Step};
-use crate::place::packet::{Envelope, Packet, PacketId, Times};
+use crate::place::packet::{Envelope, Packet, PacketId, RESENT, Times, leg_bit};
 use crate::place::store::{Homes, Store};
+use crate::queue::Addresses;
 
-/// Heartbeats keep a feed from ever falling silent, so a hole is given up after this many flushes.
-const FLUSHES_PER_HOLE: usize = 4;
 const PREPARED_BUFFERS: u64 = 4096;
 /// For messages that come after the first, and are numbered before it.
 const ROOM_BELOW: u64 = 1 << 48;
+/// Up to this number there is room above for any jump.
+const MOST_NUMBER: u64 = 1 << 62;
 
-/// Messages are counted from shortly before the last jump.
+/// Messages are counted from shortly before the last restart.
 #[derive(Debug, Clone, Copy)]
 struct Count {
     session: u64,
@@ -53,7 +54,7 @@ struct Messages {
     count: u64,
     header_len: usize,
     time: u64,
-    addresses: Option<(SocketAddr, SocketAddr)>,
+    addresses: Option<Addresses>,
     is_reordered: bool,
     is_cut: bool,
 }
@@ -68,15 +69,19 @@ pub(in crate::place) struct Feed {
     /// Packets that raised the highest key, and their messages.
     advances: u64,
     advanced_by: u64,
-    previous_session: Option<u64>,
+    /// Earlier sessions and the keys at which they were left, the latest first.
+    left: [Option<(u64, u64)>; 16],
+    /// A bit for each leg that has come to the count's end since a packet was last held.
+    gone_on: u64,
     waiting: VecDeque<(Messages, Vec<u8>)>,
     spare: Vec<Vec<u8>>,
     /// The next slot, and the first that is not yet with the user and its key.
     position: u64,
     unsealed: Option<(u64, u64)>,
     pub wanted: Option<u64>,
-    ends_at_flushes: [u64; FLUSHES_PER_HOLE],
     keeps_headers: bool,
+    /// Whether each packet is a block.
+    pub seals_each: bool,
     protocol: &'static Preset,
 }
 
@@ -100,12 +105,13 @@ impl Feed {
             counter,
             advances: 0,
             advanced_by: 0,
-            previous_session: None,
+            left: [None; 16],
+            gone_on: 0,
             position: 0,
             unsealed: None,
             wanted,
-            ends_at_flushes: [0; FLUSHES_PER_HOLE],
             keeps_headers: layout.keeps_headers,
+            seals_each: false,
             protocol: layout.protocol(),
         })
     }
@@ -118,12 +124,86 @@ impl Feed {
     /// Whether the packet starts with a message that has been counted, within the window.
     #[inline]
     pub(in crate::place) fn is_repeat(&self, id: &PacketId) -> bool {
-        matches!(self.counter.step(self.lead().1, id.key), Step::Behind(1..))
+        let Step::Behind(by @ 1..) = self.counter.step(self.lead().1, id.key) else {
+            return false;
+        };
+        // What a heartbeat has announced before the first packet is awaited, and begins no new count.
+        let number = self.count.end.saturating_sub(by);
+        number < self.count.next.max(ROOM_BELOW) || self.waits_with(number..number + 1).is_ok()
+    }
+
+    /// Whether a packet that waits has all these messages. If not, where one that has them belongs.
+    fn waits_with(&self, numbers: Range<u64>) -> Result<(), usize> {
+        let index = (self.waiting).partition_point(|(other, _)| other.first <= numbers.start);
+        match index.checked_sub(1).map(|before| self.waiting[before].0) {
+            Some(before) if before.first + before.count >= numbers.end => Ok(()),
+            _ => Err(index),
+        }
+    }
+
+    /// Whether this leg has gone on with the count since a packet was last held.
+    pub(in crate::place) fn has_gone_on(&self, leg: u8) -> bool {
+        self.gone_on & leg_bit(leg) != 0
+    }
+
+    /// Where a session that follows the present one begins, if that is known.
+    fn start_of(&self, session: u64) -> Option<u64> {
+        let known = self.left.iter().flatten().find(|left| left.0 == session);
+        known.map(|&(_, key)| key).or(self.protocol.first_message)
+    }
+
+    /// Whether following the packet would open a gap of more than a window.
+    pub(in crate::place) fn is_far_ahead(&self, id: &PacketId) -> bool {
+        let from = match self.lead() {
+            (session, end) if session == id.session => Some(end),
+            _ => self.start_of(id.session),
+        };
+        from.is_some_and(|from| matches!(self.counter.step(from, id.key), Step::FarAhead(_)))
     }
 
     /// The number of the message after the highest.
     pub(in crate::place) fn end(&self) -> u64 {
         self.count.end
+    }
+
+    /// The number of the first message that has not been delivered or given up.
+    pub(in crate::place) fn next(&self) -> u64 {
+        self.count.next
+    }
+
+    /// The number of a packet's first message, unless that is far from the count.
+    pub(in crate::place) fn number_of(&self, id: &PacketId) -> Option<u64> {
+        match self.counter.step(self.lead().1, id.key) {
+            Step::Ahead(by) => Some(self.count.end + by),
+            Step::Behind(by) => Some(self.count.end.saturating_sub(by)),
+            Step::FarAhead(_) | Step::FarBehind(_) => None,
+        }
+    }
+
+    /// The message before this number.
+    #[inline]
+    pub(in crate::place) fn id_before(&self, number: u64) -> PacketId {
+        PacketId {
+            session: self.count.session,
+            key: self.count.origin.wrapping_add(number - 1),
+            ..PacketId::default()
+        }
+    }
+
+    /// So many messages from this number on are sure to have been delivered.
+    #[inline]
+    pub(in crate::place) fn delivered_from(&self, number: u64, ledger: &Ledger) -> u64 {
+        let (count, age) = (&self.count, self.count.next.saturating_sub(number));
+        let is_whole = age <= count.passed
+            && count.end.saturating_sub(number) <= self.counter.window
+            && (ledger.gaps).is_whole_from(0, count.origin.wrapping_add(number));
+        age * u64::from(is_whole)
+    }
+
+    /// Copies the payload that ends before the [next](Self::next) message.
+    pub(in crate::place) fn read_last(&self, payload: &mut Vec<u8>) -> Option<()> {
+        self.unsealed?;
+        self.store.read(self.position - 1, payload)
     }
 
     /// Where packets can go that count on from the message `next`, and how many messages are still
@@ -163,10 +243,18 @@ impl Feed {
     ) -> Result<bool, Refusal> {
         let (session, highest) = self.lead();
         let first = match self.counter.step(highest, packet.id.key) {
-            _ if session != packet.id.session => return Ok(false),
-            Step::Ahead(by) => self.count.end + by,
-            Step::Behind(by) if by == 0 || !hold_behind => self.count.end.saturating_sub(by),
-            _ => return Ok(false),
+            _ if session != packet.id.session => None,
+            Step::Ahead(by) => Some(self.count.end + by),
+            Step::Behind(by) if by == 0 || !hold_behind => Some(self.count.end.saturating_sub(by)),
+            // An outage that is still open.
+            Step::FarBehind(by) if by <= self.count.end - self.count.next && !hold_behind => {
+                Some(self.count.end - by)
+            }
+            _ => None,
+        };
+        let Some(first) = first else {
+            self.gone_on *= u64::from(envelope.leg == RESENT);
+            return Ok(false);
         };
         let (header, payload) = packet.split(datagram);
         let messages = Messages {
@@ -179,6 +267,16 @@ impl Feed {
             is_cut: envelope.missing > 0,
         };
         let end = first + messages.count;
+        if let Some(gaps) = &mut ledger.gaps.open_gaps {
+            let (count, key) = (&self.count, |number| self.count.origin.wrapping_add(number));
+            gaps.open(0, key(count.end), first.saturating_sub(count.end));
+            if !count.is_anchored && messages.count > 0 {
+                gaps.open(0, key(end), count.next.saturating_sub(end));
+            }
+        }
+        if end >= self.count.end {
+            self.gone_on |= leg_bit(envelope.leg);
+        }
         if end > self.count.end {
             self.advance((messages.count > 0).into(), messages.count);
         }
@@ -195,6 +293,12 @@ impl Feed {
             return Err(Refusal::Overrun);
         }
         let bytes = &datagram[..header.len() + payload.len()];
+        let can_be_cut = self.keeps_headers || self.protocol.skip_messages.is_some();
+        if let Some(gaps) = &mut ledger.gaps.open_gaps
+            && (can_be_cut || first >= self.count.next)
+        {
+            gaps.fill(0, self.count.origin.wrapping_add(first), messages.count);
+        }
         if self.count.is_anchored && first <= self.count.next {
             self.deliver(messages, bytes, ledger);
         } else {
@@ -217,13 +321,9 @@ impl Feed {
     }
 
     fn wait(&mut self, messages: Messages, bytes: &[u8]) -> Result<(), Refusal> {
-        let index = (self.waiting).partition_point(|(other, _)| other.first <= messages.first);
-        let before = index.checked_sub(1).map(|before| self.waiting[before].0);
-        if before
-            .is_some_and(|before| before.first + before.count >= messages.first + messages.count)
-        {
+        let Err(index) = self.waits_with(messages.first..messages.first + messages.count) else {
             return Err(Refusal::Duplicate);
-        }
+        };
         let mut buffer = self.spare.pop().unwrap_or_default();
         buffer.clear();
         buffer.extend_from_slice(bytes);
@@ -243,7 +343,9 @@ impl Feed {
 
     /// Gives a packet the next slot. It starts at the next message, or before.
     fn deliver(&mut self, messages: Messages, bytes: &[u8], ledger: &mut Ledger) {
-        if self.wanted == Some(0) {
+        if self.wanted == Some(0)
+            || (ledger.scan.is_pending() && !self.is_in_scan(&messages, ledger))
+        {
             return;
         }
         let (header, payload) = bytes.split_at(messages.header_len);
@@ -269,7 +371,7 @@ impl Feed {
             None => return refuse(Refusal::Malformed(Warning::Overlaps), ledger),
         };
         let Some(payload) = payload else {
-            return ledger.refuse(Refusal::Duplicate);
+            return refuse(Refusal::Uncompared, ledger);
         };
         let Some(homes) = self.store.homes(self.position) else {
             return refuse(Refusal::Overrun, ledger);
@@ -287,10 +389,50 @@ impl Feed {
             ..Placed::copy(0, payload.len())
         });
         self.pass_packets(1, messages.count - known, ledger);
+        self.stop_at_key(ledger);
+    }
+
+    /// Starts or stops the scan at the packet whose turn has come, or passes over it.
+    #[cold]
+    fn is_in_scan(&mut self, messages: &Messages, ledger: &mut Ledger) -> bool {
+        let first = self.count.origin.wrapping_add(messages.first);
+        match ledger.scan.start {
+            Some(Mark::Key(key)) if first.saturating_add(messages.count) <= key => {}
+            Some(Mark::Time(time)) if messages.time < time => {}
+            start => {
+                if let (Some(Mark::Key(key)), Some(_)) = (start, self.protocol.skip_messages) {
+                    self.pass(key.saturating_sub(self.count.origin.wrapping_add(self.count.next)));
+                }
+                if ledger.scan.start.take().is_some() {
+                    self.wanted = ledger.limit;
+                }
+                if matches!(ledger.scan.stop, Some(Mark::Time(time)) if messages.time >= time) {
+                    self.wanted = Some(0);
+                }
+                self.stop_at_key(ledger);
+                if self.wanted != Some(0) {
+                    return true;
+                }
+            }
+        }
+        self.pass((messages.first + messages.count).saturating_sub(self.count.next));
+        ledger.pass_over();
+        false
+    }
+
+    fn stop_at_key(&mut self, ledger: &Ledger) {
+        let next = self.count.origin.wrapping_add(self.count.next);
+        if matches!(ledger.scan.stop, Some(Mark::Key(key)) if next >= key) {
+            self.wanted = Some(0);
+        }
     }
 
     /// Moves on past packets that have been put in the next slots of one block.
     fn pass_packets(&mut self, packets: u64, messages: u64, ledger: &mut Ledger) {
+        // The last packet stays until the batch ends, so that it can be compared with another leg's.
+        if self.seals_each {
+            self.seal(ledger);
+        }
         let (first, last) = (self.position, self.position + packets - 1);
         let key = self.count.origin.wrapping_add(self.count.next);
         self.unsealed.get_or_insert((first, key));
@@ -309,7 +451,8 @@ impl Feed {
     }
 
     /// A block holds no gap.
-    fn seal(&mut self, ledger: &mut Ledger) {
+    #[inline]
+    pub(in crate::place) fn seal(&mut self, ledger: &mut Ledger) {
         if let Some((start, key)) = self.unsealed.take() {
             self.store.deliver(key, start..self.position, ledger);
             self.store.close_before(self.position);
@@ -317,10 +460,21 @@ impl Feed {
     }
 
     fn lose(&mut self, first_key: u64, messages: u64, ledger: &mut Ledger) {
-        let counted = messages.min(self.wanted.unwrap_or(u64::MAX));
+        let before_start = match ledger.scan.start {
+            Some(Mark::Key(key)) => key.saturating_sub(first_key),
+            start => start.map_or(0, |_| messages),
+        };
+        let until_stop = match ledger.scan.stop {
+            Some(Mark::Key(key)) => key.saturating_sub(first_key).min(messages),
+            _ => messages,
+        };
+        let counted =
+            (until_stop.saturating_sub(before_start)).min(self.wanted.unwrap_or(u64::MAX));
         if counted > 0 {
             self.seal(ledger);
-            ledger.gaps.lose(0, first_key, counted);
+            ledger
+                .gaps
+                .lose(0, first_key.wrapping_add(before_start), counted);
         }
     }
 
@@ -338,12 +492,32 @@ impl Feed {
         }
     }
 
-    /// Delivers what is in order, and gives up the holes that have been waited for long enough.
-    pub(in crate::place) fn flush(&mut self, ledger: &mut Ledger) {
-        self.give_up_before(self.ends_at_flushes[0], ledger);
-        self.ends_at_flushes.rotate_left(1);
-        self.ends_at_flushes[FLUSHES_PER_HOLE - 1] = self.count.end;
+    #[inline]
+    pub(in crate::place) fn is_settling(&self) -> bool {
+        !self.count.is_anchored && self.count.end > self.count.next
+    }
+
+    /// Takes no more messages from before the lowest.
+    pub(in crate::place) fn settle(&mut self, ledger: &mut Ledger) {
+        self.give_up_before(0, ledger);
+    }
+
+    /// Delivers what is in order, once the holes before the message `until` are given up.
+    pub(in crate::place) fn give_up(&mut self, until: u64, ledger: &mut Ledger) {
+        self.give_up_before(until, ledger);
         self.seal(ledger);
+    }
+
+    /// So many more messages have been sent. They are waited for as any that are missing.
+    fn skip(&mut self, messages: u64, ledger: &mut Ledger) {
+        self.settle(ledger);
+        if self.count.end > MOST_NUMBER {
+            self.flush_all(ledger);
+            self.count.origin = self.lead().1.wrapping_sub(ROOM_BELOW);
+            (self.count.next, self.count.end) = (ROOM_BELOW, ROOM_BELOW);
+        }
+        ledger.gaps.announce(0, self.lead().1, messages);
+        self.count.end += messages;
     }
 
     pub(in crate::place) fn flush_all(&mut self, ledger: &mut Ledger) {
@@ -372,7 +546,7 @@ impl Sequence for Feed {
 
     /// A feed names its sessions, so a new one is no accident.
     fn needs_no_quorum(&self, id: &PacketId, jump: Jump) -> bool {
-        jump == Jump::OtherSession && self.previous_session != Some(id.session)
+        jump == Jump::OtherSession && self.left[0].is_none_or(|(last, _)| last != id.session)
     }
 
     fn is_unlike(&self, _packet: &Packet) -> bool {
@@ -401,23 +575,24 @@ impl Sequence for Feed {
     }
 
     fn follow(&mut self, id: &PacketId, jump: Jump, ledger: &mut Ledger) {
-        self.flush_all(ledger);
-        self.ends_at_flushes = [0; FLUSHES_PER_HOLE];
-        let (old, mut count) = (self.count, Count::new(id));
         if let Jump::Ahead(by) = jump {
-            // The last of the outage stays open, for packets that the first one overtook.
-            let open = by.min(self.counter.window);
-            let from = old.origin.wrapping_add(old.end);
-            self.lose(from, by - open, ledger);
-            self.wanted = self.wanted.map(|wanted| wanted.saturating_sub(by - open));
-            count.origin = from.wrapping_add(by).wrapping_sub(ROOM_BELOW);
-            count.next -= open;
-            (count.passed, count.is_anchored) = (old.passed.saturating_add(by - open), true);
-        } else if self.wanted != Some(0) {
-            self.previous_session = Some(old.session);
+            return self.skip(by, ledger);
+        }
+        self.flush_all(ledger);
+        // After a single packet, that one may have been the stray.
+        let follows = jump == Jump::OtherSession && (self.advances > 1 || !self.is_far_ahead(id));
+        let start = self.start_of(id.session).filter(|_| follows);
+        let missed = start.and_then(|key| u64::try_from(self.counter.distance(key, id.key)).ok());
+        if jump == Jump::OtherSession {
+            self.left.rotate_right(1);
+            self.left[0] = Some(self.lead());
+        }
+        let key = id.key.wrapping_sub(missed.unwrap_or(0));
+        self.count = Count::new(&PacketId { key, ..*id });
+        if self.wanted != Some(0) {
             (self.store.output).begin_segment(SegmentCause::Restart, ledger);
             ledger.restart();
+            missed.inspect(|&missed| self.skip(missed, ledger));
         }
-        self.count = count;
     }
 }

@@ -8,7 +8,7 @@ pub(super) use self::messages::Feed;
 pub(super) use self::sequence::Sequence;
 pub(super) use self::window::{Cursor, Repeat, Verdict, Window};
 use super::account::Ledger;
-use super::packet::Flow;
+use super::packet::{Flow, PacketId};
 use super::store::Store;
 
 #[derive(Debug)]
@@ -16,6 +16,26 @@ use super::store::Store;
 pub(super) enum Order {
     Slots(Window),
     Messages(Feed),
+}
+
+/// How far a stream had come at some time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Frontier {
+    /// Which numbering it is of.
+    pub(super) count: u64,
+    /// The position or the message after the highest.
+    pub(super) end: u64,
+}
+
+impl Frontier {
+    pub(crate) fn is_beyond(self, other: Self) -> bool {
+        (self.count, self.end) > (other.count, other.end)
+    }
+}
+
+/// In a feed, a place is a message's number.
+fn row(row: u64) -> Cursor {
+    Cursor { row, part: 0 }
 }
 
 impl Order {
@@ -74,6 +94,71 @@ impl Order {
         }
     }
 
+    /// The highest key, and how many packets have raised it.
+    #[inline]
+    pub(super) fn progress(&self) -> (u64, u64) {
+        match self {
+            Self::Slots(window) => window.progress(),
+            Self::Messages(feed) => (feed.lead().1, feed.advances()),
+        }
+    }
+
+    /// The place of a packet with so many `keys` that is near the count, and the one after it.
+    pub(super) fn places(&self, id: &PacketId, keys: u64) -> Option<(Cursor, Cursor)> {
+        match self {
+            Self::Slots(window) => window.place_of(id).map(|at| (at, window.after(at, 1))),
+            Self::Messages(feed) => feed.number_of(id).map(|at| (row(at), row(at + keys))),
+        }
+    }
+
+    pub(super) fn before(&self, next: Cursor) -> Cursor {
+        match (self, next.part) {
+            (Self::Slots(window), 0) => Cursor {
+                row: next.row - 1,
+                part: window.grid.parts - 1,
+            },
+            (Self::Messages(_), _) => row(next.row.saturating_sub(1)),
+            (_, part) => Cursor {
+                part: part - 1,
+                ..next
+            },
+        }
+    }
+
+    #[inline]
+    pub(super) fn id_before(&self, source: usize, next: Cursor) -> PacketId {
+        match self {
+            Self::Slots(window) => window.id_before(source, next),
+            Self::Messages(feed) => feed.id_before(next.row),
+        }
+    }
+
+    /// Whether a source's place is past the highest.
+    #[inline]
+    pub(super) fn is_new(&self, source: usize, at: Cursor) -> bool {
+        match self {
+            Self::Slots(window) => window.is_new(source, at),
+            Self::Messages(feed) => at.row >= feed.end(),
+        }
+    }
+
+    /// So many of the source's keys from this place on are sure to have been placed.
+    #[inline]
+    pub(super) fn placed_from(&self, source: usize, at: Cursor, ledger: &Ledger) -> u64 {
+        match self {
+            Self::Slots(window) => window.placed_from(source, at, ledger),
+            Self::Messages(feed) => feed.delivered_from(at.row, ledger),
+        }
+    }
+
+    /// Copies the payload that was placed last in order, and gives its source and the place after it.
+    pub(super) fn read_last(&self, payload: &mut Vec<u8>) -> Option<(usize, Cursor)> {
+        match self {
+            Self::Slots(window) => window.read_last(payload),
+            Self::Messages(feed) => feed.read_last(payload).map(|()| (0, row(feed.next()))),
+        }
+    }
+
     pub(super) fn into_store(self) -> Store {
         match self {
             Self::Slots(window) => window.store,
@@ -89,13 +174,59 @@ impl Order {
         }
     }
 
+    /// Whether the count is still open to packets before its first.
+    #[inline]
+    pub(super) fn is_settling(&self) -> bool {
+        match self {
+            Self::Slots(window) => window.is_settling(),
+            Self::Messages(feed) => feed.is_settling(),
+        }
+    }
+
+    pub(super) fn settle(&mut self, is_prompt: bool, ledger: &mut Ledger) {
+        match self {
+            Self::Slots(window) if is_prompt => window.seal_settled(ledger),
+            Self::Slots(window) => window.settle(),
+            Self::Messages(feed) => feed.settle(ledger),
+        }
+    }
+
+    #[inline]
+    pub(super) fn frontier(&self, count: u64) -> Option<Frontier> {
+        let end = match self {
+            Self::Slots(window) => window.unsealed_end(),
+            Self::Messages(feed) => Some(feed.end()).filter(|&end| end > feed.next()),
+        };
+        end.map(|end| Frontier { count, end })
+    }
+
+    /// The first position or message that has not been delivered or given up.
+    pub(super) fn next(&self) -> u64 {
+        match self {
+            Self::Slots(window) => window.first_unsealed(),
+            Self::Messages(feed) => feed.next(),
+        }
+    }
+
+    /// Delivers what is in order, once the count has begun.
+    #[inline]
+    pub(super) fn deliver_now(&mut self, ledger: &mut Ledger) {
+        match self {
+            Self::Slots(window) => window.seal_in_order(ledger),
+            Self::Messages(feed) => feed.seal(ledger),
+        }
+    }
+
     pub(super) fn flush(&mut self, flow: Flow, ledger: &mut Ledger) {
         match (self, flow) {
-            (Self::Slots(window), Flow::Running | Flow::Paused) => window.seal_settled(ledger),
+            (Self::Slots(window), Flow::Running | Flow::Paused | Flow::Due) => {
+                window.seal_settled(ledger)
+            }
             (Self::Slots(window), Flow::Idle) => window.seal_all(ledger),
             (Self::Slots(window), Flow::Ended) => window.finish(ledger),
-            (Self::Messages(feed), Flow::Running | Flow::Paused) => feed.flush(ledger),
-            (Self::Messages(feed), Flow::Idle | Flow::Ended) => feed.flush_all(ledger),
+            (Self::Messages(feed), Flow::Ended) => feed.flush_all(ledger),
+            // Each of a feed's holes has a wait of its own.
+            (Self::Messages(feed), _) => feed.give_up(0, ledger),
         }
     }
 }

@@ -1,15 +1,22 @@
 //! The reorder window: which position a packet has, and whether it may still be placed.
 //!
 //! A key has a row of positions: one, or one for each source and each packet of a frame. Rows are
-//! counted from shortly before the last jump, without the counter's wraps. Blocks begin at keys that
-//! are multiples of their rows.
+//! counted from shortly before the last jump, without the counter's wraps. The store decides where
+//! blocks begin.
 
 mod holes;
+mod last_lens;
+mod majority;
+mod marks;
+mod places;
 mod seal;
 
 use std::collections::BTreeSet;
 
+use self::last_lens::LastLens;
+use self::majority::Majority;
 use super::sequence::Sequence;
+use crate::memory::Lease;
 use crate::place::account::{Ledger, Refusal, SegmentCause, Warning};
 use crate::place::backlog::USUAL_HELD;
 use crate::place::grid::Grid;
@@ -32,6 +39,8 @@ struct Span {
     top_row: u64,
     /// Whether anything has been sealed, after which no lower key can come in.
     is_anchored: bool,
+    /// Whether lower keys have had their time, so that a full block need not wait for the window.
+    has_settled: bool,
     /// No position from `first` up to this one is a hole that may still be filled.
     settled: u64,
     /// After an outage, the first key of its gap.
@@ -39,9 +48,9 @@ struct Span {
 }
 
 impl Span {
-    /// With a window's room below the packet, as those before it may come after it.
-    fn new(id: &PacketId, window: u64, block_rows: u64, width: u64) -> Self {
-        let row = (window + 1).next_multiple_of(block_rows) + id.key % block_rows;
+    /// After an outage, the count `goes_on` from the last span.
+    fn new(id: &PacketId, goes_on: bool, (store, grid): (&mut Store, Grid), window: u64) -> Self {
+        let (row, width) = (store.start_count(id.key, goes_on, window), grid.width());
         Self {
             session: id.session,
             origin: id.key.wrapping_sub(row),
@@ -50,6 +59,7 @@ impl Span {
             highest: row * width - 1,
             top_row: row - 1,
             is_anchored: false,
+            has_settled: false,
             settled: 0,
             outage_from: None,
         }
@@ -93,10 +103,18 @@ impl Span {
 }
 
 /// One source's place: a row, and a packet of its frame.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::place) struct Cursor {
     pub row: u64,
     pub part: usize,
+}
+
+impl Cursor {
+    /// How many of the source's keys lie from an earlier place up to this one.
+    #[inline]
+    pub(in crate::place) fn keys_since(self, from: Self, parts: usize) -> u64 {
+        (self.row - from.row) * parts as u64 + self.part as u64 - from.part as u64
+    }
 }
 
 /// How a packet relates to an earlier one with its key.
@@ -104,6 +122,8 @@ pub(in crate::place) struct Cursor {
 pub(in crate::place) enum Repeat {
     Same,
     Differs,
+    /// The payload is the same, under another header.
+    OtherHeader,
     /// That one's bytes are out of reach.
     Delivered,
     /// There was none, as the stream began after it.
@@ -133,10 +153,15 @@ pub(in crate::place) struct Window {
     span: Span,
     /// With several sources: how many packets each has counted to, and last the highest of those.
     source_highest: Vec<u64>,
+    majority: Majority,
     /// Positions from which a frame is known to have no packets.
     frame_ends: BTreeSet<u64>,
+    /// Once frames have differed in size.
+    last_lens: Option<LastLens>,
     /// The highest row that is known to have been sent, whether or not any of it came.
     revealed_row: u64,
+    /// After a change of shape: by source, the first row that the last segment did not have of it.
+    floors: Vec<u64>,
     /// Positions still to be sealed before the run ends.
     pub wanted: Option<u64>,
     /// Rows sealed since the last restart.
@@ -148,14 +173,13 @@ pub(in crate::place) struct Window {
 impl Window {
     /// The count starts at `first`, which is to be admitted next.
     pub(in crate::place) fn new(
-        store: Store,
+        mut store: Store,
         (grid, counter): (Grid, Counter),
         first: &PacketId,
         wanted: Option<u64>,
     ) -> Self {
-        let block_rows = store.shape.slots_per_buffer as u64 / grid.width();
         Self {
-            span: Span::new(first, counter.window, block_rows, grid.width()),
+            span: Span::new(first, false, (&mut store, grid), counter.window),
             source_highest: vec![
                 0;
                 if grid.sources > 1 {
@@ -164,11 +188,14 @@ impl Window {
                     0
                 }
             ],
+            majority: Majority::new(grid.sources),
             store,
             grid,
             counter,
             frame_ends: BTreeSet::new(),
+            last_lens: None,
             revealed_row: 0,
+            floors: Vec::new(),
             wanted,
             sealed_rows: 0,
             advances: 0,
@@ -230,10 +257,10 @@ impl Window {
         (at.row + self.counter.window).checked_sub(self.span.top_row)
     }
 
-    /// Where the packets that follow on from a source's highest can go, at the [`Self::stride`].
-    /// `None` if the first of them is not simply to be placed.
+    /// The homes that are wanted, from a source's place after its highest to the block's end. `None`
+    /// if the packet of that place is not simply to be placed.
     #[inline(always)]
-    pub(in crate::place) fn room(&mut self, source: usize, at: Cursor) -> Option<Homes> {
+    fn wanted_homes(&mut self, source: usize, at: Cursor) -> Option<Homes> {
         let position = self.position_at(source, at);
         self.lag_left(at).filter(|_| position >= self.span.first)?;
         let wanted = self
@@ -242,12 +269,62 @@ impl Window {
             .filter(|&wanted| wanted > 0)?;
         let mut homes = self.store.homes(position)?;
         homes.len = wanted.min(homes.len as u64) as usize;
+        Some(homes)
+    }
+
+    /// Where the packets that follow on from a source's highest can go, at the [`Self::stride`].
+    #[inline(always)]
+    pub(in crate::place) fn room(&mut self, source: usize, at: Cursor) -> Option<Homes> {
+        let mut homes = self.wanted_homes(source, at)?;
         match (self.grid.sources, self.grid.parts) {
             (1, _) => {}
+            _ if !self.may_run(at.row) => return None,
             (sources, 1) => homes.len = homes.len.div_ceil(sources),
             (_, parts) => homes.len = homes.len.min(parts - at.part),
         }
         Some(homes)
+    }
+
+    /// As [`Self::room`], for a lease, which goes on from frame to frame.
+    #[inline(always)]
+    pub(in crate::place) fn column_room(&mut self, source: usize, at: Cursor) -> Option<Homes> {
+        self.may_run(at.row).then_some(())?;
+        self.column_homes(source, at)
+    }
+
+    #[inline(always)]
+    fn column_homes(&mut self, source: usize, at: Cursor) -> Option<Homes> {
+        let (mut homes, columns) = (self.wanted_homes(source, at)?, self.store.shape.columns);
+        if columns.are_several() {
+            let in_row = source * self.grid.parts + at.part;
+            homes.len = columns.index(source, in_row + homes.len) - at.part;
+        }
+        Some(homes)
+    }
+
+    /// Of several sources: how many packets this one has counted to, if any since the last jump.
+    #[inline]
+    pub(in crate::place) fn counted(&self, source: usize) -> Option<u64> {
+        (self.source_highest.get(source).copied()).filter(|&count| count > 0)
+    }
+
+    #[inline]
+    pub(in crate::place) fn count_at(&self, at: Cursor) -> u64 {
+        at.row * self.grid.parts as u64 + at.part as u64
+    }
+
+    /// Lends up to `most` of the source's homes, from that of the packet with this count on. It is
+    /// past the source's highest.
+    #[inline]
+    pub(in crate::place) fn lend(
+        &mut self,
+        source: usize,
+        count: u64,
+        most: usize,
+    ) -> Option<Lease> {
+        self.store.may_aim().then_some(())?;
+        let homes = self.column_homes(source, self.after(Cursor::default(), count as usize))?;
+        self.store.lend_column(source, homes, most)
     }
 
     /// Counts as seen so many packets for which there was [`Self::room`], and moves `next` past
@@ -260,7 +337,10 @@ impl Window {
         packets: usize,
     ) -> u64 {
         let at = std::mem::replace(next, self.after(*next, packets));
-        let last = self.position_at(source, at) + ((packets - 1) * self.stride()) as u64;
+        let last = match next.part {
+            0 => self.position_at(source + 1, *next) - self.span.width - 1,
+            _ => self.position_at(source, *next) - 1,
+        };
         if let [own @ .., highest] = &mut self.source_highest[..] {
             own[source] = at.row * self.grid.parts as u64 + (at.part + packets) as u64;
             self.advances += own[source].saturating_sub(*highest).min(packets as u64);
@@ -283,19 +363,25 @@ impl Window {
         hold_behind: bool,
         ledger: &Ledger,
     ) -> Verdict {
-        let span = &mut self.span;
+        let span = &self.span;
         let row = match self.counter.step(span.top_key(), id.key) {
             _ if span.session != id.session => return Verdict::Hold,
             Step::FarAhead(_) | Step::FarBehind(_) => return Verdict::Hold,
             Step::Ahead(by) => span.top_row + by,
             Step::Behind(by) => span.top_row - by,
         };
+        if row >= self.majority.look_at && row > span.top_row && self.runs_away(row) {
+            return Verdict::Refuse(Refusal::Stray);
+        }
+        let span = &mut self.span;
         let position = row * span.width + self.grid.cell(id);
         let (mut is_advance, mut is_reordered) = (position > span.highest, position < span.highest);
         if is_advance {
             (span.highest, span.top_row) = (position, row);
         } else if hold_behind {
             return Verdict::Hold;
+        } else if self.floors.get(id.source).is_some_and(|&floor| row < floor) {
+            return Verdict::Refuse(Refusal::Late);
         } else if position < span.first && !span.is_anchored {
             // A count that begins just after a wrap must not go below 0.
             if span.key(span.first) < span.row(span.first) - row {
@@ -338,9 +424,43 @@ impl Window {
         self.position(id, USUAL_HELD).is_some()
     }
 
+    /// Keeps the sources that the last segment had from the rows before this one.
+    pub(in crate::place) fn set_floor(&mut self, id: &PacketId, is_old: impl Fn(usize) -> bool) {
+        if let Some(row) = self.position(id, 0).map(|position| self.span.row(position)) {
+            let before = |source| self.floors.get(source).copied().unwrap_or(0);
+            let floor = |source| before(source).max(row * u64::from(is_old(source)));
+            self.floors = (0..self.grid.sources).map(floor).collect();
+        }
+    }
+
+    /// Whether an earlier segment has had rows that this one has yet to deliver.
+    pub(in crate::place) fn is_below_a_floor(&self) -> bool {
+        let first = self.span.row(self.span.first);
+        self.floors.iter().any(|&floor| floor > first)
+    }
+
+    /// Makes the packet's row the first, unless an earlier one is.
+    pub(in crate::place) fn start_no_later_than(&mut self, id: &PacketId) {
+        let revealed_row = self.revealed_row;
+        self.reveal(id);
+        self.revealed_row = revealed_row;
+    }
+
+    /// Makes the stream start with its first packet again, after some have been taken out.
+    pub(in crate::place) fn skip_empty_start(&mut self) {
+        let span = &mut self.span;
+        if !span.is_anchored
+            && let Some(first) = self.store.first_present(span.first, span.highest + 1)
+        {
+            span.first = span.row(first) * span.width;
+        }
+    }
+
     /// Makes a frame part of the stream, though it may lie before the first packet or past the last.
     pub(in crate::place) fn reveal(&mut self, id: &PacketId) {
-        if let Some(position) = self.position(id, USUAL_HELD) {
+        let floor = self.floors.get(id.source).copied().unwrap_or(0);
+        let position = self.position(id, USUAL_HELD);
+        if let Some(position) = position.filter(|&at| self.span.row(at) >= floor) {
             let span = &mut self.span;
             self.revealed_row = self.revealed_row.max(span.row(position));
             if !span.is_anchored {
@@ -369,12 +489,13 @@ impl Window {
             return None;
         };
         let position = (span.top_row - by) * span.width + self.grid.cell(id);
-        if position >= span.first {
-            let differs = self.store.differs(position, payload)?;
-            return Some(if differs {
-                Repeat::Differs
-            } else {
-                Repeat::Same
+        if (self.floors.get(id.source)).is_some_and(|&floor| span.top_row - by < floor) {
+            return Some(Repeat::Delivered);
+        } else if position >= span.first {
+            return Some(match self.store.differs(position, payload)? {
+                Some(true) => Repeat::Differs,
+                Some(false) => Repeat::Same,
+                None => Repeat::Delivered,
             });
         }
         let age = span.row(span.first) - span.row(position);
@@ -395,18 +516,26 @@ impl Window {
             .filter(|_| self.span.highest >= self.span.first)
     }
 
-    /// Whether a packet in this one's place has yet to be delivered.
-    pub(in crate::place) fn holds(&self, id: &PacketId) -> bool {
-        self.position(id, 0)
-            .is_some_and(|at| at >= self.span.first && self.store.has(at))
+    /// The header of a packet in this one's place, until that is delivered.
+    pub(in crate::place) fn header(&self, id: &PacketId) -> Option<&[u8]> {
+        let position = self.position(id, 0).filter(|&at| at >= self.span.first);
+        self.store.header(position?)
     }
 
-    /// Takes out the packet in this one's place, or else all from there on. `each` sees their datagrams.
+    /// Whether a packet in this one's place has yet to be delivered.
+    #[inline]
+    pub(in crate::place) fn holds(&self, id: &PacketId) -> bool {
+        let is_open = |at| (self.span.first..=self.span.highest).contains(&at);
+        (self.position(id, 0)).is_some_and(|at| is_open(at) && self.store.has(at))
+    }
+
+    /// Takes out the packet in this one's place, or else all from there on. `each` sees their sources,
+    /// datagrams and payloads' lengths.
     pub(in crate::place) fn remove(
         &mut self,
         id: &PacketId,
         is_last: bool,
-        mut each: impl FnMut(&[u8], usize),
+        mut each: impl FnMut(usize, &[u8], usize),
     ) {
         let Some(first) = self.position(id, 0).filter(|&at| at >= self.span.first) else {
             return;
@@ -415,7 +544,8 @@ impl Window {
         for position in first..=if is_last { self.span.highest } else { first } {
             datagram.clear();
             if let Some(len) = self.store.remove(position, &mut datagram) {
-                each(&datagram, len);
+                let source = position / self.grid.parts as u64 % self.grid.sources as u64;
+                each(source as usize, &datagram, len);
             }
         }
         self.span.settled = 0;
@@ -489,11 +619,20 @@ impl Sequence for Window {
     }
 
     fn follow(&mut self, id: &PacketId, jump: Jump, ledger: &mut Ledger) {
+        if !matches!(jump, Jump::Ahead(_)) {
+            self.reach_revealed();
+        }
         self.close_span(ledger);
         let (mut id, highest) = (*id, self.span.top_key());
         let mut outage_from = None;
         if let Jump::Ahead(by) = jump {
             (id.key, outage_from) = (highest.wrapping_add(by), Some(highest.wrapping_add(1)));
+            let (key, parts) = (
+                self.grid.packet_key(highest.wrapping_add(1), 0),
+                self.grid.parts as u64,
+            );
+            let len = by.saturating_sub(1).saturating_mul(parts);
+            (0..self.grid.sources).for_each(|source| ledger.gaps.announce(source, key, len));
         } else if self.wanted != Some(0) {
             (self.store.output).begin_segment(SegmentCause::Restart, ledger);
             ledger.restart();
@@ -502,14 +641,21 @@ impl Sequence for Window {
             }
             self.sealed_rows = 0;
         }
-        let width = self.grid.width();
-        let block_rows = self.store.shape.slots_per_buffer as u64 / width;
+        let goes_on = outage_from.is_some();
         self.span = Span {
             outage_from,
-            ..Span::new(&id, self.counter.window, block_rows, width)
+            ..Span::new(
+                &id,
+                goes_on,
+                (&mut self.store, self.grid),
+                self.counter.window,
+            )
         };
         self.source_highest.fill(0);
+        self.majority.forget();
         self.frame_ends.clear();
+        self.last_lens.iter_mut().for_each(LastLens::clear);
+        self.floors.clear();
         self.revealed_row = 0;
     }
 }

@@ -16,15 +16,20 @@ pub(super) struct Buffers {
     retired: Vec<usize>,
     /// With more of those, the consumer is behind.
     few: usize,
+    /// The first ones are an output ring's. They are never free, and go back to it instead.
+    of_ring: usize,
+    leaving: Vec<usize>,
     pub cache: CacheEstimate,
 }
 
 impl Buffers {
-    pub(super) fn new(shape: &Shape) -> Self {
+    pub(super) fn new(shape: &Shape, of_ring: usize) -> Self {
         Self {
-            free: (0..shape.buffers).rev().collect(),
+            free: (of_ring..shape.buffers).rev().collect(),
             retired: Vec::with_capacity(shape.buffers),
-            few: (shape.buffers / 8).max(3),
+            few: ((shape.buffers - of_ring) / 8).max(3),
+            of_ring,
+            leaving: Vec::with_capacity(of_ring),
             cache: CacheEstimate::new(shape.buffers, shape.slots_per_buffer * shape.payload_len),
         }
     }
@@ -66,6 +71,17 @@ impl Buffers {
     }
 
     pub(super) fn retire(&mut self, buffer: usize) {
-        self.retired.push(buffer);
+        match buffer < self.of_ring {
+            true => self.leaving.push(buffer),
+            false => self.retired.push(buffer),
+        }
+    }
+
+    /// At once, as bytes that are due there may be waiting.
+    #[inline]
+    pub(super) fn give_back_to_ring(&mut self, slots: &mut Slots) {
+        if !self.leaving.is_empty() {
+            self.leaving.retain(|&buffer| !slots.reclaim(buffer));
+        }
     }
 }

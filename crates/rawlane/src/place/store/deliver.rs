@@ -25,6 +25,9 @@ impl Store {
         let home = |position: u64| block.home + (position - block.start) as usize;
         let (all, width) = (home(positions.start)..home(positions.end), self.width);
         let key = |home: usize| first_key.wrapping_add(((home - all.start) / width) as u64);
+        if self.is_whole_at_home(&block) {
+            return self.share(&block, first_key, all.clone(), all.start);
+        }
         // A block that is cut may hold two buffers, and a consumer that is behind needs all the room.
         let stays_whole = self.landing.keeps_blocks_whole
             || (block.has_landed && self.buffers.is_consumer_behind(&mut self.slots));
@@ -76,7 +79,7 @@ impl Store {
         None
     }
 
-    /// Copies home what lies elsewhere, and fills the holes.
+    /// Copies home what lies elsewhere, and fills the holes. The annex stands in for a lent home.
     fn deliver_at_home(
         &mut self,
         block: &OpenBlock,
@@ -92,32 +95,54 @@ impl Store {
         {
             return self.output.push_fill(first_key, homes.len() as u64);
         }
+        let first = match block.annex {
+            Some(annex)
+                if (self.slots).is_lending_any(self.slots.buffer_of(block.home), &homes) =>
+            {
+                annex as usize * self.block_len as usize + (homes.start - block.home)
+            }
+            _ => homes.start,
+        };
         let mut home = homes.start;
         while home < homes.end {
-            let entry = self.index[home] as usize;
-            home += if entry == home + 1 {
+            let (entry, to) = (self.index[home] as usize, first + (home - homes.start));
+            home += if entry == to + 1 {
                 count_consecutive(&self.index[home..homes.end])
             } else if let Some(slot) = entry.checked_sub(1) {
-                self.copy_home(slot, home..homes.end, ledger)
+                self.gather(block, (slot, to), home..homes.end, ledger)
             } else {
-                self.slots.write(home, &[], &[], None);
-                self.slots
-                    .times_mut(home..home + 1)
-                    .unwrap_or_default()
-                    .fill(0);
+                self.slots.write(to, &[], &[], None);
+                self.slots.times_mut(to..to + 1).unwrap_or_default().fill(0);
                 1
             };
         }
-        self.share(block, first_key, homes.clone(), homes.start);
+        self.share(block, first_key, homes, first);
     }
 
     /// Copies the first packets of `homes`, as many as lie back to back from `slot` in its buffer.
-    fn copy_home(&mut self, slot: usize, homes: Range<usize>, ledger: &mut Ledger) -> usize {
+    fn gather(
+        &mut self,
+        block: &OpenBlock,
+        (slot, to): (usize, usize),
+        homes: Range<usize>,
+        ledger: &mut Ledger,
+    ) -> usize {
         let in_buffer = self.block_len as usize - slot % self.block_len as usize;
-        let len = self.landed_in_a_row(homes.clone()).min(in_buffer);
-        self.slots.copy_between(slot, homes.start, len);
-        let rewritten = self.was_rewritten[slot..slot + len].iter();
-        ledger.note_copied(rewritten.map(|&was| u64::from(!was)).sum());
+        let len = count_consecutive(&self.index[homes.clone()]).min(in_buffer);
+        self.slots.copy_between(slot, to, len);
+        let number = (block.start / self.block_len - self.first_block) as usize;
+        let first_copies = match &mut self.open[number] {
+            // Which of those at home have landed there is not noted for each.
+            Some(block) if slot == homes.start => {
+                let landed = block.uncopied.min(len as u32);
+                block.uncopied -= landed;
+                landed.into()
+            }
+            _ => (self.was_rewritten[slot..slot + len].iter())
+                .map(|&was| u64::from(!was))
+                .sum(),
+        };
+        ledger.note_copied(first_copies);
         len
     }
 

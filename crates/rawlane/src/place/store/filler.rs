@@ -2,21 +2,20 @@
 
 use std::ops::Range;
 
+use super::count_present;
 use super::output::{BlockData, Len};
 use crate::format::Spacing;
 use crate::memory::View;
+use crate::place::account::Warning;
 
 /// In the order of their slots: lost ones, or none, and the bytes of fill that are written in their
 /// place. A gap's fill goes with its last slots, as only the packet after it tells its size.
 pub(crate) type Fills = Vec<(Range<usize>, u64)>;
 
-/// A segment's start is searched this far for packets that tell the size of its first gaps.
-const LOOK_AHEAD: usize = 64;
-
 /// Sees one source's blocks as they leave.
 #[derive(Debug)]
 pub(in crate::place) struct Filler {
-    spacing: Spacing,
+    pub spacing: Spacing,
     /// After the last block's, within a segment.
     pub(super) next_key: Option<u64>,
     /// Slots since the last packet.
@@ -25,8 +24,12 @@ pub(in crate::place) struct Filler {
     is_owed: bool,
     /// Whether a gap had a size that the headers did not tell.
     pub has_missed: bool,
-    /// Whether a frame was made up at a segment's start or end.
-    pub has_completed: bool,
+    /// The segment and the key from which pictures may have a new size, and whether the last packet
+    /// was past that.
+    new_from: Option<(u64, u64)>,
+    is_new: bool,
+    /// Of fill that is not as the report's counts have it, until the ledger has been told.
+    pub(super) warnings: Vec<Warning>,
     /// Whether a fill has had another size than its slots, since this was last cleared.
     pub(super) has_odd_size: bool,
 }
@@ -39,9 +42,17 @@ impl Filler {
             lost: 0,
             is_owed: false,
             has_missed: false,
-            has_completed: false,
+            new_from: None,
+            is_new: false,
+            warnings: Vec::new(),
             has_odd_size: false,
         }
+    }
+
+    /// From this segment's key on, pictures may be like those of `other`.
+    pub(in crate::place) fn expect(&mut self, from: (u64, u64), other: &Spacing) {
+        self.spacing.expect(other);
+        self.new_from.get_or_insert(from);
     }
 
     pub(super) fn is_sure(&self) -> bool {
@@ -50,7 +61,8 @@ impl Filler {
 
     /// The bytes that are due if the segment ends here.
     pub(super) fn tail(&self) -> u64 {
-        self.spacing.tail(self.lost * u64::from(self.is_owed))
+        self.spacing
+            .tail(self.lost * u64::from(self.is_owed), self.is_new)
     }
 
     pub(super) fn fills(&mut self, block: &BlockData, ends_segment: bool) -> Fills {
@@ -60,9 +72,6 @@ impl Filler {
             .replace(block.first_key.wrapping_add(block.len));
         // At the start, and after a gap that is too long to fill.
         let mut before = (next_key != Some(block.first_key)).then(|| self.end());
-        if let (Some(view), Some(_)) = (view, before) {
-            self.look_ahead(view);
-        }
         let mut slot = 0;
         while slot < len {
             let present = view.map_or(&[][..], |view| &view.present()[slot..]);
@@ -71,7 +80,9 @@ impl Filler {
                 .position(|&has| has)
                 .map_or(len, |at| slot + at);
             if !gap.is_empty() && self.lost == 0 {
-                self.is_owed = self.spacing.is_sure();
+                // A time alone cannot size a gap that has no packet before it.
+                self.is_owed =
+                    self.spacing.is_sure() && (before.is_none() || self.spacing.has_pictures());
                 self.has_missed |= !self.is_owed;
             }
             self.lost += gap.len() as u64;
@@ -80,15 +91,17 @@ impl Filler {
                 break;
             };
             let header = view.header(gap.end);
+            self.pass(block, gap.end);
             let bytes = match before.take() {
-                Some(tail) => tail + self.complete(self.spacing.head(header)),
-                None if self.is_owed => self.spacing.gap_before(header, self.lost),
+                Some(tail) => tail + self.complete(self.spacing.head(header, self.is_new)),
+                None if self.is_owed => self.spacing.gap_before(header, self.lost, self.is_new),
                 None => 0,
             };
             let usual = self.lost.saturating_mul(block.format.payload_len as u64);
             self.has_odd_size |= self.is_owed && bytes != usual;
             fills.extend((self.is_owed || bytes > 0).then(|| (gap.clone(), bytes)));
             slot = self.note_run(view, gap.end, self.lost == 0);
+            self.pass(block, slot - 1);
             (self.lost, self.is_owed) = (0, false);
         }
         if ends_segment {
@@ -96,6 +109,13 @@ impl Filler {
             self.next_key = None;
         }
         fills
+    }
+
+    fn pass(&mut self, block: &BlockData, slot: usize) {
+        let key = block.first_key.wrapping_add(slot as u64);
+        self.is_new |= self.new_from.is_some_and(|(segment, from)| {
+            (block.segment.number, key.wrapping_sub(from) as i64) >= (segment, 0)
+        });
     }
 
     /// Gives the tail, and starts afresh.
@@ -108,44 +128,21 @@ impl Filler {
 
     fn complete(&mut self, bytes: u64) -> u64 {
         self.has_odd_size |= bytes > 0;
-        self.has_completed |= bytes > 0 && !self.is_owed;
-        bytes
-    }
-
-    fn look_ahead(&mut self, view: &View) {
-        let present = &view.present()[..view.present().len().min(LOOK_AHEAD)];
-        for slot in (0..present.len()).filter(|&slot| present[slot]) {
-            if !self.spacing.is_sure() {
-                note(&mut self.spacing, view, slot, slot > 0 && present[slot - 1]);
-            }
+        if bytes > 0 && !self.is_owed {
+            self.warnings.push(Warning::PartOfFrame);
         }
-        self.spacing.forget_last();
+        bytes
     }
 
     /// Notes the packets from `first` up to the next gap, and gives the slot after them.
     fn note_run(&mut self, view: &View, first: usize, follows: bool) -> usize {
-        let rest = &view.present()[first..];
-        // Without a branch for each slot, the search takes many at once.
-        let is_whole = |chunk: &&[bool; 32]| chunk.iter().fold(true, |all, &has| all & has);
-        let whole = 32 * rest.as_chunks().0.iter().take_while(is_whole).count();
-        let end = first + whole + rest[whole..].iter().take_while(|&&has| has).count();
+        let end = first + count_present(&view.present()[first..]);
+        let len_of = |slot: usize| Len(view.lens()[slot]).get() as u64;
         let from = first.max(end.saturating_sub(Spacing::TELLING));
         for slot in from..end {
-            note(
-                &mut self.spacing,
-                view,
-                slot,
-                slot > from || (slot == first && follows),
-            );
+            let follows = slot > from || (slot == first && follows);
+            (self.spacing).note(view.header(slot), len_of(slot), follows);
         }
         end
     }
-}
-
-fn note(spacing: &mut Spacing, view: &View, slot: usize, follows: bool) {
-    spacing.note(
-        view.header(slot),
-        Len(view.lens()[slot]).get() as u64,
-        follows,
-    );
 }

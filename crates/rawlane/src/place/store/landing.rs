@@ -56,6 +56,32 @@ impl Landing {
         (self.depth, self.is_on) = (0, None);
     }
 
+    pub(super) fn depth(&self) -> usize {
+        self.depth
+    }
+
+    /// How many slots the queue takes, once it is ready for them.
+    #[inline(always)]
+    pub(super) fn room(&mut self, queue: &mut dyn SlotQueue, slots: &Slots) -> Result<usize> {
+        if self.is_on.is_none() {
+            let is_on = match self.depth {
+                0 => Some(false),
+                _ => queue.prepare(slots.table())?,
+            };
+            let Some(is_on) = is_on else {
+                return Ok(0);
+            };
+            // Its own slots cost us no memory, so it may as well post them all.
+            queue.set_depth(if is_on { self.depth } else { usize::MAX });
+            self.is_on = Some(is_on);
+        }
+        Ok(if self.is_on == Some(true) {
+            queue.room()
+        } else {
+            0
+        })
+    }
+
     /// Posts slots, unless buffers are short. `next` is the position that the next packet to come
     /// should have, once there is a count.
     #[inline]
@@ -65,14 +91,8 @@ impl Landing {
         next: Option<u64>,
         (slots, buffers): (&mut Slots, &mut Buffers),
     ) -> Result<()> {
-        if self.is_on.is_none() {
-            let is_on = self.depth > 0 && queue.prepare(slots.table())?;
-            // Its own slots cost us no memory, so it may as well post them all.
-            queue.set_depth(if is_on { self.depth } else { usize::MAX });
-            self.is_on = Some(is_on);
-        }
-        let mut room = queue.room();
-        if room == 0 || self.is_on != Some(true) {
+        let mut room = self.room(queue, slots)?;
+        if room == 0 {
             return Ok(());
         }
         let mut position = next.map(|next| next + (self.depth - room) as u64);
@@ -92,7 +112,8 @@ impl Landing {
             if may_align {
                 len = len.min(self.block_len - in_block.unwrap_or(0));
             }
-            queue.post(slots.lend(self.unposted.start..self.unposted.start + len));
+            let lease = slots.lend(0, self.unposted.start, len);
+            queue.post(lease.expect("a buffer is posted in order"));
             self.unposted.start += len;
             (room, position) = (room - len, position.map(|position| position + len as u64));
         }

@@ -1,12 +1,15 @@
 //! Headers for lost frames, in a format whose files keep their headers: a neighbour's, with the
 //! right time, marked invalid.
 
-use crate::format::{Layout, Stamper};
+use serde::{Deserialize, Serialize};
+
+use crate::format::{Format, Layout, Stamper};
 use crate::place::key::Rate;
 
 pub(crate) const MAX_HEADER_LEN: usize = 64;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(try_from = "(u64, Vec<u8>)", into = "(u64, Vec<u8>)")]
 struct Model {
     bytes: [u8; MAX_HEADER_LEN],
     len: usize,
@@ -21,10 +24,50 @@ impl Model {
     }
 }
 
-#[derive(Debug, Clone)]
+impl From<Model> for (u64, Vec<u8>) {
+    fn from(model: Model) -> Self {
+        (model.key, model.bytes[..model.len].into())
+    }
+}
+
+impl TryFrom<(u64, Vec<u8>)> for Model {
+    type Error = &'static str;
+
+    fn try_from((key, header): (u64, Vec<u8>)) -> Result<Self, Self::Error> {
+        let fits = header.len() <= MAX_HEADER_LEN;
+        fits.then(|| Self::new(key, &header)).ok_or("too long")
+    }
+}
+
+/// A consumer of shared blocks is told the format's name.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+struct Stamping(Format, &'static Stamper);
+
+impl From<Stamping> for String {
+    fn from(stamping: Stamping) -> Self {
+        stamping.0.name().into()
+    }
+}
+
+impl TryFrom<String> for Stamping {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let stamping = |format: Format| {
+            Some(Self(
+                format,
+                Layout::preset(format).protocol().stamper.as_ref()?,
+            ))
+        };
+        name.parse().ok().and_then(stamping).ok_or(name)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct MissingHeaders {
-    stamper: &'static Stamper,
-    rate: Rate,
+    stamping: Stamping,
+    pub(super) rate: Rate,
     /// How many threads take turns at one source's keys. Without turns, a key is a time.
     turns: Option<u64>,
     /// The latest header of each source and turn.
@@ -41,14 +84,14 @@ impl MissingHeaders {
     }
 
     pub(in crate::place) fn new(
-        stamper: &'static Stamper,
+        (format, stamper): (Format, &'static Stamper),
         rate: Rate,
         sources: usize,
         turns: Option<usize>,
     ) -> Self {
         let turns = turns.map(|turns| turns.clamp(1, 1024));
         Self {
-            stamper,
+            stamping: Stamping(format, stamper),
             rate,
             turns: turns.map(|turns| turns as u64),
             models: vec![None; sources * turns.unwrap_or(1)],
@@ -84,7 +127,7 @@ impl MissingHeaders {
 
     #[inline]
     pub(in crate::place) fn note(&mut self, key: u64, source: usize, header: &[u8]) {
-        let (second, frame) = (self.stamper.time)(header);
+        let (second, frame) = (self.stamping.1.time)(header);
         self.rate.note(second, frame);
         self.latest = Some(Model::new(key, header));
         let index = self.index(key, source);
@@ -100,13 +143,13 @@ impl MissingHeaders {
             .latest
             .filter(|_| self.turns.is_none())
             .unwrap_or(model);
-        let (second, frame) = (self.stamper.time)(&known.bytes);
+        let (second, frame) = (self.stamping.1.time)(&known.bytes);
         let frames_on = key.wrapping_sub(known.key) as i64 / self.turns.unwrap_or(1) as i64;
         let frame = i128::from(frame) + i128::from(frames_on);
         let span = i128::from(self.rate.span());
         let second = second.wrapping_add(frame.div_euclid(span) as u64);
         *out = model.bytes;
-        (self.stamper.invalidate)(out, (second, frame.rem_euclid(span) as u64));
+        (self.stamping.1.invalidate)(out, (second, frame.rem_euclid(span) as u64));
         model.len
     }
 }

@@ -4,32 +4,39 @@
 //! a slot for each of its positions, to which packets are copied. A packet that a device wrote
 //! stays where it landed. An index gives each position's slot, of either kind.
 
+mod aiming;
 mod buffers;
 mod cache_estimate;
 mod deliver;
+mod described;
 mod filler;
 mod landing;
 mod missing_headers;
 mod output;
 mod plan;
+mod ring_homes;
+mod runs;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use std::sync::Arc;
 
+use self::aiming::Aiming;
 use self::buffers::{Buffers, RESERVE};
 pub(super) use self::filler::Filler;
 pub(crate) use self::filler::Fills;
 use self::landing::Landing;
-pub(crate) use self::missing_headers::MAX_HEADER_LEN;
-pub(super) use self::missing_headers::MissingHeaders;
+pub(crate) use self::missing_headers::{MAX_HEADER_LEN, MissingHeaders};
 pub(crate) use self::output::{BlockData, BlockFormat, Len, Overlong};
 pub(super) use self::output::{Opening, Output};
 pub(super) use self::plan::Plan;
+use self::ring_homes::RingHomes;
+use self::runs::{count_consecutive, count_present};
 use super::packet::{LentBatch, Times};
 use super::settings::{Fill, Payloads, Settings};
 use crate::error::Result;
 use crate::format::Prefix;
-use crate::memory::{Exclusive, Hints, Lease, Shape, Slots, Split, zeroed};
+use crate::memory::{Exclusive, Hints, Lease, Shape, Slots, Split, Table, zeroed};
 use crate::queue::SlotQueue;
 
 /// In the index, which otherwise has a slot's number plus one.
@@ -45,6 +52,13 @@ struct OpenBlock {
     is_cold: Option<bool>,
     /// Whether any of its packets lies where it landed.
     has_landed: bool,
+    /// The buffer that stands in for its home while that is lent, and whether it has been written.
+    annex: Option<u32>,
+    uses_annex: bool,
+    /// How many packets have landed at home, and have not been counted as copied.
+    uncopied: u32,
+    /// How many are in the slots of a queue that is not aimed.
+    kept: u32,
 }
 
 #[derive(Debug)]
@@ -57,6 +71,8 @@ pub(super) struct Store {
     slots: Slots,
     buffers: Buffers,
     landing: Landing,
+    aiming: Aiming,
+    ring_homes: Option<Box<RingHomes>>,
     block_len: u64,
     /// The positions in a row.
     width: usize,
@@ -84,19 +100,25 @@ impl Store {
         opening: Opening,
     ) -> Result<Self> {
         let division = plan.divide(settings, registered)?;
+        let ring_homes = RingHomes::new(&division, plan).map(Box::new);
         let landing = Landing::new(&division, settings.block_packets.is_some());
-        let shape = division.shape;
+        let (aiming, shape) = (Aiming::new(&division), division.shape);
         let fill_byte = match plan.payloads.fill {
             Fill::Byte(byte) => byte,
             Fill::Skip => 0,
         };
+        let slots = Slots::new(division.memory, &shape, fill_byte)?;
+        let fill = (fill_byte, slots.fill_on_device(&shape));
+        let of_ring = slots.ring_buffers();
         Ok(Self {
-            slots: Slots::new(division.memory, &shape, fill_byte)?,
-            output: Output::new(&shape, plan, fill_byte, settings, opening)?,
+            slots,
+            output: Output::new(&shape, plan, fill, settings, opening)?,
             payloads: plan.payloads,
             spare_slots: division.spare_slots,
-            buffers: Buffers::new(&shape),
+            buffers: Buffers::new(&shape, of_ring),
             landing,
+            aiming,
+            ring_homes,
             block_len: shape.slots_per_buffer as u64,
             width: plan.grid.width() as usize,
             open: VecDeque::with_capacity(4 * shape.buffers),
@@ -154,7 +176,14 @@ impl Store {
 
     #[inline(never)]
     fn open_block(&mut self, number: usize) -> Option<OpenBlock> {
-        let home = self.buffers.take(None, &mut self.slots)? * self.block_len as usize;
+        let in_ring = self.home_in_ring((self.first_block + number as u64) * self.block_len);
+        let buffer = in_ring.or_else(|| self.buffers.take(None, &mut self.slots))?;
+        self.open_block_in(number, buffer)
+    }
+
+    #[inline]
+    fn open_block_in(&mut self, number: usize, buffer: usize) -> Option<OpenBlock> {
+        let home = buffer * self.block_len as usize;
         self.index[home..][..self.block_len as usize].fill(ABSENT);
         if number >= self.open.len() {
             self.open.resize(number + 1, None);
@@ -164,6 +193,10 @@ impl Store {
             home,
             is_cold: None,
             has_landed: false,
+            annex: None,
+            uses_annex: false,
+            uncopied: 0,
+            kept: 0,
         });
         self.open[number]
     }
@@ -204,13 +237,24 @@ impl Store {
         while position < end
             && let Some(entries) = self.entries(position, end)
         {
-            let present = count_present(entries);
+            let present = match self.block(position) {
+                Some(block) if u64::from(block.uncopied.max(block.kept)) == self.block_len => {
+                    entries.len()
+                }
+                _ => count_present(entries),
+            };
             position += present as u64;
             if present < entries.len() {
                 break;
             }
         }
         position.min(end)
+    }
+
+    /// Whether all its packets have landed in their own columns, so that its index need not be read.
+    #[inline(always)]
+    fn is_whole_at_home(&self, block: &OpenBlock) -> bool {
+        u64::from(block.uncopied) == self.block_len
     }
 
     /// The first position from `position` on, before `end`, that has a packet.
@@ -239,58 +283,90 @@ impl Store {
         let end = datagram.len() + len;
         match self.overlong.remove(&position) {
             Some(whole) => datagram.extend_from_slice(&whole),
-            None => (self.slots.pieces(slot)).for_each(|piece| datagram.extend_from_slice(piece)),
+            None => self.slots.append_payload(slot, datagram),
         }
         datagram.truncate(end);
         let block = *self.block(position)?;
         self.index[block.home + (position - block.start) as usize] = ABSENT;
+        let number = (position / self.block_len - self.first_block) as usize;
+        if let Some(own) = &mut self.open[number] {
+            own.uncopied = own.uncopied.saturating_sub(1);
+            own.kept = own.kept.saturating_sub(1);
+        }
         Some(len)
     }
 
+    /// Copies the payload of the position's packet, unless that is longer than its slot.
+    pub(super) fn read(&self, position: u64, payload: &mut Vec<u8>) -> Option<()> {
+        let len = self
+            .len(position)
+            .filter(|&len| len <= self.shape.payload_len)?;
+        payload.clear();
+        for piece in self.slots.pieces(self.slot(position)?)? {
+            payload.extend_from_slice(&piece[..piece.len().min(len - payload.len())]);
+        }
+        Some(())
+    }
+
     /// Whether the payload of the position's packet, if it has one, starts otherwise than this one.
-    pub(super) fn differs(&self, position: u64, payload: &[u8]) -> Option<bool> {
+    /// That is not known of one in device memory.
+    pub(super) fn differs(&self, position: u64, payload: &[u8]) -> Option<Option<bool>> {
         self.slot(position).map(|slot| {
-            let mut rest = &payload[..Len(self.slots.len(slot)).get().min(payload.len())];
-            self.slots.pieces(slot).any(|piece| {
+            if payload.len() > Len(self.slots.len(slot)).get() {
+                return Some(true);
+            } else if let Some(whole) = self.overlong.get(&position) {
+                return Some(!whole.starts_with(payload));
+            }
+            let mut rest = payload;
+            Some(self.slots.pieces(slot)?.any(|piece| {
                 let (front, after) = rest.split_at(piece.len().min(rest.len()));
                 rest = after;
                 !piece.starts_with(front)
-            })
+            }))
         })
     }
 
     /// Gives the queue more slots. `next` is the position that the next packet should have.
     #[inline]
     pub(super) fn post(&mut self, queue: &mut dyn SlotQueue, next: Option<u64>) -> Result<()> {
+        if self.ring_homes.is_some() {
+            return self.aim_at_ring(queue, next);
+        }
         (self.landing).post(queue, next, (&mut self.slots, &mut self.buffers))
     }
 
     pub(super) fn stop_landing(&mut self) {
         self.landing.turn_off();
+        self.aiming.depth = 0;
     }
 
     /// Their packets stay there until [`Self::end_batch`], and longer if they are kept.
     #[inline]
-    pub(super) fn take_back(&mut self, lease: Lease) -> Range<usize> {
-        self.slots.take_back(lease)
+    pub(super) fn take_back(&mut self, lease: Lease) {
+        self.slots.take_back(lease);
     }
 
     #[inline]
     pub(super) fn end_batch(&mut self) {
         (self.landing).retire(self.sealed, &self.slots, &mut self.buffers);
+        if self.aiming.has_pinned() {
+            self.retire_pinned();
+        }
+        self.buffers.give_back_to_ring(&mut self.slots);
     }
 
-    /// The rows of landed packets' headers, or else of their payloads.
     #[inline]
-    pub(super) fn rows(&self, landed: Range<usize>, of_payloads: bool) -> &[u8] {
-        self.slots.rows(landed, of_payloads)
+    pub(super) fn table(&self) -> &Arc<Table> {
+        self.slots.table()
     }
 
     /// As much of a landed datagram as lies in one piece.
     #[inline]
     pub(super) fn prefix(&self, landed: usize) -> Prefix<'_> {
         let bytes = match self.shape.header_len {
-            0 => self.slots.pieces(landed).next().unwrap_or_default(),
+            0 => (self.slots.pieces(landed))
+                .and_then(|mut all| all.next())
+                .unwrap_or_default(),
             _ => self.slots.header(landed),
         };
         let len = self.shape.header_len + self.shape.payload_len;
@@ -304,11 +380,13 @@ impl Store {
             header_len,
             ..
         } = self.shape;
-        frame.extend_from_slice(&self.rows(landed..landed + 1, false)[..framing_len + header_len]);
-        (self.slots.pieces(landed)).for_each(|piece| frame.extend_from_slice(piece));
+        let headers = self.slots.rows(landed..landed + 1, false);
+        frame.extend_from_slice(&headers[..framing_len + header_len]);
+        self.slots.append_payload(landed, frame);
         framing_len
     }
 
+    #[inline]
     pub(super) fn has_lent(&self, lease: &Lease) -> bool {
         lease.is_of(self.slots.table())
     }
@@ -318,19 +396,55 @@ impl Store {
         !self.output.has_ready() && (0..self.shape.buffers).all(|buffer| self.slots.reclaim(buffer))
     }
 
-    /// Shows what makes up headers the one that a landed packet has kept in its payload.
-    pub(super) fn note_landed_header(&mut self, landed: usize, key: u64, len: usize) {
-        let payload = self.slots.rows(landed..landed + 1, true);
-        (self.output).note_header(key, 0, &payload[..len.min(payload.len())]);
+    /// Shows what makes up headers the one that a landed packet has kept in its payload. It has been
+    /// placed, and is the source's packet with this index among `homes`.
+    pub(super) fn note_kept_header(
+        &mut self,
+        (source, homes): (usize, Homes),
+        index: usize,
+        key: u64,
+        len: usize,
+    ) {
+        if len == 0 {
+            return;
+        }
+        let columns = self.shape.columns;
+        let home = columns.slot(source, columns.index(source, homes.slot) + index);
+        let slot = self.index[home] as usize - 1;
+        let payload = self.slots.rows(slot..slot + 1, true);
+        (self.output).note_header(key, source, &payload[..len.min(payload.len())]);
+    }
+
+    /// Takes a lease's packets as its source's first of `homes`. Tells whether they had to be copied.
+    #[inline(always)]
+    pub(super) fn keep_run(&mut self, homes: Homes, run: Lease, times: Times<'_>) -> bool {
+        let (source, first, len) = (run.column(), run.first_slot(), run.len());
+        self.slots.take_back(run);
+        self.keep_landed((source, homes), (first, len), times)
+    }
+
+    /// Likewise, for `len` slots of a column from the `first` on, which have been taken back.
+    #[inline(always)]
+    pub(super) fn keep_landed(
+        &mut self,
+        homes: (usize, Homes),
+        (first, len): (usize, usize),
+        times: Times<'_>,
+    ) -> bool {
+        if self.aiming.lends_homes {
+            return self.keep_in_column(homes, (first, len), times);
+        }
+        self.keep(homes.1, first..first + len, times);
+        false
     }
 
     /// Takes the packets in these slots of a device's as those of the first of `homes`.
     #[inline(always)]
-    pub(super) fn keep(&mut self, homes: Homes, landed: Range<usize>, times: Times<'_>) {
+    fn keep(&mut self, homes: Homes, landed: Range<usize>, times: Times<'_>) {
         let (buffer, len) = (self.slots.buffer_of(landed.start), landed.len());
         self.landing.note_kept(buffer, homes.position + len as u64);
         if let Some(block) = &mut self.open[homes.number] {
-            block.has_landed = true;
+            (block.has_landed, block.kept) = (true, block.kept + len as u32);
         }
         self.was_rewritten[landed.clone()].fill(false);
         self.enter(homes, landed, times);
@@ -357,9 +471,10 @@ impl Store {
         spent: Option<usize>,
         times: Times<'_>,
     ) -> usize {
-        let Some(slot) = spent else {
-            self.enter(homes, homes.slot..homes.slot + len, times);
-            return homes.slot;
+        let Some(slot) = spent.filter(|_| !self.aiming.lends_homes) else {
+            let slot = self.home_or_annex(homes, len);
+            self.enter(homes, slot..slot + len, times);
+            return slot;
         };
         assert_eq!(len, 1);
         self.keep(homes, slot..slot + 1, times);
@@ -454,6 +569,13 @@ impl Store {
         }
     }
 
+    /// Likewise, where the last positions have not been delivered and never will be.
+    pub(super) fn discard_before(&mut self, position: u64) {
+        self.overlong = self.overlong.split_off(&position);
+        self.long_headers = self.long_headers.split_off(&position);
+        self.close_before(position);
+    }
+
     /// Closes every block, so that positions can start again from 0.
     pub(super) fn close_all(&mut self) {
         while !self.open.is_empty() {
@@ -467,7 +589,7 @@ impl Store {
 
     fn close_first(&mut self) {
         if let Some(Some(block)) = self.open.pop_front() {
-            self.buffers.retire(self.slots.buffer_of(block.home));
+            self.retire_block(block);
         }
     }
 }
@@ -481,37 +603,4 @@ pub(super) struct Homes {
     /// The block's, among those that are open.
     number: usize,
     is_cold: Option<bool>,
-}
-
-/// Entries are checked so many at once, and then one by one.
-const CHUNK: usize = 32;
-
-/// How many of the first entries have a packet.
-#[inline]
-fn count_present(entries: &[u32]) -> usize {
-    let is_whole =
-        |chunk: &&[u32; CHUNK]| !chunk.iter().fold(false, |any, &one| any | (one == ABSENT));
-    let whole = CHUNK * entries.as_chunks().0.iter().take_while(is_whole).count();
-    whole
-        + entries[whole..]
-            .iter()
-            .take_while(|&&entry| entry != ABSENT)
-            .count()
-}
-
-/// How many of the first entries give slots that lie back to back. There is at least one.
-#[inline]
-fn count_consecutive(entries: &[u32]) -> usize {
-    let mut next = entries[0];
-    for chunk in entries.as_chunks::<CHUNK>().0 {
-        // Under heavy loss, the chunk's end alone shows that it is not whole.
-        let difference = |index: usize| chunk[index].wrapping_sub(next + index as u32);
-        if difference(CHUNK - 1) != 0 || (0..CHUNK).fold(0, |any, at| any | difference(at)) != 0 {
-            break;
-        }
-        next += CHUNK as u32;
-    }
-    let whole = (next - entries[0]) as usize;
-    let rest = entries[whole..].iter().zip(next..u32::MAX);
-    whole + rest.take_while(|&(&entry, next)| entry == next).count()
 }

@@ -8,9 +8,13 @@ use super::filler::{Filler, Fills};
 use super::missing_headers::MissingHeaders;
 use super::plan::Plan;
 use crate::error::Result;
-use crate::memory::{Pattern, Shape, View, reserved};
-use crate::place::account::{Ledger, Segment, SegmentCause, SegmentStart, Sizes, Warning};
+use crate::format::{Clock, Format};
+use crate::memory::{Pattern, Region, Shape, View, reserved};
+use crate::place::account::{
+    Ledger, Segment, SegmentArray, SegmentCause, SegmentStart, SharedContext, Sizes, Warning,
+};
 use crate::place::grid::Grid;
+use crate::place::key::Rate;
 use crate::place::settings::{Fill, Settings};
 
 /// Payloads longer than their slot, by slot index.
@@ -40,6 +44,8 @@ impl Len {
 #[derive(Debug)]
 pub(crate) struct BlockFormat {
     pub bytes: Box<[u8]>,
+    /// In place of those: the device memory that has them, and their address.
+    pub on_device: Option<(Arc<Region>, u64)>,
     pub absent: Box<[bool]>,
     /// `None` without timestamps.
     pub times: Option<Box<[u64]>>,
@@ -49,6 +55,8 @@ pub(crate) struct BlockFormat {
     pub fill: Fill,
     /// Whether short payloads are padded when they are written.
     pub pads: bool,
+    pub preset: Option<Format>,
+    pub keeps_headers: bool,
 }
 
 impl BlockFormat {
@@ -71,6 +79,8 @@ pub(crate) struct BlockData {
     pub segment: SegmentStart,
     /// Of the first row.
     pub first_key: u64,
+    /// Whether a consumer has missed the block before it.
+    pub follows_miss: bool,
     /// In slots.
     pub len: u64,
     /// `None` where every key is lost.
@@ -79,6 +89,8 @@ pub(crate) struct BlockData {
     /// The whole headers of heaps' first packets, where a slot has no room for their items.
     pub long_headers: Overlong,
     pub fills: Fills,
+    pub clock: Option<Clock>,
+    pub context: SharedContext,
     /// What the piece before left unpadded, in case its short last payload ended the stream.
     pub padding_before: usize,
     pub format: Arc<BlockFormat>,
@@ -88,13 +100,19 @@ pub(crate) struct BlockData {
 
 #[derive(Debug)]
 pub(in crate::place) struct Output {
-    format: Arc<BlockFormat>,
+    pub(super) format: Arc<BlockFormat>,
+    /// The stream's own, as of the last packet that was read in full.
+    pub clock: Option<Clock>,
     max_filled_gap: u64,
     /// An entry of fill may span many blocks, and is cut up as it is taken.
     ready: VecDeque<BlockData>,
     /// Lost keys that wait for the gap's end, which decides whether they are filled.
     unfilled: Option<(u64, u64)>,
+    /// Lost slots with lengths of their own, until they are in a block: their key and their cell.
+    lost_lens: VecDeque<((u64, u64), usize)>,
     unpadded: usize,
+    /// Where homes lie in an output ring: a key of the present count at which a block starts.
+    pub(super) block_key: Option<u64>,
     missing_headers: Option<MissingHeaders>,
     segment: SegmentStart,
     /// Whether that has a block yet.
@@ -108,6 +126,7 @@ pub(in crate::place) struct Output {
     is_tail_next: bool,
     has_ended: bool,
     is_uniform: bool,
+    joins_frames: bool,
     source_names: Vec<String>,
 }
 
@@ -124,30 +143,40 @@ impl Output {
     pub(super) fn new(
         shape: &Shape,
         plan: &Plan,
-        fill_byte: u8,
+        (fill_byte, on_device): (u8, Option<(Arc<Region>, u64)>),
         settings: &Settings,
         opening: Opening,
     ) -> Result<Self> {
-        let len = shape.slots_per_buffer * shape.payload_len;
+        // An output ring's readers have no report by which to find the rows after a short payload.
+        let is_in_rows =
+            settings.backing.ring.is_some() && plan.payloads.uniform && opening.filler.is_none();
+        let len = shape.slots_per_buffer * shape.payload_len * usize::from(on_device.is_none());
         let mut bytes = reserved(len)?;
         bytes.resize(len, fill_byte);
         Ok(Self {
             format: Arc::new(BlockFormat {
                 bytes: bytes.into(),
+                on_device,
                 absent: vec![false; shape.slots_per_buffer].into(),
                 times: shape
                     .has_times
                     .then(|| vec![0; shape.slots_per_buffer].into()),
                 payload_len: shape.payload_len,
                 grid: plan.grid,
+                preset: settings.layout.format(),
+                keeps_headers: settings.layout.keeps_headers,
                 pattern: shape.pattern.clone(),
                 fill: plan.payloads.fill,
-                pads: settings.enforces_len() && plan.payloads.fill != Fill::Skip,
+                pads: (settings.enforces_len() || is_in_rows || settings.layout.pattern.is_some())
+                    && plan.payloads.fill != Fill::Skip,
             }),
             max_filled_gap: settings.max_fill() / shape.payload_len as u64,
             ready: VecDeque::with_capacity((4 * shape.buffers).max(1024)),
             unfilled: None,
+            lost_lens: VecDeque::new(),
+            clock: None,
             unpadded: 0,
+            block_key: None,
             missing_headers: (opening.missing_headers).filter(|_| plan.payloads.fill != Fill::Skip),
             segment: opening.segment,
             has_begun: false,
@@ -156,6 +185,9 @@ impl Output {
             has_ended: false,
             jump_time: 0,
             has_odd_sizes: false,
+            joins_frames: plan.payloads.fill != Fill::Skip
+                && !settings.enforces_len()
+                && settings.layout.span.is_none(),
             is_uniform: plan.payloads.uniform,
             source_names: opening.source_names,
         })
@@ -179,6 +211,22 @@ impl Output {
         }
     }
 
+    pub(in crate::place) fn segment_number(&self) -> u64 {
+        self.segment.number
+    }
+
+    /// Shows it what packets that have yet to be placed say of the rate.
+    pub(in crate::place) fn set_rate(&mut self, rate: &Rate) {
+        if let Some(missing_headers) = &mut self.missing_headers {
+            missing_headers.rate.clone_from(rate);
+        }
+    }
+
+    /// Whether a frame that ends early takes only its own bytes.
+    pub(in crate::place) fn joins_frames(&self) -> bool {
+        self.joins_frames
+    }
+
     /// The longest gap that is filled, in packets.
     pub(in crate::place) fn max_filled_gap(&self) -> u64 {
         self.max_filled_gap
@@ -198,13 +246,48 @@ impl Output {
         gap.1 = gap.1.saturating_add(len);
     }
 
+    /// Of a lost slot that is about to be delivered, after those that have been noted.
+    pub(in crate::place) fn note_lost_len(&mut self, place: (u64, u64), len: usize) {
+        if self.joins_frames {
+            self.lost_lens.push_back((place, len));
+        }
+    }
+
+    /// Gives the last block those of its slots. Any before it were in a gap that is not filled.
+    #[cold]
+    fn add_lost_lens(&mut self) -> Option<()> {
+        let (block, width) = (self.ready.back_mut()?, self.format.grid.width());
+        loop {
+            let &((key, cell), len) = self.lost_lens.front()?;
+            if let Ok(row) = u64::try_from(key.wrapping_sub(block.first_key) as i64) {
+                let slot = row.saturating_mul(width).saturating_add(cell);
+                let slot = Some(slot).filter(|&slot| slot < block.len)? as usize;
+                block.fills.push((slot..slot + 1, len as u64));
+            }
+            self.lost_lens.pop_front();
+        }
+    }
+
     pub(in crate::place) fn end_gap(&mut self, ledger: &mut Ledger) {
         match self.unfilled.take() {
             Some((first_key, len)) if len <= self.max_filled_gap => self.push_fill(first_key, len),
             Some((first_key, len)) if self.format.fill != Fill::Skip => {
+                let width = self.format.grid.width();
+                let end = first_key.wrapping_add(len / width);
                 let first_key = self.format.grid.packet_key(first_key, 0);
                 ledger.warn(Warning::Unfilled { first_key, len });
                 self.begin_segment(SegmentCause::Gap, ledger);
+                // The next transfer starts with a buffer, so its blocks are due at their homes only if
+                // it starts with a block.
+                let in_block =
+                    |key| end.wrapping_sub(key) % (self.format.absent.len() as u64 / width);
+                if let Some(rows @ 1..) = self
+                    .block_key
+                    .map(in_block)
+                    .filter(|rows| rows * width <= len)
+                {
+                    self.push_fill(end.wrapping_sub(rows), rows * width);
+                }
             }
             _ => {}
         }
@@ -219,6 +302,9 @@ impl Output {
         self.end_gap(ledger);
         self.end_fills();
         self.unpadded = 0;
+        if cause != SegmentCause::Gap {
+            self.lost_lens.clear();
+        }
         if std::mem::take(&mut self.has_begun) {
             self.segment = SegmentStart {
                 number: self.segment.number + 1,
@@ -233,6 +319,7 @@ impl Output {
     }
 
     pub(in crate::place) fn finish(&mut self, ledger: &mut Ledger) {
+        self.block_key = None;
         self.end_gap(ledger);
         self.end_fills();
         self.has_ended = true;
@@ -260,6 +347,7 @@ impl Output {
                     && last.first_key.wrapping_add(last.len / width) == first_key =>
             {
                 last.len += len;
+                self.add_lost_lens();
             }
             _ => self.push(first_key, len, None, Overlong::new()),
         }
@@ -292,7 +380,10 @@ impl Output {
             missing_headers: missing_headers
                 .map(|missing_headers| Arc::new(missing_headers.clone())),
             segment: self.segment,
+            clock: self.clock,
+            context: None,
             first_key,
+            follows_miss: false,
             len,
             view,
             overlong,
@@ -301,6 +392,9 @@ impl Output {
             padding_before: std::mem::take(&mut self.unpadded),
             format: Arc::clone(&self.format),
         });
+        if !self.lost_lens.is_empty() {
+            self.add_lost_lens();
+        }
     }
 
     #[inline]
@@ -308,13 +402,19 @@ impl Output {
         !self.ready.is_empty()
     }
 
+    pub(in crate::place) fn next_key(&self) -> Option<u64> {
+        self.ready.front().map(|block| block.first_key)
+    }
+
     /// The next block, which is then in the ledger's list of segments.
     pub(in crate::place) fn pop(&mut self, ledger: &mut Ledger) -> Option<BlockData> {
         let mut block = self.pop_one()?;
+        block.context = ledger.context_of(block.segment.number);
         let has_odd_fill = self.filler.as_mut().is_some_and(|filler| {
             let next = self.ready.front().map_or(self.segment, |next| next.segment);
             let is_last = self.has_ended && self.ready.is_empty();
             block.fills = filler.fills(&block, is_last || next.number != block.segment.number);
+            (filler.warnings.drain(..)).for_each(|warning| ledger.warn(warning));
             std::mem::take(&mut filler.has_odd_size)
         });
         let grid = self.format.grid;
@@ -322,11 +422,11 @@ impl Output {
         let is_tail = std::mem::take(&mut self.is_tail_next);
         let keys = block.len.div_ceil(grid.sources as u64) - u64::from(is_tail);
         let sizes = match &block.view {
-            _ if has_odd_fill => Sizes::Odd,
+            _ if has_odd_fill || (grid.parts > 1 && !block.fills.is_empty()) => Sizes::Odd,
             Some(view) if self.has_odd_sizes => self.sizes(view),
             _ => Sizes::Usual,
         };
-        let describe = || self.describe(block.segment, first_key);
+        let describe = || self.describe(&block, first_key);
         ledger.note_block(
             (block.segment.number, first_key, keys),
             (parts, sizes),
@@ -340,32 +440,50 @@ impl Output {
         let is_odd = |slot: &usize| {
             let usual = (format.grid).usual_len(slot % format.grid.parts, format.payload_len);
             let len = Len(lens[*slot]);
-            view.present()[*slot] && len.get() != usual && (!format.pads || len.ends_frame())
+            let is_padded = format.pads && !len.ends_frame() && len.get() <= format.payload_len;
+            view.present()[*slot] && len.get() != usual && !is_padded
         };
         match (0..lens.len()).find(is_odd) {
             None => Sizes::Usual,
-            Some(slot) if slot + 1 == lens.len() => Sizes::OddLast,
+            Some(slot) if slot + format.grid.sources >= lens.len() => Sizes::OddLast,
             Some(_) => Sizes::Odd,
         }
     }
 
     #[cold]
-    fn describe(&self, start: SegmentStart, first_key: u64) -> Segment {
+    fn describe(&self, block: &BlockData, first_key: u64) -> Segment {
+        let start = block.segment;
         let (grid, len) = (self.format.grid, self.format.payload_len);
         let has_frames = grid.parts > 1;
         let is_mapped = self.is_uniform && !(has_frames && self.format.fill == Fill::Skip);
-        let frame_len = (0..grid.parts).map(|part| grid.usual_len(part, len) as u64);
+        let pattern = &self.format.pattern;
+        let array = |array| {
+            let share = |len| pattern.share_of(array, len) as u64;
+            let frame = (0..grid.parts).map(|part| share(grid.usual_len(part, len)));
+            SegmentArray {
+                payload_len: is_mapped.then(|| share(len)),
+                frame_len: (has_frames && is_mapped).then(|| frame.sum()),
+                ..SegmentArray::default()
+            }
+        };
+        let (first, others) = (array(0), pattern.arrays() > 1);
         Segment {
             cause: start.cause,
             first_key,
-            payload_len: is_mapped.then_some(len as u64),
+            payload_len: first.payload_len,
             packets_per_frame: has_frames.then_some(grid.parts as u64),
-            frame_len: (has_frames && is_mapped).then(|| frame_len.sum()),
+            frame_len: first.frame_len,
+            arrays: (0..pattern.arrays())
+                .filter(|_| others)
+                .map(array)
+                .collect(),
             sources: self.source_names.clone(),
             start_time: Some(start.time).filter(|&time| time > 0),
             filled: self.format.fill != Fill::Skip
                 || self.filler.as_ref().is_some_and(Filler::is_sure),
             first_gap: start.first_gap,
+            stream_time: block.stream_time(0),
+            context: block.context.as_deref().unwrap_or_default().into(),
             ..Segment::default()
         }
     }
@@ -379,14 +497,24 @@ impl Output {
         if first.view.is_some() || first.len <= len {
             return self.ready.pop_front();
         }
+        let own_fills = first
+            .fills
+            .partition_point(|(lost, _)| (lost.start as u64) < len);
+        let fills = first.fills.drain(..own_fills).collect();
+        for (lost, _) in &mut first.fills {
+            *lost = lost.start - len as usize..lost.end - len as usize;
+        }
         let piece = BlockData {
             segment: first.segment,
+            clock: first.clock,
+            context: None,
             first_key: first.first_key,
+            follows_miss: false,
             len,
             view: None,
             overlong: Overlong::new(),
             long_headers: Overlong::new(),
-            fills: Fills::new(),
+            fills,
             padding_before: std::mem::take(&mut first.padding_before),
             format: Arc::clone(&self.format),
             missing_headers: first.missing_headers.clone(),

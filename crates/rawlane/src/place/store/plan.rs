@@ -1,10 +1,10 @@
 //! From the user's settings and the payloads' size to a division of memory.
 
 use crate::error::{Error, Result};
-use crate::memory::{Exclusive, Pattern, Shape};
+use crate::memory::{CACHE_LINE, Columns, Exclusive, Shape};
 use crate::place::grid::Grid;
 use crate::place::settings::{Fill, Payloads, Settings};
-use crate::queue::QueueGeometry;
+use crate::queue::{MAX_DEPTH, QueueGeometry};
 
 const MAX_ROW_PACKETS: u64 = 1 << 22;
 const DEFAULT_MEMORY: usize = 128 << 20;
@@ -19,6 +19,13 @@ const MAX_SPARE_BUFFERS: usize = 4096;
 const MAX_SPARE_SLOTS: usize = 1 << 24;
 /// The blocks that a consumer can always hold without stopping the stream.
 const CONSUMER_BLOCKS: usize = 4;
+/// A source's packets are taken a run at a time, and a block's end cuts the run. So with many
+/// sources a block has this many packets of each, as far as it can within these bytes.
+const LEAST_COLUMN_LEN: usize = 32;
+const WIDE_BLOCK_BYTES: usize = 8 << 20;
+/// The ring of a source's own queue. The least is for a sender's bursts, if there are few queues.
+const LEAST_COLUMN_DEPTH: usize = 128;
+const MOST_COLUMN_DEPTH: usize = 4096;
 
 /// All that decides how much memory a stream needs.
 #[derive(Debug, Clone, Copy)]
@@ -39,6 +46,9 @@ pub(super) struct Division {
     pub depth: usize,
     /// How many buffers the device may have, with those in which its packets still wait.
     pub landing_buffers: usize,
+    /// How many slots each source's own queue is to hold, and the buffers that can be annexes.
+    pub column_depth: usize,
+    pub annex_buffers: usize,
     /// The slots that blocks may hold without stopping the stream.
     pub spare_slots: usize,
 }
@@ -48,10 +58,10 @@ impl Settings {
     pub(crate) fn memory_for_any(&self, queue: QueueGeometry) -> Result<usize> {
         let header_len = self.layout.least_header_len();
         let longest = queue.max_datagram.saturating_sub(header_len).max(1);
-        let mut plan = Plan {
+        let plan = |slot_len| Plan {
             payloads: Payloads {
                 header_len,
-                slot_len: self.layout.payload_len.unwrap_or(longest),
+                slot_len,
                 fill: Fill::Skip,
                 uniform: true,
             },
@@ -59,7 +69,12 @@ impl Settings {
             window: self.window(self.key_range(), 1),
             queue,
         };
-        plan.memory(self)
+        let layout = &self.layout;
+        match plan(layout.slot_len_for(layout.payload_len.unwrap_or(longest))).memory(self, 0) {
+            // The user may have sized the memory for payloads that are as long as the pattern.
+            Err(_) if layout.pattern.is_some() => plan(layout.least_payload_len()).memory(self, 0),
+            outcome => outcome,
+        }
     }
 }
 
@@ -71,6 +86,11 @@ impl Plan {
         settings: &Settings,
         registered: Option<Exclusive>,
     ) -> Result<Division> {
+        // With an output ring, that memory is larger than what the stream may have for itself.
+        let (for_ring, registered) = match settings.backing.ring {
+            Some(_) => (registered, None),
+            None => (None, registered),
+        };
         let fits = |plan: &Self| {
             let len = registered.as_ref()?.region().len();
             plan.largest_shape(settings, len).map(|_| len)
@@ -78,12 +98,19 @@ impl Plan {
         // The kernel writes any memory, and a card only what was registered.
         let may_land =
             self.payloads.uniform && self.grid.sources == 1 && settings.layout.can_land();
+        let (mut column_depth, framing_len) = (self.column_depth(settings), self.queue.framing_len);
         if !may_land || (registered.is_some() && fits(self).is_none()) {
             self.queue = QueueGeometry::lent(self.queue.max_datagram);
         }
-        let len = match fits(self) {
-            Some(len) => len,
-            None => self.memory(settings)?,
+        let mut aimed = *self;
+        aimed.queue.framing_len = framing_len;
+        let for_columns = (column_depth > 0).then(|| aimed.memory(settings, column_depth).ok());
+        let len = if let Some(len) = for_columns.flatten() {
+            *self = aimed;
+            len
+        } else {
+            column_depth = 0;
+            fits(self).map_or_else(|| self.memory(settings, 0), Ok)?
         };
         let least = self.largest_shape(settings, len);
         let least = least.expect("the memory is at least that of the smallest shape");
@@ -97,18 +124,45 @@ impl Plan {
         while depth > self.queue.depth && others + self.landing_buffers(depth, rows) > most {
             depth = self.queue.depth.max(depth / 2);
         }
-        let needed = others + self.landing_buffers(depth, rows);
+        // Blocks are opened as far ahead as the sources' rings reach, and each has an annex.
+        let mut ahead = column_depth.div_ceil(rows * self.grid.parts) + 1;
+        if column_depth == 0 || others + 2 * ahead > most {
+            (column_depth, ahead) = (0, 0);
+        }
+        let needed = others + self.landing_buffers(depth, rows) + 2 * ahead;
         let buffers = most.min(needed + spare);
-        let shape = Shape { buffers, ..least };
+        let columns = match column_depth {
+            0 => Columns::ONE,
+            _ => Columns::new(self.grid.sources, self.grid.parts),
+        };
+        let ring_buffers = self.ring_buffers(settings, &least);
+        let shape = Shape {
+            buffers: ring_buffers + buffers,
+            columns,
+            ..least
+        };
         if u32::try_from(2 * shape.slots()).is_err() {
             return Err(Error::invalid(
                 "the window has more than 2^31 packets; give a smaller --window",
             ));
         }
-        let memory = registered.filter(|memory| shape.size() <= memory.region().len());
+        let ring = settings.backing.ring.as_ref().filter(|_| ring_buffers > 0);
+        let memory = (registered.or(for_ring)).filter(|memory| {
+            memory.has_room_for(&shape) && memory.ring().is_some() == ring.is_some()
+        });
+        let take = || match ring {
+            Some(ring) => ring.memory(shape.size() - ring.len()),
+            None => settings.backing.take_for(&shape),
+        };
+        if settings.backing.ring.is_some() {
+            depth = ring.map_or(0, |ring| self.depth_for_ring(ring, depth));
+            column_depth = depth;
+        }
         Ok(Division {
-            memory: memory.map_or_else(|| settings.backing.take(shape.size()), Ok)?,
+            memory: memory.map_or_else(take, Ok)?,
             landing_buffers: buffers - others,
+            column_depth,
+            annex_buffers: buffers - others - ahead,
             spare_slots: (buffers - needed + self.consumer_buffers(settings, rows))
                 * shape.slots_per_buffer,
             shape,
@@ -116,8 +170,22 @@ impl Plan {
         })
     }
 
+    /// How many packets each source's own queue should hold, or 0 if there are no such queues.
+    fn column_depth(&self, settings: &Settings) -> usize {
+        let (Grid { sources, parts, .. }, payloads) = (self.grid, self.payloads);
+        // A silent source's queue would hold up an output ring's readers until it was closed.
+        let may_aim = settings.has_source_queues && settings.backing.ring.is_none();
+        if !(may_aim && sources > 1 && payloads.uniform) {
+            return 0;
+        }
+        // Together they last as long as one ring would, even if each sends its frames in bursts.
+        let share = (self.queue.depth_for(payloads.slot_len) / sources).max(2 * parts);
+        let least = (MAX_DEPTH / sources).clamp(LEAST_COLUMN_LEN, LEAST_COLUMN_DEPTH);
+        share.clamp(least, MOST_COLUMN_DEPTH).next_power_of_two()
+    }
+
     /// The memory to take. It narrows a default window that would need more than is allowed.
-    fn memory(&mut self, settings: &Settings) -> Result<usize> {
+    fn memory(&mut self, settings: &Settings, column_depth: usize) -> Result<usize> {
         let Grid { sources, parts, .. } = self.grid;
         if self.grid.width() > MAX_ROW_PACKETS {
             return Err(Error::invalid(format!(
@@ -137,7 +205,8 @@ impl Plan {
             return Err(self.shortage(settings, least, allowed));
         }
         // Twice the least leaves room for blocks of a useful size.
-        let ample = 2 * least;
+        let rings = column_depth * sources * (self.payloads.slot_len + 2 * CACHE_LINE);
+        let ample = (2 * least).max(least + 4 * rings);
         // Consumers in other processes may hold half of it.
         let scale = 1 + usize::from(settings.backing.is_shared);
         let default = ample.clamp(scale * DEFAULT_MEMORY, scale * MAX_UNASKED_MEMORY);
@@ -158,14 +227,17 @@ impl Plan {
                 ", --block-packets, --ring",
             ),
         };
+        let mebibytes = least.div_ceil(1 << 20);
+        let more = match settings.backing.moves() {
+            Some(_) => format!("{mebibytes} MiB of device memory"),
+            None => format!("--memory {mebibytes}MiB"),
+        };
         Error::invalid(format!(
             "a window of {}{of_sources}{others} payloads of up to {} bytes would need more memory \
-             than the {} KiB allowed; give --memory {}MiB, or a smaller --window{options} or \
-             --payload-len",
+             than the {} KiB allowed; give {more}, or a smaller --window{options} or --payload-len",
             self.window * self.grid.parts as u64,
             self.payloads.slot_len,
             allowed >> 10,
-            least.div_ceil(1 << 20)
         ))
     }
 
@@ -182,27 +254,33 @@ impl Plan {
         let bytes = shared.map_or(BLOCK_BYTES, |memory| {
             BLOCK_BYTES.min(memory / SHARED_BLOCKS)
         });
-        let largest = (bytes / payloads.slot_len).min(DEFAULT_MAX_BLOCK_PACKETS);
+        let mut largest = (bytes / payloads.slot_len).min(DEFAULT_MAX_BLOCK_PACKETS);
+        if !settings.backing.is_shared {
+            let columns = LEAST_COLUMN_LEN * self.grid.sources * usize::from(self.grid.sources > 1);
+            largest = largest.max(columns.min(WIDE_BLOCK_BYTES / payloads.slot_len));
+        }
         let first = match settings.block_packets {
             Some(packets) => (packets / width).max(1),
-            None => 1 << (largest / width).max(1).ilog2(),
+            None => self.rows_for_ring(settings, 1 << (largest / width).max(1).ilog2()),
         };
+        let pattern = settings.layout.pattern_for(payloads.slot_len);
         let may_halve = settings.block_packets.is_none();
-        let halve = move |&rows: &usize| (may_halve && rows > 1).then_some(rows / 2);
-        std::iter::successors(Some(first), halve).map(move |rows| {
-            let pattern = settings.layout.pattern.clone();
-            Shape {
-                buffers: self.window_buffers(rows)
-                    + self.landing_buffers(self.queue.depth, rows)
-                    + self.consumer_buffers(settings, rows),
-                slots_per_buffer: rows * width,
-                framing_len: self.queue.framing_len,
-                header_len: payloads.header_len,
-                payload_len: payloads.slot_len,
-                pattern: pattern.unwrap_or_else(|| Pattern::whole(payloads.slot_len)),
-                has_times: settings.has_times,
-                is_uniform: payloads.uniform,
-            }
+        let halve = move |&rows: &usize| {
+            (may_halve && rows > 1).then(|| self.rows_for_ring(settings, rows / 2))
+        };
+        std::iter::successors(Some(first), halve).map(move |rows| Shape {
+            buffers: self.window_buffers(rows)
+                + self.landing_buffers(self.queue.depth, rows)
+                + self.consumer_buffers(settings, rows),
+            slots_per_buffer: rows * width,
+            columns: Columns::ONE,
+            framing_len: self.queue.framing_len,
+            header_len: payloads.header_len,
+            payload_len: payloads.slot_len,
+            pattern: pattern.clone(),
+            has_times: settings.has_times,
+            is_uniform: payloads.uniform,
+            is_on_device: settings.backing.moves().is_some(),
         })
     }
 

@@ -1,8 +1,8 @@
 //! Heaps that do not fit the stream's slots as they come, such as one with descriptors among
 //! its data. Each is collected, and its data is cut up again as the usual heaps are.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::{Range, RangeInclusive};
 
 use super::Stream;
 use super::single::Body;
@@ -29,6 +29,12 @@ struct Heap {
 }
 
 impl Heap {
+    /// How much of its data lies before this offset.
+    fn data_before(&self, offset: u64) -> u64 {
+        let ranges = self.first.iter().flat_map(|(_, data)| data);
+        (ranges.map(|range| offset.min(range.end).saturating_sub(range.start))).sum()
+    }
+
     /// Appends a range of the heap's data. `None` if part of it is missing.
     fn read(&self, data: &[Range<u64>], wanted: Range<u64>, out: &mut Vec<u8>) -> Option<()> {
         let mut passed = 0;
@@ -56,12 +62,20 @@ impl Heap {
 pub(super) struct Heaps {
     open: VecDeque<Heap>,
     bytes: usize,
+    /// The sizes of heaps that have held only data.
+    plain_sizes: BTreeSet<u64>,
 }
 
 impl Heaps {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.open.is_empty()
+    }
+
+    fn remove(&mut self, index: usize) -> Option<Heap> {
+        let heap = self.open.remove(index)?;
+        self.bytes -= heap.len as usize + heap.stretches.len() * size_of::<Heap>();
+        Some(heap)
     }
 
     pub(super) fn has(&self, id: &PacketId) -> bool {
@@ -95,8 +109,11 @@ impl Stream {
             open.len() - 1
         });
         let heap = &mut open[index];
-        if heap.stretches.contains_key(&counters.minor) {
-            return Err(Refusal::Duplicate);
+        if let Some((held, own)) = heap.stretches.get(&counters.minor) {
+            return Err(match held.bytes[own.clone()] == *payload {
+                true => Refusal::Duplicate,
+                false => Refusal::Conflict,
+            });
         }
         if counters.minor == 0 {
             let size = Some(counters.count)
@@ -104,6 +121,10 @@ impl Stream {
                 .unwrap_or(u64::MAX);
             let heap_data = self.reader.layout.protocol().frames.heap_data;
             heap.first = heap_data.map(|data| (header.into(), data(Prefix::whole(header), size)));
+        }
+        if counters.minor == 0 && heap.data_before(counters.count) == counters.count {
+            let sizes = &mut self.heaps.plain_sizes;
+            sizes.extend((sizes.len() < MAX_OPEN).then_some(counters.count));
         }
         let held = Held {
             bytes: datagram.into(),
@@ -122,6 +143,19 @@ impl Stream {
         Ok(())
     }
 
+    /// Gives up the packets of the heaps that are so many `rows` from a key. They begin the next
+    /// segment, and have overtaken the packet that showed it.
+    pub(super) fn take_heaps(&mut self, key: u64, rows: RangeInclusive<i64>) -> Vec<Held> {
+        let (counter, mut packets) = (self.order.sequence().counter(), Vec::new());
+        let is_next = |heap: &Heap| rows.contains(&counter.distance(key, heap.id.key));
+        while let Some(index) = self.heaps.open.iter().position(is_next)
+            && let Some(heap) = self.heaps.remove(index)
+        {
+            packets.extend(heap.stretches.into_values().map(|(held, _)| held));
+        }
+        packets
+    }
+
     /// Makes do with what has come of all heaps, or of those that the window is about to pass.
     #[cold]
     pub(super) fn give_up_heaps(&mut self, next_key: Option<u64>, context: &mut Context) {
@@ -134,35 +168,85 @@ impl Stream {
     }
 
     fn recut(&mut self, index: usize, context: &mut Context) {
-        let (Some(heap), Some(shape)) = (self.heaps.open.remove(index), self.reader.heaps) else {
+        let (Some(mut heap), Some(shape)) = (self.heaps.remove(index), self.reader.heaps) else {
             return;
         };
         let mut packets = heap.stretches.len();
-        self.heaps.bytes -= heap.len as usize + packets * size_of::<Heap>();
-        let rest = self.place_heap(&heap, shape, &mut packets, context);
-        for (held, _) in heap.stretches.values().rev().take(packets) {
+
+        let mut unwritten = Vec::new();
+        let rest = match self.find_start(&mut heap, shape, context) {
+            Ok(()) => self.place_heap(&heap, shape, (&mut packets, &mut unwritten), context),
+            Err(refusal) => refusal,
+        };
+        let mut others = Vec::new();
+        for (&start, (held, own)) in &heap.stretches {
+            let data = heap.data_before(start)..heap.data_before(start + own.len() as u64);
+            let next = unwritten.partition_point(|(range, _)| range.end <= data.start);
+            match unwritten.get(next) {
+                Some((range, refusal)) if range.start < data.end && !data.is_empty() => {
+                    // It may have been counted for a slot that others filled.
+                    match packets.checked_sub(1) {
+                        Some(left) => packets = left,
+                        None => context.ledger.forget(heap.id.source, 0),
+                    }
+                    context.refuse(*refusal, &held.bytes, &held.envelope);
+                }
+                _ => others.push(held),
+            }
+        }
+        for held in others.iter().rev().take(packets) {
             context.refuse(rest, &held.bytes, &held.envelope);
         }
     }
 
-    /// Counts one of the heap's `packets` for each slot that it fills, and gives the others' outcome.
+    /// Makes up for a first packet that was not collected, or gives the outcome of the others.
+    fn find_start(
+        &mut self,
+        heap: &mut Heap,
+        shape: HeapShape,
+        context: &Context,
+    ) -> Result<(), Refusal> {
+        if heap.first.is_some() {
+            return Ok(());
+        }
+        let (sequence, size) = (self.order.sequence(), heap.counters.count);
+        let by = sequence.lead().1.wrapping_sub(heap.id.key);
+        let has_start =
+            sequence.outcome_behind(&heap.id, by, &context.ledger) == Refusal::Duplicate;
+        let is_plain = match has_start {
+            // That packet has fitted its slot, and the rest is cut in other places.
+            true => size == shape.size(),
+            false => size > 0 && self.heaps.plain_sizes.contains(&size),
+        };
+        let Some((_, (held, own))) = heap.stretches.first_key_value() else {
+            return Ok(());
+        };
+        if is_plain {
+            let data = std::iter::once(0..size).collect();
+            heap.first = Some((held.bytes[..own.start].into(), data));
+            Ok(())
+        } else if has_start {
+            // The end of a heap that came twice, and was complete without it.
+            Err(context.unseen_duplicate())
+        } else {
+            if self.reader.frames_vary {
+                self.note_size(heap.id, size, own.start);
+            }
+            Err(Refusal::Malformed(Warning::HeadlessHeap))
+        }
+    }
+
+    /// Counts one of the heap's `packets` for each slot that it fills, lists the ranges of its data
+    /// that are `unwritten` and why, and gives the outcome of the packets that have none of those.
     fn place_heap(
         &mut self,
         heap: &Heap,
         shape: HeapShape,
-        packets: &mut usize,
+        (packets, unwritten): (&mut usize, &mut Vec<(Range<u64>, Refusal)>),
         context: &mut Context,
     ) -> Refusal {
         let Some((header, data)) = &heap.first else {
-            // The end of a heap that came twice, and was complete without it.
-            let sequence = self.order.sequence();
-            let by = sequence.lead().1.wrapping_sub(heap.id.key);
-            let is_placed =
-                sequence.outcome_behind(&heap.id, by, &context.ledger) == Refusal::Duplicate;
-            return match is_placed {
-                true => Refusal::Duplicate,
-                false => Refusal::Malformed(Warning::HeadlessHeap),
-            };
+            return Refusal::Malformed(Warning::HeadlessHeap);
         };
         let last = heap.stretches.last_key_value();
         let reach = last.map_or(0, |(start, (_, own))| start + own.len() as u64);
@@ -189,6 +273,7 @@ impl Stream {
             part: needed,
             ..heap.id
         });
+        self.note_size(heap.id, size, header.len());
         let mut rest = Refusal::Control;
         let mut datagram = Vec::new();
         for part in 0..needed {
@@ -198,7 +283,8 @@ impl Stream {
             if part + 1 == needed {
                 range.end = size;
             }
-            if heap.read(data, range, &mut datagram).is_none() {
+            if heap.read(data, range.clone(), &mut datagram).is_none() {
+                unwritten.push((range, Refusal::Malformed(Warning::PartOfHeap)));
                 continue;
             }
             let start = match self.reader.layout.keeps_headers {
@@ -211,21 +297,28 @@ impl Stream {
                     count: size,
                     ..heap.counters
                 },
-                role: Role::Data,
+                role: match part + 1 == needed && self.reader.layout.joins_frames() {
+                    true => Role::EndOfFrame,
+                    false => Role::Data,
+                },
                 payload: start..datagram.len(),
                 kept_header_len: header.len() - start,
             };
             let weight = usize::from(*packets > 0);
-            match self.put(
-                &packet,
-                Body::Recut(&datagram, weight as u64),
-                &heap.envelope,
-                false,
-                context,
-            ) {
+            let (body, envelope) = (Body::Recut(&datagram, weight as u64), &heap.envelope);
+            let mut outcome = self.put(&packet, body, envelope, false, context);
+            if outcome == Err(Refusal::Duplicate) {
+                let repeat = self.repeat(&packet, &datagram, context);
+                outcome = match self.refuse_repeat(&packet, repeat, envelope, context) {
+                    Some(refusal) => Err(refusal),
+                    None => self.put(&packet, body, envelope, false, context),
+                };
+            }
+            match outcome {
                 Ok(true) => *packets -= weight,
-                Ok(false) => rest = Refusal::Late,
-                Err(refusal) => rest = refusal,
+                Ok(false) => unwritten.push((range, Refusal::Late)),
+                Err(Refusal::Duplicate) => rest = Refusal::Duplicate,
+                Err(refusal) => unwritten.push((range, refusal)),
             }
         }
         rest

@@ -63,7 +63,7 @@ impl Stream {
             if let Some(prediction) = &mut own.prediction
                 && (own.run.left > 0
                     || pass.open(source, prediction, &mut own.run, taken).is_some())
-                && (prediction.sender.is_none() || prediction.sender == batch.sender(taken))
+                && (prediction.ends.is_none() || prediction.ends == batch.ends(taken))
                 && prediction.template.takes(datagram)
             {
                 let run = &mut own.run;
@@ -110,10 +110,8 @@ impl Pass<'_, '_> {
             false => self.open.push(source),
         }
         let lag_left = self.window.lag_left(prediction.next)?.min(MOST_LENT as u64) as usize;
-        let homes = self
-            .window
-            .room(source, prediction.next)
-            .filter(|_| taken <= lag_left)?;
+        let homes = self.window.room(source, prediction.next)?;
+        let homes = (self.window.store.unlent(source, homes)).filter(|_| taken <= lag_left)?;
         let hints = self.window.store.hints(homes, self.batch.are_packed);
         let (split, _) = self.copying.get_or_insert((prediction.split, hints));
         (*split == prediction.split).then_some(())?;

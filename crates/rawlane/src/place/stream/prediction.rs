@@ -1,10 +1,8 @@
 //! What each source is expected to send next, and which source that is.
 
-use std::net::SocketAddr;
-
 use super::interleaved::OpenRun;
-use crate::format::{Prefix, Template};
-use crate::memory::{Shape, Split};
+use crate::format::{Ends, Prefix, Template};
+use crate::memory::{Lease, Shape, Split, Table};
 use crate::place::key::Reader;
 use crate::place::order::Cursor;
 use crate::place::packet::{LentBatch, Packet};
@@ -17,24 +15,43 @@ const PATIENCE: u32 = 8;
 
 const _: () = assert!(Template::LEAST_LEN <= Shape::HEADER_ROOM);
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Prediction {
+    /// No other of the stream has had it.
+    number: u64,
     pub template: Template,
     /// The place of the packet that it expects. In a feed, the row is its first message's number.
     pub next: Cursor,
+    /// What that was when its packets were last noted.
+    pub noted: Cursor,
     pub split: Split,
     pub kept_header_len: usize,
-    pub sender: Option<SocketAddr>,
+    pub ends: Option<Ends>,
     /// `None` where such packets do not land in a way that the template can read.
     pub rows: Option<Rows>,
 }
 
 impl Prediction {
-    /// The batch's datagrams, for as long as their sender is the predicted one.
+    /// Whether one is a copy of the other, and neither has taken a packet since.
+    #[inline]
+    pub(super) fn stands_as(&self, other: &Self) -> bool {
+        (self.number, self.next) == (other.number, other.next)
+    }
+
+    /// Takes the lease's leading packets that are as predicted, up to `most`, and tells how many.
     #[inline(always)]
-    pub(super) fn of_its_sender<'a>(&self, batch: LentBatch<'a>) -> &'a [&'a [u8]] {
-        let is_other = |&index: &usize| batch.sender(index) != self.sender;
-        let other = (self.sender).and_then(|_| (0..batch.datagrams.len()).find(is_other));
+    pub(super) fn take_landed(&mut self, lease: &Lease, table: &Table, most: usize) -> usize {
+        let Some(place) = self.rows else { return 0 };
+        lease.take_while(table, (most, place.are_payloads), |rows| {
+            self.template.take_rows(rows, place.offset)
+        })
+    }
+
+    /// The batch's datagrams, for as long as their addresses are the predicted ones.
+    #[inline(always)]
+    pub(super) fn of_its_ends<'a>(&self, batch: LentBatch<'a>) -> &'a [&'a [u8]] {
+        let is_other = |&index: &usize| batch.ends(index) != self.ends;
+        let other = (self.ends.as_ref()).and_then(|_| (0..batch.datagrams.len()).find(is_other));
         other.map_or(batch.datagrams, |other| &batch.datagrams[..other])
     }
 
@@ -47,7 +64,6 @@ impl Prediction {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Rows {
     pub are_payloads: bool,
-    pub stride: usize,
     pub offset: usize,
 }
 
@@ -72,13 +88,14 @@ pub(super) struct Predictions {
     /// The source of the last run, and whether it was that of the run before too.
     pub last: usize,
     pub repeats: bool,
+    made: u64,
 }
 
 /// A packet that has just been placed as its source's highest.
 pub(super) struct Highest<'a> {
     pub packet: &'a Packet,
     pub prefix: Prefix<'a>,
-    pub sender: Option<SocketAddr>,
+    pub ends: Option<&'a Ends>,
     /// Its place, and the one after it.
     pub at: Cursor,
     pub next: Cursor,
@@ -92,6 +109,7 @@ impl Predictions {
             unnoted: Vec::with_capacity(sources),
             last: 0,
             repeats: true,
+            made: 0,
         }
     }
 
@@ -121,13 +139,20 @@ impl Predictions {
         }
     }
 
+    /// Likewise, where the keyer has seen those packets from another leg.
+    #[inline]
+    pub(super) fn note_repeats(&mut self, source: usize) {
+        (self.repeats, self.last) = (source == self.last, source);
+        self.sources[source].misses = 0;
+    }
+
     /// A source that [`Self::note_run`] has named since it was last given here.
     #[inline]
-    pub(super) fn pop_unnoted(&mut self) -> Option<(usize, &Prediction)> {
+    pub(super) fn pop_unnoted(&mut self) -> Option<(usize, &mut Prediction)> {
         let source = self.unnoted.pop()?;
         let own = &mut self.sources[source];
         own.is_unnoted = false;
-        Some((source, own.prediction.as_ref()?))
+        Some((source, own.prediction.as_mut()?))
     }
 
     pub(super) fn forget(&mut self, source: usize) {
@@ -156,7 +181,7 @@ impl Predictions {
 
         // Often only the counter, the length or the guess at the source was wrong.
         if let Some(old) = &mut own.prediction
-            && old.sender == highest.sender
+            && old.ends.as_ref() == highest.ends
             && match advance {
                 None => old.next == highest.at && old.template.skip(&packet.counters),
                 Some(_) if old.template.resumes_at(prefix) => true,
@@ -166,7 +191,7 @@ impl Predictions {
                 }
             }
         {
-            old.next = highest.next;
+            (old.next, old.noted) = (highest.next, highest.next);
             return true;
         }
         own.prediction = None;
@@ -194,12 +219,15 @@ impl Predictions {
         };
         let lands = (split.start, split.trailer_len) == (shape.header_len, 0);
         let rows = Rows::of(&template, shape).filter(|_| lands);
+        self.made += 1;
         own.prediction = Some(Prediction {
+            number: self.made,
             template,
             next: highest.next,
+            noted: highest.next,
             split,
             kept_header_len: packet.kept_header_len,
-            sender: highest.sender,
+            ends: highest.ends.copied(),
             rows,
         });
         rows.is_some() || !lands
@@ -212,13 +240,11 @@ impl Rows {
         if template.fields_end() <= shape.header_len {
             return Some(Self {
                 are_payloads: false,
-                stride: shape.header_stride(),
                 offset: shape.framing_len + range.start,
             });
         }
-        (shape.pattern.piece_count() == 1).then_some(Self {
+        (shape.pattern.piece_count() == 1 && !shape.is_on_device).then_some(Self {
             are_payloads: true,
-            stride: shape.payload_len,
             offset: range.start.checked_sub(shape.header_len)?,
         })
     }

@@ -1,13 +1,14 @@
 //! A packet that is read in full: it is placed as a run of one, held, or refused.
 
-use super::Stream;
+use super::described::note_placed;
 use super::prediction::Highest;
-use super::repeats::FirstPacket;
+
+use super::{Stream, Wait};
 use crate::format::{Role, immediate_items};
 use crate::place::account::{Ledger, Placed, Refusal, Warning};
 use crate::place::context::Context;
 use crate::place::key::{Jump, SHARED_WITHIN, Step};
-use crate::place::order::{Cursor, Order, Sequence, Verdict};
+use crate::place::order::{Cursor, Order, Repeat, Sequence, Verdict};
 use crate::place::packet::{Envelope, Flow, Packet, PacketId, Times};
 use crate::place::settings::Fill;
 
@@ -28,30 +29,33 @@ impl Stream {
     pub(in crate::place) fn take_landed(
         &mut self,
         slot: usize,
-        (time, since_last): (u64, u64),
+        envelope: &Envelope,
         context: &mut Context,
     ) -> bool {
         self.note_runs();
+        self.legs.current = 0;
         let store = self.order.store();
         let (prefix, in_slot) = (store.prefix(slot), store.shape.header_len);
-        let envelope = Envelope {
-            time,
-            since_last,
-            ..Envelope::default()
-        };
         let is_usual =
             |packet: &Packet| packet.payload == (in_slot..prefix.len) && packet.role.is_data();
-        let Some(packet) = self.reader.packet(prefix, &envelope).ok().filter(is_usual) else {
+        let Some(packet) = self.reader.packet(prefix, envelope).ok().filter(is_usual) else {
             return false;
         };
-        let may_wait = self.reader.keyer.leaves_first_second(&packet.counters)
-            || !self.fits_at_a_glance(&packet);
-        if may_wait || !self.is_calm() || self.first.is_none() || envelope.follows_silence() {
+        // The first packet is kept to know a restart by, which takes a key.
+        let has_begun = self.first.is_some() || context.settings.is_unkeyed();
+        let is_plain = self.is_calm() && has_begun && context.trial.is_none();
+        let is_plain = is_plain && !self.repeats.wants_sample();
+        let is_plain = is_plain && self.wait_of(&packet, 0, context) == Wait::None;
+        let is_plain = is_plain && !self.has_returned(&packet.id, context);
+        let is_plain =
+            is_plain && !self.has_context(prefix) && !context.ledger.contexts.awaits_rate();
+        if !is_plain || !self.is_beyond_question(&packet, (prefix.bytes, envelope)) {
             return false;
         }
-        match self.put(&packet, Body::Landed(slot), &envelope, false, context) {
+        match self.put(&packet, Body::Landed(slot), envelope, false, context) {
             Err(Refusal::Overrun) => context.ledger.refuse(Refusal::Overrun),
-            outcome => return outcome == Ok(true),
+            Ok(true) => self.note_source(&packet.id, &packet, 0),
+            _ => return false,
         }
         true
     }
@@ -69,27 +73,39 @@ impl Stream {
             // Even a packet that is refused uses up a number.
             self.predictions.forget(0);
         }
-        let packet = match self.repeats.distrusts(envelope.leg) {
+        let packet = match self.distrusts(envelope.leg) {
             true => Err(Refusal::Foreign(Warning::OtherLeg)),
             false => self.reader.packet(envelope.prefix(datagram), envelope),
         };
-        let is_held = match &packet {
-            Ok(packet) if !self.reshape.is_suspected() => {
-                self.holds_for_restart(packet, (datagram, envelope), context)
+        let mut passed;
+        let mut envelope = envelope;
+        if context.legs.are_several() && !envelope.has_waited {
+            if self.holds_for_legs(packet.as_ref().ok(), (datagram, envelope), context) {
+                return;
             }
-            _ => false,
-        };
-        if is_held
-            || (!self.repeats.suspects_restart()
-                && self.holds_for_reshape(&packet, (datagram, envelope), context))
+            passed = *envelope;
+            passed.has_waited = true;
+            envelope = &passed;
+        }
+        if let Ok(own) = &packet
+            && self.holds_returned(own, (datagram, envelope), context)
         {
             return;
         }
-        let offer = |mut packet| self.offer(&mut packet, (datagram, spent), envelope, context);
-        if let Err(refusal) = packet.and_then(offer) {
-            context.refuse_read(refusal, &mut self.reader, datagram, envelope);
+        let repeat = (packet.as_ref().ok()).and_then(|own| self.repeat(own, datagram, context));
+        if self.holds((&packet, repeat), (datagram, envelope), context) {
+            return;
         }
-        if !self.reshape.is_suspected() && !self.repeats.suspects_restart() {
+        let offer = |mut own| self.offer((&mut own, repeat), (datagram, spent), envelope, context);
+        if let Err(refusal) = packet.and_then(offer)
+            && !(refusal == Refusal::Stranger && self.keep_stranger((datagram, envelope), context))
+        {
+            context.refuse_read(refusal, &mut self.reader, datagram, envelope);
+            if context.ledger.contexts.awaits_rate() {
+                self.predictions.forget_all();
+            }
+        }
+        if self.question.is_none() {
             self.judge(Flow::Running, context);
         }
     }
@@ -97,28 +113,23 @@ impl Stream {
     #[inline]
     fn offer(
         &mut self,
-        packet: &mut Packet,
+        (packet, repeat): (&mut Packet, Option<Repeat>),
         (datagram, spent): (&[u8], Option<usize>),
         envelope: &Envelope,
         context: &mut Context,
     ) -> Result<(), Refusal> {
-        // Frames that it has overtaken still have to show how long that second was.
-        if self.reader.keyer.leaves_first_second(&packet.counters) && !envelope.was_deferred {
-            self.pending
-                .defer((datagram, envelope), &mut context.backlog);
-            return Ok(());
-        }
+        self.note_silence(packet, envelope);
         if matches!(packet.role, Role::Leader | Role::Trailer) {
-            return match self.take_marker(packet) {
+            return match self.take_marker(packet, (datagram, envelope), context) {
                 true => Err(Refusal::Control),
                 false => (self.pending).push_marker((datagram, envelope), &mut context.backlog),
             };
         }
         let (own_id, leg, counter) = (packet.id, envelope.leg, self.order.sequence().counter());
-        (context.legs).note_key(leg, own_id.key, |a, b| counter.distance(a, b));
         self.match_session(&mut packet.id, leg, &context.ledger);
-        let hold_behind = self.pending.suspects_restart()
-            && !self.source_counts.is_advanced_by(&own_id, leg, counter);
+        let hold_behind = self.pending.has_suspects()
+            && !self.source_counts.is_advanced_by(&own_id, leg, counter)
+            && (self.pending).may_be_of_restart(&own_id, self.order.sequence());
         let (id, body) = (packet.id, Body::Lent(datagram, spent));
         let mut outcome = if packet.role != Role::Mixed && self.heaps.is_empty() {
             self.put(packet, body, envelope, hold_behind, context)
@@ -133,17 +144,15 @@ impl Stream {
             }
         };
         if outcome == Err(Refusal::Duplicate) {
-            outcome = match self.refuse_repeat(packet, (datagram, envelope), context) {
+            // Under another session than the stream's, it has not been compared yet.
+            let repeat = repeat.or_else(|| self.repeat(packet, datagram, context));
+            outcome = match self.refuse_repeat(packet, repeat, envelope, context) {
                 Some(refusal) => Err(refusal),
                 None => self.put(packet, body, envelope, false, context),
             };
         }
-        if self.first.is_none() && outcome == Ok(true) && packet.role.is_data() {
-            self.first = Some(FirstPacket::new(
-                self.without_wraps(&id),
-                packet.split(datagram).1,
-            ));
-            self.note_timestamp();
+        if outcome == Ok(true) && packet.role.is_data() {
+            self.keep_digest(packet, datagram, context);
         }
         match outcome {
             Ok(false) => return self.hold(packet, own_id, (datagram, envelope), context),
@@ -152,6 +161,9 @@ impl Stream {
                 self.note_source(&own_id, packet, leg);
             }
             Err(_) => {}
+        }
+        if context.legs.are_several() {
+            self.learn_of_leg(packet, (datagram, envelope), outcome);
         }
         outcome.map(drop)
     }
@@ -221,19 +233,33 @@ impl Stream {
             return Err(refusal);
         }
         let (header, payload) = packet.split(bytes);
+        let was_next = (ledger.gaps.open_gaps.is_some()).then(|| window.next_of(id.source));
         let (position, at, is_reordered) = match window.admit(id, hold_behind, ledger) {
             Verdict::Hold => return Ok(false),
             Verdict::Ignore => {
                 self.predictions.forget(id.source);
                 return Ok(true);
             }
-            Verdict::Refuse(refusal) => return Err(refusal),
+            Verdict::Refuse(refusal) => {
+                if refusal == Refusal::Stray {
+                    ledger.note_odd_source(id.source);
+                } else if refusal == Refusal::Late {
+                    self.lowest_reordered = 0;
+                }
+                return Err(refusal);
+            }
             Verdict::Place {
                 position,
                 at,
                 is_reordered,
             } => (position, at, is_reordered),
         };
+        if is_reordered {
+            self.lowest_reordered = self.lowest_reordered.min(at.row);
+        }
+        if let (Some(next), Some(gaps)) = (was_next, &mut ledger.gaps.open_gaps) {
+            window.announce(id.source, (next, at), gaps);
+        }
         let (next, store) = (window.after(at, 1), &mut window.store);
         let Some(homes) = store.homes(position) else {
             self.predictions.forget(id.source);
@@ -257,10 +283,19 @@ impl Stream {
         if has_more_items {
             store.keep_long_header(position, header);
         }
+        let is_whole = match body {
+            Body::Lent(..) => {
+                (header.len(), packet.payload.end, envelope.missing)
+                    == (store.shape.header_len, bytes.len(), 0)
+            }
+            Body::Landed(_) => true,
+            Body::Recut(..) => false,
+        };
+        self.origins.note_placed(id.source, is_whole, envelope);
         let prefix = if let Body::Landed(slot) = body {
-            store.keep(homes, slot..slot + 1, times);
-            store.note_landed_header(slot, id.key, packet.kept_header_len);
-            (placed.bytes, placed.is_copied) = (len as u64, false);
+            placed.is_copied = store.keep_landed((id.source, homes), (slot, 1), times);
+            placed.bytes = len as u64;
+            store.note_kept_header((id.source, homes), 0, id.key, packet.kept_header_len);
             store.prefix(slot)
         } else {
             // What a snap length cut off is filled like a loss.
@@ -282,13 +317,17 @@ impl Stream {
             envelope.prefix(bytes)
         };
         ledger.place(placed);
-        if has_more_items || matches!(body, Body::Recut(..)) {
+        let preset = self.reader.layout.protocol();
+        let time = preset.time.and_then(|time| time(prefix));
+        note_placed(preset, prefix, envelope, ledger);
+        let awaits_rate = ledger.contexts.awaits_rate() && ledger.contexts.is_before_rate(time);
+        if has_more_items || awaits_rate || matches!(body, Body::Recut(..)) {
             self.predictions.forget(id.source);
         } else if !is_reordered {
             let highest = Highest {
                 packet,
                 prefix,
-                sender: envelope.sender,
+                ends: envelope.ends.as_ref(),
                 at,
                 next,
             };
@@ -300,9 +339,18 @@ impl Stream {
         if len != due || envelope.missing > 0 {
             window.store.output.has_odd_sizes = window.store.payloads.uniform;
             let first_odd = (len != due && !ends_frame).then(|| (len, due, window.advances()));
-            self.first_odd = self.first_odd.or(first_odd);
+            // With a pattern, a long payload must not hide the first that is padded.
+            let has_pattern = self.reader.layout.pattern.is_some();
+            let earlier = (self.first_odd).filter(|&(len, due, _)| len < due || !has_pattern);
+            self.first_odd = earlier.or(first_odd).or(self.first_odd);
+            if window.store.shape.pattern.whole_turns(len) != len {
+                self.part_of_turn.get_or_insert(len);
+            }
         }
+        let key = window.grid.packet_key(window.lead().1, id.part);
+        (ledger.gaps.lost_time).note_arrival(key, envelope.time);
         self.learn_from(packet);
+        self.note_time(packet.id.key, time, ledger);
         Ok(true)
     }
 
@@ -325,7 +373,7 @@ impl Stream {
             let highest = Highest {
                 packet,
                 prefix,
-                sender: envelope.sender,
+                ends: envelope.ends.as_ref(),
                 at: place(end),
                 next: place(feed.end()),
             };
@@ -341,38 +389,9 @@ impl Stream {
             return;
         }
         let (id, counters) = (packet.id, &packet.counters);
-        self.reader.keyer.note(counters, id.key, id.source, false);
-        if let (Some(heaps), size @ 1..) = (self.reader.heaps, counters.count) {
-            let part = heaps.parts(size).min(u32::MAX.into()) as usize;
-            self.end_frame(PacketId { part, ..id });
+        self.reader.note(*counters, &id, false);
+        if self.reader.heaps.is_some() {
+            self.note_size(id, counters.count, packet.kept_header_len);
         }
-    }
-
-    /// Learns from a frame's leader or trailer. `false` if it is far from the count.
-    fn take_marker(&mut self, packet: &Packet) -> bool {
-        let frame = PacketId {
-            part: 0,
-            ..packet.id
-        };
-        let Some(window) = self.order.window().filter(|all| all.is_in_reach(&frame)) else {
-            return false;
-        };
-        if packet.role == Role::Leader {
-            self.last_leader = Some(frame);
-            return true;
-        }
-        // With both, all of the frame's data was sent while we listened.
-        // A heap without data, such as the stream's last, shows that those before it were sent.
-        let is_ahead = window.counter().distance(window.lead().1, frame.key) > 0;
-        if self.last_leader == Some(frame) || (self.reader.heaps.is_some() && is_ahead) {
-            window.reveal(&frame);
-        }
-        self.end_frame(packet.id)
-    }
-
-    /// Notes that a frame has no packets from this one on. `false` if it is far from the count.
-    pub(super) fn end_frame(&mut self, id: PacketId) -> bool {
-        id.part >= self.reader.grid.parts
-            || self.order.window().is_some_and(|all| all.end_frame(&id))
     }
 }

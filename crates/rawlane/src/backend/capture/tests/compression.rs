@@ -77,3 +77,11 @@ fn damage_under_compression_is_never_silent() {
         assert!(errors > 180, "{tool}: {errors}");
     }
 }
+
+#[test]
+fn a_file_that_is_cut_in_its_first_block_is_not_called_empty() {
+    let packed = compress("lz4", &stream(4).1);
+    let cut = Cursor::new(packed[..packed.len() / 2].to_vec());
+    let error = Capture::from_reader(cut).err().unwrap().to_string();
+    assert!(error.contains("cut short"), "{error}");
+}

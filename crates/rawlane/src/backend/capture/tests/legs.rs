@@ -86,7 +86,7 @@ fn a_second_capture_is_merged_by_time() {
 
     let error = merged(&main, &[timed(6000, &[2]), timed(7000, &[3])].concat()).unwrap_err();
     assert!(
-        error.to_string().contains("--backup-dst 239.1.2.3:7000"),
+        error.to_string().contains(r#"backup_to("239.1.2.3:7000")"#),
         "{error}"
     );
 }
@@ -110,13 +110,13 @@ fn only_a_whole_ethernet_frame_is_given_as_the_origin() {
         };
         assert_eq!(received.missing, missing);
         assert_eq!(
-            received.origins.origin(0).sender(),
-            Some(([192, 0, 2, 1], 1234).into())
+            received.origins.origin(0).addresses().map(|both| both.0),
+            "192.0.2.1:1234".parse().ok()
         );
         match received.origins.origin(0) {
-            Origin::Frame(bytes) => assert_eq!(Some(bytes), frame),
+            Origin::Frame(bytes) | Origin::RawFrame(bytes) => assert_eq!(Some(bytes), frame),
             Origin::Addresses { destination, .. } => {
-                assert_eq!((destination, frame), (to(5000), None))
+                assert_eq!((destination, frame), (to(5000).into(), None))
             }
         }
     }

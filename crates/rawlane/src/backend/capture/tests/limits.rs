@@ -8,7 +8,7 @@ fn the_longest_record_is_adjustable() {
     let file = [order.section(&[RAW_IP]), long_comment, packet].concat();
     let error = from_pipe(&file).next_payload().unwrap_err().to_string();
     assert!(
-        error.contains("limit of 16777216") && error.contains("--max-record"),
+        error.contains("limit of 16777216") && error.contains("max_record("),
         "{error}"
     );
     assert_eq!(read(from_file(&file).max_record(18 << 20)).0, [b"a"]);
@@ -31,7 +31,7 @@ fn fragment_memory_is_adjustable() {
     assert_eq!((payloads.len(), &*warnings), (100, ""));
     let (payloads, warnings) = read(from_file(&file).fragment_memory(50_000));
     assert!(
-        payloads.len() < 50 && warnings.contains("--fragment-memory"),
+        payloads.len() < 50 && warnings.contains("fragment_memory("),
         "{warnings}"
     );
 }

@@ -3,6 +3,7 @@ mod damage;
 mod files;
 mod legs;
 mod limits;
+mod offload_model;
 mod offloads;
 mod tunnels;
 
@@ -323,7 +324,7 @@ fn several_streams_need_a_choice() {
             .split_whitespace()
             .collect::<Vec<_>>()
             .join(" ");
-        let list = "--dst 239.1.2.3:6000 2 packets --dst 239.1.2.3:5000 1 packet";
+        let list = r#"Capture::destination("239.1.2.3:6000") 2 packets Capture::destination("239.1.2.3:5000") 1 packet"#;
         assert!(words.ends_with(list), "{words}");
         assert!(capture.next_payload().is_err());
     }

@@ -2,11 +2,15 @@ use super::*;
 use crate::format::{Boundaries, Format, Layout};
 
 /// As Linux leaves it for a card, and after GRO: the checksum is of the pseudo-header alone.
-fn unfinished(payload: &[u8]) -> Vec<u8> {
-    let mut packet = ipv4(5000, payload);
+pub(super) fn unfinish(packet: &mut [u8]) {
     let words = packet[12..20].chunks(2).chain([&packet[24..26], &[0, 17]]);
     let sum: u32 = words.map(|w| u32::from(w[0]) << 8 | u32::from(w[1])).sum();
     packet[26..28].copy_from_slice(&((sum % 0xffff) as u16).to_be_bytes());
+}
+
+fn unfinished(payload: &[u8]) -> Vec<u8> {
+    let mut packet = finished(payload);
+    unfinish(&mut packet);
     packet
 }
 
@@ -14,7 +18,7 @@ fn finished(payload: &[u8]) -> Vec<u8> {
     ipv4(5000, payload)
 }
 
-fn noise(seed: u64, len: usize) -> Vec<u8> {
+pub(super) fn noise(seed: u64, len: usize) -> Vec<u8> {
     let mut rng = fastrand::Rng::with_seed(seed);
     (0..len).map(|_| rng.u8(..)).collect()
 }
@@ -23,7 +27,7 @@ fn spelled(header_len: usize, key: &str) -> Layout {
     Layout::new(header_len, key.parse().unwrap()).unwrap()
 }
 
-fn read_as(layout: Option<&Layout>, frames: &[Vec<u8>]) -> (Vec<Vec<u8>>, String) {
+pub(super) fn read_as(layout: Option<&Layout>, frames: &[Vec<u8>]) -> (Vec<Vec<u8>>, String) {
     let capture = from_pipe(&pcap(frames));
     read(match layout {
         Some(layout) => capture.split_by(|| Box::new(Boundaries::by(layout))),
@@ -32,10 +36,10 @@ fn read_as(layout: Option<&Layout>, frames: &[Vec<u8>]) -> (Vec<Vec<u8>>, String
 }
 
 /// Makes the header of a packet by its number and its payload's length.
-type Header = fn(u64, usize) -> Vec<u8>;
+pub(super) type Header = fn(u64, usize) -> Vec<u8>;
 
 /// Each layout, its headers, and whether they can be found without it.
-fn streams() -> Vec<(Layout, Header, bool)> {
+pub(super) fn streams() -> Vec<(Layout, Header, bool)> {
     let preset = Layout::preset;
     let by_source = spelled(9, "0:u64be").source("8:u8".parse::<crate::Field>().unwrap());
     vec![
@@ -129,7 +133,7 @@ fn streams() -> Vec<(Layout, Header, bool)> {
     ]
 }
 
-fn datagrams(
+pub(super) fn datagrams(
     header: Header,
     keys: impl Iterator<Item = u64>,
     len: usize,
@@ -228,14 +232,46 @@ fn ordinary_datagrams_are_never_split() {
         }
     }
     let mut add = |layout, make: fn(u64) -> Vec<u8>| {
-        // With loss right after the first.
+        // With loss right after the first, and with every other one lost.
         for keys in [
             Vec::from_iter(0..30),
             [0].into_iter().chain(3..30).collect(),
+            (100..116).step_by(2).collect(),
         ] {
             cases.push((Layout::clone(&layout), keys.into_iter().map(make).collect()));
         }
     };
+    // The second half of a camera's first leader reads as a leader of the image before.
+    add(Layout::preset(crate::Format::Gvsp), |k| match k as u32 {
+        0 => [1, 1 << 24, 1, 0, 1_000_000, 0x0108_0001, 320, 240, 0, 0, 0]
+            .map(u32::to_be_bytes)
+            .concat(),
+        id => [
+            [1, 3 << 24 | id].map(u32::to_be_bytes).concat(),
+            noise(k, 1464),
+        ]
+        .concat(),
+    });
+    // A detector's low counts, with a short datagram just before the last.
+    add(spelled(8, "0:u64be"), |k| {
+        let mut random = fastrand::Rng::with_seed(k);
+        let counts =
+            (0..if k == 28 { 128 } else { 256 }).map(|_| random.u32(..7).saturating_sub(3));
+        [0, k as u32]
+            .into_iter()
+            .chain(counts)
+            .flat_map(u32::to_be_bytes)
+            .collect()
+    });
+    add(spelled(2, "0:u16be"), |k| {
+        let mut random = fastrand::Rng::with_seed(k);
+        let counts = (0..1023).map(|_| random.u16(..6).saturating_sub(3));
+        [(k as u16).swap_bytes()]
+            .into_iter()
+            .chain(counts)
+            .flat_map(u16::to_le_bytes)
+            .collect()
+    });
     // Payloads that repeat the key, or count on from it.
     add(spelled(8, "0:u64be"), |k| k.to_be_bytes().repeat(500));
     add(spelled(8, "0:u64be"), |k| {
@@ -246,6 +282,30 @@ fn ordinary_datagrams_are_never_split() {
     });
     add(spelled(1, "0:u8"), |k| {
         [vec![k as u8], noise(k, 500 + 99 * k as usize)].concat()
+    });
+    add(spelled(8, "0:u64be"), |k| {
+        let ramp = [k].into_iter().chain(25 * k..25 * k + 25);
+        ramp.flat_map(u64::to_be_bytes).collect()
+    });
+    add(spelled(8, "0:u64be"), |k| {
+        let near = noise(k, 25)
+            .into_iter()
+            .map(|by| 90 + k + u64::from(by % 20));
+        let numbers = [100 + k].into_iter().chain(near);
+        numbers.flat_map(u64::to_be_bytes).collect()
+    });
+    // Small numbers, and packets that carry the last few again.
+    add(spelled(4, "0:u32le"), |k| {
+        let counts = noise(k, 600).into_iter().map(|count| u32::from(count % 40));
+        [k as u32]
+            .into_iter()
+            .chain(counts)
+            .flat_map(u32::to_le_bytes)
+            .collect()
+    });
+    add(spelled(8, "0:u64be"), |k| {
+        let part = |n: u64| [n.to_be_bytes().to_vec(), noise(n, 500)].concat();
+        (0..4).flat_map(|age| part(k + 10 - age)).collect()
     });
     // A lidar's numbered columns, and MPEG-TS.
     add(spelled(0, "8:u16le").step(16), |k| {
@@ -333,4 +393,73 @@ fn damage_behind_a_record_in_doubt_comes_in_its_turn() {
             .to_string()
             .contains("damaged")
     );
+}
+
+#[test]
+fn datagrams_may_be_in_any_order_within_their_records() {
+    for (layout, header, is_found) in streams() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        let mut shuffled = Vec::from_iter(1000..1096);
+        shuffled.chunks_mut(12).for_each(|some| rng.shuffle(some));
+        let orders: [Vec<u64>; 3] = [
+            (1000..1096).map(|key| key ^ 1).collect(),
+            (1000..1096).map(|key| key ^ 7).collect(),
+            shuffled,
+        ];
+        for keys in orders {
+            let sent = datagrams(header, keys.iter().copied(), 400, false);
+            let frames: Vec<_> = sent
+                .chunks(8)
+                .map(|some| unfinished(&some.concat()))
+                .collect();
+            for given in [Some(&layout)].into_iter().chain(is_found.then_some(None)) {
+                let found = read_as(given, &frames).0;
+                assert!(
+                    found == sent,
+                    "{} {:?}: {layout:?} {}",
+                    found.len(),
+                    &keys[..8],
+                    given.is_some()
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_record_is_split_though_no_other_bears_it_out() {
+    for (layout, header, _) in streams() {
+        let sent = datagrams(header, 8..16, 400, false);
+        assert!(
+            read_as(Some(&layout), &[finished(&sent.concat())]).0 == sent,
+            "{layout:?}"
+        );
+    }
+    let (layout, header, _) = &streams()[0];
+    let sent = datagrams(*header, [5, 6, 900, 901].into_iter(), 400, false);
+    let frames = [finished(&sent[..2].concat()), finished(&sent[2..].concat())];
+    for records in 1..=2 {
+        assert!(read_as(Some(layout), &frames[..records]).0 == sent[..2 * records]);
+    }
+}
+
+#[test]
+fn records_that_were_seen_on_two_interfaces_are_split() {
+    for (layout, header, is_found) in streams() {
+        let sent = datagrams(header, 1000..1064, 400, false);
+        let twice: Vec<_> = sent
+            .chunks(8)
+            .flat_map(|some| some.iter().chain(some))
+            .collect();
+        // The second interface has them joined too, or apart.
+        for together in [8, 1] {
+            let records =
+                (sent.chunks(8)).flat_map(|some| some.chunks(8).chain(some.chunks(together)));
+            let frames: Vec<_> = records.map(|some| unfinished(&some.concat())).collect();
+            for given in [Some(&layout)].into_iter().chain(is_found.then_some(None)) {
+                let found = read_as(given, &frames).0;
+                assert!(found.iter().eq(twice.clone()), "{together} {given:?}");
+            }
+        }
+    }
 }

@@ -15,7 +15,7 @@ use crate::backend::verbs::objects::Compression;
 use crate::backend::verbs::sys;
 use crate::host::{Avx2, tuned};
 use crate::memory::{Summary, barrier};
-use crate::queue::{Completion, MAX_BATCH, Status};
+use crate::queue::{Completion, MAX_BATCH, Peeked, Status};
 
 const CQ_DOORBELL: usize = 0x20;
 
@@ -81,12 +81,17 @@ impl CompletionRing {
         self.cq.cqe_cnt - (number & (self.cq.cqe_cnt - 1))
     }
 
+    #[inline(always)]
+    fn is_ready(&self, number: u32, op_own: u8) -> bool {
+        op_own & OPCODE_MASK != OPCODE_INVALID && op_own & OWNER_BIT == self.owner(number)
+    }
+
     /// The `op_own` of the first CQE that is not known to be ready, if it is.
     #[inline(always)]
     fn ready(&self, number: u32) -> Option<u8> {
         // SAFETY: the CQE is in the ring. The card writes this byte last.
         let op_own = unsafe { self.cqe(number).add(OP_OWN).read_volatile() };
-        if op_own & OPCODE_MASK == OPCODE_INVALID || op_own & OWNER_BIT != self.owner(number) {
+        if !self.is_ready(number, op_own) {
             return None;
         }
         // The rest of the CQE, and its packet, are to be read only after that byte.
@@ -237,6 +242,30 @@ impl CompletionRing {
             true => unsafe { decode(self.cqe(self.cons_index)) },
             false => self.summaries[self.ahead.start].into(),
         })
+    }
+
+    /// The next completion's summary, if it is of sound UDP and is not compressed.
+    #[inline(always)]
+    pub(crate) fn peek_sound(&self) -> Peeked<Summary> {
+        let (number, cqe) = (self.cons_index, self.cqe(self.cons_index));
+        // SAFETY: the CQE is in the ring. The card writes this byte last.
+        let op_own = unsafe { cqe.add(OP_OWN).read_volatile() };
+        if self.ahead.end > 0 {
+            return Peeked::Unknown;
+        } else if op_own & PLAIN_MASK != self.owner(number) {
+            return match self.is_ready(number, op_own) {
+                true => Peeked::Unknown,
+                false => Peeked::Nothing,
+            };
+        }
+        // The rest of the CQE, and its packet, are to be read only after that byte.
+        barrier::from_device();
+        // SAFETY: the CQE is ready and not consumed.
+        let done = unsafe { decode(cqe) };
+        match done.is_sound_udp && (!self.is_in_step || done.index == number as u16) {
+            true => Peeked::Packet(Summary::new(done.byte_count, true)),
+            false => Peeked::Unknown,
+        }
     }
 
     /// Summarises the successes at the front, up to `most` and a batch. They stay.

@@ -81,7 +81,7 @@ impl SendPath for SendWqes {
         // libmlx5 has no query for what the kernel told it of the port, but its own sends show it.
         pair.rehearse_send(&[0; 64])?;
         let needs_header = ring.first_inline_len() > 0;
-        if ring.capacity(needs_header, spec.pieces, spec.inline_len) < spec.depth {
+        if ring.capacity(needs_header, spec.pieces, spec.inline_len) < spec.descriptors() {
             return Err(unknown());
         }
         Ok(Self {
@@ -119,6 +119,11 @@ impl SendPath for SendWqes {
                 }),
             }
         }
+    }
+
+    unsafe fn post_wait(&mut self, time: u64) {
+        // SAFETY: the ring has a WQEBB for a wait before each of the spec's packets.
+        unsafe { self.ring.post_wait(time) };
     }
 
     #[inline]

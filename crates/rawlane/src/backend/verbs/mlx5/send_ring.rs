@@ -16,6 +16,12 @@ const DS_PER_WQEBB: u32 = 4;
 const OPCODE_SEND: u8 = 0x0a;
 /// An enhanced multi-packet send: each data segment is a frame.
 const OPCODE_EMPW: u8 = 0x29;
+const OPCODE_WAIT: u8 = 0x0f;
+/// The opcode's modifier, and the condition, for a wait until the clock has passed a time.
+const WAIT_ON_TIME: u64 = 2 << 56;
+const CYCLIC_LESS: u64 = 5 << 32;
+/// The bits of the time that are compared: eight seconds' worth.
+const WAIT_MASK: u64 = (1 << 35) - 1;
 /// As DPDK's. The DS field would allow 61.
 const FRAMES_PER_EMPW: usize = 32;
 /// The control segment, and an Ethernet segment without an inline header.
@@ -139,6 +145,7 @@ impl SendRing {
         let ds = u32::from(control[DS_OFFSET]);
         let frames = match control[OPCODE_OFFSET] {
             OPCODE_EMPW => ds - LEADING_SEGMENTS,
+            OPCODE_WAIT => 0,
             _ => 1,
         };
         let wqebbs = ds.div_ceil(DS_PER_WQEBB);
@@ -231,6 +238,21 @@ impl SendRing {
             after(header, pieces).for_each(|piece| self.append(&mut ds, Segment::data(piece)));
             self.finish(OPCODE_SEND, ds);
         }
+    }
+
+    /// Writes a WQE that holds back all after it until `time`, in nanoseconds on the card's clock.
+    ///
+    /// # Safety
+    /// The WQEBB that it takes has completed.
+    pub(super) unsafe fn post_wait(&mut self, time: u64) {
+        let time = (time / 1_000_000_000) << 32 | (time % 1_000_000_000);
+        let control = WAIT_ON_TIME | self.control(OPCODE_WAIT, 3);
+        let mut ds = 0;
+        for (first, second) in [(control, 0), (CYCLIC_LESS, 0), (time, WAIT_MASK)] {
+            // SAFETY: the caller vouches for the WQEBB.
+            unsafe { self.append(&mut ds, Segment::from_words(first, second)) };
+        }
+        (self.last, self.posted) = (self.posted, self.posted.wrapping_add(1));
     }
 
     /// As `post`, but the WQE holds a copy of the pieces.

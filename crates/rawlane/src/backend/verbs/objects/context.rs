@@ -4,12 +4,12 @@ use std::ffi::{CStr, c_char};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::ptr::{self, NonNull};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::{fs, io, slice};
 
 use super::events::Health;
 use super::library::{Mlx5, Verbs};
-use super::{Tunings, created, device_error, succeeded};
+use super::{Registration, Tunings, created, device_error, succeeded};
 use crate::backend::verbs::sys;
 use crate::error::{Error, Result};
 use crate::host::{self, Bond, Hardware, VerbsPort};
@@ -105,6 +105,7 @@ impl Cards {
                 "cannot open the verbs device of {interface}: {cause}; check that \
                  /dev/infiniband/uverbs* exists and that you may write to it"
             ))
+            .with_errno_of(&cause)
         })?;
         let mut context = Context {
             verbs: self.verbs,
@@ -119,6 +120,7 @@ impl Cards {
             drop_counter: port.file("hw_counters/out_of_buffer"),
             second_context: OnceLock::new(),
             drops_at_start: None,
+            device_memory: Mutex::default(),
         };
         context.drops_at_start = read_number(&context.drop_counter).filter(|_| port.counts_drops());
         context
@@ -152,7 +154,7 @@ impl Cards {
             .collect();
         Error::unavailable(format!(
             "{interface} is not a port of a card that this back end can use; give an address on \
-             one, or name one with --interface: {}",
+             one, or name one with --interface or after eth://: {}",
             names.join(", ")
         ))
     }
@@ -213,6 +215,8 @@ pub(crate) struct Context {
     /// It is open only to keep the port's loopback on.
     second_context: OnceLock<Option<NonNull<sys::ibv_context>>>,
     drops_at_start: Option<u64>,
+    /// What is registered for a receiver.
+    pub(super) device_memory: Mutex<Weak<Registration>>,
 }
 
 // SAFETY: libibverbs's control calls are thread-safe.
@@ -310,6 +314,19 @@ impl Context {
                 _ => return Err(self.no_timestamps()),
             }
         }
+    }
+
+    /// The card's tick counter, now.
+    pub(crate) fn ticks(&self) -> Result<u64> {
+        let mut values = sys::ibv_values_ex {
+            comp_mask: sys::IBV_VALUES_MASK_RAW_CLOCK,
+            ..Default::default()
+        };
+        let query = self.extended_calls().query_rt_values;
+        // SAFETY: the context is open, and `values` is a place for the answer.
+        succeeded(unsafe { query(self.handle.as_ptr(), &mut values) })
+            .map_err(|cause| device_error("read its clock", &cause))?;
+        Ok(values.raw_clock[1])
     }
 
     pub(super) fn no_timestamps(&self) -> Error {

@@ -2,6 +2,7 @@
 //!
 //! Layouts are those of `mlx5_ifc.h`, counted in big-endian 32-bit words.
 
+use std::ffi::c_int;
 use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -11,9 +12,19 @@ use super::{Context, QueuePair, WorkQueue, created, device_error, succeeded};
 use crate::backend::verbs::sys;
 use crate::error::{Error, Result};
 
+const QUERY_HCA_CAP: u32 = 0x100;
 const CREATE_MKEY: u32 = 0x200;
 const QUERY_RQ: u32 = 0x90b;
 const LOW_24_BITS: u32 = 0xff_ffff;
+
+/// QUERY_HCA_CAP's modifier for the general capabilities as they are now, and words of its answer.
+const CURRENT_GENERAL: u32 = 1;
+const CLOCK_KHZ: usize = 43;
+const WAITS: usize = 56;
+const WAIT_ON_TIME: u32 = 1 << 19;
+const CAPABILITY_WORDS: usize = 1028;
+/// The rate of a clock that counts seconds and nanoseconds.
+const REAL_TIME_KHZ: u32 = 1_000_000;
 
 /// Words of CREATE_MKEY.
 const ACCESS: usize = 4;
@@ -44,6 +55,43 @@ pub(super) fn refusal(context: &Context, feature: &str, instead: &str, cause: &i
          DevX; {instead}",
         context.name
     ))
+    .with_errno_of(cause)
+}
+
+impl Context {
+    /// Refuses a card that cannot hold a send queue until a time of day.
+    pub(crate) fn check_waits_on_time(&self) -> Result<()> {
+        let ask = self.mlx5_for("timing by the card")?.mlx5dv_devx_general_cmd;
+        let command = [QUERY_HCA_CAP << 16, CURRENT_GENERAL, 0, 0].map(u32::to_be);
+        let mut answer = [0; CAPABILITY_WORDS];
+        let (command_len, answer_len) = (size_of_val(&command), size_of_val(&answer));
+        // SAFETY: the command and the answer are as long as is said.
+        let asked = succeeded(unsafe {
+            ask(
+                self.handle.as_ptr(),
+                command.as_ptr(),
+                command_len,
+                answer.as_mut_ptr(),
+                answer_len,
+            )
+        });
+        let lack = match asked {
+            Err(cause) => {
+                format!("does not say whether it can wait for a time ({cause}), which takes DevX")
+            }
+            Ok(()) if u32::from_be(answer[WAITS]) & WAIT_ON_TIME == 0 => {
+                "cannot wait for a time, which takes a ConnectX-7 or later".into()
+            }
+            Ok(()) if u32::from_be(answer[CLOCK_KHZ]) != REAL_TIME_KHZ => {
+                "has its real-time clock off; set REAL_TIME_CLOCK_ENABLE=1 with mlxconfig".into()
+            }
+            Ok(()) => return Ok(()),
+        };
+        Err(Error::unavailable(format!(
+            "{}'s card {lack}; without --card-timing, the CPU keeps the time",
+            self.name
+        )))
+    }
 }
 
 /// An interleaved mkey that one command made.
@@ -110,7 +158,7 @@ fn list(repeat: &Repeat) -> Vec<u32> {
         let stride_and_len = u32::from(entry.stride) << 16 | u32::from(entry.len);
         words.extend([
             stride_and_len,
-            repeat.lkey,
+            entry.lkey,
             (entry.address >> 32) as u32,
             entry.address as u32,
         ]);
@@ -132,17 +180,33 @@ fn create_key_command(domain: u32, repeat: &Repeat) -> Vec<u32> {
     words.into_iter().chain(list).map(u32::to_be).collect()
 }
 
+type Query<T> = unsafe extern "C" fn(*mut T, *const u32, usize, *mut u32, usize) -> c_int;
+
 /// The index by which a queue's completions are told from others'. libmlx5 picks it, and keeps
 /// it to itself.
-fn user_index(
+///
+/// # Safety
+/// `queue` is alive, and `query` is libmlx5's for its kind.
+unsafe fn user_index<T>(
     context: &Context,
-    queue_number: u32,
-    query: impl FnOnce(&[u32; 4], &mut [u32; ANSWER_WORDS]) -> i32,
+    (queue, queue_number): (*mut T, u32),
+    query: Query<T>,
 ) -> Result<u32> {
     let mut command = [(QUERY_RQ << 16).to_be(), 0, 0, 0];
     command[QUEUE_NUMBER] = queue_number.to_be();
     let mut answer = [0; ANSWER_WORDS];
-    succeeded(query(&command, &mut answer)).map_err(|cause| {
+    let (command_len, answer_len) = (size_of_val(&command), size_of_val(&answer));
+    // SAFETY: the caller's, and the command and the answer are as long as is said.
+    let status = unsafe {
+        query(
+            queue,
+            command.as_ptr(),
+            command_len,
+            answer.as_mut_ptr(),
+            answer_len,
+        )
+    };
+    succeeded(status).map_err(|cause| {
         refusal(
             context,
             "query of a queue's user index",
@@ -157,37 +221,15 @@ impl QueuePair {
     pub(crate) fn user_index(&self) -> Result<u32> {
         let query = self.context.mlx5_for("user index")?.mlx5dv_devx_qp_query;
         let number = self.inspect(sys::MLX5DV_QP_MASK_RAW_QP_HANDLES)?.rqn;
-        user_index(&self.context, number, |command, answer| {
-            let (command_len, answer_len) = (size_of_val(command), size_of_val(answer));
-            // SAFETY: the command and the answer are as long as is said.
-            unsafe {
-                query(
-                    self.handle.as_ptr(),
-                    command.as_ptr(),
-                    command_len,
-                    answer.as_mut_ptr(),
-                    answer_len,
-                )
-            }
-        })
+        // SAFETY: the handle lives as long as `self`.
+        unsafe { user_index(&self.context, (self.handle.as_ptr(), number), query) }
     }
 }
 
 impl WorkQueue {
     pub(crate) fn user_index(&self) -> Result<u32> {
         let query = self.context().mlx5_for("user index")?.mlx5dv_devx_wq_query;
-        user_index(self.context(), self.number(), |command, answer| {
-            let (command_len, answer_len) = (size_of_val(command), size_of_val(answer));
-            // SAFETY: the command and the answer are as long as is said.
-            unsafe {
-                query(
-                    self.handle.as_ptr(),
-                    command.as_ptr(),
-                    command_len,
-                    answer.as_mut_ptr(),
-                    answer_len,
-                )
-            }
-        })
+        // SAFETY: the handle lives as long as `self`.
+        unsafe { user_index(self.context(), (self.handle.as_ptr(), self.number()), query) }
     }
 }

@@ -26,6 +26,8 @@ pub(super) struct Health {
     is_removed: AtomicBool,
     is_link_up: AtomicBool,
     link_downs: AtomicU64,
+    /// Each thread that reads the events has a share of it. One who polls then need not.
+    readers: Arc<()>,
     /// One reader gets each event, and must wake all who sleep on the same card.
     sleepers: Mutex<Vec<Weak<OwnedFd>>>,
 }
@@ -84,6 +86,15 @@ impl Context {
                 // It fails only when it is full, and so readable already.
                 let _ = rustix::io::write(wake, &1_u64.to_ne_bytes());
             }
+        }
+    }
+
+    /// For a thread that will call it a few times a second, in place of those who poll.
+    pub(crate) fn event_reader(self: &Arc<Self>) -> impl Fn() + Send + use<> {
+        let (context, share) = (Arc::downgrade(self), Arc::clone(&self.health.readers));
+        move || {
+            let _kept = &share;
+            context.upgrade().inspect(|context| context.read_events());
         }
     }
 
@@ -198,7 +209,7 @@ impl Events {
     /// For an owner that has found no completion: reads the card's events now and then.
     #[inline]
     pub(crate) fn poll_now_and_then(&self) {
-        if self.looks.is_due() {
+        if Arc::strong_count(&self.context.health.readers) == 1 && self.looks.is_due() {
             self.context.read_events();
         }
     }

@@ -8,6 +8,7 @@ use super::{QueuePair, created, privilege_error};
 use crate::backend::verbs::sys::{self, ibv_flow_spec};
 use crate::error::{Error, Result};
 use crate::queue::Rule;
+use crate::wire::Address;
 
 const VLAN_ID_MASK: u16 = 0x0fff;
 
@@ -27,39 +28,53 @@ impl Rule {
         (port, priority): (u8, u16),
         ip: ibv_flow_spec<Addresses>,
     ) -> Request<Addresses> {
+        let sender_mac = self.sender.and_then(Address::mac);
+        let mut destination_mask = self.destination_mac.map_or([0; 6], |_| [0xff; 6]);
+        // With a group's bit, the rule for one sender would lose its priority over the stream's.
+        destination_mask[0] &= !u8::from(sender_mac.is_some());
+        let destination = self.destination_mac.unwrap_or_default();
         let ethernet = sys::ibv_flow_eth_filter {
-            dst_mac: self.destination_mac.unwrap_or_default(),
+            dst_mac: std::array::from_fn(|at| destination[at] & destination_mask[at]),
+            src_mac: sender_mac.unwrap_or_default(),
             ether_type: self.ether_type.unwrap_or(0).to_be(),
             vlan_tag: self.vlan.unwrap_or(0).to_be(),
-            ..Default::default()
         };
         let ethernet_mask = sys::ibv_flow_eth_filter {
-            dst_mac: self.destination_mac.map_or([0; 6], |_| [0xff; 6]),
+            dst_mac: destination_mask,
+            src_mac: sender_mac.map_or([0; 6], |_| [0xff; 6]),
             ether_type: self.ether_type.map_or(0, |_| u16::MAX),
             vlan_tag: self.vlan.map_or(0, |_| VLAN_ID_MASK.to_be()),
-            ..Default::default()
         };
-        let udp_port = |port: u16| sys::ibv_flow_tcp_udp_filter {
-            dst_port: port.to_be(),
-            ..Default::default()
+        let ports = |[source, destination]: [u16; 2]| sys::ibv_flow_tcp_udp_filter {
+            src_port: source.to_be(),
+            dst_port: destination.to_be(),
         };
-        let wanted_port = udp_port(self.udp.map_or(0, |udp| udp.address().port()));
+        let ends = [
+            self.sender.and_then(Address::udp),
+            self.udp.map(|udp| udp.address()),
+        ];
+        let wanted_ports = ports(ends.map(|end| end.map_or(0, |end| end.port())));
+        let port_masks = ports(ends.map(|end| end.map_or(0, |_| u16::MAX)));
         let (num_of_specs, size) = match self.udp {
             Some(_) => (3, size_of::<Request<Addresses>>()),
+            // A sniffer has no specs.
+            None if self.takes_sent => (0, size_of::<sys::ibv_flow_attr>()),
             None => (1, std::mem::offset_of!(Request<Addresses>, ip)),
         };
         Request {
             attributes: sys::ibv_flow_attr {
+                kind: u32::from(self.takes_sent) * sys::IBV_FLOW_ATTR_SNIFFER,
                 size: size as u16,
                 priority,
                 num_of_specs,
                 port,
-                flags: u32::from(self.is_copy) * sys::IBV_FLOW_ATTR_FLAGS_DONT_TRAP,
+                flags: u32::from(self.is_copy && !self.takes_sent)
+                    * sys::IBV_FLOW_ATTR_FLAGS_DONT_TRAP,
                 ..Default::default()
             },
             ethernet: spec(sys::IBV_FLOW_SPEC_ETH, ethernet, ethernet_mask),
             ip,
-            udp: spec(sys::IBV_FLOW_SPEC_UDP, wanted_port, udp_port(u16::MAX)),
+            udp: spec(sys::IBV_FLOW_SPEC_UDP, wanted_ports, port_masks),
         }
     }
 
@@ -70,7 +85,8 @@ impl Rule {
             Some(IpAddr::V6(address)) => address.octets()[..].try_into().unwrap_or([0; N]),
             None => [0; N],
         };
-        let source = octets(self.udp.and_then(|udp| udp.sender()));
+        let exact = self.sender.and_then(Address::udp).map(|sender| sender.ip());
+        let source = octets(exact.or(self.udp.and_then(|udp| udp.sender())));
         let addresses = [source, octets(self.udp.map(|udp| udp.address().ip()))];
         let mask = |address| if address == [0; N] { [0; N] } else { [0xff; N] };
         [addresses, addresses.map(mask)]
@@ -134,12 +150,22 @@ impl Flow {
                     "{}'s card has no room for another flow rule; leave some lanes, or stop other \
                      programs that steer packets",
                     pair.context.name
-                )),
+                ))
+                .with_errno_of(&cause),
+                Some(libc::EOPNOTSUPP) if request.attributes.kind == sys::IBV_FLOW_ATTR_SNIFFER => {
+                    Error::unavailable(format!(
+                        "{}'s card or function has no sniffer rule, which copies every frame; use \
+                         --backend socket",
+                        pair.context.name
+                    ))
+                    .with_errno_of(&cause)
+                }
                 Some(libc::EOPNOTSUPP) => Error::unavailable(format!(
                     "{}'s card or function has no flow steering, and refuses every flow rule; \
                      use --backend socket",
                     pair.context.name
-                )),
+                ))
+                .with_errno_of(&cause),
                 _ => privilege_error("create a flow rule", &cause),
             })?;
         Ok(Self { handle, pair })

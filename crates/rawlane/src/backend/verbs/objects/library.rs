@@ -79,6 +79,8 @@ library! {
     } if it has {
         // From rdma-core 28 on. It drops the optional access flags that the kernel does not know.
         ibv_reg_mr_iova2: unsafe extern "C" fn(*mut ibv_pd, *mut c_void, usize, u64, c_uint) -> *mut ibv_mr;
+        // From rdma-core 34 on.
+        ibv_reg_dmabuf_mr: unsafe extern "C" fn(*mut ibv_pd, u64, usize, u64, c_int, c_int) -> *mut ibv_mr;
     }
 }
 
@@ -99,6 +101,7 @@ library! {
         mlx5dv_destroy_mkey(*mut mlx5dv_mkey) -> c_int;
         mlx5dv_devx_obj_create(*mut ibv_context, *const u32, usize, *mut u32, usize)
             -> *mut mlx5dv_devx_obj;
+        mlx5dv_devx_general_cmd(*mut ibv_context, *const u32, usize, *mut u32, usize) -> c_int;
         mlx5dv_devx_obj_destroy(*mut mlx5dv_devx_obj) -> c_int;
         mlx5dv_devx_qp_query(*mut ibv_qp, *const u32, usize, *mut u32, usize) -> c_int;
         mlx5dv_devx_wq_query(*mut ibv_wq, *const u32, usize, *mut u32, usize) -> c_int;

@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+mod card_mover;
 mod completion_queue;
 mod context;
 mod devx;
@@ -13,12 +14,14 @@ mod events;
 mod flow;
 mod interleaved_mkey;
 mod library;
+mod loopback;
 mod queue_pair;
 mod registration;
 mod tunings;
 mod umr_queue;
 mod work_queue;
 
+pub(crate) use card_mover::CardMover;
 pub(crate) use completion_queue::{CompletionQueue, CompletionSpec, Compression};
 pub(crate) use context::{Cards, Context};
 pub(crate) use events::Events;
@@ -26,7 +29,7 @@ pub(crate) use flow::Flow;
 pub(crate) use interleaved_mkey::InterleavedMkey;
 pub(crate) use library::{has_libibverbs, load_libraries};
 pub(crate) use queue_pair::{QueueMemory, QueuePair};
-pub(crate) use registration::Registration;
+pub(crate) use registration::{Registration, Registrations};
 pub(crate) use tunings::Tunings;
 pub(crate) use work_queue::{Strides, WorkQueue};
 
@@ -78,16 +81,16 @@ pub(crate) fn device_error(action: &str, cause: &io::Error) -> Error {
 /// The error of a call that pins memory. The kernel says ENOMEM past the limit, or EPERM if it is 0.
 fn pinning_error(action: &str, cause: &io::Error) -> Error {
     let past_limit = matches!(cause.raw_os_error(), Some(libc::ENOMEM | libc::EPERM));
-    match locked_memory_limit() {
+    let error = match locked_memory_limit() {
         Some(limit) if past_limit => Error::unavailable(format!(
             "too little locked memory to {action}: the limit is {} KiB; raise it with `ulimit -l \
              unlimited` (for good: memlock in /etc/security/limits.conf, or LimitMEMLOCK=infinity \
              in a systemd unit), or let a receiver take less with --memory and --ring",
             limit >> 10
-        ))
-        .with_errno_of(cause),
+        )),
         _ => device_error(action, cause),
-    }
+    };
+    error.of_pinning(cause)
 }
 
 /// The error of a call that needs CAP_NET_RAW and may pin memory.
@@ -110,7 +113,8 @@ fn raw_queue_error(action: &str, cause: &io::Error) -> Error {
             "the card refused to {action}: {cause}; check that the port is in Ethernet mode and \
              that the card has raw packet queues, which a ConnectX with only version 0 completions \
              (CQEs) lacks until its firmware is updated"
-        )),
+        ))
+        .with_errno_of(cause),
         _ => privilege_error(action, cause),
     }
 }

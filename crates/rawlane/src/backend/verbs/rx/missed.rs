@@ -25,21 +25,20 @@ struct Seen {
 pub(super) struct Missed {
     fragments: Option<FragmentCounter>,
     local_sender: Option<LocalSenderWatch>,
-    cut_off: Option<CutOffWatch>,
+    cut_off: CutOffWatch,
     port: Option<PortCounters>,
     seen: Mutex<Seen>,
 }
 
 impl Missed {
-    pub(super) fn new(udp: Option<Endpoint>, card: &Card) -> Self {
+    pub(super) fn new(endpoints: &[Endpoint], card: &Card) -> Self {
         let interface = &card.interface;
-        let group = udp.filter(|udp| udp.address().ip().is_multicast());
-        let unicast = udp.filter(|udp| !udp.address().ip().is_multicast());
+        let (groups, unicast): (Vec<Endpoint>, Vec<_>) =
+            (endpoints.iter()).partition(|udp| udp.address().ip().is_multicast());
         Self {
-            fragments: udp
-                .and_then(|udp| FragmentCounter::new(udp.address(), udp.sender(), interface)),
-            local_sender: unicast.and_then(|udp| LocalSenderWatch::new(udp.address(), interface)),
-            cut_off: group.map(|udp| CutOffWatch::new(card, udp.address())),
+            fragments: FragmentCounter::new(endpoints, interface),
+            local_sender: LocalSenderWatch::new(&unicast, interface),
+            cut_off: CutOffWatch::new(card, groups),
             port: PortCounters::new(interface.port_name()),
             seen: Mutex::new(Seen {
                 fragmented: 0,
@@ -64,7 +63,7 @@ impl Missed {
         let port = port.and_then(PortCounters::read);
         let fragmented = self.fragments.as_ref().map_or(0, FragmentCounter::count);
         let is_local = (self.local_sender.as_ref()).is_some_and(LocalSenderWatch::has_seen_any);
-        let is_cut_off = self.cut_off.as_ref().is_some_and(CutOffWatch::sees_any);
+        let is_cut_off = self.cut_off.sees_any();
         // Two threads may look at once, so nothing may go back.
         let mut seen = self.seen();
         seen.fragmented = seen.fragmented.max(fragmented);

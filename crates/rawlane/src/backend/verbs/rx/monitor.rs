@@ -6,7 +6,7 @@ use super::missed::Missed;
 use crate::backend::verbs::card::Card;
 use crate::error::{Error, Result};
 use crate::host::Sampled;
-use crate::queue::{Monitor, UdpCheck};
+use crate::queue::{FrameCheck, Monitor, Rule};
 
 /// A queue that is stopped this often with no packet in between will not work again.
 const MAX_FRUITLESS_RESETS: u32 = 3;
@@ -20,10 +20,12 @@ pub(crate) struct CardMonitor {
 }
 
 impl CardMonitor {
-    pub(crate) fn new(card: &Card, check: &UdpCheck) -> Result<Self> {
-        let missed = Arc::new(Missed::new(check.rule.udp, card));
+    pub(crate) fn new(card: &Card, check: &FrameCheck) -> Result<Self> {
+        let missed = Arc::new(Missed::new(&Rule::endpoints(&check.rules), card));
         let (watched, read_drops) = (Arc::clone(&missed), card.context.drop_reader());
+        let read_events = card.context.event_reader();
         let sample = move || {
+            read_events();
             watched.look(false);
             read_drops()
         };

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use crate::backend::verbs::completions::Completions;
 use crate::backend::verbs::mlx5::ReceiveRing;
-use crate::backend::verbs::objects::{QueuePair, Strides, WorkQueue, device_error};
+use crate::backend::verbs::objects::{QueuePair, Registrations, Strides, WorkQueue, device_error};
 use crate::backend::verbs::plain::ReceiveRequests;
 use crate::backend::verbs::sys;
 use crate::error::{Error, Result};
@@ -36,9 +36,9 @@ pub(super) struct Column {
 
 impl Column {
     /// An entry for each of the table's pieces.
-    pub(super) fn scattering(table: &Table, lkey: u32) -> Vec<Self> {
-        let columns = table.stripes().iter().map(|stripe| Self {
-            first: Sge::new(stripe.start, stripe.len, lkey),
+    pub(super) fn scattering(table: &Table, memory: &Registrations) -> Vec<Self> {
+        let columns = table.stripes_in_regions().map(|(stripe, region)| Self {
+            first: Sge::new(stripe.start, stripe.len, memory.of(region).lkey),
             step: stripe.stride.into(),
         });
         columns.collect()
@@ -119,6 +119,10 @@ impl ReceiveQueue {
                 Object::Pair(pair) => pair.memory()?,
                 Object::Alone(queue) => queue.memory()?,
             };
+            // libmlx5 does not clear a work queue's ring, and the card fetches the unused part of a WQE too.
+            let len = memory.count as usize * memory.entry_size as usize;
+            // SAFETY: the ring has so many bytes, and nothing has been posted.
+            unsafe { memory.entries.cast::<u8>().write_bytes(0, len) };
             // SAFETY: the object is kept for as long as the ring.
             let ring = unsafe { ReceiveRing::new(&memory, depth, entries, strides.is_some()) };
             let ring = ring.map(|ring| ring.with(context.abilities.tunings.avx2));
@@ -190,16 +194,25 @@ impl ReceiveQueue {
         }
     }
 
-    /// Sets the first entries of the next `count` descriptors to the slots from `slot` on.
+    /// Sets the first entries of the next `count` descriptors to every `stride`th slot from `slot` on.
     ///
     /// # Safety
     /// As for [`Self::set`].
     #[inline(always)]
-    pub(super) unsafe fn aim(&mut self, count: usize, columns: &[Column], slot: usize) {
+    pub(super) unsafe fn aim(
+        &mut self,
+        count: usize,
+        columns: &[Column],
+        (slot, stride): (usize, usize),
+    ) {
         let (first, mut done) = (self.next_index(), 0);
+        let strided = |column: Column| Column {
+            step: column.step * stride as u64,
+            ..column.at_slot(slot)
+        };
         if let Writer::Mlx5(ring) = &mut self.writer {
             for pair in columns.as_chunks::<2>().0 {
-                let pair = pair.map(|column| (column.at_slot(slot).first, column.step));
+                let pair = pair.map(strided).map(|column| (column.first, column.step));
                 // SAFETY: the caller vouches for it.
                 unsafe { ring.set_two(first, count, done, pair) };
                 done += 2;
@@ -207,7 +220,7 @@ impl ReceiveQueue {
         }
         for (entry, column) in columns.iter().enumerate().skip(done) {
             // SAFETY: the caller vouches for it.
-            unsafe { self.set(count, entry, column.at_slot(slot)) };
+            unsafe { self.set(count, entry, strided(*column)) };
         }
     }
 

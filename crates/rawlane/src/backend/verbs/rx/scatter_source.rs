@@ -1,4 +1,4 @@
-//! One UDP stream, scattered by the card straight into the placer's slots.
+//! One stream, scattered by the card straight into the placer's slots.
 //!
 //! Every descriptor has a scratch slot that holds any frame. An aimed descriptor scatters to a
 //! leased slot, and then to the scratch slot at the same offset. So a longer frame still arrives
@@ -6,32 +6,40 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::Arc;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{ptr, slice};
 
-use super::CardMonitor;
 use super::receive_queue::{Column, QueueSpec, ReceiveQueue};
+use super::stream_mkey::{Pointed, StreamMkey};
 use super::subscription::Subscription;
+use super::{BlockMemory, CardMonitor};
 use crate::backend::verbs::card::Card;
 use crate::backend::verbs::completions::Completions;
-use crate::backend::verbs::objects::{CompletionSpec, Events, InterleavedMkey, Registration};
+use crate::backend::verbs::objects::{
+    CompletionSpec, Events, InterleavedMkey, QueuePair, Registration, Registrations,
+};
 use crate::error::{Error, Result};
+use crate::host::Descriptors;
 use crate::memory::SliceList;
 use crate::memory::{
-    CACHE_LINE, Chunk, Extra, Filled, Lease, Pattern, Record, Region, Summary, Table,
+    CACHE_LINE, Chunk, Extra, Filled, Lease, Pattern, Record, Region, Strided, Summary, Table,
 };
 use crate::queue::{
-    Arrival, Completion, Defect, KeySetup, Lent, MOST_LENT, Monitor, Origin, Origins, Posted, Sge,
-    SlotQueue, SoundUdp, Source, Status, UdpCheck, ring_depth,
+    Arrival, Completion, Defect, FrameCheck, Lent, MIN_FRAME_LEN, MOST_LENT, Monitor, Origin,
+    Origins, Posted, Sge, SlotQueue, Source, SourceQueue, Status, UsualFrame, ring_depth,
 };
+use crate::wire::Framing;
 
 /// How leases are posted.
 struct Target {
     table: Arc<Table>,
     columns: Vec<Column>,
+    /// What the columns may go through.
+    _mkey: Option<Arc<Pointed>>,
     slot_len: u32,
-    expected: SoundUdp,
+    expected: UsualFrame,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,7 +57,7 @@ pub(crate) struct ScatterSource {
     queue: ReceiveQueue,
     spec: QueueSpec,
     completions: Completions,
-    mkey: Option<InterleavedMkey>,
+    mkey: Option<StreamMkey>,
     target: Option<Target>,
     posted: Posted,
     /// How many descriptors are kept posted. The ring may have room for more.
@@ -60,17 +68,21 @@ pub(crate) struct ScatterSource {
     is_scratch: Box<[bool]>,
     /// The frames that were lent last, and what the last run of like ones was like.
     lent: Vec<Record>,
-    usual: SoundUdp,
+    usual: UsualFrame,
     has_times: bool,
     /// Those of the last arrival.
     times: Vec<u64>,
     scratch: Arc<Registration>,
     scratch_slots: Chunk,
     scratch_len: u32,
-    blocks: Option<Arc<Registration>>,
-    check: UdpCheck,
+    memory: BlockMemory,
+    /// What descriptors may point to. The queue keeps it too, and leaks it if it cannot be stopped.
+    blocks: Arc<Mutex<Option<Registrations>>>,
+    check: FrameCheck,
     state: State,
-    monitor: CardMonitor,
+    /// The shared queue's. A source's own has none, and ends at its first `failure`.
+    monitor: Option<CardMonitor>,
+    failure: Option<Error>,
     device: Card,
 }
 
@@ -81,20 +93,41 @@ fn completion_spec(queue: QueueSpec, timestamps: bool) -> CompletionSpec {
     }
 }
 
+/// What all the queues of a stream have in common.
+#[derive(Clone)]
+pub(crate) struct ScatterSpec {
+    pub card: Card,
+    pub check: FrameCheck,
+    /// Of a payload.
+    pub pieces: usize,
+    /// Whether packets get the card's time.
+    pub has_times: bool,
+    pub memory: BlockMemory,
+    pub mkey: Option<StreamMkey>,
+}
+
 impl ScatterSource {
-    /// A queue for payloads of so many `pieces`, with the card's clock if it `has_times`. It takes no
-    /// packets until it is started.
-    pub(crate) fn open(
-        device: Card,
-        check: UdpCheck,
-        ring: usize,
-        (pieces, has_times): (usize, bool),
-        interleaved: Option<KeySetup>,
-    ) -> Result<Self> {
-        let (context, depth) = (&device.context, ring_depth(ring)?);
-        let interleaved = interleaved.filter(|_| context.mlx5.is_some());
+    /// A stream's shared queue. It takes no packets until it is started.
+    pub(crate) fn open(spec: ScatterSpec, ring: usize) -> Result<Self> {
+        let events = Events::new(&spec.card.context)?;
+        let mut source = Self::new(spec, ring_depth(ring)?, &events)?;
+        source.monitor = Some(CardMonitor::new(&source.device, &source.check)?);
+        Ok(source)
+    }
+
+    /// As it is, this is one source's queue, whose rules another keeps.
+    pub(super) fn new(spec: ScatterSpec, depth: usize, events: &Arc<Events>) -> Result<Self> {
+        let ScatterSpec {
+            card: device,
+            check,
+            pieces,
+            has_times,
+            memory,
+            mkey,
+        } = spec;
+        let context = &device.context;
         // The header, the pieces and the spill. With too many for the card, all goes to scratch.
-        let entries = match (interleaved, pieces + 2) {
+        let entries = match (&mkey, pieces + 2) {
             (Some(_), _) => 2,
             (None, entries) if entries <= context.abilities.max_entries => entries,
             (None, _) => 1,
@@ -105,26 +138,23 @@ impl ScatterSource {
             strides: None,
             is_one_of_many: false,
         };
-        let completions =
-            Completions::new(&Events::new(context)?, completion_spec(spec, has_times))?;
+        let completions = Completions::new(events, completion_spec(spec, has_times))?;
         let queue = ReceiveQueue::new(&completions, spec, 0)?;
         // At least one byte more than any frame, so that the spill entry is never empty.
         let scratch_len = (device.max_frame_len() + 1).next_multiple_of(CACHE_LINE);
         let scratch = Arc::new(Region::new(depth * scratch_len)?);
-        Ok(Self {
+        let source = Self {
             subscription: None,
             queue,
             spec,
             completions,
-            mkey: interleaved
-                .map(|setup| InterleavedMkey::new(context, setup))
-                .transpose()?,
+            mkey,
             target: None,
             posted: Posted::new(depth),
             depth,
             aimed_in_a_row: 0,
             lent: Vec::with_capacity(MOST_LENT),
-            usual: SoundUdp::new(check.framing, 0),
+            usual: UsualFrame::new(check.framing, 0),
             has_times,
             times: Vec::with_capacity(MOST_LENT),
             is_scratch: vec![false; depth].into(),
@@ -136,27 +166,25 @@ impl ScatterSource {
                 Extra::Rest { len: scratch_len },
             ))),
             scratch_len: scratch_len as u32,
-            blocks: None,
-            check,
+            memory,
+            blocks: Arc::default(),
             state: State::Running,
-            monitor: CardMonitor::new(&device, &check)?,
+            monitor: None,
+            failure: None,
+            check,
             device,
-        })
+        };
+        source.keep_memory();
+        Ok(source)
     }
 
     fn capacity(&self) -> usize {
         self.spec.depth as usize
     }
 
-    /// Lets the card write the region that the placer's slots are in.
-    pub(crate) fn register(&mut self, blocks: &Arc<Region>) -> Result<()> {
-        self.blocks = Some(Arc::new(Registration::new(
-            &self.device.context,
-            blocks,
-            true,
-        )?));
-        self.keep_memory();
-        Ok(())
+    /// What a rule is attached to.
+    pub(super) fn pair(&self) -> Result<Arc<QueuePair>> {
+        ReceiveQueue::target(&[&self.queue], self.check.framing.ipv6)
     }
 
     fn keep_memory(&self) {
@@ -164,13 +192,13 @@ impl ScatterSource {
             .keep((Arc::clone(&self.scratch), self.blocks.clone()));
     }
 
-    /// Starts taking packets, once the memory is registered and the ring is full.
-    pub(crate) fn start(&mut self) -> Result<()> {
-        self.subscription = Some(Subscription::new(
-            &self.device,
-            self.check.rule,
-            &[&self.queue],
-        )?);
+    /// Starts taking packets, once the ring is full. It may yield some to sources' own queues.
+    pub(crate) fn start(&mut self, may_yield: bool) -> Result<()> {
+        let (card, rules) = (&self.device, &self.check.rules);
+        self.subscription = Some(match may_yield {
+            true => Subscription::yielding(card, rules, &self.queue)?,
+            false => Subscription::new(card, rules, &[&self.queue])?,
+        });
         Ok(())
     }
 
@@ -187,44 +215,47 @@ impl ScatterSource {
 
     /// Consumes the next completions that are sound datagrams and fill their slots exactly.
     #[inline(never)]
-    fn scan_landed(&mut self, most: usize) -> usize {
+    fn scan_landed<const IS_RAW: bool>(&mut self, most: usize) -> usize {
         let (Some(lease), Some(target)) = (self.posted.front(), &self.target) else {
             return 0;
         };
-        let (headers, expected) = (target.table.extra(), target.expected);
-        let (mut header, stride) = (headers.at(lease.first_slot()), headers.stride as usize);
+        let (table, expected) = (&target.table, target.expected);
         self.completions.skim(
             most.min(lease.len()),
             #[inline(always)]
             move |frames| {
-                for (landed, &frame) in frames.iter().enumerate() {
-                    // SAFETY: the card has completed this slot, which is in the lease.
-                    let row = unsafe { slice::from_raw_parts(header, stride) };
-                    if !expected.matches(row, frame) {
-                        return landed;
-                    }
-                    header = header.wrapping_add(stride);
-                }
-                frames.len()
+                let mut left = frames;
+                lease.take_while(table, (frames.len(), false), |rows| {
+                    let sound = match IS_RAW {
+                        true => expected.count_raw(&rows, left),
+                        false => expected.count(&rows, left),
+                    };
+                    left = &left[sound..];
+                    sound
+                })
             },
         )
     }
 
     /// As `scan_landed`, with the checksums verified here. Verbs vouches for no IPv6, and some
-    /// cards for nothing.
+    /// cards for nothing. In device memory each packet has to be read back, and goes by itself.
     #[inline(never)]
     fn scan_unchecked(&mut self, most: usize) -> usize {
         let (Some(lease), Some(target)) = (self.posted.front(), &self.target) else {
             return 0;
         };
         let (table, framing) = (&target.table, self.check.framing);
-        let mut next_slot = lease.first_slot();
+        if target.expected.is_raw() {
+            // Such frames have no checksum but Ethernet's, which the port has verified.
+            return self.scan_landed::<true>(most);
+        } else if table.is_on_device() {
+            return 0;
+        }
+        let mut slots = lease.pieces(most).flat_map(Strided::slots);
         self.completions.scan(most.min(lease.len()), |done| {
-            let slot = next_slot;
-            next_slot += 1;
-            if done.status != Status::Done {
+            let Some(slot) = slots.next().filter(|_| done.status == Status::Done) else {
                 return false;
-            }
+            };
             // SAFETY: the card has completed this slot, which is in the lease.
             let pieces = |skip| table.pieces(slot, skip).map(|piece| unsafe { &*piece });
             pieces(0).next().is_some_and(|headers| {
@@ -242,7 +273,7 @@ impl ScatterSource {
     /// Notes when the packets of the last completions came.
     #[inline]
     fn note_packets(&mut self) -> Result<()> {
-        self.monitor.note_packet();
+        self.monitor.iter_mut().for_each(Monitor::note_packet);
         if self.has_times {
             self.times.clear();
             self.times.extend_from_slice(self.completions.last_times()?);
@@ -299,7 +330,9 @@ impl ScatterSource {
         let index = self.oldest_index();
         if done.status != Status::Done {
             let defect = (done.status == Status::TooLong).then_some(Defect::LongerThanMtu);
-            if defect.is_none() && self.state != State::Stopping {
+            if done.status == Status::Flushed && self.monitor.is_none() {
+                self.state = State::Stopping;
+            } else if defect.is_none() && self.state != State::Stopping {
                 self.recover(&done.cause())?;
             }
             return Ok(Arrival::Nothing(defect, self.posted.complete(1)));
@@ -321,13 +354,8 @@ impl ScatterSource {
         // `&mut self`.
         let frame = unsafe { slice::from_raw_parts_mut(start, len as usize) };
         if let (Some(lease), Some(target)) = (&spent, &self.target) {
-            let mut front = &mut frame[..];
-            for piece in target.table.pieces(lease.first_slot(), 0) {
-                let (part, rest) = front.split_at_mut(piece.len().min(front.len()));
-                // SAFETY: the descriptor has completed, and the lease is still ours.
-                part.copy_from_slice(unsafe { &(&*piece)[..part.len()] });
-                front = rest;
-            }
+            // SAFETY: the descriptor has completed, and the lease is still ours.
+            unsafe { target.table.read(lease.first_slot(), 0, frame) };
         }
         match self.check.payload(frame, done.is_sound_udp) {
             Ok(payload) => datagrams.push(payload),
@@ -349,7 +377,12 @@ impl ScatterSource {
     #[cold]
     fn recover(&mut self, cause: &str) -> Result<()> {
         self.device.context.ensure_present()?;
-        self.monitor.note_reset(Error::reset("receive", cause))?;
+        let reset = Error::reset("receive", cause);
+        let Some(monitor) = &mut self.monitor else {
+            (self.failure, self.state) = (Some(reset), State::Abandoning);
+            return self.queue.reset();
+        };
+        monitor.note_reset(reset)?;
         // Only now is the card done with the leases.
         self.queue.reset()?;
         let spec = completion_spec(self.spec, self.has_times);
@@ -377,6 +410,27 @@ impl ScatterSource {
             self.state = State::Abandoning;
         }
         Ok(())
+    }
+
+    /// Writes the next descriptors, for these slots of a lease of the prepared table.
+    #[inline(always)]
+    fn aim(&mut self, slots: Strided) {
+        self.for_each_stretch(slots.len, |this, done, count| {
+            let Some(target) = &this.target else { return };
+            let first = slots.first + done * slots.stride;
+            // SAFETY: there is room for these descriptors.
+            unsafe {
+                (this.queue).aim(count, &target.columns, (first, slots.stride));
+                if this.aimed_in_a_row < this.capacity() {
+                    let (spill, entry) =
+                        (this.scratch_column(target.slot_len), target.columns.len());
+                    this.queue.set(count, entry, spill);
+                    this.queue.end(count, entry + 1);
+                    this.aimed_in_a_row += count;
+                    this.is_scratch[this.queue.next_index()..][..count].fill(false);
+                }
+            }
+        });
     }
 
     fn post_scratch(&mut self, count: usize) {
@@ -461,7 +515,7 @@ impl Source for ScatterSource {
         let is_odd = |target: &Target| target.slot_len != first.byte_count && target.slot_len > 64;
         let count = match self.posted.front() {
             Some(_) if self.target.as_ref().is_some_and(is_odd) => 0,
-            Some(_) if first.is_sound_udp => self.scan_landed(most),
+            Some(_) if first.is_sound_udp => self.scan_landed::<false>(most),
             Some(_) => self.scan_unchecked(most),
             // SAFETY: this call borrows `self` for as long.
             None => unsafe { self.scan_scratch(most, datagrams) },
@@ -481,7 +535,7 @@ impl Source for ScatterSource {
 
     fn stop(&mut self) -> Result<()> {
         self.subscription = None;
-        self.monitor.note_stop();
+        self.monitor.iter_mut().for_each(Monitor::note_stop);
         if self.state == State::Recovering {
             self.state = State::Abandoning;
             return Ok(());
@@ -495,11 +549,16 @@ impl Source for ScatterSource {
         matches!(self.state, State::Stopping | State::Abandoning) && self.posted.len() == 0
     }
 
-    fn wait(&mut self, timeout: Duration) -> Result<()> {
-        match self.state {
-            State::Recovering | State::Abandoning => Ok(()),
-            State::Running | State::Stopping => self.completions.wait(timeout),
+    fn arm<'a>(&'a mut self, descriptors: &mut Descriptors<'a>) -> Result<bool> {
+        if matches!(self.state, State::Recovering | State::Abandoning) {
+            return Ok(false);
         }
+        // The last sleep has left its events unread.
+        self.completions.queue().events.wait(Duration::ZERO);
+        self.device.context.check_present()?;
+        let is_idle = self.completions.arm()?;
+        descriptors.push(self.completions.queue().events.as_fd());
+        Ok(is_idle)
     }
 
     #[inline]
@@ -508,39 +567,71 @@ impl Source for ScatterSource {
     }
 
     fn host_drops(&self) -> Option<u64> {
-        self.monitor.host_drops()
+        self.monitor.as_ref()?.host_drops()
     }
 
     fn recent_host_drops(&self) -> Option<u64> {
-        self.monitor.recent_host_drops()
+        self.monitor.as_ref()?.recent_host_drops()
+    }
+
+    fn drop_counter(&self) -> Option<&str> {
+        self.monitor.as_ref()?.drop_counter()
     }
 
     fn warnings(&self) -> Vec<String> {
-        self.monitor.warnings()
+        let Some(monitor) = &self.monitor else {
+            return self.failure.iter().map(Error::to_string).collect();
+        };
+        (monitor.warnings().into_iter().chain(self.memory.warning())).collect()
+    }
+}
+
+impl SourceQueue for ScatterSource {
+    #[inline]
+    fn is_ready(&mut self) -> bool {
+        let has_trouble = self.state == State::Abandoning || self.completions.has_overrun();
+        (self.completions.peek().is_some() || has_trouble) && self.posted.len() > 0
+    }
+
+    fn arm_too(&mut self) -> Result<bool> {
+        Ok(self.state != State::Abandoning && self.completions.arm()?)
     }
 }
 
 impl SlotQueue for ScatterSource {
-    fn prepare(&mut self, table: &Arc<Table>) -> Result<bool> {
-        let blocks = self
-            .blocks
-            .as_ref()
-            .filter(|blocks| Arc::ptr_eq(&blocks.region, table.region()));
-        let blocks = blocks.expect("slots in the registered region");
-        let columns = match &mut self.mkey {
-            Some(mkey) => Column::interleaving(table, mkey.configure(table, blocks)?),
-            None => Column::scattering(table, blocks.lkey),
+    fn prepare(&mut self, table: &Arc<Table>) -> Result<Option<bool>> {
+        let blocks = match self.memory.of(table).filter(|_| !self.posted.has_slots()) {
+            Some(Some(blocks)) => blocks,
+            other => return Ok(other.map(|_| false)),
+        };
+        self.target = None;
+        let mkey = (self.mkey.as_ref()).filter(|_| InterleavedMkey::takes(table));
+        let mkey = mkey.map(|mkey| mkey.point_at(table, &blocks)).transpose()?;
+        let columns = match &mkey {
+            Some(mkey) => Column::interleaving(table, mkey.lkey),
+            None => Column::scattering(table, &blocks),
         };
         let slot_len = table.slot_len();
-        let fits = columns.len() < self.spec.entries as usize && slot_len < self.scratch_len;
-        let framing = self.check.framing;
+        let framing = match self.check.framing {
+            // The placer has seen whether the frames have a tag.
+            raw if raw.is_raw => Framing::raw(table.framing_len() > Framing::raw(false).len()),
+            udp => udp,
+        };
+        // A padded frame does not show whether it holds more than its slot.
+        let is_padded = framing.is_raw && (slot_len as usize) < MIN_FRAME_LEN;
+        let fits =
+            columns.len() < self.spec.entries as usize && slot_len < self.scratch_len && !is_padded;
         self.target = fits.then(|| Target {
             table: Arc::clone(table),
             columns,
+            _mkey: mkey,
             slot_len,
-            expected: SoundUdp::new(framing, slot_len as usize - framing.len()),
+            expected: UsualFrame::new(framing, slot_len as usize - framing.len()),
         });
-        Ok(fits)
+        self.aimed_in_a_row = 0;
+        let mut kept = self.blocks.lock().unwrap_or_else(PoisonError::into_inner);
+        (kept.replace(blocks).into_iter()).for_each(BlockMemory::release);
+        Ok(Some(fits))
     }
 
     fn set_depth(&mut self, depth: usize) {
@@ -553,25 +644,11 @@ impl SlotQueue for ScatterSource {
     }
 
     fn post(&mut self, lease: Lease) {
-        self.for_each_stretch(lease.len(), |this, done, count| {
-            let target = this
-                .target
-                .as_ref()
-                .filter(|target| lease.is_of(&target.table));
-            let target = target.expect("a lease of the prepared table");
-            // SAFETY: there is room for these descriptors.
-            unsafe {
-                (this.queue).aim(count, &target.columns, lease.first_slot() + done);
-                if this.aimed_in_a_row < this.capacity() {
-                    let (spill, entry) =
-                        (this.scratch_column(target.slot_len), target.columns.len());
-                    this.queue.set(count, entry, spill);
-                    this.queue.end(count, entry + 1);
-                    this.aimed_in_a_row += count;
-                    this.is_scratch[this.queue.next_index()..][..count].fill(false);
-                }
-            }
-        });
+        let target = self.target.as_ref();
+        assert!(
+            target.is_some_and(|target| lease.is_of(&target.table)) && lease.len() <= self.room()
+        );
+        lease.pieces(usize::MAX).for_each(|piece| self.aim(piece));
         self.posted.push(lease);
     }
 

@@ -57,7 +57,9 @@ fn size_of_field<Whole, Part>(_: fn(&Whole) -> &Part) -> u64 {
 fn verbs_claims() -> Claims {
     let mut c = Claims::default();
     constants!(c: IBV_ACCESS_LOCAL_WRITE, IBV_DEVICE_RAW_IP_CSUM, IBV_PORT_ACTIVE, IBV_EVENT_CQ_ERR,
-        IBV_ACCESS_RELAXED_ORDERING,
+        IBV_ACCESS_RELAXED_ORDERING, IBV_ACCESS_REMOTE_WRITE, IBV_ACCESS_REMOTE_READ,
+        IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ,
+        IBV_VALUES_MASK_RAW_CLOCK,
         IBV_EVENT_DEVICE_FATAL, IBV_EVENT_PORT_ACTIVE, IBV_EVENT_PORT_ERR, IBV_QPT_RC,
         IBV_QPT_RAW_PACKET, IBV_QP_INIT_ATTR_PD, IBV_QP_INIT_ATTR_IND_TABLE,
         IBV_QP_INIT_ATTR_RX_HASH, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS, IBV_QP_EX_WITH_SEND,
@@ -65,19 +67,19 @@ fn verbs_claims() -> Claims {
         IBV_QPS_ERR, IBV_QP_STATE, IBV_QP_ACCESS_FLAGS, IBV_QP_PKEY_INDEX, IBV_QP_PORT, IBV_QP_AV,
         IBV_QP_PATH_MTU, IBV_QP_TIMEOUT, IBV_QP_RETRY_CNT, IBV_QP_RNR_RETRY, IBV_QP_RQ_PSN,
         IBV_QP_MAX_QP_RD_ATOMIC, IBV_QP_MIN_RNR_TIMER, IBV_QP_SQ_PSN, IBV_QP_MAX_DEST_RD_ATOMIC,
-        IBV_QP_DEST_QPN, IBV_MTU_512, IBV_SEND_SIGNALED, IBV_SEND_INLINE, IBV_WQ_ATTR_STATE,
+        IBV_QP_DEST_QPN, IBV_MTU_1024, IBV_SEND_SIGNALED, IBV_SEND_INLINE, IBV_WQ_ATTR_STATE,
         IBV_WQS_RESET, IBV_WQS_RDY, IBV_WQS_ERR, IBV_RX_HASH_FUNC_TOEPLITZ, IBV_RX_HASH_SRC_IPV4,
         IBV_RX_HASH_DST_IPV4, IBV_RX_HASH_SRC_IPV6, IBV_RX_HASH_DST_IPV6, IBV_RX_HASH_SRC_PORT_UDP,
         IBV_RX_HASH_DST_PORT_UDP, IBV_WC_SUCCESS, IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_PROT_ERR,
         IBV_WC_WR_FLUSH_ERR, IBV_WC_IP_CSUM_OK, IBV_WC_EX_WITH_BYTE_LEN,
         IBV_WC_EX_WITH_COMPLETION_TIMESTAMP, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
         IBV_FLOW_ATTR_FLAGS_DONT_TRAP, IBV_FLOW_SPEC_ETH, IBV_FLOW_SPEC_IPV4, IBV_FLOW_SPEC_IPV6,
-        IBV_FLOW_SPEC_UDP, IBV_WQ_ATTR_CURR_STATE, IBV_SEND_IP_CSUM, IBV_WR_SEND);
+        IBV_FLOW_SPEC_UDP, IBV_FLOW_ATTR_SNIFFER, IBV_WQ_ATTR_CURR_STATE, IBV_SEND_IP_CSUM, IBV_WR_SEND);
     fields!(c, ibv_context as "ibv_context": poll_cq = "ops.poll_cq", async_fd, device,
         req_notify_cq = "ops.req_notify_cq", post_send = "ops.post_send",
         post_recv = "ops.post_recv");
     fields!(c, ibv_port_attr as "ibv_port_attr": state);
-    fields!(c, ibv_mr as "ibv_mr": lkey);
+    fields!(c, ibv_mr as "ibv_mr": lkey, rkey);
     fields!(c, ibv_comp_channel as "ibv_comp_channel": fd);
     fields!(c, ibv_cq as "ibv_cq": cq_context);
     fields!(c, ibv_cq_ex as "ibv_cq_ex": status, wr_id, start_poll, next_poll, end_poll,
@@ -95,7 +97,8 @@ fn verbs_claims() -> Claims {
     whole!(c, ibv_wc as "ibv_wc": wr_id, status, vendor_err, byte_len, wc_flags);
     whole!(c, ibv_sge as "ibv_sge": addr, length, lkey);
     whole!(c, ibv_recv_wr as "ibv_recv_wr": wr_id, next, sg_list, num_sge);
-    whole!(c, ibv_send_wr as "ibv_send_wr": wr_id, next, sg_list, num_sge, opcode, send_flags);
+    whole!(c, ibv_send_wr as "ibv_send_wr": wr_id, next, sg_list, num_sge, opcode, send_flags,
+        remote_addr = "wr.rdma.remote_addr", rkey = "wr.rdma.rkey");
     whole!(c, ibv_qp_rate_limit_attr as "ibv_qp_rate_limit_attr": rate_limit);
     whole!(c, ibv_qp_cap as "ibv_qp_cap":
         max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data);
@@ -105,7 +108,8 @@ fn verbs_claims() -> Claims {
         send_cq, recv_cq, cap, qp_type, comp_mask, pd, rwq_ind_tbl, rx_hash_conf, send_ops_flags);
     whole!(c, ibv_ah_attr as "ibv_ah_attr":
         dgid = "grh.dgid", hop_limit = "grh.hop_limit", is_global, port_num);
-    whole!(c, ibv_qp_attr as "ibv_qp_attr": qp_state, path_mtu, dest_qp_num, ah_attr, port_num);
+    whole!(c, ibv_qp_attr as "ibv_qp_attr": qp_state, path_mtu, dest_qp_num, ah_attr, port_num,
+        qp_access_flags, max_rd_atomic, max_dest_rd_atomic, timeout, retry_cnt);
     whole!(c, ibv_wq_init_attr as "ibv_wq_init_attr": max_wr, max_sge, pd, cq);
     whole!(c, ibv_wq_attr as "ibv_wq_attr": attr_mask, wq_state, curr_wq_state);
     whole!(c, ibv_rwq_ind_table_init_attr as "ibv_rwq_ind_table_init_attr":
@@ -114,7 +118,7 @@ fn verbs_claims() -> Claims {
     whole!(c, ibv_flow_eth_filter as "ibv_flow_eth_filter": dst_mac, ether_type, vlan_tag);
     whole!(c, ibv_flow_ipv4_filter as "ibv_flow_ipv4_filter": src_ip, dst_ip);
     whole!(c, ibv_flow_ipv6_filter as "ibv_flow_ipv6_filter": src_ip, dst_ip);
-    whole!(c, ibv_flow_tcp_udp_filter as "ibv_flow_tcp_udp_filter": dst_port);
+    whole!(c, ibv_flow_tcp_udp_filter as "ibv_flow_tcp_udp_filter": dst_port, src_port);
     whole!(c, ibv_flow_spec<ibv_flow_eth_filter> as "ibv_flow_spec_eth":
         kind = "type", size, val, mask);
     whole!(c, ibv_flow_spec<ibv_flow_ipv4_filter> as "ibv_flow_spec_ipv4": val, mask);
@@ -122,7 +126,8 @@ fn verbs_claims() -> Claims {
     whole!(c, ibv_flow_spec<ibv_flow_tcp_udp_filter> as "ibv_flow_spec_tcp_udp": val, mask);
     before_context!(c: modify_qp_rate_limit, destroy_rwq_ind_table, create_rwq_ind_table,
         destroy_wq, modify_wq, create_wq, create_cq_ex, ibv_destroy_flow, ibv_create_flow,
-        create_qp_ex, query_device_ex);
+        create_qp_ex, query_device_ex, query_rt_values);
+    whole!(c, ibv_values_ex as "ibv_values_ex": comp_mask, raw_clock);
     c
 }
 

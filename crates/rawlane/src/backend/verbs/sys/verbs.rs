@@ -3,8 +3,11 @@
 use std::ffi::{c_int, c_void};
 
 pub const IBV_ACCESS_LOCAL_WRITE: c_int = 1;
+pub const IBV_ACCESS_REMOTE_WRITE: c_int = 1 << 1;
+pub const IBV_ACCESS_REMOTE_READ: c_int = 1 << 2;
 pub const IBV_ACCESS_RELAXED_ORDERING: c_int = 1 << 20;
 pub const IBV_DEVICE_RAW_IP_CSUM: u32 = 1 << 26;
+pub const IBV_VALUES_MASK_RAW_CLOCK: u32 = 1;
 pub const IBV_PORT_ACTIVE: u32 = 4;
 pub const IBV_EVENT_CQ_ERR: u32 = 0;
 pub const IBV_EVENT_DEVICE_FATAL: u32 = 8;
@@ -39,11 +42,13 @@ pub const IBV_QP_MIN_RNR_TIMER: c_int = 1 << 15;
 pub const IBV_QP_SQ_PSN: c_int = 1 << 16;
 pub const IBV_QP_MAX_DEST_RD_ATOMIC: c_int = 1 << 17;
 pub const IBV_QP_DEST_QPN: c_int = 1 << 20;
-pub const IBV_MTU_512: u32 = 2;
+pub const IBV_MTU_1024: u32 = 3;
 pub const IBV_SEND_SIGNALED: u32 = 1 << 1;
 pub const IBV_SEND_INLINE: u32 = 1 << 3;
 pub const IBV_SEND_IP_CSUM: u32 = 1 << 4;
+pub const IBV_WR_RDMA_WRITE: u32 = 0;
 pub const IBV_WR_SEND: u32 = 2;
+pub const IBV_WR_RDMA_READ: u32 = 4;
 
 pub const IBV_WQ_ATTR_STATE: u32 = 1;
 pub const IBV_WQ_ATTR_CURR_STATE: u32 = 1 << 1;
@@ -67,6 +72,7 @@ pub const IBV_WC_EX_WITH_BYTE_LEN: u64 = 1;
 pub const IBV_WC_EX_WITH_COMPLETION_TIMESTAMP: u64 = 1 << 7;
 pub const IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK: u64 = 1 << 11;
 
+pub const IBV_FLOW_ATTR_SNIFFER: u32 = 3;
 pub const IBV_FLOW_ATTR_FLAGS_DONT_TRAP: u32 = 1 << 1;
 pub const IBV_FLOW_SPEC_ETH: u32 = 0x20;
 pub const IBV_FLOW_SPEC_IPV4: u32 = 0x30;
@@ -111,7 +117,7 @@ pub struct verbs_context_end {
     pub destroy_wq: unsafe extern "C" fn(*mut ibv_wq) -> c_int,
     pub modify_wq: unsafe extern "C" fn(*mut ibv_wq, *mut ibv_wq_attr) -> c_int,
     pub create_wq: unsafe extern "C" fn(*mut ibv_context, *mut ibv_wq_init_attr) -> *mut ibv_wq,
-    _query_rt_values: usize,
+    pub query_rt_values: unsafe extern "C" fn(*mut ibv_context, *mut ibv_values_ex) -> c_int,
     pub create_cq_ex:
         unsafe extern "C" fn(*mut ibv_context, *mut ibv_cq_init_attr_ex) -> *mut ibv_cq,
     _private: usize,
@@ -179,6 +185,7 @@ pub struct ibv_mr {
     _context_to_length: [usize; 4],
     _handle: u32,
     pub lkey: u32,
+    pub rkey: u32,
 }
 
 #[repr(C)]
@@ -265,7 +272,10 @@ pub struct ibv_send_wr {
     pub num_sge: c_int,
     pub opcode: u32,
     pub send_flags: u32,
-    pub _imm_data_to_tso: [u32; 23],
+    pub _imm_data: u32,
+    pub remote_addr: u64,
+    pub rkey: u32,
+    pub _rest: [u32; 19],
 }
 
 #[repr(C)]
@@ -361,12 +371,18 @@ pub struct ibv_qp_attr {
     pub path_mtu: u32,
     pub _path_mig_state_to_sq_psn: [u32; 4],
     pub dest_qp_num: u32,
-    pub _qp_access_flags_and_cap: [u32; 6],
+    pub qp_access_flags: u32,
+    pub _cap: [u32; 5],
     pub ah_attr: ibv_ah_attr,
     pub _alt_ah_attr: ibv_ah_attr,
-    pub _pkey_index_to_min_rnr_timer: [u8; 9],
+    pub _pkey_index_to_sq_draining: [u8; 6],
+    pub max_rd_atomic: u8,
+    pub max_dest_rd_atomic: u8,
+    pub _min_rnr_timer: u8,
     pub port_num: u8,
-    pub _timeout_to_rate_limit: [u8; 14],
+    pub timeout: u8,
+    pub retry_cnt: u8,
+    pub _rnr_retry_to_rate_limit: [u8; 12],
 }
 
 #[repr(C)]
@@ -410,7 +426,8 @@ pub struct ibv_rwq_ind_table_init_attr {
 #[repr(C)]
 #[derive(Default)]
 pub struct ibv_flow_attr {
-    pub _comp_mask_and_type: [u32; 2],
+    pub _comp_mask: u32,
+    pub kind: u32,
     pub size: u16,
     pub priority: u16,
     pub num_of_specs: u8,
@@ -431,7 +448,7 @@ pub struct ibv_flow_spec<Filter> {
 #[derive(Default)]
 pub struct ibv_flow_eth_filter {
     pub dst_mac: [u8; 6],
-    pub _src_mac: [u8; 6],
+    pub src_mac: [u8; 6],
     pub ether_type: u16,
     pub vlan_tag: u16,
 }
@@ -455,5 +472,13 @@ pub struct ibv_flow_ipv6_filter {
 #[derive(Default)]
 pub struct ibv_flow_tcp_udp_filter {
     pub dst_port: u16,
-    pub _src_port: u16,
+    pub src_port: u16,
+}
+
+#[repr(C)]
+#[derive(Default)]
+pub struct ibv_values_ex {
+    pub comp_mask: u32,
+    /// A `timespec`, whose nanoseconds are the card's ticks.
+    pub raw_clock: [u64; 2],
 }

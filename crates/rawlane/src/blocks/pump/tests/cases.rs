@@ -78,8 +78,8 @@ fn an_early_delivery_stops_at_a_hole_that_may_still_be_filled() {
 #[test]
 fn the_clock_flushes_and_then_ends_an_idle_stream() {
     let mut rig = Rig::new(&Setup::default());
-    rig.pump.timing.flush_after = Duration::from_secs(100);
-    rig.pump.timing.idle_timeout = Some(Duration::from_secs(600));
+    rig.pump.timer.timing.flush_after = Some(Duration::from_secs(100));
+    rig.pump.timer.timing.idle_timeout = Some(Duration::from_secs(600));
     let start = Instant::now();
     let at = |rig: &mut Rig, seconds| {
         let now = start + Duration::from_secs(seconds);

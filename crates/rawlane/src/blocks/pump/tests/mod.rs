@@ -2,8 +2,11 @@
 //! the time.
 
 mod cases;
+mod hand_over;
 mod intruders;
 mod properties;
+mod socket;
+mod workers;
 
 use std::collections::VecDeque;
 
@@ -11,12 +14,41 @@ use super::*;
 use crate::blocks::block::Block;
 use crate::io::test_queue::{FRAMING_LEN, ModelQueue};
 use crate::place::Settings;
-use crate::queue::QueueGeometry;
+use crate::queue::{Arrival, QueueGeometry};
 use crate::{Fill, Layout, Outcomes};
 
 const HEADER_LEN: usize = 8;
 const PAYLOAD_LEN: usize = 8;
 const FILL: u8 = 0xf1;
+
+impl<S: Source> Pump<S> {
+    pub(in crate::blocks) fn source(&mut self) -> &mut S {
+        &mut self.source
+    }
+
+    /// Does all that is due at a made-up time, and tells when more is.
+    pub(in crate::blocks) fn work_at(
+        &mut self,
+        now: Instant,
+        mut take: impl FnMut(Block),
+    ) -> Duration {
+        for datagram in self.resent.take() {
+            self.placer.take_resent(&datagram);
+        }
+        for _ in 0..10_000 {
+            let turn = self.turn().unwrap();
+            let until_due = self.keep_time(turn, now).unwrap();
+            while let Some(block) = self.placer.pop() {
+                self.timer.note_block();
+                take(Block(block));
+            }
+            if (turn == Turn::Empty && !until_due.is_zero()) || self.is_finished() {
+                return until_due;
+            }
+        }
+        panic!("it never comes to rest");
+    }
+}
 
 #[derive(Debug, Clone)]
 struct Setup {
@@ -43,6 +75,13 @@ impl Default for Setup {
             limit: None,
             payload_len: Some(PAYLOAD_LEN),
         }
+    }
+}
+
+fn untimed() -> Timing {
+    Timing {
+        flush_after: Some(Duration::MAX),
+        ..Timing::default()
     }
 }
 
@@ -105,13 +144,8 @@ impl Rig {
         let mut placer = Placer::new(settings, supply, Some(region)).unwrap();
         let mut queue = ModelQueue::new(setup.depth);
         placer.post(&mut queue).unwrap();
-        let timing = Timing {
-            flush_after: Duration::MAX,
-            duration: None,
-            idle_timeout: None,
-        };
         Self {
-            pump: Pump::new(queue, placer, timing),
+            pump: Pump::new(queue, placer, untimed()),
             slots: Vec::new(),
             block_lens: Vec::new(),
             written: Vec::new(),

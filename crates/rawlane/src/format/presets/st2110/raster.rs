@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{HIGH_HALF_LEN, LINE_HEADER_LEN, rtp};
 use crate::format::dialect::Dialect;
 use crate::format::reading::{Prefix, Role};
-use crate::format::spacing::Raster;
+use crate::format::spacing::{Raster, Spot};
 
 const MAX_FRAME_LEN: u64 = 1 << 30;
 
@@ -13,10 +13,7 @@ const MAX_FRAME_LEN: u64 = 1 << 30;
 #[derive(Debug, Clone, Copy)]
 struct Piece {
     len: u16,
-    field: usize,
-    line: u16,
-    /// In pixels.
-    offset: u16,
+    spot: Spot,
 }
 
 impl Piece {
@@ -24,26 +21,12 @@ impl Piece {
         let word = |index: usize| prefix.at(start + 2 * index).ok().map(u16::from_be_bytes);
         Some(Self {
             len: word(0)?,
-            field: usize::from(word(1)? >> 15),
-            line: word(1)? & 0x7fff,
-            offset: word(2)? & 0x7fff,
+            spot: Spot {
+                field: usize::from(word(1)? >> 15),
+                line: word(1)? & 0x7fff,
+                offset: word(2)? & 0x7fff,
+            },
         })
-    }
-
-    fn start_in_line(&self, raster: &Raster) -> u32 {
-        u32::from(self.offset) * u32::from(raster.bytes) / u32::from(raster.pixels)
-    }
-
-    /// Its offset into the frame, unless it lies outside.
-    fn place(&self, raster: &Raster) -> Option<u64> {
-        let row = self.line.checked_sub(raster.first_lines[self.field])? / raster.line_step;
-        let (above, start) = (
-            raster.lines[0] * self.field as u16,
-            self.start_in_line(raster),
-        );
-        let rows = u64::from(above) + u64::from(row);
-        (row < raster.lines[self.field] && start < raster.line_len)
-            .then(|| rows * u64::from(raster.line_len) + u64::from(start))
     }
 }
 
@@ -54,10 +37,11 @@ struct Packet {
     ends_field: bool,
 }
 
-/// Where the payload after this header starts in its frame.
-pub(super) fn place(header: &[u8], raster: &Raster) -> Option<u64> {
-    let header = Prefix::whole(header);
-    Piece::at(header, rtp::header_end(header).ok()? + HIGH_HALF_LEN)?.place(raster)
+/// Where the payload after this header starts, and whether it ends a field.
+pub(super) fn spot(header: &[u8]) -> Option<(Spot, bool)> {
+    let (marker, header) = (rtp::MARKER.read(header)?, Prefix::whole(header));
+    let first = Piece::at(header, rtp::header_end(header).ok()? + HIGH_HALF_LEN)?;
+    Some((first.spot, marker != 0))
 }
 
 pub(super) fn learn(prefixes: &[Prefix<'_>], dialect: &mut Dialect) {
@@ -86,15 +70,19 @@ fn measure(packets: &BTreeMap<u64, Packet>) -> Option<Raster> {
     let pairs =
         (packets.iter()).filter_map(|(number, packet)| Some((packet, packets.get(&(number + 1))?)));
     let pieces = packets.values().flat_map(|packet| &packet.pieces);
-    let in_field = |field| pieces.clone().filter(move |piece| piece.field == field);
-    let lines = |field| in_field(field).map(|piece| piece.line);
+    let in_field = |field| {
+        pieces
+            .clone()
+            .filter(move |piece| piece.spot.field == field)
+    };
+    let lines = |field| in_field(field).map(|piece| piece.spot.line);
 
     // A line that goes on in the next packet shows the size of its pixels.
     let (pixels, bytes) = (pairs.clone())
         .find_map(|(packet, next)| {
             let (last, first) = (packet.pieces.last()?, next.pieces[0]);
-            let pixels = first.offset.checked_sub(last.offset)?;
-            (first.line == last.line && pixels > 0).then_some((pixels, last.len))
+            let pixels = first.spot.offset.checked_sub(last.spot.offset)?;
+            (first.spot.line == last.spot.line && pixels > 0).then_some((pixels, last.len))
         })
         .unwrap_or((1, 0));
     // Numbers rise by 2 where a field counts the frame's lines, and in 4:2:0.
@@ -111,7 +99,8 @@ fn measure(packets: &BTreeMap<u64, Packet>) -> Option<Raster> {
         line_step: 1 + u16::from(is_in_step(0) && is_in_step(1)),
         ..Raster::default()
     };
-    let ends = (pieces.clone()).map(|piece| piece.start_in_line(&raster) + u32::from(piece.len));
+    let ends =
+        (pieces.clone()).map(|piece| raster.start_in_line(piece.spot) + u32::from(piece.len));
     raster.line_len = ends.max()?;
     for field in 0..2 {
         let Some((lowest, highest)) = lines(field).min().zip(lines(field).max()) else {
@@ -119,7 +108,7 @@ fn measure(packets: &BTreeMap<u64, Packet>) -> Option<Raster> {
         };
         // RFC 4175 lets the numbers start after the blanking, and ST 2110-20 does not.
         let has_start = (pairs.clone())
-            .any(|(packet, next)| packet.ends_field && next.pieces[0].field == field);
+            .any(|(packet, next)| packet.ends_field && next.pieces[0].spot.field == field);
         let first = if has_start {
             lowest
         } else {
@@ -128,9 +117,16 @@ fn measure(packets: &BTreeMap<u64, Packet>) -> Option<Raster> {
         raster.first_lines[field] = first;
         raster.lines[field] = (highest - first) / raster.line_step + 1;
     }
+    // A field whose end is lost may have lost whole lines, and is as high as the other.
+    for field in 0..2 {
+        let mut own = (packets.values()).filter(|packet| packet.pieces[0].spot.field == field);
+        if raster.lines[field] > 0 && !own.any(|packet| packet.ends_field) {
+            raster.lines[field] = raster.lines[0].max(raster.lines[1]);
+        }
+    }
     let frame_len = Some(raster.frame_len()).filter(|len| (1..=MAX_FRAME_LEN).contains(len))?;
 
-    let place = |packet: &Packet| packet.pieces[0].place(&raster);
+    let place = |packet: &Packet| raster.place(packet.pieces[0].spot);
     let follows = |(packet, next): &(&Packet, &Packet)| {
         place(packet).is_some_and(|start| Some((start + packet.len) % frame_len) == place(next))
     };
@@ -140,6 +136,11 @@ fn measure(packets: &BTreeMap<u64, Packet>) -> Option<Raster> {
         .map(|packet| (place(packet), packet.len))
         .collect();
     let in_frame = (frame_len * lens.len() as u64).checked_div(lens.values().sum())?;
+    let is_true_end = |packet: &Packet| {
+        place(packet).map(|start| start + packet.len)
+            == Some(raster.field_end(packet.pieces[0].spot.field))
+    };
+    raster.has_true_ends = (packets.values().filter(|packet| packet.ends_field)).all(is_true_end);
     raster.packets = u32::try_from(in_frame.max(1)).ok()?;
     Some(raster)
 }

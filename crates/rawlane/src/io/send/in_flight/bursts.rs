@@ -6,17 +6,17 @@
 
 use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
-use std::ptr;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
+use std::{ptr, thread};
 
 use super::InFlight;
 use super::fifo::Fifo;
 use crate::error::{Error, Result};
 use crate::host::Avx2;
 use crate::io::Adapter;
-use crate::io::send::UdpSink;
 use crate::io::send::registry::LkeyCache;
-use crate::pieces::Pieces;
+use crate::io::send::{CARD_LEAD, Clock, UdpSink, since_1970};
+use crate::pieces::{OUT_OF_REACH, Piece, Pieces};
 use crate::queue::{Datagrams, Rows, SendFailure, SendSpec, Sge, Span, Spans};
 
 /// What became of one packet.
@@ -32,6 +32,7 @@ pub(crate) struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
+    /// Those before the first that is in device memory.
     #[inline]
     pub(crate) fn pieces(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         // SAFETY: they are of a packet that is borrowed for longer than the draft.
@@ -49,6 +50,8 @@ pub(crate) struct Packets<P> {
     /// Any other: a row of SGEs for each packet, and how much of each row is used.
     rows: Box<[Sge]>,
     used: Box<[usize]>,
+    /// The most by which a timed burst was late.
+    max_lag: Duration,
 }
 
 impl<P: Pieces> InFlight<Packets<P>> {
@@ -69,6 +72,7 @@ impl<P: Pieces> InFlight<Packets<P>> {
             spans: Spans::new(spec.depth, avx2),
             rows: vec![Sge::new(ptr::null(), 0, 0); spec.depth * spec.pieces].into(),
             used: vec![0; spec.depth].into(),
+            max_lag: Duration::ZERO,
         };
         Self::holding(held, device, spec, header_len)
     }
@@ -152,6 +156,36 @@ impl<P: Pieces> InFlight<Packets<P>> {
         Ok(self.send_and_keep(burst, count))
     }
 
+    /// Likewise at a time, which it waits for unless the card does. A refusal comes before the wait.
+    pub(crate) fn send_at(
+        &mut self,
+        burst: &mut Vec<P>,
+        time: SystemTime,
+        finish: impl FnMut(&P, Draft<'_>) -> Result<usize>,
+    ) -> Result<usize> {
+        let (time, clock) = (since_1970(time)?, Clock::new());
+        let count @ 1.. = self.prepare(burst.len())? else {
+            return Ok(0);
+        };
+        self.plan_all(&burst[..count], false, finish)?;
+        if self.spec.card_timing {
+            thread::sleep(clock.until(time.saturating_sub(CARD_LEAD)));
+        }
+        while !self.spec.card_timing && clock.now() < time {
+            clock.approach(time, Duration::MAX);
+        }
+        let lag = Duration::from_nanos(clock.now().saturating_sub(time));
+        self.held.max_lag = self.held.max_lag.max(lag);
+        // SAFETY: the queue is ready and has room, and the packets and their lkeys are kept.
+        unsafe {
+            if lag.is_zero() {
+                self.queue.hold_until(&self.account, time);
+            }
+            self.post_planned(count, false);
+        }
+        Ok(self.send_and_keep(burst, count))
+    }
+
     /// Sees that the queue is ready, and tells how many of the `offered` packets it has room for.
     #[inline(always)]
     fn prepare(&mut self, offered: usize) -> Result<usize> {
@@ -182,23 +216,41 @@ impl<P: Pieces> InFlight<Packets<P>> {
         is_inline: bool,
         finish: impl FnMut(&P, Draft<'_>) -> Result<usize>,
     ) -> Result<()> {
+        self.plan_all(packets, is_inline, finish)?;
+        // SAFETY: the queue is ready and has room, and the caller keeps the packets and their lkeys.
+        unsafe { self.post_planned(packets.len(), is_inline) };
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn plan_all(
+        &mut self,
+        packets: &[P],
+        is_inline: bool,
+        finish: impl FnMut(&P, Draft<'_>) -> Result<usize>,
+    ) -> Result<()> {
         if let Err((index, error)) = self.plan(packets, is_inline, finish) {
             self.held.lkeys.release(self.account.completed());
             let message =
                 format!("packet {index} of the burst cannot be sent, so none was: {error}");
             return Err(Error::new(error.kind(), message));
         }
+        Ok(())
+    }
+
+    /// # Safety
+    /// So many packets have just been planned, and are as [`TxQueue`](crate::queue::TxQueue) asks.
+    #[inline(always)]
+    unsafe fn post_planned(&mut self, count: usize, is_inline: bool) {
         let rows = Rows {
             sges: &self.held.rows,
             width: self.spec.pieces,
-            used: &self.held.used[..packets.len()],
+            used: &self.held.used[..count],
             is_inline,
         };
-        // SAFETY: the queue is ready and has room, the plan is within the spec, and the caller
-        // keeps the packets and their lkeys.
+        // SAFETY: a plan is within the spec, and the caller vouches for the rest.
         unsafe { self.queue.post_rows(&self.account, &rows) };
-        self.account.post(packets.len());
-        Ok(())
+        self.account.post(count);
     }
 
     /// Does all that can fail or that runs the user's code, before anything is posted.
@@ -216,10 +268,28 @@ impl<P: Pieces> InFlight<Packets<P>> {
         let rows = rows.chunks_exact_mut(spec.pieces).zip(used);
         for (index, (packet, (row, used))) in packets.iter().zip(rows).enumerate() {
             let (front, body) = row.split_at_mut(headers.is_some().into());
-            let (mut count, mut len) = (0, 0_usize);
-            for piece in packet.pieces().filter(|piece| !piece.is_empty()) {
+            let (mut count, mut len, mut on_host) = (0, 0_usize, usize::MAX);
+            for piece in packet.pieces_anywhere().filter(|piece| !piece.is_empty()) {
                 let Some(place) = body.get_mut(count) else {
                     return Err((index, too_many_pieces(count)));
+                };
+                let piece = match piece {
+                    Piece::Host(piece) => piece,
+                    Piece::Device(slice) => {
+                        let is_headed = !front.is_empty();
+                        let lkey = lkeys.lkey_on_device(slice);
+                        let lkey = on_device(lkey, (is_inline, is_headed, len), &spec)
+                            .map_err(|error| (index, error))?;
+                        let (address, own_len) = (slice.address(), slice.len());
+                        *place = Sge {
+                            address,
+                            len: own_len as u32,
+                            lkey,
+                        };
+                        on_host = on_host.min(count);
+                        (count, len) = (count + 1, len.saturating_add(own_len));
+                        continue;
+                    }
                 };
                 let Some(lkey) = (if is_inline {
                     Some(0)
@@ -238,7 +308,7 @@ impl<P: Pieces> InFlight<Packets<P>> {
             let slot =
                 (headers.as_mut()).map(|slots| slots.next(&self.account, index..index + 1, 0));
             let (header, Sge { lkey, .. }) = slot.unwrap_or((&mut [], Sge::new(ptr::null(), 0, 0)));
-            let pieces = &body[..count];
+            let pieces = &body[..count.min(on_host)];
             let header_len = finish(
                 packet,
                 Draft {
@@ -268,6 +338,14 @@ impl<P> InFlight<Packets<P>> {
     #[inline]
     pub(crate) fn room(&self) -> usize {
         self.spec.depth - self.held()
+    }
+
+    pub(crate) fn most_pieces(&self) -> usize {
+        self.spec.pieces
+    }
+
+    pub(crate) fn max_lag(&self) -> Duration {
+        self.held.max_lag
     }
 
     /// Notes what became of packets, and keeps them.
@@ -397,10 +475,15 @@ impl SendSpec {
             (abilities.max_requests, abilities.max_entries)
         });
         let pieces = entries.saturating_sub(has_headers.into());
+        let depth = Self::MAX_DEPTH.min(requests) / (1 + usize::from(self.card_timing));
         for (name, value, allowed) in [
-            ("depth", self.depth, 1..=Self::MAX_DEPTH.min(requests)),
-            ("max_pieces", self.pieces, 1..=Self::MAX_PIECES.min(pieces)),
-            ("max_inline", self.inline_len, 0..=Self::MAX_INLINE_LEN),
+            ("--depth", self.depth, 1..=depth),
+            (
+                "--max-pieces",
+                self.pieces,
+                1..=Self::MAX_PIECES.min(pieces),
+            ),
+            ("--max-inline", self.inline_len, 0..=Self::MAX_INLINE_LEN),
         ] {
             if !allowed.contains(&value) {
                 return Err(Error::invalid(format!(
@@ -414,26 +497,54 @@ impl SendSpec {
     }
 }
 
+/// Passes the lkey of a piece in device memory that follows `before` bytes, if the CPU need not read it.
+#[inline]
+fn on_device(
+    lkey: Option<u32>,
+    (is_inline, is_datagram, before): (bool, bool, usize),
+    spec: &SendSpec,
+) -> Result<u32> {
+    /// Some cards take so many from the descriptor, and any frame's tag is within them.
+    const READ_BY_CPU: usize = 18;
+    Err(Error::invalid(match lkey {
+        None => "its device memory is registered with another Device; register it with this one",
+        Some(_) if is_inline => "device memory cannot go inline; use send",
+        Some(_) if is_datagram && !spec.checksums => {
+            "the CPU cannot compute checksums over device memory; leave out --software-checksums, on \
+             a card that computes them"
+        }
+        Some(_) if !is_datagram && before < READ_BY_CPU => {
+            "a frame's first 18 bytes cannot be in device memory; gather them from host memory"
+        }
+        Some(lkey) => return Ok(lkey),
+    }))
+}
+
 #[cold]
 fn too_many_pieces(most: usize) -> Error {
     Error::invalid(format!(
-        "it has more than {most} pieces; join some, or raise the builder's max_pieces"
+        "it has more than {most} pieces; join some, or raise --max-pieces"
     ))
 }
 
 #[cold]
 fn too_long_to_copy(len: usize, most: usize) -> Error {
     Error::invalid(format!(
-        "{len} bytes are more than the {most} that can go inline; raise the builder's max_inline, \
+        "{len} bytes are more than the {most} that can go inline; raise --max-inline, \
          or send it from registered memory"
     ))
 }
 
 #[cold]
 fn unregistered(piece: &[u8]) -> Error {
+    if ptr::eq(piece, &OUT_OF_REACH[..]) {
+        return Error::invalid(
+            "its type hides a piece in device memory; implement Pieces::pieces_anywhere",
+        );
+    }
     Error::invalid(format!(
-        "its {} bytes at {:p} are not within memory that is registered with this device; take a \
-         buffer from Device::pool, or keep the result of Device::register",
+        "its {} bytes at {:p} are not within memory that is registered with this device; register \
+         that memory first, and keep it registered",
         piece.len(),
         piece.as_ptr()
     ))

@@ -15,7 +15,7 @@ use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-pub(crate) use buffers::Buffers;
+pub(crate) use buffers::{Buffers, Payloads};
 pub(crate) use bursts::{Draft, Packets};
 use header_slots::HeaderSlots;
 
@@ -43,12 +43,13 @@ impl<H> InFlight<H> {
     /// A `header_len` other than 0 gives each packet a slot for the headers of UDP, and any after.
     fn holding(held: H, device: &Adapter, spec: SendSpec, header_len: usize) -> Result<Self> {
         let level = match header_len {
-            0 => Level::Frames,
+            0 if !spec.is_raw => Level::Frames,
             _ => Level::Datagrams,
         };
-        let queue = match device.card() {
-            Some(card) => verbs::tx::open(&card.context, spec)?,
-            None => Box::new(KernelQueue::new(device, spec, device.uses_xdp(level)?)?),
+        let queue = match (device.card(), &device.file) {
+            (Some(card), _) => verbs::tx::open(&card.context, spec)?,
+            (None, Some(file)) => file.queue()?,
+            (None, None) => Box::new(KernelQueue::new(device, spec, device.uses_xdp(level)?)?),
         };
         let headers = (header_len > 0).then(|| HeaderSlots::new(device, spec.depth, header_len));
         Ok(Self {
@@ -73,6 +74,15 @@ impl<H> InFlight<H> {
     #[inline]
     pub(crate) fn account(&self) -> &TxAccount {
         &self.account
+    }
+
+    /// Has a queue that keeps time itself hold the next packet until `time`.
+    pub(crate) fn hold_until(&mut self, time: u64) -> Result<()> {
+        self.queue.check_ready()?;
+        assert!(self.account.in_flight() < self.spec.depth);
+        // SAFETY: the queue is ready, and has room for the packet.
+        unsafe { self.queue.hold_until(&self.account, time) };
+        Ok(())
     }
 
     /// Sends what was posted.

@@ -1,14 +1,14 @@
 //! How many packets a frame or a heap has, and how long they are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Observed, Survey, highest_credible, usual};
-use crate::format::{Counters, HeapData, Role};
-use crate::place::key::{FrameSizes, HeapShape, Reader};
+use crate::format::{Counters, HeapData, Layout, Role};
+use crate::place::key::{
+    FrameSizes, HeapShape, LEAST_RISES, Reader, greatest_common_divisor, rises_for_a_step,
+};
+use crate::place::learn::start::ODD_ONE_IN;
 use crate::place::settings::{Fill, Payloads, Settings};
-
-/// Fewer rises than this could share a factor by loss alone.
-const RISES_FOR_A_STEP: usize = 3;
 
 /// A frame's packets. Their lengths are without headers.
 struct Frame {
@@ -18,8 +18,21 @@ struct Frame {
     last_len: u64,
     /// Whether all frames so far are of this size.
     is_constant: bool,
-    /// The size that its leader states, if its last packet is padded past that.
-    padded_size: Option<u64>,
+    /// The usual size that leaders state, unless the packets belie them.
+    stated: Option<u64>,
+    /// Whether a frame's last packet is padded past that.
+    is_padded: bool,
+}
+
+/// What has come of one frame.
+#[derive(Default)]
+struct Image {
+    /// What its leader states, or 0.
+    size: u64,
+    /// Its packets, by its trailer.
+    end: Option<u64>,
+    /// The number and the length of each, in order.
+    packets: Vec<(u64, u64)>,
 }
 
 impl Survey {
@@ -38,14 +51,18 @@ impl Survey {
             if layout.protocol().frames.may_start_late {
                 reader.first_parts = self.first_parts(reader);
             }
-            self.measure_images(layout.span, layout.payload_len)
+            self.measure_images(layout)
         };
         reader.grid.parts = frame.parts.clamp(1, u32::MAX.into()) as usize;
         if frame.parts <= 1 {
             return None;
         }
         let sources = reader.grid.sources;
-        reader.frame_sizes = frame.padded_size.map(|size| FrameSizes::new(size, sources));
+        reader.frame_sizes = (frame.stated).map(|size| {
+            let usual = size * u64::from(frame.is_constant);
+            FrameSizes::new((frame.len, frame.is_padded), usual, sources)
+        });
+        reader.frames_vary = !frame.is_constant && layout.joins_frames();
 
         let header_len_where = |is_first: bool| {
             let data = self.data().map(|(seen, _)| &seen.reading);
@@ -61,11 +78,11 @@ impl Survey {
         let first_len = first_kept + frame.first_len as usize;
         let slot_len = match layout.payload_len {
             Some(len) => kept + len,
-            None => first_len.max(kept + frame.len as usize).max(1),
+            None => layout.slot_len_for(first_len.max(kept + frame.len as usize).max(1)),
         };
         reader.grid.first_short_by = slot_len.saturating_sub(first_len);
         reader.grid.last_short_by = slot_len.saturating_sub(kept + frame.last_len as usize);
-        let is_filled = frame.is_constant || layout.pattern.is_some();
+        let is_filled = frame.is_constant || reader.frames_vary || layout.pattern.is_some();
         Some(Payloads {
             header_len: header_len - kept,
             slot_len,
@@ -110,52 +127,83 @@ impl Survey {
         firsts
     }
 
-    fn measure_images(&self, given_parts: Option<u64>, given_len: Option<usize>) -> Frame {
-        let packets = self.data().map(|(seen, _)| &seen.reading);
-        let packets = packets.map(|reading| (reading.counters.minor, reading.payload.len() as u64));
-        let marks_of = |role| {
-            let with_role = self
-                .seen
-                .iter()
-                .filter(move |seen| seen.reading.role == role && !seen.is_stray);
-            with_role.map(|seen| seen.reading.counters)
+    fn images(&self) -> Vec<Image> {
+        let image = |indices: &[usize]| {
+            let mut image = Image::default();
+            for reading in indices.iter().map(|&index| &self.seen[index].reading) {
+                let (counters, len) = (reading.counters, reading.payload.len() as u64);
+                match reading.role {
+                    Role::Leader => image.size = counters.count,
+                    Role::Trailer => image.end = Some(counters.minor),
+                    _ => image.packets.push((counters.minor, len)),
+                }
+            }
+            image.packets.sort_unstable();
+            image
         };
+        let extents = self.extents().into_iter().flatten();
+        extents.map(|extent| image(&extent.indices)).collect()
+    }
+
+    fn measure_images(&self, layout: &Layout) -> Frame {
+        let (given_parts, given_len) = (layout.span, layout.payload_len);
+        let images = self.images();
+        let packets = images.iter().flat_map(|image| &image.packets).copied();
         let top = highest_credible(packets.clone().map(|(part, _)| part));
-        let ends = marks_of(Role::Trailer).map(|counters| counters.minor);
         // An image may have lost its end, but a trailer may be damaged too.
         let furthest = top.map_or(u64::MAX, |top| top.saturating_mul(4).saturating_add(64));
-        let ends = ends.filter(move |&end| end <= furthest);
-        let is_constant = ends.clone().min() == ends.clone().max();
+        let ends = (images.iter().filter_map(|image| image.end)).filter(|&end| end <= furthest);
+        let end_alike = is_mostly(ends.clone(), ends.clone().max());
         let last = ends.clone().max().map(|end| end.saturating_sub(1));
-        let top = match is_constant && ends.clone().count() >= 3 {
+        let top = match end_alike && ends.clone().count() >= 3 {
             true => last,
             false => top.max(last),
         };
+        let before_last = images
+            .iter()
+            .flat_map(|image| image.packets.iter().rev().skip(1));
         let before_top = packets.clone().filter(|&(part, _)| Some(part) < top);
         let len = given_len
             .map(|len| len as u64)
+            .or(usual(before_last.map(|&(_, len)| len)))
             .or(usual(before_top.map(|(_, len)| len)))
             .or(usual(packets.clone().map(|(_, len)| len)));
         let len = len.unwrap_or(1).max(1);
 
-        let size = usual(marks_of(Role::Leader).map(|counters| counters.count)).unwrap_or(0);
-        // Only a trailer is sure, as an image may be followed by other data.
-        let by_size = (ends.clone().count() == 0).then(|| size.div_ceil(len));
+        let led = images.iter().filter(|image| image.size > 0);
+        let sizes = led.clone().map(|image| image.size);
+        let size = usual(sizes.clone());
+        // An image may be followed by other data.
+        let is_longer = |image: &&Image| image.end > Some(image.size.div_ceil(len));
+        let are_true = 2 * led.clone().filter(is_longer).count() < led.clone().count();
+        let stated_parts = sizes.clone().map(|size| size.div_ceil(len));
+        let by_size = match ends.clone().count() {
+            0 => size.map(|size| size.div_ceil(len)),
+            _ if end_alike => None,
+            _ => stated_parts.filter(|&parts| parts <= furthest).max(),
+        };
         let seen_parts = top.map_or(1, |top| top.saturating_add(1));
         let parts = given_parts.unwrap_or(seen_parts.max(by_size.unwrap_or(0)));
         let seen_last = packets.filter(|&(part, _)| part == parts - 1);
-        let stated_last = size.checked_sub((parts - 1).saturating_mul(len));
-        let stated_last = stated_last.filter(|last| (1..=len).contains(last));
         let seen_last = usual(seen_last.map(|(_, len)| len));
-        let is_padded = seen_last == Some(len) && stated_last.is_some_and(|last| last < len);
+        let fullest = usual(sizes.clone().filter(|size| size.div_ceil(len) == parts));
+        let stated_last = fullest.map(|size| (size - 1) % len + 1);
+        let lasts = led
+            .filter(|image| image.size % len > 0)
+            .filter_map(|image| {
+                (image.packets.last()).filter(|&&(part, _)| part == image.size / len)
+            });
+        let is_padded = usual(lasts.map(|&(_, own)| own == len)) == Some(true);
         let last_len = seen_last.filter(|_| !is_padded).or(stated_last);
         Frame {
             parts,
             len,
             first_len: len,
             last_len: last_len.unwrap_or(len),
-            is_constant,
-            padded_size: is_padded.then_some(size),
+            is_constant: end_alike
+                && (!are_true || !layout.joins_frames() || is_mostly(sizes, size)),
+            stated: size.filter(|_| are_true),
+            is_padded,
         }
     }
 
@@ -231,8 +279,9 @@ impl Survey {
             len,
             first_len: lens(0).end,
             last_len: lens(parts - 1).end - lens(parts - 1).start,
-            is_constant: sizes.iter().all(|&size| Some(size) == most),
-            padded_size: None,
+            is_constant: is_mostly(sizes.iter().copied(), most),
+            stated: None,
+            is_padded: false,
         };
         if parts == 1 {
             shape = HeapShape::whole();
@@ -240,29 +289,42 @@ impl Survey {
         (frame, shape)
     }
 
-    /// What all rises of a source's frame number are multiples of, if that is more than 1.
+    /// What the first rises of each source's frame number are multiples of, if that is more than 1.
+    /// A later step is a segment of its own.
     pub(super) fn frame_step(&self) -> Option<u64> {
-        let counters = self.data().map(|(seen, _)| seen.reading.counters.major);
-        let range = counters.clone().min()?..=counters.max()?;
-        let heaps = self
-            .seen
-            .iter()
-            .map(|seen| (seen.source, seen.reading.counters.major));
-        let mut heaps: Vec<_> = heaps
-            .filter(|(_, counter)| range.contains(counter))
-            .collect();
-        heaps.sort_unstable();
-        heaps.dedup();
-        let pairs = heaps.windows(2).filter(|pair| pair[0].0 == pair[1].0);
-        let rises = pairs.map(|pair| pair[1].1 - pair[0].1);
-        let step = rises.clone().fold(0, greatest_common_divisor);
-        (step > 1 && rises.count() >= RISES_FOR_A_STEP).then_some(step)
+        let counters = self.data().map(|(seen, _)| seen.reading.counters);
+        let is_framed = counters.clone().any(|counters| counters.minor > 0);
+        let numbers = counters.map(|counters| counters.major);
+        let range = numbers.clone().min()?..=numbers.max()?;
+        let most_rises = if is_framed {
+            LEAST_RISES
+        } else {
+            rises_for_a_step(false)
+        };
+        let mut firsts = BTreeMap::<_, BTreeSet<u64>>::new();
+        for seen in &self.seen {
+            let (own, number) = (
+                firsts.entry(seen.source).or_default(),
+                seen.reading.counters.major,
+            );
+            if own.len() <= most_rises && range.contains(&number) {
+                own.insert(number);
+            }
+        }
+        let pairs = firsts
+            .values()
+            .flat_map(|own| own.iter().zip(own.iter().skip(1)));
+        let rises = pairs.map(|(from, to)| to - from);
+        let step = match rises.clone().count() >= LEAST_RISES {
+            true => rises.fold(0, greatest_common_divisor),
+            false => rises.fold(self.known_step?, greatest_common_divisor),
+        };
+        (step > 1).then_some(step)
     }
 }
 
-fn greatest_common_divisor(a: u64, b: u64) -> u64 {
-    match b {
-        0 => a,
-        _ => greatest_common_divisor(b, a % b),
-    }
+/// Whether few enough sizes are below the largest for loss to be filled with that.
+fn is_mostly(sizes: impl Iterator<Item = u64> + Clone, largest: Option<u64>) -> bool {
+    let others = sizes.clone().filter(|&size| Some(size) != largest);
+    others.count() * ODD_ONE_IN <= sizes.count()
 }

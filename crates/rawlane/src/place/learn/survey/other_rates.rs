@@ -10,7 +10,12 @@ use crate::place::key::Keyer;
 const LEAST_STEPS: usize = 4;
 
 impl Survey {
-    pub(super) fn leave_out_other_rates(&mut self, ids: &mut Vec<SourceId>, keyer: &Keyer) {
+    /// Gives those sources.
+    pub(super) fn leave_out_other_rates(
+        &mut self,
+        ids: &mut Vec<SourceId>,
+        keyer: &Keyer,
+    ) -> Vec<SourceId> {
         // Each source's last packet, and how many of its steps were unlike and like the stream's.
         let mut sources = BTreeMap::new();
         for (seen, _) in self.data() {
@@ -24,9 +29,10 @@ impl Survey {
         let is_odd = |id: &SourceId| {
             (sources.get(id)).is_some_and(|&(_, [unlike, like])| unlike >= LEAST_STEPS && like == 0)
         };
-        if !ids.iter().all(is_odd) {
-            ids.retain(|id| !is_odd(id));
-            (self.seen.iter_mut()).for_each(|seen| seen.is_stray |= is_odd(&seen.source));
+        if ids.iter().all(is_odd) {
+            return Vec::new();
         }
+        (self.seen.iter_mut()).for_each(|seen| seen.is_stray |= is_odd(&seen.source));
+        ids.extract_if(.., |id| is_odd(id)).collect()
     }
 }

@@ -12,13 +12,13 @@ fn quorum(packets: usize) -> usize {
 }
 
 impl Survey {
-    /// Marks the packets that are far from any count, and gives the sources that count together. A
-    /// stray could otherwise set the frames' size, or add a source that is all loss.
-    pub(super) fn find_strays(&mut self, mut keyer: Keyer) -> Vec<SourceId> {
+    /// Marks the packets that are far from any count, and gives the sources that count together, and
+    /// the others. A stray could otherwise set the frames' size, or add a source that is all loss.
+    pub(super) fn find_strays(&mut self, mut keyer: Keyer) -> (Vec<SourceId>, Vec<SourceId>) {
         let mut samples: Vec<_> = self.data().map(|(seen, _)| seen.reading.counters).collect();
         let packets = samples.len();
         if packets == 0 {
-            return Vec::new();
+            return Default::default();
         }
         let by_time = |counters: &Counters| (counters.major, counters.minor);
         let median = *samples.select_nth_unstable_by_key(packets / 2, by_time).1;
@@ -38,20 +38,22 @@ impl Survey {
             let data = stretch
                 .iter()
                 .map(|&(_, index): &(_, usize)| &self.seen[index]);
-            let data = data.filter(|seen| !seen.is_control());
+            let data = data.filter(|seen| !seen.is_control() && !seen.is_stray);
             let sources: BTreeSet<_> = data.clone().map(|seen| seen.source).collect();
             stretches.push((data.count(), sources, stretch));
         }
         stretches.sort_by_key(|&(count, ..)| std::cmp::Reverse(count));
-        let mut ids = BTreeSet::new();
+        let (mut ids, mut others) = (BTreeSet::new(), BTreeSet::new());
         for (count, sources, stretch) in stretches {
             if ids.is_empty() || (count >= quorum(packets) && !ids.is_disjoint(&sources)) {
                 ids.extend(sources);
             } else {
+                others.extend(sources);
                 (stretch.iter()).for_each(|&(_, index)| self.seen[index].is_stray = true);
             }
         }
-        ids.into_iter().collect()
+        let others = others.difference(&ids).copied().collect();
+        (ids.into_iter().collect(), others)
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::Window;
-use crate::place::account::Ledger;
+use super::{Cursor, Window};
+use crate::place::account::{Ledger, OpenGaps};
+use crate::place::packet::Times;
 
 impl Window {
     /// Seals some of the holes from `position` on, before `end`, and gives the position after them.
@@ -37,12 +38,78 @@ impl Window {
         };
         let holes = position..holes_end.min(end);
         self.lose(span.origin, holes.clone(), true, ledger);
+        self.size_lost_ends(holes.clone());
         if !is_filled {
             self.deliver_until(position, ledger);
             (self.store.output).leave_unfilled(span.key(position), holes.end - position);
             self.span.first = holes.end;
         }
         holes.end
+    }
+
+    /// Gives empty payloads to the slots past the end of smaller frames, up to `end`, so that no fill
+    /// is written there.
+    pub(super) fn empty_past_ends(&mut self, end: u64) {
+        let (parts, store) = (self.grid.parts as u64, &mut self.store);
+        for &from in self.frame_ends.range(self.span.first..end) {
+            if from.is_multiple_of(parts) || !store.output.joins_frames() {
+                continue;
+            }
+            for position in from..from.next_multiple_of(parts).min(end) {
+                if let Some(homes) = store.homes(position).filter(|_| !store.has(position)) {
+                    store.put(homes, (&[], &[]), (0, true), None, Times::all(0));
+                    store.output.has_odd_sizes = true;
+                }
+            }
+        }
+    }
+
+    /// The first of the source's places that is past its highest packet and has not been given up.
+    pub(in crate::place) fn next_of(&self, source: usize) -> Cursor {
+        let (span, parts) = (&self.span, self.grid.parts as u64);
+        let count = self
+            .source_highest
+            .get(source)
+            .map_or(span.highest + 1, |&count| {
+                count.max(span.row(span.first) * parts)
+            });
+        self.after(Cursor::default(), count as usize)
+    }
+
+    /// Tells of the gaps that a packet has opened or filled. `next` was its source's before it came.
+    #[cold]
+    pub(in crate::place) fn announce(
+        &self,
+        source: usize,
+        (next, at): (Cursor, Cursor),
+        gaps: &mut OpenGaps,
+    ) {
+        let (span, parts) = (&self.span, self.grid.parts);
+        let key = |at: Cursor| {
+            self.grid
+                .packet_key(span.origin.wrapping_add(at.row), at.part)
+        };
+        let mut from = next;
+        if at > next {
+            let frame = self.position_at(source, Cursor { part: 0, ..next });
+            for &end in self.frame_ends.range(frame..self.position_at(source, at)) {
+                let (row, cell) = (span.row(end), (end % span.width) as usize);
+                if cell / parts == source && row < at.row {
+                    let end = Cursor {
+                        row,
+                        part: cell % parts,
+                    }
+                    .max(from);
+                    gaps.open(source, key(from), end.keys_since(from, parts));
+                    from = Cursor {
+                        row: row + 1,
+                        part: 0,
+                    };
+                }
+            }
+            gaps.open(source, key(from), at.keys_since(from, parts));
+        }
+        gaps.fill(source, key(at), 1);
     }
 
     fn starts_frame(&self, position: u64) -> bool {
@@ -72,7 +139,8 @@ impl Window {
             if cell == 0 && rows > 0 && end_in(at..at + width).is_none() {
                 let key = self.grid.packet_key(key, 0);
                 (0..self.grid.sources)
-                    .for_each(|source| ledger.gaps.lose(source, key, rows * parts));
+                    .for_each(|source| self.lose_keys(source, key, rows * parts, ledger));
+                self.doubt_sizes(at..at + rows * width, may_end_early, ledger);
                 at += rows * width;
                 continue;
             }
@@ -82,11 +150,29 @@ impl Window {
             let lost_until = holes.end.min(*early_end.unwrap_or(&frame.end));
             if lost_until > at {
                 let key = self.grid.packet_key(key, (cell % parts) as usize);
-                ledger
-                    .gaps
-                    .lose((cell / parts) as usize, key, lost_until - at);
+                self.lose_keys((cell / parts) as usize, key, lost_until - at, ledger);
+                if lost_until == *early_end.unwrap_or(&frame.end) {
+                    self.doubt_sizes(frame.clone(), may_end_early, ledger);
+                }
             }
             at = frame.end;
+        }
+    }
+
+    /// Those below the source's floor belong to the last segment.
+    #[inline]
+    fn lose_keys(&self, source: usize, key: u64, len: u64, ledger: &mut Ledger) {
+        let floor = self.floors.get(source).map_or(key, |&row| {
+            self.grid.packet_key(self.span.origin.wrapping_add(row), 0)
+        });
+        let below = len.min((floor.wrapping_sub(key) as i64).max(0) as u64);
+        if below > 0 {
+            ledger.note_beginning(self.store.output.segment_number(), source, floor);
+        }
+        if below < len {
+            ledger
+                .gaps
+                .lose(source, key.wrapping_add(below), len - below);
         }
     }
 

@@ -38,9 +38,9 @@ impl FrameLister<'_> {
         MAX_BATCH.min((self.end - self.slot) as usize)
     }
 
-    /// Refuses what is no frame, or does not fit.
+    /// The frame's record, and the slots that it uses. `None` if it is no frame, or does not fit.
     #[inline(always)]
-    fn take(&mut self, frame: Summary) -> bool {
+    pub(super) fn fit(&self, frame: Summary) -> Option<(Record, u32)> {
         let (len, slots, is_exact) = match self.stride_bits {
             None => (frame.byte_count(), 1, true),
             Some(bits) => {
@@ -53,16 +53,23 @@ impl FrameLister<'_> {
                 )
             }
         };
-        let fits = is_exact && len <= self.max_len && slots <= self.end - self.slot;
-        if fits {
-            self.records.push(Record {
-                slot: self.slot,
-                summary: Summary::new(len, frame.is_sound_udp()),
-                time: 0,
-            });
-            self.slot += slots;
-        }
-        fits
+        let record = Record {
+            slot: self.slot,
+            summary: Summary::new(len, frame.is_sound_udp()),
+            time: 0,
+        };
+        (is_exact && len <= self.max_len && slots <= self.end - self.slot)
+            .then_some((record, slots))
+    }
+
+    #[inline(always)]
+    fn take(&mut self, frame: Summary) -> bool {
+        let Some((record, slots)) = self.fit(frame) else {
+            return false;
+        };
+        self.records.push(record);
+        self.slot += slots;
+        true
     }
 
     /// Takes the leading ones of no more than [`Self::room`], and tells how many.

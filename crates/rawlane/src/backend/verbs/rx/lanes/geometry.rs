@@ -12,6 +12,9 @@ const CHUNK_SLOTS: usize = 32;
 /// Strides to a descriptor. Every card with a striding queue has this number.
 const STRIDES: usize = 512;
 const MIN_STRIDING_DEPTH: usize = 4;
+/// A packed ring has the strides of 512 bytes that such frames get, and 2 MiB of them.
+const PACKED_FRAME: usize = 16 * 512;
+const PACKED_DEPTH: usize = 8;
 const MAX_SHARING_LANES: usize = 4096;
 const MAX_COMPLETIONS: usize = 1 << 21;
 
@@ -29,6 +32,8 @@ pub(super) struct Geometry {
     pub max_frame_len: u32,
     pub chunk_slots: usize,
     pub posted_chunks: usize,
+    /// They stand in for those that the user holds.
+    spare_chunks: usize,
 }
 
 impl Geometry {
@@ -40,14 +45,26 @@ impl Geometry {
         let plain_slot_len =
             pattern.len() + (max_frame_len - pattern.len()).next_multiple_of(CACHE_LINE);
         let (slot_len, chunk_slots, posted_chunks, strides) = if options.queue == Queue::Striding {
-            let strides = strides(card, max_frame_len, has_pattern)?;
+            let strides = strides(
+                card,
+                if options.is_packed {
+                    PACKED_FRAME
+                } else {
+                    max_frame_len
+                },
+                has_pattern,
+            )?;
             // As many of the longest frames as the plain ring would hold.
             let frames_per_chunk = STRIDES / max_frame_len.div_ceil(strides.len as usize);
             let chunks = packets.div_ceil(frames_per_chunk).next_power_of_two();
             (
                 strides.len as usize,
                 STRIDES,
-                chunks.max(MIN_STRIDING_DEPTH),
+                if options.is_packed {
+                    PACKED_DEPTH
+                } else {
+                    chunks.max(MIN_STRIDING_DEPTH)
+                },
                 Some(strides),
             )
         } else {
@@ -100,13 +117,21 @@ impl Geometry {
             max_frame_len: max_frame_len as u32,
             chunk_slots,
             posted_chunks,
+            spare_chunks: if options.is_packed {
+                0
+            } else {
+                posted_chunks / 2
+            },
         })
     }
 
-    /// Half as many again as are posted stand in for those that the user holds.
     pub(super) fn slots(&self) -> usize {
-        (self.posted_chunks + self.posted_chunks / 2) * self.chunk_slots
+        (self.posted_chunks + self.spare_chunks) * self.chunk_slots
     }
+}
+
+pub(super) fn can_pack(card: &Card) -> bool {
+    strides(card, PACKED_FRAME, false).is_ok()
 }
 
 fn strides(card: &Card, max_frame_len: usize, has_pattern: bool) -> Result<Strides> {
@@ -137,8 +162,8 @@ fn strides(card: &Card, max_frame_len: usize, has_pattern: bool) -> Result<Strid
     let len = len.next_power_of_two().max(shortest);
     if len > longest {
         return Err(Error::invalid(format!(
-            "a striding queue deals out frames of at most {longest} bytes; set the longest frame to \
-             that or less, or use the interleaved queue"
+            "a striding queue deals out frames of at most {longest} bytes; give --max-frame-len \
+             {longest} or less, or use --rq interleaved"
         )));
     }
     Ok(Strides {

@@ -17,7 +17,7 @@ impl CardLanes {
         let entries = all.iter_mut().map(|lanes| lanes.build(0, true, None));
         let entries = entries.collect::<Result<Vec<_>>>()?;
         let queues: Vec<_> = entries.iter().map(|entry| &entry.ring.queue).collect();
-        let subscription = Arc::new(Subscription::new(&all[0].card, rule, &queues)?);
+        let subscription = Arc::new(Subscription::new(&all[0].card, &[rule], &queues)?);
         for (lanes, mut entry) in all.iter_mut().zip(entries) {
             entry.subscription = Some(Arc::clone(&subscription));
             lanes.insert(lanes.table.vacant(), entry);
@@ -78,8 +78,8 @@ impl CardLanes {
         }
     }
 
-    /// Makes a lane that is vacant, and steers the rule's frames to it.
-    pub(super) fn subscribe(&mut self, lane: Lane, rule: Rule) -> Result<()> {
+    /// Makes a lane that is vacant, and steers the rules' frames to it.
+    pub(super) fn subscribe(&mut self, lane: Lane, rules: &[Rule]) -> Result<()> {
         let place = lane.place as usize;
         if self.options.sharing_lanes.is_some_and(|most| place >= most) {
             return Err(Error::invalid(format!(
@@ -87,7 +87,7 @@ impl CardLanes {
             )));
         }
         let mut entry = self.build(place, false, None)?;
-        let subscription = Subscription::new(&self.card, rule, &[&entry.ring.queue]);
+        let subscription = Subscription::new(&self.card, rules, &[&entry.ring.queue]);
         let subscribed = subscription.map(|it| entry.subscription = Some(Arc::new(it)));
         self.insert(lane, entry);
         // A rule that was then given up may have let frames in for a moment.

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use geometry::Geometry;
-use lane::{Entry, SharedCq};
+use lane::{CqUse, Entry, SharedCq};
 use routes::Routes;
 
 use crate::backend::verbs::card::Card;
@@ -23,7 +23,7 @@ use crate::backend::verbs::completions::Completions;
 use crate::backend::verbs::objects::Events;
 use crate::error::Result;
 use crate::memory::{Filled, Pattern};
-use crate::queue::{Counts, Lane, LaneOptions, LaneTable, Lanes, Link, Rule};
+use crate::queue::{Counts, Lane, LaneOptions, LaneTable, Lanes, Link, Peeked, Rule};
 
 pub(crate) struct CardLanes {
     table: LaneTable<Entry>,
@@ -61,6 +61,11 @@ impl CardLanes {
         Ok(lanes)
     }
 
+    /// Whether the card has what [`LaneOptions::is_packed`] needs.
+    pub(crate) fn can_pack(card: &Card) -> bool {
+        geometry::can_pack(card)
+    }
+
     fn renew_shared(&mut self) -> Result<()> {
         if self.options.sharing_lanes.is_some() {
             let completions = Completions::new(&self.events, self.geometry.completions)?;
@@ -82,10 +87,10 @@ impl Lanes for CardLanes {
         self.table.lanes()
     }
 
-    fn join(&mut self, rule: Rule) -> Result<Lane> {
+    fn join(&mut self, rules: &[Rule]) -> Result<Lane> {
         self.card.context.ensure_present()?;
         let lane = self.table.vacant();
-        self.subscribe(lane, rule).map(|()| lane)
+        self.subscribe(lane, rules).map(|()| lane)
     }
 
     fn unsubscribe(&mut self, lane: Lane) -> Result<()> {
@@ -123,6 +128,18 @@ impl Lanes for CardLanes {
             self.look_for_trouble()?;
         }
         Ok(has_batch)
+    }
+
+    #[inline(always)]
+    fn peek(&mut self) -> Peeked<&[u8]> {
+        match self.table.only() {
+            Some(Entry {
+                ring,
+                cq_use: CqUse::Own(completions),
+                ..
+            }) => ring.peek(completions),
+            _ => Peeked::Unknown,
+        }
     }
 
     #[inline]

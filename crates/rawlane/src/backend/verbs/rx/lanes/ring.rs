@@ -2,16 +2,18 @@
 
 #![allow(unsafe_code)]
 
+use std::ptr::NonNull;
+use std::slice;
 use std::sync::Arc;
 
 use super::completion_to_frame::{FrameLister, is_filler, unpack};
 use super::geometry::Geometry;
 use crate::backend::verbs::completions::Completions;
-use crate::backend::verbs::objects::{InterleavedMkey, Registration};
+use crate::backend::verbs::objects::{InterleavedMkey, Registrations};
 use crate::backend::verbs::rx::receive_queue::{Column, ReceiveQueue};
 use crate::error::Result;
 use crate::memory::{Chunk, Extra, Filled, Pattern, Record, Region, Spares, Table};
-use crate::queue::{Completion, MAX_BATCH, Status};
+use crate::queue::{Completion, MAX_BATCH, Peeked, Status};
 
 /// What a poll has consumed.
 pub(super) enum Polled {
@@ -26,7 +28,7 @@ pub(super) enum Polled {
 
 pub(super) struct ChunkRing {
     pub queue: ReceiveQueue,
-    memory: Arc<Registration>,
+    memory: Registrations,
     table: Arc<Table>,
     /// Where the card puts whole frames, slot for slot, if it cannot deal them out itself.
     landing: Option<Arc<Table>>,
@@ -37,11 +39,17 @@ pub(super) struct ChunkRing {
     /// The chunk being filled, and how many of its slots are used.
     front: usize,
     used: usize,
+    first_slot: usize,
+    /// Where the table's slots start and how far apart they are, unless a pattern divides them.
+    slots: Option<(NonNull<u8>, usize)>,
     /// The frames of the last poll, and whether a user who holds one may keep its chunk.
     records: Vec<Record>,
     may_share: bool,
     geometry: Geometry,
 }
+
+// SAFETY: its one pointer is into its own table.
+unsafe impl Send for ChunkRing {}
 
 impl ChunkRing {
     /// A full ring. `mkey` is configured for it, and must be kept while it runs.
@@ -64,15 +72,15 @@ impl ChunkRing {
             .transpose()?;
         let written = landing.as_ref().unwrap_or(&table);
         let context = completions.queue().context();
-        let memory = Arc::new(Registration::new(context, written.region(), true)?);
+        let memory = Registrations::new(context, [written.region()])?;
         let mut columns = match mkey {
             Some(mkey) => Column::interleaving(written, mkey.configure(written, &memory)?),
-            None => Column::scattering(written, memory.lkey),
+            None => Column::scattering(written, &memory),
         };
         if let Some(strides) = geometry.queue.strides {
             columns[0].first.len *= strides.per_descriptor;
         }
-        queue.keep(Arc::clone(&memory));
+        queue.keep(memory.clone());
         let mut spares = Spares::new(&table, geometry.chunk_slots);
         let mut ring = Self {
             queue,
@@ -86,6 +94,8 @@ impl ChunkRing {
             spares,
             front: 0,
             used: 0,
+            first_slot: 0,
+            slots: None,
             records: Vec::with_capacity(MAX_BATCH),
             may_share: false,
             geometry: geometry.clone(),
@@ -101,7 +111,7 @@ impl ChunkRing {
     /// Puts a new, full queue in the place of one that has been reset.
     pub(super) fn renew_queue(&mut self, completions: &mut Completions, tag: u32) -> Result<()> {
         self.queue = ReceiveQueue::new(completions, self.geometry.queue, tag)?;
-        self.queue.keep(Arc::clone(&self.memory));
+        self.queue.keep(self.memory.clone());
         self.fill(completions)
     }
 
@@ -109,12 +119,21 @@ impl ChunkRing {
     pub(super) fn fill(&mut self, completions: &mut Completions) -> Result<()> {
         self.spares.replace_if_held(&mut self.chunks[self.front]);
         self.records.clear();
-        (self.front, self.used) = (0, 0);
+        let slots = self.table.extra();
+        let start = NonNull::new(slots.at(0)).filter(|_| self.geometry.pattern.piece_count() == 0);
+        self.slots = start.map(|start| (start, slots.stride as usize));
+        self.begin_chunk(0);
         for chunk in 0..self.chunks.len() {
             // SAFETY: the queue is empty, and the user holds no frame of these chunks.
             unsafe { self.post(chunk, true) };
         }
         self.queue.commit(completions)
+    }
+
+    #[inline]
+    fn begin_chunk(&mut self, chunk: usize) {
+        self.first_slot = self.chunks[chunk].first_slot();
+        (self.front, self.used) = (chunk, 0);
     }
 
     /// # Safety
@@ -130,7 +149,7 @@ impl ChunkRing {
         unsafe {
             if is_new {
                 let first_slot = self.chunks[chunk].first_slot();
-                self.queue.aim(descriptors, &self.columns, first_slot);
+                self.queue.aim(descriptors, &self.columns, (first_slot, 1));
                 self.queue.end(descriptors, self.columns.len());
             }
             self.queue.advance(descriptors);
@@ -138,7 +157,7 @@ impl ChunkRing {
     }
 
     /// Posts the front chunk again if it is used up. The frames lent from it end here.
-    #[inline]
+    #[inline(always)]
     fn refill(&mut self, completions: &mut Completions) -> Result<()> {
         if self.used < self.geometry.chunk_slots {
             return Ok(());
@@ -146,7 +165,7 @@ impl ChunkRing {
         let is_new = self.spares.replace_if_held(&mut self.chunks[self.front]);
         // SAFETY: every slot has completed, and a chunk that is held has just been replaced.
         unsafe { self.post(self.front, is_new) };
-        (self.front, self.used) = ((self.front + 1) & (self.chunks.len() - 1), 0);
+        self.begin_chunk((self.front + 1) & (self.chunks.len() - 1));
         self.queue.commit(completions)
     }
 
@@ -160,14 +179,7 @@ impl ChunkRing {
     ) -> Result<Polled> {
         self.records.clear();
         self.refill(completions)?;
-        let first_slot = self.chunks[self.front].first_slot();
-        let mut lister = FrameLister {
-            records: &mut self.records,
-            slot: (first_slot + self.used) as u32,
-            end: (first_slot + self.geometry.chunk_slots) as u32,
-            max_len: self.geometry.max_frame_len,
-            stride_bits: (self.geometry.queue.strides).map(|strides| strides.len.trailing_zeros()),
-        };
+        let mut lister = self.lister();
         let room = lister.room();
         if !(queue.is_none()
             && completions.skim(
@@ -183,7 +195,7 @@ impl ChunkRing {
                 return Ok(Polled::Nothing);
             }
         }
-        self.used = lister.slot as usize - first_slot;
+        self.used = lister.slot as usize - self.first_slot;
         self.may_share = self.spares.has_one();
         if self.geometry.pattern.piece_count() > 0 {
             self.deal_out();
@@ -193,6 +205,34 @@ impl ChunkRing {
             self.stamp(completions)?;
         }
         Ok(Polled::Frames(self.records.len()))
+    }
+
+    /// For the front chunk.
+    #[inline(always)]
+    fn lister(&mut self) -> FrameLister<'_> {
+        FrameLister {
+            records: &mut self.records,
+            slot: (self.first_slot + self.used) as u32,
+            end: (self.first_slot + self.geometry.chunk_slots) as u32,
+            max_len: self.geometry.max_frame_len,
+            stride_bits: (self.geometry.queue.strides).map(|strides| strides.len.trailing_zeros()),
+        }
+    }
+
+    /// The next poll's first frame, if that is sound UDP in one piece. The completions are ours alone.
+    #[inline(always)]
+    pub(super) fn peek(&mut self, completions: &Completions) -> Peeked<&[u8]> {
+        completions.peek_sound().and_then(
+            #[inline(always)]
+            |summary| {
+                let (start, stride) = self.slots?;
+                let (record, _) = self.lister().fit(summary)?;
+                let frame = start.as_ptr().wrapping_add(record.slot as usize * stride);
+                // SAFETY: the card has completed the frame, which lies in the front chunk. That is
+                // not posted again while it is borrowed.
+                Some(unsafe { slice::from_raw_parts(frame, record.len()) })
+            },
+        )
     }
 
     #[inline(never)]
