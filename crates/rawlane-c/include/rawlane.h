@@ -112,6 +112,7 @@ typedef void (*rawlane_on_gap_event)(void *context, const struct rawlane_gap_eve
 // The payloads of consecutive keys, back to back, with a slot for each key.
 typedef struct rawlane_block {
   // `slots` times `payload_len` bytes. Lost packets and the ends of short ones hold the fill.
+  // A longer payload is whole only in rawlane_block_packet and rawlane_block_write.
   // With a --pattern it is the first array.
   // In device memory it is the device's address, and not for the CPU to read.
   const uint8_t *payload;

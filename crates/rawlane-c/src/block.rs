@@ -16,6 +16,7 @@ use crate::status::{Failure, OK, Result, Status, guard, lookup};
 #[derive(Default)]
 pub struct Block {
     /// `slots` times `payload_len` bytes. Lost packets and the ends of short ones hold the fill.
+    /// A longer payload is whole only in rawlane_block_packet and rawlane_block_write.
     /// With a --pattern it is the first array.
     /// In device memory it is the device's address, and not for the CPU to read.
     pub payload: *const u8,

@@ -76,11 +76,11 @@ impl GapWriter {
         self.thread.thread().unpark();
         let mut list = join(self.thread);
         list.write();
-        list.file.close();
+        let closed = list.file.close();
         let Some((path, written)) = list.begun else {
             return (None, Ok(()));
         };
-        let written = written.with_context(|| failure(&path));
+        let written = written.and(closed).with_context(|| failure(&path));
         (Some(path), written)
     }
 }

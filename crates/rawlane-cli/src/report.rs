@@ -70,30 +70,37 @@ impl<F: Figures> ReportFile<F> {
             figures: Arc::default(),
             source: Arc::default(),
         };
-        let (renewed, aborted) = (report.clone(), report.clone());
+        let aborted = report.clone();
         stop.before_abort(move || {
             let outcome = Err(anyhow!("the command was ended by a second signal"));
             drop(aborted.finish(outcome, false));
         });
-        if report.file.with(|file| file.is_stream()) == Some(false) {
-            spawn("report", move || {
-                // A failure that lasts is reported at the end.
-                let renew = |file: &mut Reserved| file.is_claimed() && renewed.renew(file).is_ok();
-                let mut since = Instant::now();
-                while renewed.file.with(renew).is_some() {
-                    // A report of very many segments must not take a whole core.
-                    thread::sleep(RENEW_EVERY.max(10 * since.elapsed()).min(RENEW_AT_LEAST));
-                    since = Instant::now();
-                }
-            })?;
-        }
+        report.keep_current()?;
         Ok(report)
+    }
+
+    fn keep_current(&self) -> Result<()> {
+        if self.file.with(|file| file.is_stream()) != Some(false) {
+            return Ok(());
+        }
+        let report = self.clone();
+        let keep = move || {
+            // A failure that lasts is reported at the end.
+            let renew = |file: &mut Reserved| file.is_claimed() && report.renew(file).is_ok();
+            let mut since = Instant::now();
+            while report.file.with(renew).is_some() {
+                // A report of very many segments must not take a whole core.
+                thread::sleep(RENEW_EVERY.max(10 * since.elapsed()).min(RENEW_AT_LEAST));
+                since = Instant::now();
+            }
+        };
+        spawn("report", keep).map(drop)
     }
 
     /// Gives a report that nobody asked for its file.
     pub fn write_to(&self, file: Reserved) -> Result<()> {
         self.file.set(file);
-        self.claim()
+        self.claim().and(self.keep_current())
     }
 
     /// Takes the figures from `source` whenever they are written, until they are updated.

@@ -128,6 +128,10 @@ impl ReceiveArgs {
         self.stopping.start_key.is_some() || self.stopping.start_at.is_some()
     }
 
+    pub fn has_stop(&self) -> bool {
+        self.stopping.stop_key.is_some() || self.stopping.stop_time().is_some()
+    }
+
     pub fn memory(&self) -> Option<usize> {
         self.tuning.memory
     }

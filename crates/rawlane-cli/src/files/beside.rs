@@ -68,9 +68,9 @@ impl ExtraFile {
         self.file.with(|file| (file.path().into(), write(file)))
     }
 
-    /// Waits for a write that has begun, and allows no other.
-    pub fn close(&self) {
-        self.file.close_after(|_| ());
+    /// Waits for a write that has begun, and allows no other. Fails if the file is gone.
+    pub fn close(&self) -> io::Result<()> {
+        (self.file.close_after(|file| file.check_kept())).unwrap_or(Ok(()))
     }
 }
 

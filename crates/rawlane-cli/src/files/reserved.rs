@@ -119,6 +119,16 @@ impl Reserved {
             .is_ok_and(|file| is_at(&file, &self.path))
     }
 
+    /// Fails if somebody has removed it, and with it all that is written to it.
+    pub fn check_kept(&self) -> io::Result<()> {
+        match !self.is_stream() && self.file.metadata()?.nlink() == 0 {
+            true => Err(io::Error::other(
+                "it was removed while it was being written",
+            )),
+            false => Ok(()),
+        }
+    }
+
     pub fn rename(&mut self, path: PathBuf) -> io::Result<()> {
         fs::rename(&self.path, &path)?;
         self.path = path;
@@ -173,6 +183,10 @@ impl Reserved {
     pub fn replace(&mut self, contents: &[u8], is_final: bool) -> io::Result<()> {
         if self.is_stream() {
             return self.file.write_all(contents);
+        }
+        // Somebody has moved or removed it.
+        if let Ok(anew) = Self::create_new(&self.path) {
+            *self = anew;
         }
         self.keep_older()?;
         (self.exchange(contents, is_final).map(drop)).or_else(|_| self.overwrite(contents))?;

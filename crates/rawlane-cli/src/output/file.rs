@@ -42,6 +42,8 @@ pub struct Output {
     /// The length of the present file.
     len: u64,
     written: Written,
+    /// That a file was removed. The recording goes on, and fails at its end.
+    removal: Result<()>,
     pub watch: Arc<Watch>,
 }
 
@@ -126,6 +128,7 @@ impl Output {
             may_be_direct: options.direct && !is_stream,
             len: 0,
             written: Written::default(),
+            removal: Ok(()),
             watch: Arc::default(),
         })
     }
@@ -317,10 +320,19 @@ impl Output {
         Ok(())
     }
 
+    pub fn finish(&mut self) -> Result<()> {
+        self.sync()?;
+        std::mem::replace(&mut self.removal, Ok(()))
+    }
+
     /// Waits until the disk has it all. Some file systems only now admit that they are full.
-    pub fn sync(&mut self) -> Result<()> {
+    fn sync(&mut self) -> Result<()> {
         if !self.is_regular || self.len == 0 {
             return Ok(());
+        }
+        if self.removal.is_ok() {
+            let lost = || format!("the {} bytes of {} are lost", self.len, self.name);
+            self.removal = self.file.check_kept().with_context(lost);
         }
         match self.file.claim().and_then(File::sync_data) {
             Err(cause) if cause.kind() != io::ErrorKind::InvalidInput => {

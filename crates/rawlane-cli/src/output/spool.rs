@@ -266,6 +266,6 @@ impl Drain {
             // The spool needs no more chunks once it is dropped.
             let _ = self.emptied.send(chunk);
         }
-        output.sync()
+        output.finish()
     }
 }

@@ -47,7 +47,7 @@ fn write_all(file: &ExtraFile, drain: &Drain) -> Option<(PathBuf, io::Result<()>
             *state = written.unwrap_or(Ok(()));
         }
     });
-    begun
+    begun.map(|(path, written)| (path, written.and(file.close())))
 }
 
 struct Keeper {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use rawlane_options::ReceiveReport;
 
-use crate::files::{Beside, ExtraFile};
+use super::unasked_report::UnaskedReport;
+use crate::files::ExtraFile;
 use crate::output::Watch;
 use crate::plot::Plot;
 use crate::report::ReportFile;
@@ -14,7 +15,7 @@ pub struct Companions {
     pub report: ReportFile<ReceiveReport>,
     pub plot: Plot,
     pub gap_file: ExtraFile,
-    pub unasked_report: Beside,
+    pub unasked_report: UnaskedReport,
     pub unplaced_file: ExtraFile,
     pub output: Arc<Watch>,
 }
@@ -31,8 +32,8 @@ impl Companions {
     /// The process is about to end, and must not do so in the middle of a write.
     pub fn abort(&self) {
         self.output.halt();
-        self.gap_file.close();
-        self.unplaced_file.close();
+        _ = self.gap_file.close();
+        _ = self.unplaced_file.close();
         self.plot.close();
     }
 }

@@ -18,6 +18,7 @@ use crate::threads::Periodic;
 const BURST: u32 = 10;
 const SPACING: Duration = Duration::from_secs(1);
 const REFILL: Duration = Duration::from_secs(10);
+const LONG_SILENCE: Duration = Duration::from_secs(10);
 
 /// Only a live stream's news is told as it happens. `is_asked` calls for a line of status.
 pub fn start(
@@ -69,8 +70,12 @@ struct News {
     told: Report,
     told_at: Instant,
     told_segments: usize,
+    told_of_legs: Vec<u64>,
+    /// The packets so far, when the last of them was noticed, and whether the silence has been told.
+    heard: (u64, Instant, bool),
     of_loss: Allowance,
     of_segments: Allowance,
+    of_legs: Allowance,
 }
 
 impl News {
@@ -80,14 +85,42 @@ impl News {
             told: Report::default(),
             told_at: now,
             told_segments: 1,
+            told_of_legs: Vec::new(),
+            heard: (0, now, false),
             of_loss: Allowance::new(now),
             of_segments: Allowance::new(now),
+            of_legs: Allowance::new(now),
         }
     }
 
     fn lines(&mut self, ledger: &Report, now: Instant) -> Vec<String> {
-        let lines = [self.segment(ledger, now), self.loss(ledger, now)];
-        lines.into_iter().flatten().collect()
+        let kinds = [Self::silence, Self::segment, Self::loss, Self::legs];
+        (kinds.into_iter().filter_map(|kind| kind(self, ledger, now))).collect()
+    }
+
+    fn silence(&mut self, ledger: &Report, now: Instant) -> Option<String> {
+        let (packets, (before, since, is_told)) =
+            (ledger.received + ledger.passed_over, self.heard);
+        let time = duration((now - since).as_secs_f64());
+        if packets != before {
+            self.heard = (packets, now, false);
+            return is_told.then(|| format!("packets have come again, after {time}"));
+        }
+        self.heard.2 = packets > 0 && now - since >= LONG_SILENCE;
+        (self.heard.2 && !is_told).then(|| format!("no packet has come for {time}"))
+    }
+
+    /// A leg's loss costs nothing until another has the same, so it would go unnoticed.
+    fn legs(&mut self, ledger: &Report, now: Instant) -> Option<String> {
+        self.told_of_legs.resize(ledger.legs.len(), 0);
+        let risen =
+            (ledger.legs.iter().zip(&self.told_of_legs)).filter(|(leg, told)| leg.lost > **told);
+        let each = risen
+            .map(|(leg, _)| format!("the leg {:?} has lacked {}", leg.name, HumanCount(leg.lost)));
+        let each: Vec<_> = each.collect();
+        (!each.is_empty() && self.of_legs.take(now)).then_some(())?;
+        self.told_of_legs = ledger.legs.iter().map(|leg| leg.lost).collect();
+        Some(format!("{} in all", each.join(" and ")))
     }
 
     fn segment(&mut self, ledger: &Report, now: Instant) -> Option<String> {
@@ -177,6 +210,24 @@ mod tests {
     use rawlane::Segment;
 
     use super::*;
+
+    #[test]
+    fn a_silence_and_a_leg_s_loss_are_each_told_once() {
+        let (start, mut ledger) = (Instant::now(), Report::default());
+        let mut news = News::new(None, start);
+        let mut at =
+            |ledger: &Report, second| news.lines(ledger, start + SPACING * second).concat();
+        assert_eq!(at(&ledger, 20), "");
+        ledger.received = 1;
+        let told = [21, 30, 31, 60].map(|second| at(&ledger, second));
+        assert_eq!(told, ["", "", "no packet has come for 10 s", ""]);
+        ledger.received = 2;
+        assert_eq!(at(&ledger, 61), "packets have come again, after 40 s");
+        ledger.legs.resize(2, Default::default());
+        (ledger.legs[1].name, ledger.legs[1].lost) = ("b".into(), 1200);
+        let told = [62, 63].map(|second| at(&ledger, second));
+        assert_eq!(told, ["the leg \"b\" has lacked 1,200 in all", ""]);
+    }
 
     #[test]
     fn an_hour_of_trouble_takes_a_line_of_each_kind_in_ten_seconds_and_leaves_nothing_out() {

@@ -10,6 +10,7 @@ mod log;
 mod open;
 mod ring;
 mod systemd;
+mod unasked_report;
 
 use std::io;
 use std::path::PathBuf;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
-use rawlane::{Receiver, SegmentCause};
+use rawlane::Receiver;
 use rawlane_options::{ReceiveReport, as_file};
 
 pub use self::args::Args;
@@ -29,7 +30,8 @@ pub use self::embedded::{Failure, Recording};
 use self::latest::Latest;
 pub use self::open::builder_for;
 use self::systemd::Service;
-use crate::files::{Beside, ExtraFile, Role, Roles};
+use self::unasked_report::{UnaskedReport, is_divided};
+use crate::files::{ExtraFile, Role, Roles};
 use crate::gaps::GapWriter;
 use crate::output::{self, Outputs, Settings, UnplacedWriter, Writers};
 use crate::plot::Plot;
@@ -58,21 +60,10 @@ fn run_as(args: &Args, stop: &Stop, embedded: Option<OnReady<'_>>) -> Result<Exi
         .with(args.unplaced.as_deref(), Role::Unplaced);
     let report = roles.side_file(args.report.as_deref(), Role::Report)?;
     let report = ReportFile::start(report, stop)?;
-    let unasked_report = Beside::new(Role::Report, [Some(&args.output), None], &roles);
+    let unasked_report = UnaskedReport::new(args, &roles, &report);
     let outcome = record(args, &roles, (stop, embedded), (&report, &unasked_report));
-    // Only the report can tell a reader where each segment is.
-    let is_divided = |figures: &mut ReceiveReport| {
-        let mut later = figures.ledger.segments.iter().skip(1);
-        later.any(|segment| segment.cause != SegmentCause::Rotation)
-    };
-    if args.report.is_none() && unasked_report.has_place() && report.update(is_divided) {
-        match unasked_report.create() {
-            (path, Ok(file)) => {
-                report.write_to(file)?;
-                say!("the report, which lists the segments, is in {path:?}");
-            }
-            (path, Err(cause)) => say!("warning: cannot list the segments in {path:?}: {cause}"),
-        }
+    if report.update(|figures| is_divided(&figures.ledger)) {
+        unasked_report.begin();
     }
     let has_output =
         (args.outputs().iter()).any(|path| output::exists(path, args.files.is_series()));
@@ -92,7 +83,7 @@ fn record(
     args: &Args,
     roles: &Roles,
     (stop, embedded): (&Stop, Option<OnReady<'_>>),
-    (report, unasked_report): (&Report, &Beside),
+    (report, unasked_report): (&Report, &UnaskedReport),
 ) -> Result<()> {
     let is_status_asked = embedded.map_or_else(signals::status_request, |_| Ok(Arc::default()))?;
     let endpoints = args.endpoints()?;
@@ -155,7 +146,8 @@ fn record(
     let Companions { plot, gap_file, .. } = &*companions;
     let gaps = GapWriter::start(gap_file.clone(), plot.watch_gaps())?;
 
-    let builder = output.attach(builder).on_gap(gaps.sink());
+    let builder = (output.attach(builder).on_gap(gaps.sink()))
+        .takes_long_payloads(args.receive.shared_as().is_none());
     let builder = unplaced
         .iter()
         .fold(builder, |builder, writer| writer.attach(builder));
@@ -168,6 +160,7 @@ fn record(
                 (is_live || is_attached, args.receive.layout.preset()),
                 is_status_asked,
             )?;
+            let log = (log, unasked_report.watch(Arc::clone(&latest))?);
             let service = embedded
                 .is_none()
                 .then(|| Service::start(Arc::clone(&latest)))
@@ -205,7 +198,7 @@ fn record(
     let is_cut_short = !is_live && !is_attached && stop.is_requested();
     // The output may take long over the rest, and a second signal may not wait for it.
     latest.set(receiver.report());
-    let received = received.and_then(|()| check_placed(receiver.report(), has_frames));
+    let received = received.and_then(|()| check_placed(receiver.report(), args));
     let (warning, finished) = writer.finish(received.is_ok(), receiver.report().segments.last());
     let (gaps_file, listed) = gaps.finish();
     latest.set(receiver.report());
@@ -226,6 +219,9 @@ fn record(
         is_live && received.is_ok() && figures.ledger.received + figures.ledger.passed_over == 0;
     if is_silent && !ledger::explains_silence(&figures.ledger) {
         let warning = match endpoints.is_some_and(|all| all[0].is_ethernet()) {
+            true if figures.ledger.backend == "socket" => {
+                "no packet came; check the address and --vlan"
+            }
             true => {
                 "no packet came; check the address and --vlan, and for frames with an 802.1ad tag \
                  or two tags give --backend socket"
@@ -256,8 +252,12 @@ fn record(
 }
 
 /// An empty output is no recording of packets that did come, and must not replace one.
-fn check_placed(report: &rawlane::Report, has_frames: bool) -> Result<()> {
+fn check_placed(report: &rawlane::Report, args: &Args) -> Result<()> {
+    let has_frames = output::is_pcapng(&args.output);
     match report.received {
+        0 if report.passed_over == 0 && args.receive.has_stop() => Err(anyhow!(
+            "no packet came before the scan's stop; check the sender, the address and --interface"
+        )),
         _ if report.lost > 0 && report.passed_over > 0 && report.outcomes.placed == 0 => {
             Err(anyhow!(
                 "all {} packets between the start and the stop were lost, so the output has no data",

@@ -157,8 +157,20 @@ fn a_stream_with_no_clock_starts_and_stops_by_arrival_even_in_silence() {
         let running = scratch.listen(&format!(
             "udp://127.0.0.1:5000 {LAYOUT} --backend socket --force --stop-at +1s"
         ));
-        running.finish().exits(0).says("no packet came");
+        running.finish().exits(1).says("no packet came before the");
     });
+}
+
+#[test]
+fn a_scan_that_ends_too_soon_is_above_any_limit_of_loss() {
+    let scratch = with_capture(&capture_of_keys(0..50, 10));
+    recv(
+        &scratch,
+        "-o out --start-key 10 --stop-key 80 --max-loss 29",
+    )
+    .exits(3)
+    .says("whose last 30 keys are missing");
+    scratch.assert_holds("out", &payloads(10..50, 10));
 }
 
 #[test]

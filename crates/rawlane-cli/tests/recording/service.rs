@@ -125,6 +125,48 @@ fn a_running_recorder_tells_of_loss_and_segments_in_its_log_report_and_metrics()
 }
 
 #[test]
+fn a_removed_report_comes_back_and_other_removed_files_fail_the_run() {
+    in_empty_network(|| {
+        let scratch = Scratch::new();
+        let options = "--backend socket --gaps gaps.csv --flush-after 50ms";
+        let running = scratch.listen(&format!("udp://{STREAM} {LAYOUT} {options}"));
+        send_all(STREAM, (0..100).map(|key| datagram(key, 10)));
+        wait_until("all is written", || {
+            scratch.read("out").len() == 1000 && !scratch.read("gaps.csv").is_empty()
+        });
+        for name in ["out", "gaps.csv", "report.json"] {
+            fs::remove_file(scratch.path(name)).unwrap();
+        }
+        running.signal("TERM");
+        (running.finish().exits(1))
+            .says("the 1000 bytes of \"out\" are lost: it was removed")
+            .says("gap list \"gaps.csv\": it was removed");
+        let expected = json!({"received": 100, "complete": false, "gaps_file": null});
+        assert_reports(&scratch.ledger("report.json"), expected);
+    });
+}
+
+#[test]
+fn a_killed_run_of_several_segments_leaves_their_map_unasked() {
+    in_empty_network(|| {
+        let scratch = Scratch::new();
+        let options = "--backend socket --flush-after 50ms -o out.bin";
+        let mut running = scratch.start(&format!("recv udp://{STREAM} {LAYOUT} {options}"));
+        running.wait_for_line("listening");
+        let keys = (10_000..10_040).chain(0..40);
+        running.while_stopped(|| send_all(STREAM, keys.map(|key| datagram(key, 10))));
+        running.wait_for_line("out.report.json");
+        wait_until("the segments are listed", || {
+            scratch.json("out.report.json")["segments"][1]["offset"] == 400
+        });
+        running.signal("KILL");
+        running.finish();
+        let report = scratch.json("out.report.json");
+        assert_reports(&report["segments"][1], json!({"cause": "restart"}));
+    });
+}
+
+#[test]
 fn clients_that_are_slow_or_garbled_cost_no_packet_and_keep_nobody_waiting() {
     in_empty_network(|| {
         let scratch = Scratch::new();

@@ -103,6 +103,8 @@ impl Block {
     }
 
     /// All slots. Those of lost packets, and the ends of short payloads, hold the fill byte, or 0.
+    /// A payload that is longer than its slot is whole only in [`packet`](Self::packet) and
+    /// [`write_to`](Self::write_to), and the report warns of it.
     ///
     /// With a [`Pattern`] this is its first array. In
     /// [device memory](crate::ReceiverBuilder::device_memory) it is empty: see [`address`](Self::address).

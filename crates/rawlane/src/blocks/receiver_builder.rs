@@ -333,6 +333,13 @@ impl ReceiverBuilder {
         self
     }
 
+    /// Says that blocks are read with [`packet`](crate::Block::packet) or
+    /// [`write_to`](crate::Block::write_to), so that a payload that is longer than its slot needs no warning.
+    pub fn takes_long_payloads(mut self, takes_them: bool) -> Self {
+        self.settings.takes_long_payloads = takes_them;
+        self
+    }
+
     /// Calls `hook` with every control packet, such as RTCP, a feed's heartbeat, a SPEAD heap of
     /// descriptors or a VITA 49 context packet. [`Format::fields`](crate::Format::fields) reads its header.
     ///

@@ -254,14 +254,19 @@ impl Timer {
             since: look.now,
             pressed: None,
         });
-        let (since, wait) = undecided
-            .pressed
-            .map_or((undecided.since, wait), |at| (at, RETRY));
-        if !look.has_passed(since, wait, read_until) {
+        // A feed's outage is first judged and then open, and the two share the latency.
+        let outage = self.timing.latency.and_then(|_| placer.held_outage());
+        let wait = if outage.is_some() { wait / 2 } else { wait };
+        let (since, period) = (undecided.pressed).map_or((undecided.since, wait), |at| (at, RETRY));
+        if !look.has_passed(since, period, read_until) {
             return Ok(());
         }
         undecided.pressed = Some(look.now);
-        placer.flush(Flow::Due, when_full).map(drop)
+        placer.flush(Flow::Due, when_full)?;
+        let opened = outage.and_then(|end| placer.frontier_at(end));
+        self.frontiers
+            .extend(look.now.checked_sub(wait).zip(opened));
+        Ok(())
     }
 
     #[inline]

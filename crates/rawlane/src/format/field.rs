@@ -217,9 +217,15 @@ impl Word {
     /// For a value that is in the field's place already.
     #[inline(always)]
     pub(super) fn write_shifted(&self, record: &mut [u8], shifted: u64) {
+        self.write_bits(record, self.in_order(shifted));
+    }
+
+    /// For a value that is in a word as it lies in memory.
+    #[inline(always)]
+    pub(super) fn write_bits(&self, record: &mut [u8], word: u64) {
         let bytes = record[self.at..].first_chunk_mut().expect("a word");
         let old = u64::from_ne_bytes(*bytes);
-        *bytes = (old ^ (old ^ self.in_order(shifted)) & self.bits()).to_ne_bytes();
+        *bytes = (old ^ (old ^ word) & self.bits()).to_ne_bytes();
     }
 
     /// The field's bits, in the word as it lies in memory.

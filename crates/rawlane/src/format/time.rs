@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 const NANOSECONDS: i128 = 1_000_000_000;
+/// Months of the fastest stream.
+const MOST_ROWS: i64 = 1 << 48;
 
 /// When a packet's first sample was taken, as its header says.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +46,20 @@ impl Clock {
     pub(crate) fn at(&self, key: u64) -> Option<u64> {
         self.row_seconds()?;
         Some(self.rows_after(self.time, key.wrapping_sub(self.key) as i64))
+    }
+
+    /// How many rows after this one the first is that has this time or a later one.
+    pub(crate) fn rows_until(&self, time: u64) -> Option<i64> {
+        self.row_seconds()?;
+        let mut unsure = -MOST_ROWS..MOST_ROWS;
+        while !unsure.is_empty() {
+            let middle = unsure.start + (unsure.end - unsure.start) / 2;
+            match self.rows_after(self.time, middle) >= time {
+                true => unsure.end = middle,
+                false => unsure.start = middle + 1,
+            }
+        }
+        Some(unsure.end)
     }
 
     pub(crate) fn row_seconds(&self) -> Option<f64> {

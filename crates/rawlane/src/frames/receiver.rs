@@ -41,6 +41,7 @@ impl Receiver {
 
     /// Starts receiving what `filter` picks. The lane is ready for traffic when this returns.
     pub fn join(&mut self, filter: Filter) -> Result<Lane> {
+        filter.check()?;
         self.0.join(&[filter.0.on(self.0.link())?])
     }
 

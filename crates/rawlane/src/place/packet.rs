@@ -1,5 +1,6 @@
 //! A datagram on its way through the placer.
 
+use std::net::IpAddr;
 use std::num::NonZeroU16;
 use std::ops::Range;
 
@@ -13,7 +14,7 @@ pub(super) struct Envelope {
     pub missing: usize,
     /// Only where the layout needs them.
     pub ends: Option<Ends>,
-    /// The sender and the destination, where packets are kept aside.
+    /// The sender and the destination, unless the packet has landed without them.
     pub addresses: Option<Addresses>,
     /// A raw frame's VLAN and priority, for the same purpose.
     pub tag: Option<NonZeroU16>,
@@ -47,6 +48,11 @@ pub(super) const SILENCE: u64 = 400_000_000;
 impl Envelope {
     pub(super) fn follows_silence(&self) -> bool {
         self.since_last >= SILENCE
+    }
+
+    #[inline]
+    pub(super) fn main_sender(&self) -> Option<IpAddr> {
+        Some(self.addresses.filter(|_| self.leg == 0)?.0.udp()?.ip())
     }
 
     #[inline]

@@ -342,8 +342,7 @@ impl Placer {
             None => self.state.store(),
         };
         let start = store.map_or(0, |store| store.join(slot, &mut frame));
-        let wants_addresses = self.wanted_ends.is_some() || self.context.ledger.aside.is_some();
-        let parsed = || (wants_addresses.then(|| Origin::Frame(&frame).addresses())).flatten();
+        let parsed = || Origin::Frame(&frame).addresses();
         // A socket's slots have no network headers, and any bytes pass for a raw frame's.
         let is_raw = (self.context.settings.destination).is_some_and(|to| to.udp().is_none());
         let is_sound = |(_, to): &Addresses| is_raw || to.udp().is_some();
@@ -411,7 +410,7 @@ impl Placer {
         let mut envelope = Envelope {
             missing: lent.missing,
             ends: self.wanted_ends.and_then(|_| batch.ends(0)),
-            addresses: (self.context.ledger.aside.as_ref()).and_then(|_| origin().addresses()),
+            addresses: origin().addresses(),
             time: batch.times.at(0),
             since_last: since(self.last_time, batch.times.at(0)) * u64::from(has_own_time),
             number: self.arrivals,
@@ -543,6 +542,9 @@ impl Placer {
             _ => {}
         }
         if flow == Flow::Ended {
+            if let (State::Running(stream), false) = (&self.state, self.has_ended) {
+                stream.order.end_scan(&mut self.context.ledger);
+            }
             self.has_ended = true;
             self.context.ledger.finish();
         }
@@ -605,9 +607,12 @@ impl Placer {
         report
             .warnings
             .extend(self.context.stranger_warning.clone());
-        (self.context.legs).add_to(report, settings.asked_window(), self.has_ended);
-        stream.inspect(|stream| stream.count_lost_by_leg(report));
-        self.context.legs.add_resent_to(report);
+        let (legs, times) = (&self.context.legs, &self.leg_times);
+        let latest = times.iter().copied().max().unwrap_or(0);
+        let is_down = |leg: usize| legs.is_down(leg, since(times[leg], latest));
+        legs.add_to(report, (settings.asked_window(), self.has_ended), is_down);
+        stream.inspect(|stream| stream.count_lost_by_leg(report, is_down));
+        legs.add_resent_to(report);
         report
     }
 }

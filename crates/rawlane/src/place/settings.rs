@@ -52,6 +52,8 @@ pub(crate) struct Settings {
     pub is_prompt: bool,
     /// Whether each of a feed's packets is delivered by itself.
     pub is_by_packet: bool,
+    /// Whether the consumer takes a payload that is longer than its slot whole.
+    pub takes_long_payloads: bool,
     /// Of a live stream.
     pub destination: Option<Address>,
     /// Whether that is a whole interface.
@@ -85,6 +87,7 @@ impl Settings {
             can_wait: false,
             is_prompt: false,
             is_by_packet: false,
+            takes_long_payloads: false,
             has_source_queues: false,
             destination: None,
             takes_every_frame: false,

@@ -298,6 +298,41 @@ fn a_scan_by_the_stream_s_clock_has_just_its_rows_whatever_is_lost() {
 }
 
 #[test]
+fn what_a_stream_does_not_cover_of_a_scan_is_missing() {
+    // What is sent of the keys 5000 to 15,000, what is written, and how many are lost and uncovered.
+    for (sent, written, counts) in [
+        (5000..15_000, 5000..15_000, (0, 0)),
+        (4000..9000, 5000..9000, (0, 6000)),
+        (5010..16_000, 5000..15_000, (10, 0)),
+        (9000..14_999, 9000..14_999, (0, 4001)),
+    ] {
+        let by_clock = |all: ReceiverBuilder| {
+            (all.start_at(at(1_577_836_850, 0))).stop_at(at(1_577_836_950, 0))
+        };
+        let by_key = |all: ReceiverBuilder| all.start_key(5000).stop_key(15_000);
+        let packet = |tag: u64| [&tag.to_be_bytes()[..], &payload(tag, 16)].concat();
+        for outcome in [
+            receive_with(
+                Layout::preset(Format::Vdif),
+                by_clock,
+                sent.clone().map(vdif),
+            ),
+            receive_with(spelled(8, "0:u64be"), by_key, sent.clone().map(packet)),
+        ] {
+            let expected = file(written.clone(), 16, |tag| !sent.contains(&tag));
+            let report = &outcome.has_file(&expected).report;
+            assert_eq!((report.lost, report.uncovered), counts, "{sent:?}");
+            assert_eq!(report.missing(), counts.0 + counts.1);
+            assert_eq!(report.warnings.is_empty(), counts.1 == 0);
+        }
+    }
+    let feed = Layout::preset(Format::MoldUdp64);
+    let packets = (20..50).map(|key| super::feeds::mold(key..key + 1));
+    let outcome = receive_with(feed, |all| all.start_key(15).stop_key(60), packets);
+    assert_eq!(outcome.report.uncovered, 15);
+}
+
+#[test]
 fn a_scan_by_keys() {
     let packet = |tag: u64| [&tag.to_be_bytes()[..], &payload(tag, 16)].concat();
     let scan = |options: fn(ReceiverBuilder) -> ReceiverBuilder| {

@@ -9,6 +9,7 @@ mod in_place;
 mod keys;
 mod legs;
 mod lives;
+mod majority;
 mod media;
 mod prediction;
 mod radio;

@@ -562,3 +562,57 @@ fn a_run_s_first_packet_may_come_twice() {
         assert_eq!((report.restarts, aside.len()), (1, 0));
     }
 }
+
+#[test]
+fn a_run_that_begins_with_the_last_run_s_bytes_is_whole() {
+    // How many payloads are the same, and the pause between the runs.
+    for (same, wait) in [
+        (1, 0),
+        (20, 0),
+        (99, 0),
+        (20, 100_000_000),
+        (100, 100_000_000),
+    ] {
+        let tag = |nth: u64| if nth % 100 < same { nth % 100 } else { nth };
+        let packet = |nth: u64| Sent {
+            wait: wait * u64::from(nth % 100 == 0),
+            ..Sent::from([&(nth % 100).to_be_bytes()[..], &payload(tag(nth), 16)].concat())
+        };
+        let builder = Receiver::builder(spelled(8, "0:u64be"));
+        let outcome = by_copying(builder, &Vec::from_iter((0..300).map(packet))).unwrap();
+        outcome.has_file(&file((0..300).map(tag), 16, |_| false));
+        assert_eq!(outcome.report.restarts, 2, "{same}, {wait}");
+    }
+}
+
+#[test]
+fn another_host_with_a_count_that_the_time_does_not_explain_is_a_restart() {
+    for (host, wait, counts) in [
+        (8, 0, (1, 0)),
+        (7, 0, (0, 97_000)),
+        (8, 97_000_000, (0, 97_000)),
+    ] {
+        let packet = |key: u64| Sent {
+            sender: ([192, 0, 2, if key < 3000 { 7 } else { host }], 4000).into(),
+            wait: wait * u64::from(key == 100_000),
+            ..Sent::from([&key.to_be_bytes()[..], &payload(key, 16)].concat())
+        };
+        let sent = Vec::from_iter((0..3000).chain(100_000..103_000).map(packet));
+        let outcome = by_copying(Receiver::builder(spelled(8, "0:u64be")), &sent).unwrap();
+        assert_eq!((outcome.report.restarts, outcome.report.lost), counts);
+    }
+}
+
+#[test]
+fn a_payload_that_is_longer_than_its_slot_is_warned_of_unless_it_is_taken_whole() {
+    let len = |key: u64| if key == 150 { 24 } else { 16 };
+    let sent =
+        || (0..300).map(|key: u64| [&key.to_be_bytes()[..], &payload(key, len(key))].concat());
+    receive(spelled(8, "0:u64be"), sent()).warns("a payload of 24 bytes is longer than its slot");
+    receive_with(
+        spelled(8, "0:u64be"),
+        |all| all.takes_long_payloads(true),
+        sent(),
+    )
+    .is_quiet();
+}

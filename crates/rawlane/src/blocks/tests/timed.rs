@@ -1,5 +1,6 @@
 //! How long a live stream's packets wait, by a clock that the test moves.
 
+use std::ops::Range;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -293,7 +294,7 @@ fn a_stream_that_had_to_start_on_a_stray_invents_no_loss() {
 
 #[test]
 fn one_message_among_heartbeats_and_one_after_an_outage_are_delivered() {
-    for (latency, bounds) in [(None, [500, 2500]), (Some(100), [10, 200])] {
+    for (latency, bounds) in [(None, [500, 2500]), (Some(100), [10, 100])] {
         let mut live = Live::of(feed(), latency);
         live.send(50, [mold(1..2)].into_iter().chain(vec![mold(2..2); 40]));
         assert_eq!(live.time_of(1), bounds[0]);
@@ -686,6 +687,78 @@ fn a_stray_holds_up_neither_an_outage_nor_the_next_session() {
 }
 
 #[test]
+fn a_stream_goes_on_inside_a_gap_that_was_given_up_for_a_stray() {
+    let one = |key: u64| mold(key..key + 1);
+    let plain_one = |key| keyed([key]).next().unwrap();
+    type Packet<'a> = &'a dyn Fn(u64) -> Vec<u8>;
+    let kinds: [(Layout, Packet, Vec<u8>); 3] = [
+        (feed(), &one, one(900)),
+        (feed(), &one, mold(900..900)),
+        (plain(), &plain_one, plain_one(900)),
+    ];
+    for (nth, (layout, packet, stray)) in kinds.into_iter().enumerate() {
+        for (legs, every, end) in [(1, 125, 120), (2, 125, 120), (1, 5000, 110), (2, 1, 1000)] {
+            let mut live = Live::new(Receiver::builder(layout.clone()), Some(100), legs.into());
+            let send = |live: &mut Live, keys: Range<u64>| {
+                for key in keys {
+                    (0..legs).for_each(|leg| live.send_on(leg, packet(key)));
+                    live.wait(every);
+                }
+            };
+            send(&mut live, 1..100);
+            live.send(1000, [stray.clone()]);
+            let (len, case) = (live.file.len(), format!("{nth}, {legs}, {every}"));
+            send(&mut live, 100..end);
+            let rest = receive(layout.clone(), (100..end).map(packet)).file;
+            assert!(live.file[len..] == rest, "{case}");
+            let report = live.finish();
+            assert_eq!((report.unplaced, report.restarts), (0, 1), "{case}");
+            assert!(
+                report.warnings.concat().contains("proved a stray"),
+                "{case}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_burst_into_a_gap_that_was_given_up_is_late() {
+    let one = |key: u64| mold(key..key + 1);
+    for pause in [0, 5000] {
+        let mut live = Live::of(feed(), Some(100));
+        live.send(10, (1..100).map(one));
+        live.send(1000, [one(200)]);
+        live.send(1, (100..200).map(one));
+        live.wait(pause);
+        let start = live.now;
+        live.send(10, (201..210).map(one));
+        assert_eq!(live.time_of(live.file.len()), start + 80);
+        let report = live.finish();
+        assert_eq!((report.outcomes.late, report.restarts), (100, 0));
+    }
+}
+
+#[test]
+fn a_leg_that_is_down_lacks_the_keys_since_its_last() {
+    for down in [0, 1] {
+        let mut live = Live::new(Receiver::builder(plain()), Some(100), 2);
+        let mut send = |keys: Range<u64>, is_up: bool| {
+            for packet in keyed(keys) {
+                let legs = (0..2).filter(|&leg| is_up || leg != down);
+                legs.for_each(|leg| live.send_on(leg, packet.clone()));
+                live.wait(10);
+            }
+            let report = live.pump.report();
+            (report.legs[usize::from(down)].lost, report.warnings.len())
+        };
+        assert_eq!(send(0..3000, true), (0, 0));
+        assert_eq!(send(3000..3100, false), (0, 0));
+        assert_eq!(send(3100..3300, false), (300, 1));
+        assert_eq!(send(3300..3400, true), (300, 0));
+    }
+}
+
+#[test]
 fn an_idle_feed_s_heartbeats_reveal_an_outage() {
     let mut live = Live::of(feed(), Some(100));
     live.send(10, (1..50).map(|key| mold(key..key + 1)));
@@ -700,9 +773,9 @@ fn a_feed_s_outage_stays_open_for_retransmissions() {
     for (is_pushed, until) in [(true, 9000), (false, 9000), (true, 5000)] {
         let mut live = Live::of(feed(), Some(100));
         live.send(10, (1..50).map(one));
-        live.send(50, (9000..9002).map(one));
+        live.send(25, (9000..9002).map(one));
         assert_eq!(live.events(), [(GapState::Opened, 50, 8950)]);
-        live.wait(99);
+        live.wait(49);
         // The first two answers change places.
         for first in [100, 50].into_iter().chain((150..until).step_by(50)) {
             match is_pushed {
@@ -715,6 +788,21 @@ fn a_feed_s_outage_stays_open_for_retransmissions() {
         let report = live.finish();
         assert_eq!((report.lost, report.unplaced), (9000 - until, 0));
         assert!(live.file == receive(feed(), (1..until).chain(9000..9050).map(one)).file);
+    }
+}
+
+#[test]
+fn an_outage_costs_the_next_message_one_latency_and_is_open_for_half_of_that() {
+    // When a second packet shows that the first is no stray.
+    for seconded in [0, 20, 50, 80, 1000] {
+        let mut live = Live::of(feed(), Some(100));
+        live.send(10, (1..50).map(|key| mold(key..key + 1)));
+        let (start, len) = (live.now, live.file.len());
+        live.send(seconded, [mold(9000..9001)]);
+        live.send(50_u64.saturating_sub(seconded), [mold(9001..9002)]);
+        assert_eq!(live.events(), [(GapState::Opened, 50, 8950)], "{seconded}");
+        live.wait(500);
+        assert_eq!(live.time_of(len + 1) - start, seconded.max(50) + 50);
     }
 }
 

@@ -427,3 +427,14 @@ fn invalid_frames_without_a_time_do_not_move_the_count() {
         30
     );
 }
+
+#[test]
+fn a_rate_that_rises_in_the_last_second_of_the_survey_begins_a_segment() {
+    let slow = (0..1500).map(|time| vdif(time, 500, 0));
+    let outcome = receive(
+        Layout::preset(Format::Vdif),
+        slow.chain((3000..6000).map(|time| vdif(time, 1000, 0))),
+    );
+    let tags = (0..1500).chain(3000..6000).map(|time| time << 10);
+    outcome.has_file(&file(tags, 16, |_| false)).has_gaps(&[]);
+}

@@ -126,3 +126,17 @@ fn a_new_count_whose_timestamp_is_some_turns_on_is_no_outage() {
     );
     assert_eq!(outcome.has_gaps(&[]).report.restarts, 1);
 }
+
+#[test]
+fn an_outage_of_a_stream_whose_bytes_never_change_is_counted() {
+    for lost in [140, 200, 250, 300, 1000] {
+        let packet = |key: u64| Sent {
+            wait: 124_000 + 125_000 * lost * u64::from(key == 1000 + lost),
+            ..Sent::from([&[key as u8][..], &[7; 16]].concat())
+        };
+        let sent = Vec::from_iter((0..1000).chain(1000 + lost..3000).map(packet));
+        let outcome = by_copying(Receiver::builder(spelled(1, "0:u8")), &sent).unwrap();
+        outcome.has_gaps(&[(1000, lost)]);
+        assert_eq!(outcome.file.len(), 3000 * 16);
+    }
+}

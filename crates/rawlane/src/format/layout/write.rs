@@ -236,7 +236,9 @@ impl Layout {
             }
             locate(field)?.write(&mut draft.header, values[0]);
             if values.iter().any(|&value| value != values[0]) {
-                writer.own.sources.push((word(field)?, values));
+                let word = word(field)?;
+                let in_place = values.iter().map(|&value| word.added(0, value));
+                writer.own.sources.push((word, in_place.collect()));
             }
         }
         writer.measure = draft.pack_messages.map(Measure::Messages);

@@ -13,7 +13,7 @@ pub(in crate::format) struct OwnFields {
     pub step: u64,
     /// Whether rows are frames, whose packets share a number.
     pub is_framed: bool,
-    /// Each with its value for every source.
+    /// Each with its bits for every source, as they lie in memory.
     pub sources: Vec<(Word, Vec<u64>)>,
 }
 
@@ -26,7 +26,7 @@ impl OwnFields {
         for (word, values) in &self.sources {
             let word = shifted(*word, &headers);
             let stamp = |slot: &mut [u8], _: &(), (_, source): (_, usize)| {
-                word.write(slot, values[source]);
+                word.write_bits(slot, values[source]);
             };
             headers.again().each_slot((), |()| (), stamp);
         }

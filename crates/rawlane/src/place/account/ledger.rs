@@ -283,6 +283,14 @@ impl Ledger {
         self.report.passed_over += u64::from(self.is_scan);
     }
 
+    /// So many keys of the scan lie before the stream's first packet, or after its last.
+    pub(in crate::place) fn leave_uncovered(&mut self, keys: u64, warning: Warning) {
+        if keys > 0 {
+            self.report.uncovered = self.report.uncovered.saturating_add(keys);
+            self.warn(warning);
+        }
+    }
+
     /// Takes back a placed packet that turned out to lie outside the positions wanted.
     pub(in crate::place) fn forget(&mut self, source: usize, bytes: u64) {
         self.pass_over();

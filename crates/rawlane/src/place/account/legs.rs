@@ -1,11 +1,18 @@
 //! What each of a stream's legs has carried.
 
 use super::report::{LegReport, Report};
+use crate::place::jump::LONGEST_STALL;
+
+/// The other legs of a slow stream bring so many packets before one counts as down.
+const FEWEST_MISSED: u64 = 16;
 
 #[derive(Debug, Default)]
 pub(in crate::place) struct Legs {
     /// Empty without a backup leg.
     reports: Vec<LegReport>,
+    /// The packets of all legs: by now, and by each leg's last.
+    received: u64,
+    received_by_last: Vec<u64>,
     /// Datagrams that the user has fed in.
     pub resent: u64,
 }
@@ -17,8 +24,9 @@ impl Legs {
             ..LegReport::default()
         };
         Self {
+            received_by_last: vec![0; names.len()],
             reports: names.into_iter().map(leg).collect(),
-            resent: 0,
+            ..Self::default()
         }
     }
 
@@ -36,6 +44,8 @@ impl Legs {
     pub(in crate::place) fn note_received(&mut self, leg: u8, packets: usize) {
         if let Some(report) = self.reports.get_mut(usize::from(leg)) {
             report.received += packets as u64;
+            self.received += packets as u64;
+            self.received_by_last[usize::from(leg)] = self.received;
         }
     }
 
@@ -63,20 +73,32 @@ impl Legs {
         }
     }
 
+    /// Whether the others have gone on without a leg that has been silent for so many nanoseconds.
+    pub(in crate::place) fn is_down(&self, leg: usize, silence: u64) -> bool {
+        silence >= LONGEST_STALL && self.received - self.received_by_last[leg] >= FEWEST_MISSED
+    }
+
     /// A leg may lag by `window` packets while the stream runs.
-    pub(in crate::place) fn add_to(&self, report: &mut Report, window: u64, has_ended: bool) {
+    pub(in crate::place) fn add_to(
+        &self,
+        report: &mut Report,
+        (window, has_ended): (u64, bool),
+        is_down: impl Fn(usize) -> bool,
+    ) {
         report.legs.clone_from(&self.reports);
         let most = self.reports.iter().map(|leg| leg.received).max();
         let most = most.unwrap_or(0);
-        let is_silent = |leg: &&LegReport| match leg.received {
-            0 => most > window || has_ended && most > 0,
-            received => most > 2 * received + window,
-        };
-        for leg in self.reports.iter().filter(is_silent) {
-            report.warnings.push(format!(
-                "the leg {:?} has been silent for much of the stream; check its path",
-                leg.name
-            ));
+        for (index, leg) in self.reports.iter().enumerate() {
+            let is_mostly_silent = match leg.received {
+                0 => most > window || has_ended && most > 0,
+                received => most > 2 * received + window,
+            };
+            if is_mostly_silent || is_down(index) {
+                report.warnings.push(format!(
+                    "the leg {:?} has been silent while the stream went on; check its path",
+                    leg.name
+                ));
+            }
         }
     }
 }

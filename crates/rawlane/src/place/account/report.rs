@@ -37,6 +37,9 @@ pub struct Report {
     /// Packets that came before the start that was asked for, and the few that were taken after the
     /// stop. They are in no other count.
     pub passed_over: u64,
+    /// Keys between the start and the stop that were asked for which the blocks do not span, as the
+    /// stream began too late or ended too soon.
+    pub uncovered: u64,
     /// The first key and the length of each gap, in stream order; at most 262,144. A gap is of one
     /// source.
     pub gaps: Vec<(u64, u64)>,
@@ -89,12 +92,15 @@ pub struct Report {
 
 impl Report {
     /// All the packets that are known to be missing from the blocks: lost keys, unplaced packets
-    /// beyond those whose keys they may be, the host's drops beyond both, and what a consumer missed.
+    /// beyond those whose keys they may be, the host's drops beyond both, what a consumer missed,
+    /// truncated packets, and the uncovered part of a scan.
     pub fn missing(&self) -> u64 {
         let of_lost_keys = self.outcomes.late + self.outcomes.malformed + self.outcomes.overrun;
         let others = self.unplaced.saturating_sub(of_lost_keys.min(self.lost));
         let dropped = self.host_drops.unwrap_or(0);
-        (self.lost.max(dropped)).saturating_add(others.saturating_add(self.missed_packets))
+        let absent = self.lost.saturating_add(self.uncovered);
+        (absent.max(dropped))
+            .saturating_add(others.saturating_add(self.missed_packets + self.truncated))
     }
 
     /// A copy that is cheap however many gaps there are. It lists the first 1,024.
@@ -201,6 +207,6 @@ pub struct LegReport {
     pub name: String,
     /// Its datagrams, whatever became of them.
     pub received: u64,
-    /// Keys that it lacked between its own first and last.
+    /// Keys that it lacked between its own first and last, and after that while it is down.
     pub lost: u64,
 }

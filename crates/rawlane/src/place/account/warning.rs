@@ -9,6 +9,7 @@ pub(crate) enum Warning {
     Oversize { len: usize, expected: usize },
     Padded { len: usize, expected: usize },
     PaddedForPattern { len: usize, expected: usize },
+    LongerThanSlot { len: usize, slot_len: usize },
     PartOfTurn { len: usize },
     MayBePadding,
     WrongLength { len: usize, stated: usize },
@@ -47,6 +48,7 @@ pub(crate) enum Warning {
     MayHaveWrapped { period: u64 },
     MayBeOutage { period: u64 },
     MayBeStray,
+    GivenUpForStray,
     EndsEarlier { is_frame: bool },
     SourcesApart,
     MayHaveJoined,
@@ -61,6 +63,7 @@ pub(crate) enum Warning {
     Overrun,
     Unfilled { first_key: u64, len: u64 },
     PastStart { first_key: u64 },
+    BeforeStop { keys: u64 },
     TooManyGaps { listed: usize },
 }
 
@@ -81,6 +84,12 @@ impl fmt::Display for Warning {
                 f,
                 "a payload of {len} bytes is padded to {expected}, so that the rows of --pattern \
                  have one size; to join payloads as they are, leave that out"
+            ),
+            Self::LongerThanSlot { len, slot_len } => write!(
+                f,
+                "a payload of {len} bytes is longer than its slot, so its block's array has only the \
+                 first {slot_len}; take that packet by itself, have the block write its bytes, or \
+                 give the longest size with --payload-len"
             ),
             Self::PartOfTurn { len } => write!(
                 f,
@@ -263,6 +272,10 @@ impl fmt::Display for Warning {
                 f,
                 "the last gap is uncertain, as only the feed's last packet shows it, and that may be a stray"
             ),
+            Self::GivenUpForStray => f.write_str(
+                "a gap was given up for one packet that has proved a stray; its keys count as lost, \
+                 but those that came later begin the next segment",
+            ),
             Self::EndsEarlier { is_frame } => write!(
                 f,
                 "several {} in a row end at the same earlier packet, which is taken as their new \
@@ -305,7 +318,11 @@ impl fmt::Display for Warning {
             ),
             Self::PastStart { first_key } => write!(
                 f,
-                "the stream was already past --start-key, and is taken from key {first_key} on"
+                "the stream was already past the start of the scan, and is taken from key {first_key} on"
+            ),
+            Self::BeforeStop { keys } => write!(
+                f,
+                "the stream has ended before the stop of the scan, whose last {keys} keys are missing"
             ),
             Self::TooManyGaps { listed } => write!(
                 f,

@@ -51,6 +51,12 @@ fn awaits_laggard(pending: &Pending, jump: Jump, shape: StreamShape) -> bool {
         && pending.suspects().len() < most
 }
 
+/// By how many sources those that have left the count outnumber those that go on with it.
+fn margin(pending: &Pending) -> isize {
+    let votes = pending.votes().flatten();
+    votes.map(|has_left| if has_left { 1 } else { -1 }).sum()
+}
+
 /// Decides on `first`, the oldest suspect.
 pub(in crate::place) fn decide(
     first: &Suspect,
@@ -93,10 +99,20 @@ pub(in crate::place) fn decide(
             false => Decision::Follow,
         };
     }
-    if carried_on >= DISMISS_AFTER {
-        return Decision::Dismiss;
+    // Most sources decide. They may take turns in bursts, so a draw is waited out for a while.
+    let is_opposed = carried_on >= DISMISS_AFTER;
+    let mut lag = shape;
+    if is_opposed {
+        let is_early = flow == Flow::Running && carried_on < USUAL_HELD as u64;
+        match margin(pending) {
+            _ if shape.sources < 3 => return Decision::Dismiss,
+            0 if is_early => return Decision::Wait,
+            ..=0 => return Decision::Dismiss,
+            // The rows in which the others go on have to stay open.
+            1.. => lag.window /= 2,
+        }
     }
-    if flow == Flow::Running && awaits_laggard(pending, jump, shape) {
+    if flow == Flow::Running && awaits_laggard(pending, jump, lag) {
         return Decision::Wait;
     }
     let is_expected = sequence.needs_no_quorum(id, jump);
@@ -109,6 +125,7 @@ pub(in crate::place) fn decide(
             .max(USUAL_HELD),
     };
     let quorum = match jump {
+        _ if is_opposed => (QUORUM * shape.sources).min(shape.most_held),
         // One source's burst must not carry off the others.
         _ if is_alone => USUAL_HELD.max(2 * shape.parts).min(shape.most_held),
         Jump::OtherSession if shape.is_second_sender => longest_burst,
@@ -182,7 +199,8 @@ pub(in crate::place) fn decide(
 
     let is_rare = 2 * followers + 1 < later.len().min(QUORUM);
     let is_new_session = jump == Jump::OtherSession && is_expected;
-    let is_outvoted = carried_on > followers as u64 || (is_rare && !is_new_session);
+    let is_outvoted =
+        (carried_on > followers as u64 && !is_opposed) || (is_rare && !is_new_session);
     let most_late = if flow == Flow::Ended {
         QUORUM
     } else {

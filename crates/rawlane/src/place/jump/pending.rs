@@ -8,6 +8,7 @@ use crate::place::backlog::{Backlog, USUAL_HELD};
 use crate::place::key::Jump;
 use crate::place::order::Sequence;
 use crate::place::packet::{Envelope, Held, Packet, PacketId};
+use crate::place::roster::FEWEST_PACKETS;
 
 /// By how many keys loss and reordering may move a count from one packet to the next.
 const LONGEST_SKIP: u64 = 32;
@@ -69,6 +70,16 @@ impl Returned {
     }
 }
 
+/// Which count a source is on.
+#[derive(Debug, Clone, Copy, Default)]
+struct Vote {
+    /// How many suspects had ever come, by its last packet of the old count and by its last suspect.
+    stayed_at: usize,
+    left_at: usize,
+    /// Its suspects since that packet.
+    in_a_row: usize,
+}
+
 #[derive(Debug)]
 pub(in crate::place) struct Pending {
     suspects: VecDeque<(Suspect, Held)>,
@@ -81,8 +92,12 @@ pub(in crate::place) struct Pending {
     by_track: Box<[usize]>,
     laggards: usize,
     legs: usize,
+    /// By source.
+    votes: Box<[Vote]>,
     /// They hold up no other packet.
     pub strangers: VecDeque<Stranger>,
+    /// How many have come since their sources were last counted.
+    pub uncounted_strangers: usize,
     pub returned: Returned,
 }
 
@@ -96,7 +111,9 @@ impl Pending {
             by_track: vec![0; sources * legs].into(),
             laggards: sources * legs,
             legs,
+            votes: vec![Vote::default(); sources].into(),
             strangers: VecDeque::new(),
+            uncounted_strangers: 0,
             returned: Returned::default(),
         }
     }
@@ -165,9 +182,21 @@ impl Pending {
             [suspect.packet.id.source * self.legs + usize::from(held.envelope.leg)];
         *own += 1;
         self.laggards -= usize::from(*own == QUORUM);
-        self.suspects.push_back((suspect, held));
         self.in_a_row += 1;
         self.pushed += 1;
+        let vote = &mut self.votes[suspect.packet.id.source];
+        (vote.left_at, vote.in_a_row) = (self.pushed, vote.in_a_row + 1);
+        self.suspects.push_back((suspect, held));
+    }
+
+    /// By source, since the first suspect: `Some(true)` if it has left the count, and `Some(false)`
+    /// if it has gone on with it.
+    pub(in crate::place) fn votes(&self) -> impl Iterator<Item = Option<bool>> + Clone {
+        let before = self.pushed - self.suspects.len();
+        self.votes.iter().map(move |vote| {
+            let stays = vote.stayed_at > before && vote.in_a_row < FEWEST_PACKETS;
+            (stays || vote.left_at > before).then_some(!stays)
+        })
     }
 
     pub(in crate::place) fn push_stranger(
@@ -177,6 +206,7 @@ impl Pending {
         mut held: Held,
     ) {
         held.envelope.judged = 0;
+        self.uncounted_strangers += 1;
         self.strangers.push_back(Stranger {
             id,
             key,
@@ -198,8 +228,11 @@ impl Pending {
     }
 
     #[inline]
-    pub(in crate::place) fn note_other_packet(&mut self) {
+    pub(in crate::place) fn note_other_packet(&mut self, source: usize) {
         self.in_a_row = 0;
+        if let Some(vote) = self.votes.get_mut(source) {
+            (vote.stayed_at, vote.in_a_row) = (self.pushed, 0);
+        }
     }
 
     /// Whether a source or a leg has yet to come to the jump.

@@ -9,7 +9,7 @@ use crate::place::packet::PacketId;
 /// How many gaps all tracks together remember, for packets that come late into them.
 const REMEMBERED_GAPS: usize = 1 << 16;
 /// A leg that stands still for so many nanoseconds is down, as no network holds packets that long.
-const LONGEST_STALL: u64 = 2_000_000_000;
+pub(in crate::place) const LONGEST_STALL: u64 = 2_000_000_000;
 /// A sender may hold them for longer, and no other one brings them.
 pub(in crate::place) const LONGEST_SILENCE: u64 = 10_000_000_000;
 
@@ -87,6 +87,8 @@ struct Track {
     highest: Option<(PacketId, u64)>,
     /// Where the stream was when it restarted, if this track has yet to follow.
     left_at: Option<u64>,
+    /// Whether its last packet was a [`Straggler`].
+    straggles: bool,
     standing: Option<Standing>,
     loss: LegLoss,
 }
@@ -114,6 +116,7 @@ pub(in crate::place) struct Straggler {
 pub(in crate::place) struct SourceCounts {
     /// By source, then leg. Empty where there is only one.
     tracks: Vec<Track>,
+    stragglers: usize,
     legs: usize,
     parts: u64,
     /// The session that each leg knows the stream by.
@@ -132,6 +135,7 @@ impl SourceCounts {
         };
         Self {
             tracks: (0..count).map(track).collect(),
+            stragglers: 0,
             legs,
             parts: parts as u64,
             sessions: vec![None; legs],
@@ -225,6 +229,14 @@ impl SourceCounts {
         })
     }
 
+    /// Notes a straggler, and tells whether most sources are such. They are then the stream.
+    pub(in crate::place) fn outnumbers_with(&mut self, id: &PacketId, leg: u8) -> bool {
+        if let Some(track) = self.index(id, leg).and_then(|at| self.tracks.get_mut(at)) {
+            self.stragglers += usize::from(!std::mem::replace(&mut track.straggles, true));
+        }
+        self.legs == 1 && 2 * self.stragglers > self.tracks.len()
+    }
+
     /// Notes a packet of the stream's present count, at `key` and with `count` keys.
     #[inline]
     pub(in crate::place) fn note(&mut self, id: &PacketId, leg: u8, key: u64, count: u64) {
@@ -244,9 +256,11 @@ impl SourceCounts {
         if let Some(track) = self
             .index(id, leg)
             .and_then(|index| self.tracks.get_mut(index))
-            && track.left_at.take().is_some()
         {
-            track.highest = None;
+            self.stragglers -= usize::from(std::mem::take(&mut track.straggles));
+            if track.left_at.take().is_some() {
+                track.highest = None;
+            }
         }
     }
 
@@ -292,6 +306,7 @@ impl SourceCounts {
 
     pub(in crate::place) fn restart(&mut self) {
         self.sessions.fill(None);
+        self.stragglers = 0;
         for source in self.tracks.chunks_mut(self.legs.max(1)) {
             let current = source.iter().filter(|track| track.left_at.is_none());
             let highest = current
@@ -299,7 +314,7 @@ impl SourceCounts {
                 .map(|(_, key)| key)
                 .max();
             for track in source {
-                track.left_at = track.left_at.or(highest);
+                (track.left_at, track.straggles) = (track.left_at.or(highest), false);
             }
         }
     }
@@ -345,6 +360,22 @@ impl SourceCounts {
     pub(in crate::place) fn lost(&self, leg: usize) -> u64 {
         let own = self.tracks.iter().skip(leg).step_by(self.legs.max(1));
         own.fold(0, |lost, track| lost.saturating_add(track.loss.lost))
+    }
+
+    /// The keys that other legs have brought since this one's last.
+    pub(in crate::place) fn missed(&self, leg: usize) -> u64 {
+        let end = |track: &Track| track.loss.first.wrapping_add(track.loss.len);
+        let of_source = |tracks: &[Track]| {
+            let own = tracks.get(leg).filter(|own| own.highest.is_some())?;
+            let current =
+                (tracks.iter()).filter(|one| one.left_at.is_none() && one.highest.is_some());
+            let ahead = current.map(|other| match own.left_at {
+                Some(_) => other.loss.len,
+                None => (end(other).wrapping_sub(end(own)) as i64).max(0) as u64,
+            });
+            ahead.max()
+        };
+        (self.tracks.chunks(self.legs.max(1)).filter_map(of_source)).fold(0, u64::saturating_add)
     }
 }
 

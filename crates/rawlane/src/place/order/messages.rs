@@ -400,6 +400,10 @@ impl Feed {
             Some(Mark::Key(key)) if first.saturating_add(messages.count) <= key => {}
             Some(Mark::Time(time)) if messages.time < time => {}
             start => {
+                if let (Some(Mark::Key(key)), 0) = (start, self.count.passed) {
+                    let warning = Warning::PastStart { first_key: first };
+                    ledger.leave_uncovered(first.saturating_sub(key), warning);
+                }
                 if let (Some(Mark::Key(key)), Some(_)) = (start, self.protocol.skip_messages) {
                     self.pass(key.saturating_sub(self.count.origin.wrapping_add(self.count.next)));
                 }

@@ -7,7 +7,7 @@ mod window;
 pub(super) use self::messages::Feed;
 pub(super) use self::sequence::Sequence;
 pub(super) use self::window::{Cursor, Repeat, Verdict, Window};
-use super::account::Ledger;
+use super::account::{Ledger, Mark, Warning};
 use super::packet::{Flow, PacketId};
 use super::store::Store;
 
@@ -142,6 +142,14 @@ impl Order {
         }
     }
 
+    /// Whether the place of a packet that is near the count has been delivered or given up.
+    pub(super) fn has_left(&self, id: &PacketId) -> bool {
+        match self {
+            Self::Slots(window) => window.rows_since_sealed(id).is_some(),
+            Self::Messages(feed) => feed.number_of(id).is_some_and(|at| at < feed.next()),
+        }
+    }
+
     /// So many of the source's keys from this place on are sure to have been placed.
     #[inline]
     pub(super) fn placed_from(&self, source: usize, at: Cursor, ledger: &Ledger) -> u64 {
@@ -215,6 +223,17 @@ impl Order {
             Self::Slots(window) => window.seal_in_order(ledger),
             Self::Messages(feed) => feed.seal(ledger),
         }
+    }
+
+    /// At the stream's end: counts what it has left of a scan that has started.
+    pub(super) fn end_scan(&self, ledger: &mut Ledger) {
+        let keys = match (self, ledger.scan.start, ledger.scan.stop) {
+            (Self::Slots(window), None, Some(stop)) => window.keys_until(stop),
+            (Self::Messages(feed), None, Some(Mark::Key(key))) => key.saturating_sub(feed.lead().1),
+            _ => 0,
+        };
+        let keys = keys.min(self.wanted().unwrap_or(u64::MAX));
+        ledger.leave_uncovered(keys, Warning::BeforeStop { keys });
     }
 
     pub(super) fn flush(&mut self, flow: Flow, ledger: &mut Ledger) {

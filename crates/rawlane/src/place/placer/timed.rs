@@ -87,6 +87,20 @@ impl Placer {
         (stream.order.frontier(self.context.counts_begun)).filter(|_| !may_be_a_step)
     }
 
+    /// Where a feed's outage ends, while the packets after it are held.
+    pub(crate) fn held_outage(&self) -> Option<u64> {
+        match &self.state {
+            State::Running(stream) => stream.outage_end(),
+            _ => None,
+        }
+    }
+
+    /// The frontier at the `end` of that outage, once the feed has gone on there.
+    pub(crate) fn frontier_at(&self, end: u64) -> Option<Frontier> {
+        let frontier = self.frontier().filter(|frontier| frontier.end >= end)?;
+        Some(Frontier { end, ..frontier })
+    }
+
     /// As far as every source has come on every leg, so that only the network can still bring a
     /// packet from before it. `None` if the user has said how far out of order packets come.
     pub(crate) fn common_frontier(&mut self) -> Option<Frontier> {

@@ -53,6 +53,7 @@ impl Stream {
         let straggler = (self.source_counts).straggler(&own_id, leg, sequence.counter());
         if let Some(straggler) = straggler.filter(|_| jump != Jump::Near)
             && (straggler.left_at.is_some() || matches!(jump, Jump::Behind(_)))
+            && !self.source_counts.outnumbers_with(&own_id, leg)
         {
             let keys = self.reader.keys_in(packet);
             (self.source_counts).carry_on(&own_id, leg, straggler.key, keys);
@@ -152,6 +153,9 @@ impl Stream {
                     }
                     if matches!(first.jump, Jump::Ahead(_)) {
                         context.ledger.overtake(carried_on);
+                    } else if carried_on > 0 && jump != Jump::Near {
+                        let leaving = self.pending.votes().map(|vote| vote == Some(true));
+                        self.refuse_rows_past(&Vec::from_iter(leaving), context);
                     }
                     let is_short = self.period.is_some_and(|period| period <= LONGEST_DROPPED);
                     let needs_drops = is_short && matches!(jump, Jump::Ahead(_) | Jump::Behind(_));
@@ -203,6 +207,15 @@ impl Stream {
             _ if is_seconded => None,
             _ if others.any(goes_on) => Some(Decision::Dismiss),
             _ => Some(Decision::Wait),
+        }
+    }
+
+    /// The number of the first held message, if it lies past an outage of a feed.
+    pub(in crate::place) fn outage_end(&self) -> Option<u64> {
+        let jump = self.order.sequence().jump(&self.pending.first()?.packet.id);
+        match (&self.order, jump) {
+            (Order::Messages(feed), Jump::Ahead(by)) => feed.end().checked_add(by),
+            _ => None,
         }
     }
 
@@ -307,7 +320,7 @@ impl Stream {
                 let judgement = self.pace.judge(jump, count, &after);
                 (judgement.doubt).inspect(|&doubt| context.ledger.warn(doubt));
                 jump = judgement.jump;
-                if self.resumes_old_count(&packet.id) {
+                if self.resumes_old_count(&packet.id) || self.is_standby(jump, &after.envelope) {
                     jump = Jump::Behind(0);
                 }
                 // A stream that had to start on one packet may have started on a stray.
@@ -324,6 +337,14 @@ impl Stream {
         self.pending.reconsider(&mut context.backlog);
     }
 
+    /// Whether another host has taken over, with a count that is further on than the time explains.
+    fn is_standby(&mut self, jump: Jump, envelope: &Envelope) -> bool {
+        let due = (self.pace).keys_by_arrival(self.order.sequence().lead().1, envelope);
+        self.origins.changes_sender(envelope)
+            && self.reader.grid.sources == 1
+            && matches!((jump, due), (Jump::Ahead(by), Some(due)) if by as f64 > 8.0 * due)
+    }
+
     /// Takes up the count at a packet that is to be admitted next.
     pub(super) fn follow(
         &mut self,
@@ -335,6 +356,7 @@ impl Stream {
         self.give_up_heaps(None, context);
         self.predictions.forget_all();
         context.counts_begun += 1;
+        self.leap = None;
         self.legs.forget_places(packet.id.key);
         let mut id = packet.id;
         if let Jump::Ahead(by) = jump {

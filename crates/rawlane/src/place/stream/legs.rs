@@ -506,6 +506,6 @@ impl Stream {
         let mut last = self.order.id_before(source, next);
         last.session = self.source_counts.session_of(leg).unwrap_or(last.session);
         (self.source_counts).note_run(&last, leg, next.keys_since(from, self.reader.grid.parts));
-        self.pending.note_other_packet();
+        self.pending.note_other_packet(source);
     }
 }

@@ -11,6 +11,7 @@ mod endings;
 mod heaps;
 mod interleaved;
 mod jumps;
+mod leaps;
 mod legs;
 mod marks;
 mod picture;
@@ -32,6 +33,7 @@ mod wraps;
 pub(crate) use self::claims::Claims;
 use self::endings::Endings;
 use self::heaps::Heaps;
+use self::leaps::Leap;
 use self::legs::Legs;
 pub(super) use self::legs::Wait;
 use self::marks::Marks;
@@ -77,6 +79,7 @@ pub(super) struct Stream {
     slow_rises: Option<Rises>,
     repeats: Repeats,
     first: Option<Digest>,
+    leap: Option<Leap>,
     pace: Pace,
     /// The keys in a turn of a short counter, as of the last jump.
     period: Option<u64>,
@@ -146,6 +149,7 @@ impl Stream {
             origins: Origins::new(grid.sources),
             repeats: Repeats::new(grid.sources),
             first: None,
+            leap: None,
             pace: Pace::new(id.key, time),
             heaps: Heaps::default(),
             source_counts: SourceCounts::new(grid.sources, context.legs.count(), grid.parts),
@@ -312,9 +316,11 @@ impl Stream {
         }
     }
 
-    pub(super) fn count_lost_by_leg(&self, report: &mut Report) {
+    pub(super) fn count_lost_by_leg(&self, report: &mut Report, is_down: impl Fn(usize) -> bool) {
         for (index, leg) in report.legs.iter_mut().enumerate() {
-            leg.lost = leg.lost.saturating_add(self.source_counts.lost(index));
+            let missed = u64::from(is_down(index)) * self.source_counts.missed(index);
+            leg.lost =
+                (leg.lost.saturating_add(missed)).saturating_add(self.source_counts.lost(index));
         }
     }
 }

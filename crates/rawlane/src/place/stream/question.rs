@@ -6,6 +6,7 @@
 
 use super::Stream;
 use super::endings::Ending;
+use super::leaps::Resumption;
 use super::picture::Picture;
 use super::rerun::Rerun;
 use super::reshape::Change;
@@ -27,6 +28,8 @@ pub(super) enum Question {
     Wrap(Wrap),
     /// Has the sender begun again?
     Restart(Rerun),
+    /// Was the packet a stray for which the last gap was given up?
+    Resumption(Resumption),
     /// Has the new run other sources than the last?
     Sources(RollCall),
     /// Has what was learned changed?
@@ -85,12 +88,16 @@ impl Stream {
         };
         let own = read.as_ref().ok().filter(is_clear);
         if let Some(own) = own.filter(|_| packet.1.judged & OF_COUNT == 0) {
+            if let Some(resumed) = self.suspect_resumption((own, packet.1), context) {
+                return Some(Question::Resumption(resumed));
+            }
             if self.resumes_old_count(&own.id)
                 && let Some(replay) = self.suspect_replay(own, packet.1)
             {
                 return Some(Question::Wrap(replay));
             }
-            if repeat != Some(Repeat::Same)
+            // An idle stream repeats its bytes in every turn, unless those have a clock.
+            if (repeat != Some(Repeat::Same) || self.timestamp(packet.0).is_none())
                 && self.may_have_wrapped(own, packet)
                 && let Some(wrap) = self.suspect_wrap(own, packet, context)
             {
@@ -152,6 +159,7 @@ impl Stream {
         let is_held = match &mut question {
             Question::Wrap(wrap) => self.note_for_wrap(wrap, read, packet.0),
             Question::Restart(rerun) => self.note_for_restart(rerun, (read, repeat), packet),
+            Question::Resumption(resumed) => self.note_for_resumption(resumed, read, packet.1),
             Question::Sources(call) => self.note_for_roll_call(call, read, packet, context),
             Question::Change(change) => {
                 self.note_for_change(change, (read, repeat), packet, context)
@@ -193,6 +201,7 @@ impl Stream {
         let answer = match question {
             Question::Wrap(wrap) => wrap.answer(held, flush),
             Question::Restart(rerun) => self.is_restart(rerun, held, flush, context),
+            Question::Resumption(resumed) => resumed.answer(flush),
             Question::Sources(call) => self.has_other_sources(call, held, flush),
             Question::Change(change) => self.has_changed(change, held, flush, context),
             Question::Step(new) => self.has_new_step(new, flush, context),
@@ -210,7 +219,7 @@ impl Stream {
         };
         let kind = match &question {
             Question::Change(change) if change.is_of_sources() => OF_SOURCES,
-            Question::Wrap(_) | Question::Restart(_) => OF_COUNT,
+            Question::Wrap(_) | Question::Restart(_) | Question::Resumption(_) => OF_COUNT,
             Question::Picture(_) => OF_PICTURE,
             _ => OF_SHAPE,
         };
@@ -218,6 +227,11 @@ impl Stream {
         let judged = match question {
             Question::Wrap(wrap) if is_so => self.follow_wrap(&wrap, context),
             Question::Restart(rerun) => self.end_rerun(&rerun, is_so, context),
+            Question::Resumption(resumed) if is_so => {
+                self.follow_resumption(&resumed, context);
+                0
+            }
+            Question::Resumption(_) => self.held.len().saturating_sub(1).max(1),
             Question::Sources(_) if is_so => {
                 let highest = self.order.sequence().lead().1;
                 return self.change = Some(Change::at_once(SegmentCause::Restart, highest));

@@ -18,6 +18,8 @@ const QUORUM: usize = 16;
 const QUORUM_AT_END: usize = 4;
 /// Packets that are no further apart than this may be of one count.
 const REACH: i64 = 64;
+/// For a fast stream, a pause of so many nanoseconds before its first key is a silence.
+const LEAST_PAUSE: u64 = 20_000_000;
 /// Packets of heaps that are so near a restart may have come before the one that shows it.
 const OVERTAKEN_HEAPS: i64 = 2;
 
@@ -163,17 +165,23 @@ impl Stream {
     ) -> Option<Rerun> {
         let (id, sequence) = (&packet.id, self.order.sequence());
         let mark = self.last_mark();
-        let (follows_silence, is_from_start) = (self.follows_break(envelope), self.is_at_start(id));
+        let is_from_start = self.is_at_start(id);
+        let has_paused = || {
+            let due = self.pace.keys_by_arrival(sequence.lead().1, envelope);
+            envelope.since_last >= LEAST_PAUSE && due >= Some(USUAL_HELD as f64)
+        };
+        let follows_silence = self.follows_break(envelope) || (is_from_start && has_paused());
         let is_feed = matches!(self.order, Order::Messages(_));
         let is_suspect = match repeat {
             Some(Repeat::Differs) => true,
             Some(Repeat::BeforeFirst) if is_feed => true,
             // A feed sends messages again on request, whenever that comes.
             _ if is_feed => false,
-            Some(Repeat::Delivered | Repeat::BeforeFirst) => {
+            // A new run may begin as the last one did, as with a dark frame.
+            Some(Repeat::Delivered | Repeat::BeforeFirst | Repeat::Same) => {
                 follows_silence || self.is_long_past(id)
             }
-            Some(Repeat::Same | Repeat::OtherHeader) => follows_silence,
+            Some(Repeat::OtherHeader) => follows_silence,
             // A new run may begin just where the last one has lost packets.
             None => (follows_silence || is_from_start) && self.is_in_gap(packet, envelope.leg),
         };
@@ -361,6 +369,10 @@ impl Stream {
         is_restart: bool,
         context: &mut Context,
     ) -> usize {
+        if is_restart && rerun.passed > 0 {
+            let takes_part = self.repeats.takes_part.clone();
+            self.refuse_rows_past(&takes_part, context);
+        }
         self.repeats.takes_part.fill(false);
         if !is_restart {
             // A restart may yet begin at a later one of a few. Many are not looked at twice.

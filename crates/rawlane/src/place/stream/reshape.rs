@@ -70,6 +70,8 @@ pub(super) struct Change {
     last_stranger: usize,
     /// Whether those have to wait, as the others go on far from them, or have jumped to their count.
     gives_way: bool,
+    /// Whether no packet is waited for.
+    is_at_once: bool,
 }
 
 impl Change {
@@ -78,6 +80,7 @@ impl Change {
         Self {
             cause,
             from: highest.wrapping_add(1),
+            is_at_once: true,
             ..Self::default()
         }
     }
@@ -277,6 +280,10 @@ impl Stream {
         let awaits_jump =
             (self.pending.last_key()).is_some_and(|last| self.is_nearer_to(key, last));
         (self.may_change(context) && !awaits_jump).then_some(())?;
+        if !self.is_near_count(key) && self.take_up_majority(key) {
+            let highest = self.order.sequence().lead().1;
+            return Some(Change::at_once(SegmentCause::Sources, highest));
+        }
         let mut newcomers = Newcomers::default();
         let joins_at = self.take_up_strangers(key, &mut newcomers);
         let sequence = self.order.sequence();
@@ -512,8 +519,8 @@ impl Stream {
     ) -> Option<bool> {
         let grid = self.reader.grid;
         let longest = USUAL_HELD + 2 * QUORUM * grid.width() as usize;
-        if change.gives_way {
-            return Some(false);
+        if change.is_at_once || change.gives_way {
+            return Some(change.is_at_once);
         } else if flush == Some(Flow::Running) && grid.sources > 1 {
             // Another source's packets of the old shape may have yet to be read.
             return None;

@@ -203,7 +203,7 @@ impl Stream {
     pub(super) fn note_source(&mut self, id: &PacketId, packet: &Packet, leg: u8) {
         if self.source_counts.are_several() && packet.role != Role::Mixed {
             let key = self.order.sequence().unwrapped(id.key);
-            self.pending.note_other_packet();
+            self.pending.note_other_packet(id.source);
             (self.source_counts).note(id, leg, key, self.reader.keys_in(packet));
         }
     }
@@ -233,6 +233,7 @@ impl Stream {
             return Err(refusal);
         }
         let (header, payload) = packet.split(bytes);
+        let highest = window.progress().0;
         let was_next = (ledger.gaps.open_gaps.is_some()).then(|| window.next_of(id.source));
         let (position, at, is_reordered) = match window.admit(id, hold_behind, ledger) {
             Verdict::Hold => return Ok(false),
@@ -337,6 +338,10 @@ impl Stream {
         }
         let due = (window.grid).usual_len(id.part, window.store.payloads.slot_len);
         if len != due || envelope.missing > 0 {
+            let slot_len = window.store.payloads.slot_len;
+            if len > slot_len && !context.settings.takes_long_payloads {
+                ledger.warn(Warning::LongerThanSlot { len, slot_len });
+            }
             window.store.output.has_odd_sizes = window.store.payloads.uniform;
             let first_odd = (len != due && !ends_frame).then(|| (len, due, window.advances()));
             // With a pattern, a long payload must not hide the first that is padded.
@@ -349,6 +354,7 @@ impl Stream {
         }
         let key = window.grid.packet_key(window.lead().1, id.part);
         (ledger.gaps.lost_time).note_arrival(key, envelope.time);
+        self.note_leap(highest, envelope.leg);
         self.learn_from(packet);
         self.note_time(packet.id.key, time, ledger);
         Ok(true)
@@ -367,8 +373,9 @@ impl Stream {
         };
         let place = |row| Cursor { row, part: 0 };
         let (end, prefix) = (feed.end(), envelope.prefix(datagram));
-        let is_taken = feed.take(packet, datagram, envelope, hold_behind, &mut context.ledger)?;
-        if feed.end() > end {
+        let from = feed.lead().1;
+        let is_taken = feed.take(packet, datagram, envelope, hold_behind, &mut context.ledger);
+        if is_taken.is_ok() && feed.end() > end {
             self.predictions.forget(0);
             let highest = Highest {
                 packet,
@@ -379,7 +386,8 @@ impl Stream {
             };
             self.predictions.renew(highest, &self.reader, &feed.store);
         }
-        Ok(is_taken)
+        self.note_leap(from, envelope.leg);
+        is_taken
     }
 
     /// What a packet that has been placed says of those to come.

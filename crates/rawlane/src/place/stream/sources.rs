@@ -1,7 +1,7 @@
 //! Sources that come and go. A *stranger* is a packet of a source that has no column. It waits until
 //! the next packets show whether that source has joined the stream, or belongs to its next run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::Stream;
 use super::question::{Read, most_held};
@@ -135,6 +135,26 @@ impl Stream {
     fn refuse_stranger(&mut self, Held { bytes, envelope }: Held, context: &mut Context) {
         context.refuse_read(Refusal::Stranger, &mut self.reader, &bytes, &envelope);
         context.backlog.recycle(bytes);
+    }
+
+    /// Holds the strangers of a far count, if they are of more sources than the stream has.
+    pub(super) fn take_up_majority(&mut self, key: u64) -> bool {
+        let (counter, pending) = (self.order.sequence().counter(), &mut self.pending);
+        if pending.uncounted_strangers < QUORUM.max(pending.strangers.len() / 4) {
+            return false;
+        }
+        pending.uncounted_strangers = 0;
+        let is_along = |one: &Stranger| counter.is_near(key, one.key);
+        let mut along = Newcomers::default();
+        (pending.strangers.iter().filter(|one| is_along(one))).for_each(|one| along.note(one.id));
+        let sources = along.packets.values().filter(|&&own| own >= FEWEST_PACKETS);
+        if sources.count() <= self.reader.grid.sources {
+            return false;
+        }
+        let (along, others): (VecDeque<_>, _) = pending.strangers.drain(..).partition(is_along);
+        self.held.extend(along.into_iter().map(|one| one.held));
+        pending.strangers = others;
+        true
     }
 
     /// Holds the waiting strangers that lead up to this key, and gives the first one's key.

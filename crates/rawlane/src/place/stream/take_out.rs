@@ -1,5 +1,7 @@
 //! Placed packets that turn out to belong elsewhere: in the next segment, or aside.
 
+use std::net::IpAddr;
+
 use super::Stream;
 use crate::format::Ends;
 use crate::place::account::Refusal;
@@ -13,6 +15,8 @@ pub(super) struct Origins {
     pub are_whole: bool,
     /// By source.
     ends: Box<[Option<Ends>]>,
+    /// The host of the last packet that was read in full on the main leg, and whether there were several.
+    sender: Option<(IpAddr, bool)>,
     /// When the last batch came.
     pub time: u64,
 }
@@ -22,6 +26,7 @@ impl Origins {
         Self {
             are_whole: true,
             ends: vec![None; sources].into(),
+            sender: None,
             time: 0,
         }
     }
@@ -32,6 +37,16 @@ impl Origins {
         if envelope.ends.is_some() {
             self.ends[source] = envelope.ends;
         }
+        if let Some(host) = envelope.main_sender() {
+            let were_several = (self.sender).is_some_and(|(last, were)| were || last != host);
+            self.sender = Some((host, were_several));
+        }
+    }
+
+    /// Whether a jump comes from another host than the one that has sent the count so far.
+    pub(super) fn changes_sender(&mut self, envelope: &Envelope) -> bool {
+        let both = self.sender.take().zip(envelope.main_sender());
+        both.is_some_and(|((last, were_several), host)| !were_several && last != host)
     }
 
     /// For a packet of this leg whose own envelope is gone.
@@ -96,6 +111,14 @@ impl Stream {
         };
         let packets = self.take_out((&id, true), next.envelope, context);
         packets.into_iter().map(|(_, held)| held).collect()
+    }
+
+    /// Most sources are about to leave the count, and have not lost the rows in which a few went on.
+    pub(super) fn refuse_rows_past(&mut self, leaving: &[bool], context: &mut Context) {
+        let window = self.order.window().filter(|_| self.origins.are_whole);
+        if let Some(first) = window.and_then(|window| window.first_row_past(leaving)) {
+            self.refuse_placed((&first, true), (Refusal::Stray, 0), context);
+        }
     }
 
     /// Keeps aside the rows with which a few sources would end the stream, far ahead of the others.

@@ -175,7 +175,7 @@ impl Survey {
             let numbers = frames.iter().filter_map(|frame| frame.numbers);
             let (first, last) = numbers.reduce(|all, one| (all.0.min(one.0), all.1.max(one.1)))?;
             let in_all = (last.min(credible) + 1).saturating_sub(start(first));
-            let may_be_coming = may_start_late && change + 2 >= frames.len();
+            let may_be_coming = change + 1 + usize::from(may_start_late) >= frames.len();
             (may_be_coming || is_far_short(high + 1 - low, in_all)).then_some(change)
         })
     }

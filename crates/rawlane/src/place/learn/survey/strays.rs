@@ -1,14 +1,21 @@
 //! Which of the first packets nothing is to be learned from.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Survey;
 use crate::format::{Counters, SourceId};
 use crate::place::key::Keyer;
+use crate::place::roster::FEWEST_PACKETS;
 
 /// How many packets it takes to be no accident, in a sample of this size.
 fn quorum(packets: usize) -> usize {
     (packets / 8).clamp(2, 8)
+}
+
+/// Of sources and their numbers of packets: those that are more than a few strays.
+fn credible(packets: &BTreeMap<SourceId, usize>) -> impl Iterator<Item = SourceId> {
+    (packets.iter()).filter_map(|(&id, &own)| (own >= FEWEST_PACKETS).then_some(id))
 }
 
 impl Survey {
@@ -39,16 +46,19 @@ impl Survey {
                 .iter()
                 .map(|&(_, index): &(_, usize)| &self.seen[index]);
             let data = data.filter(|seen| !seen.is_control() && !seen.is_stray);
-            let sources: BTreeSet<_> = data.clone().map(|seen| seen.source).collect();
+            let mut sources = BTreeMap::<_, usize>::new();
+            (data.clone()).for_each(|seen| *sources.entry(seen.source).or_default() += 1);
             stretches.push((data.count(), sources, stretch));
         }
-        stretches.sort_by_key(|&(count, ..)| std::cmp::Reverse(count));
+        // Most sources decide, even if they have begun after another.
+        stretches.sort_by_key(|(count, sources, _)| Reverse((credible(sources).count(), *count)));
         let (mut ids, mut others) = (BTreeSet::new(), BTreeSet::new());
         for (count, sources, stretch) in stretches {
-            if ids.is_empty() || (count >= quorum(packets) && !ids.is_disjoint(&sources)) {
-                ids.extend(sources);
+            let has_jumped = count >= quorum(packets) && sources.keys().any(|id| ids.contains(id));
+            if ids.is_empty() || has_jumped {
+                ids.extend(sources.into_keys());
             } else {
-                others.extend(sources);
+                others.extend(credible(&sources));
                 (stretch.iter()).for_each(|&(_, index)| self.seen[index].is_stray = true);
             }
         }

@@ -112,6 +112,21 @@ impl Window {
         })
     }
 
+    /// The first row that none of these sources has come to, if they are most, and the others have
+    /// gone well past it.
+    pub(in crate::place) fn first_row_past(&self, sources: &[bool]) -> Option<PacketId> {
+        let counts = (self.source_highest.iter().zip(sources)).filter(|&(_, &is_one)| is_one);
+        (2 * counts.clone().count() > self.grid.sources && self.wanted.is_none()).then_some(())?;
+        let row = (counts.max()?.0).div_ceil(self.grid.parts as u64);
+        let (rows, window) = (self.span.top_row.checked_sub(row)?, self.counter.window);
+        (least_lead(window)..=window)
+            .contains(&rows)
+            .then(|| PacketId {
+                key: (self.span.origin).wrapping_add(row.max(self.span.row(self.span.first))),
+                ..PacketId::default()
+            })
+    }
+
     /// At the stream's end: the first of the rows that only a few sources have come to, because they
     /// were ahead all along. The others have not lost those.
     pub(in crate::place) fn first_row_of_a_few(&mut self) -> Option<PacketId> {

@@ -45,8 +45,8 @@ impl Window {
         let rows = self.rows_before(start, false);
         if let Some(rows) = rows.filter(|&rows| self.position_after(rows) <= until) {
             self.pass_over(rows, ledger);
-            if let Mark::Key(key) = start {
-                self.reach_back_to(key / self.grid.parts as u64, ledger);
+            if let Some(key) = self.key_at(start, false).filter(|_| self.sealed_rows == 0) {
+                self.reach_back_to(key, ledger);
             }
             (ledger.scan.start, self.wanted) = (None, ledger.limit);
         } else {
@@ -61,9 +61,32 @@ impl Window {
         match first.saturating_sub(key) {
             0 => {}
             rows if rows <= self.counter.window => self.span.outage_from = Some(key),
-            _ => ledger.warn(Warning::PastStart {
-                first_key: self.grid.packet_key(first, 0),
-            }),
+            rows => {
+                let first_key = self.grid.packet_key(first, 0);
+                let keys = rows.saturating_mul(self.span.width);
+                ledger.leave_uncovered(keys, Warning::PastStart { first_key });
+            }
+        }
+    }
+
+    /// Once all has been sealed: how many positions the stream has left before a stop.
+    pub(in crate::place) fn keys_until(&self, stop: Mark) -> u64 {
+        let rows =
+            (self.key_at(stop, true)).map(|key| key.saturating_sub(self.first_unsealed_key()));
+        rows.unwrap_or(0).saturating_mul(self.span.width)
+    }
+
+    /// A key within a frame leaves that frame whole. Arrivals do not tell when a key was due.
+    fn key_at(&self, mark: Mark, is_stop: bool) -> Option<u64> {
+        let parts = self.grid.parts as u64;
+        match mark {
+            Mark::Key(key) if is_stop => Some(key.div_ceil(parts)),
+            Mark::Key(key) => Some(key / parts),
+            Mark::Time(time) => {
+                let clock = self.store.output.clock.filter(|_| self.is_dated())?;
+                let rows = clock.rows_until(time)?;
+                Some(clock.key.saturating_add_signed(rows))
+            }
         }
     }
 
@@ -110,14 +133,12 @@ impl Window {
             .wrapping_sub(self.first_unsealed_key())
     }
 
-    /// `None` if the stream has not come so far. A key within a frame leaves that frame whole.
+    /// `None` if the stream has not come so far.
     fn rows_before(&self, mark: Mark, is_stop: bool) -> Option<u64> {
-        let parts = self.grid.parts as u64;
-        let key = match mark {
-            Mark::Time(time) => return self.rows_before_time(time, self.is_dated()),
-            Mark::Key(key) if is_stop => key.div_ceil(parts),
-            Mark::Key(key) => key / parts,
-        };
+        if let Mark::Time(time) = mark {
+            return self.rows_before_time(time, self.is_dated());
+        }
+        let key = self.key_at(mark, is_stop)?;
         let rows = key.saturating_sub(self.first_unsealed_key());
         (rows <= self.rows_to(self.span.top())).then_some(rows)
     }
@@ -158,19 +179,12 @@ impl Window {
             position = (self.span.row(position) + 1) * self.span.width;
         };
         // The clock tells which of the lost rows before it were due by then.
-        let (clock, first) = (
-            self.store.output.clock.filter(|_| is_own),
-            self.first_unsealed_key(),
-        );
-        let mut unsure = lost_from..found;
-        while !unsure.is_empty() {
-            let middle = unsure.start.midpoint(unsure.end);
-            match clock.and_then(|clock| clock.at(first.wrapping_add(middle))) >= Some(time) {
-                true => unsure.end = middle,
-                false => unsure.start = middle + 1,
-            }
-        }
-        Some(unsure.end)
+        let clock = self.store.output.clock.filter(|_| is_own);
+        let due = clock.and_then(|clock| {
+            let own = clock.key.wrapping_sub(self.first_unsealed_key()) as i64;
+            Some(own.saturating_add(clock.rows_until(time)?).max(0) as u64)
+        });
+        Some(due.map_or(found, |due| due.max(lost_from).min(found)))
     }
 
     fn is_dated(&self) -> bool {
