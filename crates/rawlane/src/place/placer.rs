@@ -586,6 +586,11 @@ impl Placer {
     }
 
     pub(crate) fn report(&mut self) -> &mut Report {
+        if let State::Running(stream) = &mut self.state
+            && self.context.legs.are_several()
+        {
+            stream.note_runs();
+        }
         let (settings, ledger) = (&self.context.settings, &mut self.context.ledger);
         let of_keys = self
             .state

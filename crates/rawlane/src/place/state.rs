@@ -163,9 +163,10 @@ impl State {
             is_over = lesson.is_final;
             if let (Some(cause), Some(taken_back)) = (fault, taken_back) {
                 context.backlog.push_front([held()].into_iter());
+                let ids = (lesson.start.reader.sources.as_ref()).map(|all| all.ids.clone());
                 let old = std::mem::replace(self, Self::Starting(Box::new(lesson.start)));
                 if let Self::Running(stream) = old {
-                    stream.end_hasty_shape(cause, taken_back, context);
+                    stream.end_hasty_shape((cause, &ids.unwrap_or_default()), taken_back, context);
                 }
                 context.trial = (!is_over).then_some(trial);
                 return Ok(());

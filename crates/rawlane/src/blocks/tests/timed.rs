@@ -235,6 +235,22 @@ fn sources_that_come_after_a_hasty_start_lose_no_packet() {
 }
 
 #[test]
+fn a_hasty_start_on_a_wrong_clock_costs_the_other_sources_nothing() {
+    let layout = spelled(8, "0:u32be").source(SourceField::Field(field("4:u32be")));
+    let mut live = Live::of(layout, None);
+    let row = |key: u64| (1..8).map(move |id| key << 32 | id);
+    for key in 0..250 {
+        live.send(0, keyed([(37_000 + key) << 32]));
+        live.send(0, keyed(row(key).filter(|_| key >= 100)));
+        live.wait(20);
+    }
+    let report = live.finish();
+    let others = file((100..250).flat_map(row), 16, |_| false);
+    assert!(live.file.ends_with(&others), "{report:?}");
+    assert!(report.warnings.concat().contains("source 0 "), "{report:?}");
+}
+
+#[test]
 fn sources_that_lag_share_a_segment_if_they_come_in_time_and_never_show_loss() {
     let layout = spelled(8, "0:u32be").source(SourceField::Field(field("4:u32be")));
     let tags = || (0..200).flat_map(|key| (0..3).map(move |id| key << 32 | id));

@@ -235,6 +235,11 @@ impl Pending {
         }
     }
 
+    /// Whether this source has come to the jump on this leg.
+    pub(in crate::place) fn has_jumped(&self, source: usize, leg: u8) -> bool {
+        self.by_track[source * self.legs + usize::from(leg)] >= QUORUM
+    }
+
     /// Whether a source or a leg has yet to come to the jump.
     pub(in crate::place) fn has_laggards(&self) -> bool {
         self.laggards > 0

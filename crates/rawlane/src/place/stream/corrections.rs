@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::Stream;
 use super::prediction::Predictions;
 use super::reshape::Change;
-use crate::format::Role;
+use crate::format::{Role, SourceId};
 use crate::place::account::{Refusal, SegmentCause};
 use crate::place::context::Context;
 use crate::place::floor::Floor;
@@ -89,12 +89,20 @@ impl Stream {
         })
     }
 
+    /// The next segment has the sources `next`.
     pub(in crate::place) fn end_hasty_shape(
         mut self,
-        cause: SegmentCause,
-        taken_back: TakenBack,
+        (cause, next): (SegmentCause, &[SourceId]),
+        mut taken_back: TakenBack,
         context: &mut Context,
     ) {
+        // Those on a count of their own would be dismissed with this one.
+        for one in std::mem::take(&mut self.pending.strangers) {
+            match !self.is_near_count(one.key) && next.contains(&one.id) {
+                true => taken_back.packets.push(one.held),
+                false => self.pending.strangers.push_back(one),
+            }
+        }
         let sources = self
             .reader
             .sources

@@ -53,6 +53,7 @@ impl Stream {
         let straggler = (self.source_counts).straggler(&own_id, leg, sequence.counter());
         if let Some(straggler) = straggler.filter(|_| jump != Jump::Near)
             && (straggler.left_at.is_some() || matches!(jump, Jump::Behind(_)))
+            && !self.pending.has_jumped(id.source, leg)
             && !self.source_counts.outnumbers_with(&own_id, leg)
         {
             let keys = self.reader.keys_in(packet);

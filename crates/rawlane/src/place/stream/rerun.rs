@@ -28,6 +28,8 @@ const OVERTAKEN_HEAPS: i64 = 2;
 pub(super) struct Rerun {
     first: Packet,
     envelope: Envelope,
+    /// The old count's highest key then.
+    highest: u64,
     /// Whether it starts where the segment did, or before.
     is_from_start: bool,
     /// Whether it follows a silence or a mark, and whether that says that the old count has stopped.
@@ -193,6 +195,7 @@ impl Stream {
         (is_suspect && !lags).then(|| Rerun {
             first: packet.clone(),
             envelope: *envelope,
+            highest: sequence.lead().1,
             follows_stop: mark == Some(Mark::Stop),
             verdict: None,
             is_from_start,
@@ -339,7 +342,9 @@ impl Stream {
         if rerun.is_borne_out && (rerun.sources == grid.sources || are_others_silent) {
             Some(true)
         } else if rerun.is_borne_out && has_most_sources {
-            (is_over || rerun.has_caught_up).then_some(true)
+            // The rows in which the others go on have to stay open.
+            let gone_on = self.order.progress().0.wrapping_sub(rerun.highest);
+            (is_over || rerun.has_caught_up || gone_on > window / 2).then_some(true)
         } else {
             // New sources may use up the wait before the new run has come to the old one's end.
             let is_unopposed = || held > longest && rerun.passed == 0 && self.stands_alone(rerun);

@@ -81,7 +81,7 @@ impl Stream {
 
     /// Shows the last packet of each run to all that a packet read in full is measured against.
     #[inline]
-    pub(super) fn note_runs(&mut self) {
+    pub(in crate::place) fn note_runs(&mut self) {
         while let Some((source, prediction)) = self.predictions.pop_unnoted() {
             if let Order::Slots(window) = &self.order {
                 let id = window.id_before(source, prediction.next);

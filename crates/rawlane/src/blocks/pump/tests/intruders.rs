@@ -136,7 +136,11 @@ fn one_odd_length_among_the_first_does_not_set_the_size() {
         rig.send(keys.map(|key| sized(key, if key == 10 { odd } else { 2 })));
         let report = rig.finish();
         assert_eq!(rig.written[158 + odd..][..4], [0, 0, 81, 81]);
-        assert_eq!((report.segments.len(), report.warnings.len()), (1, 0));
+        let is_cut_in_its_slot = usize::from(odd > 2);
+        assert_eq!(
+            (report.segments.len(), report.warnings.len()),
+            (1, is_cut_in_its_slot)
+        );
     }
 }
 

@@ -13,9 +13,9 @@ fn quorum(packets: usize) -> usize {
     (packets / 8).clamp(2, 8)
 }
 
-/// Of sources and their numbers of packets: those that are more than a few strays.
-fn credible(packets: &BTreeMap<SourceId, usize>) -> impl Iterator<Item = SourceId> {
-    (packets.iter()).filter_map(|(&id, &own)| (own >= FEWEST_PACKETS).then_some(id))
+/// Of sources and their numbers of packets: those that have so many at least.
+fn with(least: usize, packets: &BTreeMap<SourceId, usize>) -> impl Iterator<Item = SourceId> {
+    (packets.iter()).filter_map(move |(&id, &own)| (own >= least).then_some(id))
 }
 
 impl Survey {
@@ -51,14 +51,17 @@ impl Survey {
             stretches.push((data.count(), sources, stretch));
         }
         // Most sources decide, even if they have begun after another.
-        stretches.sort_by_key(|(count, sources, _)| Reverse((credible(sources).count(), *count)));
+        stretches.sort_by_key(|(count, sources, _)| {
+            Reverse((with(FEWEST_PACKETS, sources).count(), *count))
+        });
         let (mut ids, mut others) = (BTreeSet::new(), BTreeSet::new());
         for (count, sources, stretch) in stretches {
             let has_jumped = count >= quorum(packets) && sources.keys().any(|id| ids.contains(id));
             if ids.is_empty() || has_jumped {
                 ids.extend(sources.into_keys());
             } else {
-                others.extend(credible(&sources));
+                // One that has only just begun may yet be joined by most.
+                others.extend(with(4 * FEWEST_PACKETS, &sources));
                 (stretch.iter()).for_each(|&(_, index)| self.seen[index].is_stray = true);
             }
         }
