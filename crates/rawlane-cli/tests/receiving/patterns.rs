@@ -218,7 +218,9 @@ fn no_payload_is_padded_without_a_warning() {
     for (odd, words) in cases {
         let len = |key| odd.iter().find(|one| one.0 == key).map_or(256, |one| one.1);
         let frames = (0..100).map(|key| Path::unicast(5000).keyed(key, len(key)));
-        let warnings = read(dealt(BOTH), &Vec::from_iter(frames)).1.warnings;
+        let mut warnings = read(dealt(BOTH), &Vec::from_iter(frames)).1.warnings;
+        let too_long = warnings.extract_if(.., |one| one.contains("longer than its slot"));
+        assert_eq!(too_long.count() == 1, odd.iter().any(|one| one.1 > 256));
         assert_eq!(warnings.len(), usize::from(words.is_some()), "{odd:?}");
         assert!(
             words.is_none_or(|words| warnings[0].contains(words)),

@@ -155,7 +155,7 @@ fn a_killed_run_of_several_segments_leaves_their_map_unasked() {
         running.wait_for_line("listening");
         let keys = (10_000..10_040).chain(0..40);
         running.while_stopped(|| send_all(STREAM, keys.map(|key| datagram(key, 10))));
-        running.wait_for_line("out.report.json");
+        running.wait_for_line("the report, which lists the segments, is in");
         wait_until("the segments are listed", || {
             scratch.json("out.report.json")["segments"][1]["offset"] == 400
         });

@@ -44,6 +44,8 @@ pub(super) fn leg_bit(leg: u8) -> u64 {
 
 /// A sender that stops and starts again takes this long at least, in nanoseconds.
 pub(super) const SILENCE: u64 = 400_000_000;
+/// A leg that stands still for so many nanoseconds is down, as no network holds packets that long.
+pub(super) const LONGEST_STALL: u64 = 2_000_000_000;
 
 impl Envelope {
     pub(super) fn follows_silence(&self) -> bool {

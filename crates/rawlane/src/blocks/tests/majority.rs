@@ -83,3 +83,26 @@ fn sources_that_come_one_by_one_take_over_once_they_are_most() {
         assert_has_the_others(&receive(layout(is_listed), sent(1, key)), 3200);
     }
 }
+
+#[test]
+fn a_duplicate_of_a_source_that_lags_holds_up_none_of_its_packets() {
+    for (lag, delay) in [(100, 0), (1900, 0), (1900, 30)] {
+        let packet = |key: u64, source: u64| {
+            let header = key << 32 | source;
+            [&header.to_be_bytes()[..], &payload(key << 8 | source, 8)].concat()
+        };
+        let mut sent = Vec::new();
+        for time in 0..2 * ROWS + lag {
+            sent.extend(
+                (0..7)
+                    .filter(|_| time < 2 * ROWS)
+                    .map(|source| packet(time, source)),
+            );
+            sent.extend(time.checked_sub(lag).map(|key| packet(key, 7)));
+            sent.extend((time == ROWS).then(|| packet(time - lag - delay, 7)));
+        }
+        let outcome = receive(layout(true), sent);
+        assert_has_the_others(outcome.has_gaps(&[]), 0);
+        assert_eq!(outcome.report.outcomes.duplicate, 1);
+    }
+}

@@ -1,7 +1,7 @@
 //! What each of a stream's legs has carried.
 
 use super::report::{LegReport, Report};
-use crate::place::jump::LONGEST_STALL;
+use crate::place::packet::LONGEST_STALL;
 
 /// The other legs of a slow stream bring so many packets before one counts as down.
 const FEWEST_MISSED: u64 = 16;

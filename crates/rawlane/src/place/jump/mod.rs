@@ -8,4 +8,4 @@ mod source_counts;
 pub(super) use decide::{Decision, StreamShape, decide};
 pub(super) use pace::{After, Pace, Turns};
 pub(super) use pending::{Pending, Stranger, Suspect};
-pub(super) use source_counts::{LONGEST_SILENCE, LONGEST_STALL, SourceCounts};
+pub(super) use source_counts::{LONGEST_SILENCE, SourceCounts};

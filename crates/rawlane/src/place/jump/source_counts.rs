@@ -4,13 +4,11 @@
 use std::collections::VecDeque;
 
 use crate::place::key::{Counter, Step};
-use crate::place::packet::PacketId;
+use crate::place::packet::{LONGEST_STALL, PacketId};
 
 /// How many gaps all tracks together remember, for packets that come late into them.
 const REMEMBERED_GAPS: usize = 1 << 16;
-/// A leg that stands still for so many nanoseconds is down, as no network holds packets that long.
-pub(in crate::place) const LONGEST_STALL: u64 = 2_000_000_000;
-/// A sender may hold them for longer, and no other one brings them.
+/// A sender may hold packets for longer than a network does, and no other one brings them.
 pub(in crate::place) const LONGEST_SILENCE: u64 = 10_000_000_000;
 
 /// The keys that one leg has lacked between its first and its last.
@@ -178,6 +176,12 @@ impl SourceCounts {
             own.get_or_insert(session);
         }
         *own == Some(session)
+    }
+
+    /// The last packet of this one's source on this leg, unless that has yet to restart.
+    pub(in crate::place) fn highest(&self, id: &PacketId, leg: u8) -> Option<PacketId> {
+        let track = self.get(id, leg).filter(|track| track.left_at.is_none())?;
+        Some(track.highest?.0)
     }
 
     pub(in crate::place) fn is_new(&self, id: &PacketId, leg: u8) -> bool {

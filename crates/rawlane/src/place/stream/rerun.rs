@@ -122,14 +122,19 @@ impl Rerun {
 }
 
 impl Stream {
-    /// Whether a key is further behind than a network's duplicates are. A feed resends any.
-    fn is_long_past(&self, id: &PacketId) -> bool {
-        let highest = PacketId {
+    /// Whether a key is further behind than a network's duplicates are, also for a source that lags.
+    /// A feed resends any.
+    fn is_long_past(&self, id: &PacketId, leg: u8) -> bool {
+        let stream = PacketId {
             key: self.order.sequence().lead().1,
             part: 0,
             ..*id
         };
-        matches!(self.order, Order::Slots(_)) && self.distance(id, &highest) >= QUORUM as i64
+        let mut highest = [stream]
+            .into_iter()
+            .chain(self.source_counts.highest(id, leg));
+        matches!(self.order, Order::Slots(_))
+            && highest.all(|highest| self.distance(id, &highest) >= QUORUM as i64)
     }
 
     /// Whether it is where the run's first packet was, or before.
@@ -181,7 +186,7 @@ impl Stream {
             _ if is_feed => false,
             // A new run may begin as the last one did, as with a dark frame.
             Some(Repeat::Delivered | Repeat::BeforeFirst | Repeat::Same) => {
-                follows_silence || self.is_long_past(id)
+                follows_silence || self.is_long_past(id, envelope.leg)
             }
             Some(Repeat::OtherHeader) => follows_silence,
             // A new run may begin just where the last one has lost packets.
@@ -253,7 +258,9 @@ impl Stream {
                 part: 0,
                 ..*id
             };
-            let past = Some(self.distance(&top, id)).filter(|&past| !is_back && past >= 0);
+            // A source that lags comes to the end of its own count first.
+            let past = self.distance(&top, id);
+            let past = (!is_back && (past >= 0 || is_of_old_count)).then_some(past.max(0));
             let reach = REACH.saturating_mul(self.reader.keys_in(packet).max(1) as i64);
             // Of a heap that is cut up again, only the first packet is noted.
             let heap = self.reader.grid.parts * usize::from(packet.role == Role::Mixed);
