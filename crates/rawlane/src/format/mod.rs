@@ -33,7 +33,7 @@ pub(crate) use presets::immediate_items;
 pub use presets::{Format, Sample};
 pub(crate) use reading::{Counters, Prefix, Reading, Reject, Role};
 pub(crate) use signal::{Said, Signal};
-pub(crate) use spacing::{Showing, Spacing};
+pub(crate) use spacing::{Showing, Spacing, Step};
 pub(crate) use template::{Advance, FrameSteps, NextHeader, Template};
 pub(crate) use time::{Clock, Part, Time};
 pub(crate) use writer::{Control, Place, Settings, Slots, Stretch, Writer};

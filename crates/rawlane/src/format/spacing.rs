@@ -25,6 +25,14 @@ pub(crate) struct Spot {
     pub line: u16,
     /// In pixels.
     pub offset: u16,
+    /// Its packet's timestamp.
+    pub time: u32,
+}
+
+impl Spot {
+    fn order(self) -> (usize, u16, u16) {
+        (self.field, self.line, self.offset)
+    }
 }
 
 /// How the lines of a video frame lie: field after field, each from its top.
@@ -42,6 +50,8 @@ pub(crate) struct Raster {
     pub packets: u32,
     /// Whether the sender marks just the packets that end a field.
     pub has_true_ends: bool,
+    /// Whether a field's packets share a timestamp, as RFC 4175 demands.
+    pub has_field_times: bool,
 }
 
 impl Raster {
@@ -68,7 +78,7 @@ impl Raster {
     }
 
     /// The bytes of the frame after a payload of `len` at this spot.
-    fn rest(&self, (spot, len): (Spot, u64)) -> Option<u64> {
+    pub(super) fn rest(&self, (spot, len): (Spot, u64)) -> Option<u64> {
         self.frame_len().checked_sub(self.place(spot)? + len)
     }
 
@@ -77,7 +87,11 @@ impl Raster {
         (self.place(spot)).is_some_and(|at| Some((at + len) % self.frame_len()) == self.place(next))
     }
 
-    fn packets_in(&self, bytes: u64) -> f64 {
+    fn differ_in_time(&self, one: Spot, other: Spot) -> bool {
+        self.has_field_times && one.time != other.time
+    }
+
+    pub(super) fn packets_in(&self, bytes: u64) -> f64 {
         bytes as f64 * f64::from(self.packets) / self.frame_len() as f64
     }
 
@@ -109,6 +123,32 @@ pub(crate) enum Showing {
     OtherPicture,
 }
 
+/// What lies between two packets of video whose numbers are consecutive.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Step {
+    Nothing,
+    /// So many bytes were never sent.
+    Cut(u64),
+    /// Either that, or the lines have a new length. The next line tells.
+    Doubt,
+    /// It has told that so many bytes were never sent at the doubt.
+    CutAtDoubt(u64),
+    /// The picture that ends here has another size than the segment's.
+    OtherSize,
+}
+
+/// What a field's packets have shown of the length of its lines. Any field may bring a new one, which
+/// must not be taken for a cut.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Lines {
+    #[default]
+    Unknown,
+    Usual,
+    /// So many bytes are missing if they are usual.
+    Doubted(u64),
+    Other,
+}
+
 /// Follows one source's packets in key order.
 #[derive(Debug, Clone)]
 pub(crate) struct Spacing {
@@ -125,6 +165,7 @@ pub(crate) struct Spacing {
     last_turn: Option<((Spot, u64), Spot)>,
     /// If it ended a field: whether that was of another size than the segment's.
     has_ended_other: Option<bool>,
+    lines: Lines,
     /// So many bytes take so many ticks, and how many packets in a row have had that.
     rate: (u64, u64),
     agreeing: u32,
@@ -147,6 +188,7 @@ impl Spacing {
             last_len: 0,
             last_turn: None,
             has_ended_other: None,
+            lines: Lines::Unknown,
             rate: (0, 1),
             agreeing: 0,
         })
@@ -256,7 +298,7 @@ impl Spacing {
             };
             self.rate = ticks.map_or((0, 1), |ticks| (last_len, ticks));
         }
-        let spot = self.spot(header).map(|(spot, _)| spot);
+        let (spot, ends) = self.spot(header).unzip();
         match (std::mem::replace(&mut self.last_spot, spot), spot) {
             (Some(last), Some(spot)) if follows && spot.line == last.line => {}
             (Some(last), Some(spot)) if follows && spot.line > last.line => {
@@ -264,9 +306,72 @@ impl Spacing {
             }
             _ => self.last_turn = None,
         }
-        let ends = self.spot(header).is_some_and(|(_, ends)| ends);
-        self.has_ended_other = ends.then(|| self.ends_other_picture(header, len));
+        self.has_ended_other = (ends == Some(true)).then(|| self.ends_other_picture(header, len));
         (self.last_time, self.last_len) = (time, len);
+    }
+
+    /// Judges a packet of video before it is noted. Only one that `follows` the last can show a cut.
+    pub(crate) fn step_to(&mut self, header: &[u8], follows: bool) -> Step {
+        let (lines, raster) = (std::mem::take(&mut self.lines), &self.raster);
+        let last = self.last_spot.filter(|_| follows);
+        let Some((last, (next, _))) = last.zip(self.spot(header)) else {
+            return Step::Nothing;
+        };
+        let has_ended = self.shows_size() && self.has_ended_other.is_some();
+        let is_next_frame = next.order() <= last.order()
+            || next.field == last.field && (has_ended || raster.differ_in_time(last, next));
+        let is_next_field = is_next_frame || next.field != last.field;
+        // A raster of lines that are never divided knows no size of pixel.
+        let head = (raster.place(next)).filter(|_| raster.bytes > 0 || next.offset == 0);
+        let tail = raster.rest((last, self.last_len));
+        let tail = tail.filter(|_| self.has_ended_other != Some(true));
+        let missing = tail.and_then(|tail| match is_next_frame {
+            true => Some(tail + head.unwrap_or(0)),
+            false => (tail + head?).checked_sub(raster.frame_len()),
+        });
+        let is_turn = is_next_field || next.line != last.line;
+        let (step, lines) = match (lines, missing) {
+            (Lines::Other, _) | (_, None) | (Lines::Doubted(_), Some(1..)) => match is_next_field {
+                true => (Step::OtherSize, Lines::Unknown),
+                false => (Step::Nothing, Lines::Other),
+            },
+            (_, Some(0)) if !is_turn => (Step::Nothing, lines),
+            (Lines::Doubted(bytes), _) => (Step::CutAtDoubt(bytes), Lines::Usual),
+            (_, Some(0)) => (Step::Nothing, Lines::Usual),
+            (Lines::Unknown, Some(bytes)) if !is_next_field => (Step::Doubt, Lines::Doubted(bytes)),
+            (_, Some(bytes)) => (Step::Cut(bytes), Lines::Usual),
+        };
+        if !is_next_field {
+            self.lines = lines;
+        }
+        step
+    }
+
+    /// About how many packets of the last one's field are to come, if they may be leapt over.
+    pub(crate) fn room_to_leap(&self) -> usize {
+        let may_leap = matches!(self.lines, Lines::Unknown | Lines::Usual);
+        let room = self.last_spot.filter(|_| may_leap).and_then(|last| {
+            let end = self.raster.field_end(last.field);
+            let rest = end.checked_sub(self.raster.place(last)? + self.last_len)?;
+            rest.checked_div(self.last_len)
+        });
+        room.unwrap_or(0) as usize
+    }
+
+    /// Whether a later packet starts so many `bytes` after the last one does, in the same field.
+    /// Those between them then need no look.
+    pub(crate) fn leap_to(&mut self, header: &[u8], bytes: u64) -> bool {
+        let Some((last, (next, _))) = self.last_spot.zip(self.spot(header)) else {
+            return false;
+        };
+        let raster = &self.raster;
+        let is_straight = next.field == last.field
+            && !raster.differ_in_time(last, next)
+            && (raster.place(last)).is_some_and(|at| Some(at + bytes) == raster.place(next));
+        if is_straight && next.line != last.line {
+            self.lines = Lines::Usual;
+        }
+        is_straight
     }
 
     /// The bytes of so many `lost` packets before this one, which `may_be_new` in size.

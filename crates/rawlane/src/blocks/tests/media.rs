@@ -157,6 +157,77 @@ fn whole_video_is_written_as_it_is() {
         .is_quiet();
 }
 
+/// Stamps each picture's packets, leaves some out, and numbers the rest as if none were missing.
+fn renumbered(
+    sent: &[(Vec<u8>, Range<usize>)],
+    field_len: usize,
+    unsent: &Range<usize>,
+) -> Vec<Vec<u8>> {
+    let kept = sent[..unsent.start].iter().chain(&sent[unsent.end..]);
+    let packet = |(number, (packet, place)): (u16, &(Vec<u8>, Range<usize>))| {
+        let time = (1800 * (place.start / field_len) as u32).to_be_bytes();
+        let ssrc = &packet[8..12];
+        [
+            &packet[..2],
+            &number.to_be_bytes(),
+            &time,
+            ssrc,
+            &[0; 2],
+            &packet[14..],
+        ]
+        .concat()
+    };
+    (0..).zip(kept).map(packet).collect()
+}
+
+#[test]
+fn pictures_that_are_cut_short_with_no_number_missing_stay_whole() {
+    for (fields, room) in [(1, 200), (1, 50), (1, 130), (1, 450), (2, 130)] {
+        let sent = video(12, fields, 0, room);
+        let in_frame = sent.len() / 12;
+        let (start, third) = (6 * in_frame, in_frame / 3);
+        for unsent in [
+            start - 4..start + 5,
+            start - 3..start,
+            start..start + 3,
+            start + third..start + third + 1,
+            // Only the timestamps show that these are two pictures.
+            start + third..start + in_frame + third,
+            start + 4..start + in_frame + 5,
+        ] {
+            if fields == 2 && unsent.len() >= in_frame {
+                continue;
+            }
+            let mut expected = payload(1, 12 * 4800);
+            (sent[unsent.clone()].iter()).for_each(|(_, place)| expected[place.clone()].fill(0));
+            for block in [1, 7, 512] {
+                println!("{fields}, {room}, {unsent:?}, {block}");
+                let options = |builder: ReceiverBuilder| builder.window(8).block_packets(block);
+                let packets = renumbered(&sent, 4800 / fields, &unsent);
+                receive_with(Layout::preset(Format::St2110_20), options, packets)
+                    .has_file(&expected)
+                    .has_gaps(&[])
+                    .warns("lacks a part");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_cut_in_a_picture_s_first_line_is_told_from_a_new_size_by_the_next() {
+    let (sent, unsent) = (video(12, 1, 0, 50), 6 * 96 + 1..6 * 96 + 10);
+    let mut expected = payload(1, 12 * 4800);
+    (sent[unsent.clone()].iter()).for_each(|(_, place)| expected[place.clone()].fill(0));
+    let options = |builder: ReceiverBuilder| builder.window(8).block_packets(512);
+    receive_with(
+        Layout::preset(Format::St2110_20),
+        options,
+        renumbered(&sent, 4800, &unsent),
+    )
+    .has_file(&expected)
+    .warns("lacks a part");
+}
+
 #[test]
 fn another_picture_is_a_segment_whose_gaps_have_its_size() {
     // Each packet is a line. There are 30 to a frame, and then fewer or more.

@@ -55,6 +55,8 @@ pub(crate) enum Warning {
     NoPicture,
     NotFilled,
     PartOfFrame,
+    CutPicture,
+    OddPicture,
     UnknownPicture,
     UnknownFrame,
     UnknownPadding,
@@ -245,6 +247,14 @@ impl fmt::Display for Warning {
             Self::PartOfFrame => f.write_str(
                 "the stream starts or ends within a frame, whose other part is filled and does not \
                  count as lost",
+            ),
+            Self::CutPicture => f.write_str(
+                "a picture lacks a part though no sequence number is missing; that part is filled \
+                 and does not count as lost",
+            ),
+            Self::OddPicture => f.write_str(
+                "a picture of another size than its segment's is written as it came, so it is \
+                 uncertain where the segment's later pictures start",
             ),
             Self::UnknownPicture => f.write_str(
                 "the fill of a gap is uncertain, as the packets after it are of another picture \

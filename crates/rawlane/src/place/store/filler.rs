@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::count_present;
 use super::output::{BlockData, Len};
-use crate::format::Spacing;
+use crate::format::{Spacing, Step};
 use crate::memory::View;
 use crate::place::account::Warning;
 
@@ -32,6 +32,8 @@ pub(in crate::place) struct Filler {
     pub(super) warnings: Vec<Warning>,
     /// Whether a fill has had another size than its slots, since this was last cleared.
     pub(super) has_odd_size: bool,
+    /// Whether every payload so far has had its slot's length.
+    pub(super) has_even_lens: bool,
 }
 
 impl Filler {
@@ -46,6 +48,7 @@ impl Filler {
             is_new: false,
             warnings: Vec::new(),
             has_odd_size: false,
+            has_even_lens: false,
         }
     }
 
@@ -100,7 +103,7 @@ impl Filler {
             let usual = self.lost.saturating_mul(block.format.payload_len as u64);
             self.has_odd_size |= self.is_owed && bytes != usual;
             fills.extend((self.is_owed || bytes > 0).then(|| (gap.clone(), bytes)));
-            slot = self.note_run(view, gap.end, self.lost == 0);
+            slot = self.note_run(view, gap.end, &mut fills);
             self.pass(block, slot - 1);
             (self.lost, self.is_owed) = (0, false);
         }
@@ -129,20 +132,73 @@ impl Filler {
     fn complete(&mut self, bytes: u64) -> u64 {
         self.has_odd_size |= bytes > 0;
         if bytes > 0 && !self.is_owed {
-            self.warnings.push(Warning::PartOfFrame);
+            self.warn(Warning::PartOfFrame);
         }
         bytes
     }
 
-    /// Notes the packets from `first` up to the next gap, and gives the slot after them.
-    fn note_run(&mut self, view: &View, first: usize, follows: bool) -> usize {
+    /// Notes the packets from `first` up to the next gap, and gives the slot after them. A picture
+    /// that was cut short among them gets its fill.
+    fn note_run(&mut self, view: &View, first: usize, fills: &mut Fills) -> usize {
         let end = first + count_present(&view.present()[first..]);
-        let len_of = |slot: usize| Len(view.lens()[slot]).get() as u64;
-        let from = first.max(end.saturating_sub(Spacing::TELLING));
-        for slot in from..end {
-            let follows = slot > from || (slot == first && follows);
-            (self.spacing).note(view.header(slot), len_of(slot), follows);
+        let (telling, has_pictures) = (
+            first.max(end.saturating_sub(Spacing::TELLING)),
+            self.spacing.has_pictures(),
+        );
+        let mut slot = if has_pictures { first } else { telling };
+        let (mut follows, mut has_leapt) = (slot == first && self.lost == 0, false);
+        let mut doubt = None;
+        while slot < end {
+            let header = view.header(slot);
+            if has_pictures && !has_leapt {
+                match self.spacing.step_to(header, follows) {
+                    Step::Nothing => {}
+                    Step::Doubt => doubt = Some(slot),
+                    Step::Cut(bytes) => fills.push(self.mend(slot, bytes)),
+                    // The doubt's block may have left. Later lines still get their places.
+                    Step::CutAtDoubt(bytes) => fills.push(self.mend(doubt.unwrap_or(slot), bytes)),
+                    Step::OtherSize => self.warn(Warning::OddPicture),
+                }
+            }
+            (self.spacing).note(header, Len(view.lens()[slot]).get() as u64, follows);
+            let leap = self.leap(view, slot..telling);
+            (follows, has_leapt) = (leap.is_none(), leap.is_some());
+            slot = leap.unwrap_or(slot + 1);
         }
         end
+    }
+
+    /// A later slot, at most the range's end, that lies just where the payloads before it lead. So
+    /// whole video costs a few headers for each block, and a cut is found by halving.
+    fn leap(&mut self, view: &View, slots: Range<usize>) -> Option<usize> {
+        let mut len = slots.len();
+        if len > 1 {
+            len = len.min(self.spacing.room_to_leap());
+        }
+        while len > 1 {
+            let lens = &view.lens()[slots.start..][..len];
+            let bytes = match self.has_even_lens {
+                true => len * Len(lens[0]).get(),
+                // The marks fall out of the sum's top bit.
+                false => Len(lens.iter().fold(0, |sum, &len| len.wrapping_add(sum))).get(),
+            };
+            if (self.spacing).leap_to(view.header(slots.start + len), bytes as u64) {
+                return Some(slots.start + len);
+            }
+            len /= 2;
+        }
+        None
+    }
+
+    fn mend(&mut self, slot: usize, bytes: u64) -> (Range<usize>, u64) {
+        self.has_odd_size = true;
+        self.warn(Warning::CutPicture);
+        (slot..slot, bytes)
+    }
+
+    fn warn(&mut self, warning: Warning) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
     }
 }

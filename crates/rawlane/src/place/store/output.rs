@@ -413,6 +413,7 @@ impl Output {
         let has_odd_fill = self.filler.as_mut().is_some_and(|filler| {
             let next = self.ready.front().map_or(self.segment, |next| next.segment);
             let is_last = self.has_ended && self.ready.is_empty();
+            filler.has_even_lens = self.is_uniform && !self.has_odd_sizes;
             block.fills = filler.fills(&block, is_last || next.number != block.segment.number);
             (filler.warnings.drain(..)).for_each(|warning| ledger.warn(warning));
             std::mem::take(&mut filler.has_odd_size)

@@ -25,16 +25,42 @@ impl Piece {
                 field: usize::from(word(1)? >> 15),
                 line: word(1)? & 0x7fff,
                 offset: word(2)? & 0x7fff,
+                time: rtp::TIMESTAMP.read(prefix.bytes)? as u32,
             },
         })
     }
 }
 
-struct Packet {
+#[derive(Debug)]
+pub(super) struct Packet {
     /// At least one.
     pieces: Vec<Piece>,
-    len: u64,
-    ends_field: bool,
+    pub len: u64,
+    pub ends_field: bool,
+}
+
+impl Packet {
+    /// With its number.
+    pub(super) fn read(prefix: Prefix<'_>) -> Option<(u64, Self)> {
+        // What a capture has cut is no picture.
+        let reading = super::read(prefix)
+            .ok()
+            .filter(|_| prefix.bytes.len() == prefix.len)?;
+        let starts = rtp::header_end(prefix).ok()? + HIGH_HALF_LEN..reading.payload.start;
+        let pieces = starts
+            .step_by(LINE_HEADER_LEN)
+            .map(|start| Piece::at(prefix, start));
+        let packet = Self {
+            pieces: pieces.collect::<Option<_>>()?,
+            len: reading.payload.len() as u64,
+            ends_field: reading.role == Role::EndOfFrame,
+        };
+        Some((reading.counters.major, packet))
+    }
+
+    pub(super) fn spot(&self) -> Spot {
+        self.pieces[0].spot
+    }
 }
 
 /// Where the payload after this header starts, and whether it ends a field.
@@ -45,27 +71,12 @@ pub(super) fn spot(header: &[u8]) -> Option<(Spot, bool)> {
 }
 
 pub(super) fn learn(prefixes: &[Prefix<'_>], dialect: &mut Dialect) {
-    let packet = |&prefix: &Prefix<'_>| {
-        // What a capture has cut is no picture.
-        let reading = super::read(prefix)
-            .ok()
-            .filter(|_| prefix.bytes.len() == prefix.len)?;
-        let starts = rtp::header_end(prefix).ok()? + HIGH_HALF_LEN..reading.payload.start;
-        let pieces = starts
-            .step_by(LINE_HEADER_LEN)
-            .map(|start| Piece::at(prefix, start));
-        let packet = Packet {
-            pieces: pieces.collect::<Option<_>>()?,
-            len: reading.payload.len() as u64,
-            ends_field: reading.role == Role::EndOfFrame,
-        };
-        Some((reading.counters.major, packet))
-    };
-    dialect.raster = measure(&prefixes.iter().filter_map(packet).collect());
+    let packets = prefixes.iter().filter_map(|&prefix| Packet::read(prefix));
+    dialect.raster = measure(&packets.collect());
 }
 
 /// From packets by their numbers. `None` unless nearly all of them fit it.
-fn measure(packets: &BTreeMap<u64, Packet>) -> Option<Raster> {
+pub(super) fn measure(packets: &BTreeMap<u64, Packet>) -> Option<Raster> {
     packets.values().find(|packet| packet.ends_field)?;
     let pairs =
         (packets.iter()).filter_map(|(number, packet)| Some((packet, packets.get(&(number + 1))?)));
@@ -107,8 +118,8 @@ fn measure(packets: &BTreeMap<u64, Packet>) -> Option<Raster> {
             continue;
         };
         // RFC 4175 lets the numbers start after the blanking, and ST 2110-20 does not.
-        let has_start = (pairs.clone())
-            .any(|(packet, next)| packet.ends_field && next.pieces[0].spot.field == field);
+        let has_start =
+            (pairs.clone()).any(|(packet, next)| packet.ends_field && next.spot().field == field);
         let first = if has_start {
             lowest
         } else {
@@ -119,28 +130,30 @@ fn measure(packets: &BTreeMap<u64, Packet>) -> Option<Raster> {
     }
     // A field whose end is lost may have lost whole lines, and is as high as the other.
     for field in 0..2 {
-        let mut own = (packets.values()).filter(|packet| packet.pieces[0].spot.field == field);
+        let mut own = (packets.values()).filter(|packet| packet.spot().field == field);
         if raster.lines[field] > 0 && !own.any(|packet| packet.ends_field) {
             raster.lines[field] = raster.lines[0].max(raster.lines[1]);
         }
     }
     let frame_len = Some(raster.frame_len()).filter(|len| (1..=MAX_FRAME_LEN).contains(len))?;
 
-    let place = |packet: &Packet| raster.place(packet.pieces[0].spot);
+    let place = |packet: &Packet| raster.place(packet.spot());
     let follows = |(packet, next): &(&Packet, &Packet)| {
         place(packet).is_some_and(|start| Some((start + packet.len) % frame_len) == place(next))
     };
-    (10 * pairs.clone().filter(follows).count() > 9 * pairs.count()).then_some(())?;
+    (10 * pairs.clone().filter(follows).count() > 9 * pairs.clone().count()).then_some(())?;
     // Each place counts once, so that a part of a frame does not shift the mean.
     let lens: BTreeMap<_, _> = (packets.values())
         .map(|packet| (place(packet), packet.len))
         .collect();
     let in_frame = (frame_len * lens.len() as u64).checked_div(lens.values().sum())?;
     let is_true_end = |packet: &Packet| {
-        place(packet).map(|start| start + packet.len)
-            == Some(raster.field_end(packet.pieces[0].spot.field))
+        place(packet).map(|start| start + packet.len) == Some(raster.field_end(packet.spot().field))
     };
     raster.has_true_ends = (packets.values().filter(|packet| packet.ends_field)).all(is_true_end);
+    let within = pairs.clone().filter(|(packet, _)| !packet.ends_field);
+    let stamped_anew = (within.clone()).filter(|(one, next)| one.spot().time != next.spot().time);
+    raster.has_field_times = 10 * stamped_anew.count() < within.count();
     raster.packets = u32::try_from(in_frame.max(1)).ok()?;
     Some(raster)
 }
