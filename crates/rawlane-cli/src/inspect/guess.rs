@@ -155,7 +155,8 @@ impl Search<'_> {
             // A format may send the same data again under another header.
             return is_steady && trial.unplaced <= strays(20) && trial.discarded <= placed / 100;
         };
-        let is_doubtful = counter.is_clock || counter.is_scrap();
+        // A field with a step may be the time of events, whose pauses are whole steps too.
+        let is_doubtful = counter.is_clock || counter.step > 1 || counter.is_scrap();
         let is_credible = trial.raggedness() <= if is_doubtful { 0.1 } else { 0.6 };
         // Some bits of a few packets will always look like a counter with heavy loss.
         let may_be_chance = placed < 64 && trial.raggedness() > 0.15 && trial.loss > 0.3;

@@ -16,6 +16,8 @@ const FIRST_OWN_ID: u64 = 7;
 const MAX_IDS: usize = 64;
 const MAX_HEAPS: usize = 16_384;
 const MAX_SOURCE_ITEMS: usize = 3;
+/// The persistence of an item that may tell the source.
+const LASTING: f64 = 0.5;
 
 #[derive(Serialize)]
 pub struct Item {
@@ -33,7 +35,7 @@ pub struct Item {
 pub struct Keying {
     /// Words of `recv`'s command line.
     pub options: Vec<String>,
-    /// Whether the heap counter is the same for all heaps of one time, and so tells it as well.
+    /// Whether an item tells the time, and the heap counter tells it as well.
     pub follows_counter: bool,
 }
 
@@ -105,7 +107,7 @@ impl Items {
     }
 
     fn values(&self, id: u64) -> impl Iterator<Item = u64> {
-        (self.heaps.iter()).filter_map(move |heap| heap.values.get(&id).copied())
+        (self.heaps.iter()).filter_map(move |heap| heap.value(id))
     }
 
     /// How much of the sample lies between a value's first heap and its last, on average. A time
@@ -127,18 +129,22 @@ impl Items {
             .map(|&(id, _)| (id, self.persistence(id)))
             .collect();
         changing.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let keying = |(index, &(time, _)): (usize, &(u64, f64))| {
-            let lasting = changing[index + 1..].iter().filter(|item| item.1 >= 0.5);
+        let keying = |time: u64, others: &[(u64, f64)]| {
+            let lasting = others.iter().filter(|item| item.1 >= LASTING);
             let parts = lasting.map(|&(id, _)| Some(id)).chain([None]);
             self.by_time(time, &parts.collect::<Vec<_>>())
         };
-        changing.iter().enumerate().take(4).find_map(keying)
+        let mut times = changing.iter().enumerate().take(4);
+        let by_item = times.find_map(|(index, &(time, _))| keying(time, &changing[index + 1..]));
+        // Where no item passes, the heap counter has to tell the time.
+        let are_all_lasting = changing.first().is_some_and(|item| item.1 >= LASTING);
+        by_item.or_else(|| are_all_lasting.then(|| keying(HEAP_COUNTER, &changing))?)
     }
 
     fn by_time(&self, time: u64, candidates: &[Part]) -> Option<Keying> {
         let timed = || {
             let heaps = self.heaps.iter();
-            heaps.filter_map(|heap| Some((heap, *heap.values.get(&time)?)))
+            heaps.filter_map(|heap| Some((heap, heap.value(time)?)))
         };
         let places = |parts: &[Part]| distinct(timed().map(|(heap, at)| (heap.source(parts), at)));
         let mut parts = Vec::new();
@@ -156,6 +162,8 @@ impl Items {
             parts.push(best);
         }
         parts.sort_unstable();
+        // A time may come twice, after a restart. Values that keep coming round number something else.
+        (5 * places(&parts) >= 2 * timed().count()).then_some(())?;
 
         let mut last = HashMap::new();
         let rises: Vec<_> = timed()
@@ -165,8 +173,12 @@ impl Items {
         let is_even = |rise: &u64| *rise != 0 && (*rise as i64).unsigned_abs().is_multiple_of(step);
         (rises.len() > 1 && share(&rises, is_even) >= 0.9).then_some(())?;
 
-        let mut options = vec!["--seq".into(), field(time)];
-        if step > 1 {
+        let (mut options, is_item) = (Vec::new(), time != HEAP_COUNTER);
+        (is_item || parts.iter().any(Option::is_some)).then_some(())?;
+        if is_item {
+            options.extend(["--seq".into(), field(time)]);
+        }
+        if is_item && step > 1 {
             options.extend(["--seq-step".into(), step.to_string()]);
         }
         for part in parts {
@@ -175,12 +187,19 @@ impl Items {
         let counters = distinct(timed().map(|(heap, at)| (heap.counter, at)));
         Some(Keying {
             options,
-            follows_counter: counters == distinct(self.values(time)),
+            follows_counter: is_item && counters == distinct(self.values(time)),
         })
     }
 }
 
 impl Heap {
+    fn value(&self, id: u64) -> Option<u64> {
+        match id {
+            HEAP_COUNTER => Some(self.counter),
+            _ => self.values.get(&id).copied(),
+        }
+    }
+
     fn source(&self, parts: &[Part]) -> (Option<Address>, Vec<Option<u64>>) {
         let values = parts
             .iter()

@@ -160,6 +160,16 @@ fn a_clock_is_a_key_only_where_there_is_no_counter() {
 }
 
 #[test]
+fn the_times_of_events_are_no_key_though_they_rise_by_whole_steps() {
+    let (mut rng, mut time) = (Rng::with_seed(1), 10_u64.pow(15));
+    let events = (0..1500).map(|n| {
+        time += [1000, 1000, 1000, 1000, 2000, 5000][rng.usize(..6)];
+        packet(n, &[&time.to_be_bytes()])
+    });
+    assert_eq!(inspect(&events.collect()).recipe.options, ["--unkeyed"]);
+}
+
+#[test]
 fn two_levels() {
     for (span, step, first, options) in [
         (
