@@ -9,6 +9,9 @@ use crate::values::Parsed;
 use crate::{Optional, values};
 
 const USUAL_PAYLOAD_LEN: usize = 1024;
+/// A sender's header and key, where no option gives them.
+const USUAL_HEADER_LEN: usize = 8;
+const USUAL_KEY: &str = "0:u64be";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Layout")]
@@ -189,7 +192,8 @@ impl LayoutArgs {
         self.adjust(Layout::unkeyed())
     }
 
-    pub(crate) fn for_sending(&self) -> Result<Layout> {
+    /// Where a sender's header ends, unless it is told.
+    fn fields_end(&self) -> usize {
         let conditions = self
             .conditions
             .iter()
@@ -207,12 +211,54 @@ impl LayoutArgs {
             .flatten()
             .chain(conditions)
             .chain(sources);
-        let layout = match self.keyed(fields.map(|field| field.end()).max().unwrap_or(0)) {
+        fields.map(|field| field.end()).max().unwrap_or(0)
+    }
+
+    pub(crate) fn for_sending(&self) -> Result<Layout> {
+        let layout = match self.keyed(self.fields_end()) {
             Some(layout) => layout?,
             None if self.needs_key() || !self.conditions.is_empty() => return Err(missing_key()),
-            None => Layout::new(8, "0:u64be".parse()?)?,
+            None => Layout::new(USUAL_HEADER_LEN, USUAL_KEY.parse()?)?,
         };
         self.adjust(layout)
+    }
+
+    /// The words for a receiver of a sender with these options, less what SDP states or it learns.
+    pub(crate) fn beside_sdp(&self, is_unkeyed: bool, keeps_headers: bool) -> Vec<String> {
+        fn text(value: Option<impl ToString>) -> Option<String> {
+            value.map(|value| value.to_string())
+        }
+        let (header_len, key) = match (self.format, self.seq) {
+            (None, None) if !is_unkeyed => (Some(USUAL_HEADER_LEN), text(Some(USUAL_KEY))),
+            (None, Some(_)) => (self.header_len.or(Some(self.fields_end())), text(self.seq)),
+            _ => (self.header_len, text(self.seq)),
+        };
+        let outer = (self.seq_outer).map(|(field, packets)| format!("{field}*{packets}"));
+        let values = [
+            // A key that is given replaces the file's format.
+            ("--format", text(self.seq.and(self.format))),
+            ("--header-len", text(header_len)),
+            ("--seq", key),
+            ("--seq-step", text(self.seq_step)),
+            ("--seq-outer", outer),
+            ("--count", text(self.count)),
+            ("--trailer-len", text(self.trailer_len)),
+            ("--pattern", text(self.pattern.as_ref())),
+            ("--max-sources", text(self.max_sources)),
+        ];
+        // A sender refuses to be told apart by its own address.
+        let sources = self.source_fields.iter().map(|part| match part {
+            SourceField::Field(field) => ("--source", text(Some(field))),
+            _ => ("--source", text(Some("destination"))),
+        });
+        let given = values.into_iter().chain(sources);
+        let words = given.filter_map(|(flag, value)| Some([flag.into(), value?]));
+        let switches = [("--unkeyed", is_unkeyed), ("--keep-headers", keeps_headers)];
+        let switches = switches.into_iter().filter(|switch| switch.1);
+        (switches
+            .map(|switch| switch.0.into())
+            .chain(words.flatten()))
+        .collect()
     }
 
     pub fn pattern(&self) -> Option<&Pattern> {

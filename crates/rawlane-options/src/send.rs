@@ -242,6 +242,11 @@ impl SendArgs {
             .then_some("no layout was given: using --header-len 8 --seq 0:u64be")
     }
 
+    /// The words that `recv` needs besides the stream's SDP file, which states only a format.
+    pub fn options_beside_sdp(&self, keeps_headers: bool) -> Vec<String> {
+        self.layout.beside_sdp(self.unkeyed, keeps_headers)
+    }
+
     /// An option that was given, and that only a sender of headers of its own has a use for.
     pub fn header_option(&self) -> Option<&'static str> {
         let has_content = self.content.content() != Content::default();

@@ -25,6 +25,7 @@ use crate::report::ReportFile;
 use crate::signals::Stop;
 use crate::status::usage;
 use crate::terminal::{Progress, announce_backend};
+use crate::text::quoted;
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let stop = Stop::on_signals()?;
@@ -82,6 +83,18 @@ fn transmit(
     if let Some(mut file) = sdp {
         let written = file.replace(sender.sdp().as_bytes(), true);
         written.map_err(|cause| Role::Sdp.refusal(file.path(), cause))?;
+        let options = args.send.options_beside_sdp(sender.keeps_headers());
+        if !options.is_empty() {
+            let sources = match options.iter().any(|word| word == "--source") {
+                true => " and the same --sources",
+                false => "",
+            };
+            let words = Vec::from_iter(options.iter().map(|word| quoted(word.as_ref())));
+            say!(
+                "SDP cannot state all of this layout; with that file{sources}, give `recv` {}",
+                words.join(" ")
+            );
+        }
     }
     announce_backend(&sender.report().backend, sender.backend_reason());
 

@@ -20,7 +20,7 @@ fn connection(header: &UdpHeader) -> String {
 
 impl Sender {
     /// The stream's addresses and format, as an SDP file for ffmpeg, GStreamer or `rawlane recv`.
-    /// Raw Ethernet has none, so it is then empty.
+    /// Raw Ethernet has none, so it is then empty. It states no more of the layout than its preset.
     pub fn sdp(&self) -> String {
         let headers = Vec::from_iter(self.legs.iter().map(|leg| leg.stream.udp_headers()));
         if headers.iter().any(Vec::is_empty) {
