@@ -79,7 +79,7 @@ pub fn send_lent(
         return send(sender, &memory);
     }
     let bytes = data.as_ref();
-    if sender.whole_len(bytes)? < bytes.len() {
+    if sender.whole_len(bytes, 0)? < bytes.len() {
         sender.check_input(bytes.len() as u64, bytes)?;
     }
     let (mut start, mut outcome) = (0, Ok(()));
@@ -88,7 +88,7 @@ pub fn send_lent(
         let mut len = 0;
         for most in (1..).map(|times| times * PINNED) {
             len = match bytes[start..].get(..most) {
-                Some(some) => sender.whole_len(some)?,
+                Some(some) => sender.whole_len(some, 0)?,
                 None => bytes.len() - start,
             };
             if len > 0 {

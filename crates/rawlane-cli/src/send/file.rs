@@ -38,6 +38,14 @@ impl Plain {
         })
     }
 
+    /// With the frame rate that a file of frames shows.
+    pub fn learn_rate(&self, layout: Layout) -> Result<Layout> {
+        let Some((file, _)) = self.reopen()? else {
+            return Ok(layout);
+        };
+        (layout.with_frame_rate_of(file)).with_context(|| format!("cannot send {}", self.name()))
+    }
+
     fn rewind(&mut self) -> rawlane::Result<bool> {
         match self {
             Self::One(input) => input.rewind(),
@@ -58,6 +66,8 @@ pub struct Cut {
     input: Plain,
     /// The start of a payload whose end had not come yet.
     remainder: Vec<u8>,
+    /// Where that lies in the input.
+    offset: u64,
     rounds: Rounds,
     /// For several rounds of packets that have their headers.
     looper: Option<Looper>,
@@ -73,6 +83,7 @@ impl Cut {
         Ok(Self {
             input,
             remainder,
+            offset: 0,
             rounds,
             looper,
         })
@@ -113,7 +124,9 @@ impl Cut {
         let (mut whole, mut has_more) = (0, true);
         while whole == 0 && has_more {
             match self.input.read(&mut buffer[filled..]) {
-                Ok(0) if !self.rounds.is_last() && self.input.rewind()? => self.rounds.current += 1,
+                Ok(0) if !self.rounds.is_last() && self.input.rewind()? => {
+                    (self.rounds.current, self.offset) = (self.rounds.current + 1, 0);
+                }
                 Ok(0) => (whole, has_more) = (filled, false),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -121,12 +134,13 @@ impl Cut {
                 }
                 read => {
                     filled += read.with_context(|| self.cannot("read"))?;
-                    whole = (sender.whole_len(&buffer[..filled]))
+                    whole = (sender.whole_len(&buffer[..filled], self.offset))
                         .with_context(|| self.cannot("send"))?;
                 }
             }
         }
         buffer[whole..filled].clone_into(&mut self.remainder);
+        self.offset += whole as u64;
         if let Some(looper) = self.looper.as_mut().filter(|_| sender.keeps_headers()) {
             let mut start = 0;
             for len in sender.lengths_in(&buffer[..whole])? {

@@ -10,7 +10,7 @@ mod rounds;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use rawlane::{Endpoints, ErrorKind, Layout, SendReport, Sender, SenderBuilder};
+use rawlane::{Endpoints, ErrorKind, Format, Layout, SendReport, Sender, SenderBuilder};
 use rawlane_options::{Destination, Input, Limits, Optional, Pace};
 
 pub use self::args::Args;
@@ -79,6 +79,15 @@ fn transmit(
     match &payloads {
         Payloads::Cut(cut) => cut.check(&mut sender, args.send.layout.keeps_headers())?,
         Payloads::Replay(replay) => replay.check(&sender, stop)?,
+    }
+    let ending = args.send.layout.preset().and_then(Format::file_ending);
+    let has_own_ending = ending.is_some_and(|own| args.input.extension() == Some(own.as_ref()));
+    if has_own_ending && matches!(payloads, Payloads::Cut(_)) && !sender.keeps_headers() {
+        say!(
+            "warning: {:?} does not begin with frames, so it is sent as samples behind new headers; \
+             if it has its headers, give --keep-headers",
+            args.input
+        );
     }
     if let Some(mut file) = sdp {
         let written = file.replace(sender.sdp().as_bytes(), true);
@@ -211,7 +220,10 @@ impl Payloads {
                 "{option} of a capture, and {name} is not one"
             )));
         }
-        let layout = args.send.layout()?;
+        let mut layout = args.send.layout()?;
+        if args.send.pace == Some(Pace::Format) || args.send.speed.is_some() {
+            layout = input.learn_rate(layout)?;
+        }
         if let Some(note) = args.send.layout_note() {
             say!("{note}");
         }

@@ -295,6 +295,52 @@ fn recv_takes_the_description_that_send_wrote() {
 }
 
 #[test]
+fn send_names_the_options_that_its_description_cannot_state() {
+    in_empty_network(|| {
+        for layout in [
+            "",
+            "--unkeyed",
+            "--seq 2:u16le --match 4:u8=7 --trailer-len 3",
+            "--seq 0:u8 --seq-outer '1:u16be*8' --pattern 0:512@512,0:512@0",
+            "--format rtp --trailer-len 4",
+            "--format spead --source item:0x4101 --sources 0-3",
+            "--format spead --seq item:0x1600 --seq-step 512 --source item:0x4101 --sources 0-3",
+        ] {
+            let scratch = Scratch::new();
+            scratch.write("in", &noise(32 * 1024));
+            let stream = format!("udp://127.0.0.1:5000 {layout} --sdp s.sdp");
+            let mut describing = scratch.start(&format!("send /dev/null {stream}"));
+            let line = describing.line_after("SDP cannot state");
+            describing.finish().exits(0);
+            let options = line.split_once("`recv` ").unwrap().1;
+            println!("{layout}: {options}");
+            let running = scratch.listen(&format!("s.sdp {options} --idle-timeout 300ms"));
+            running.while_stopped(|| _ = scratch.run(&format!("send in {stream}")).exits(0));
+            running.finish().exits(0);
+            scratch.assert_holds("out", &scratch.read("in"));
+        }
+    });
+}
+
+#[test]
+fn spead_sources_that_share_an_address_and_a_heap_counter_get_a_warning() {
+    let scratch = Scratch::new();
+    scratch.write("in", &noise(16 * 1024));
+    for (options, is_shared) in [
+        ("--sources 0-3", true),
+        ("--sources 0-3 --dst 239.1.1.1+1:5000", true),
+        ("--sources 0-3 --seq item:1", true),
+        ("--sources 0-3 --seq item:0x1600", false),
+        ("--sources 0-3 --dst 239.1.1.1+3:5000", false),
+        ("--sources 2", false),
+    ] {
+        let send = "send in wire.pcapng --force --format spead --source item:0x4101";
+        let said = scratch.run(&format!("{send} {options}")).exits(0).stderr;
+        assert_eq!(said.contains("--seq item:0x1600"), is_shared, "{options}");
+    }
+}
+
+#[test]
 fn bad_input_gets_one_message_before_anything_is_sent() {
     let scratch = Scratch::new();
     scratch.write("in", &noise(3 * 1024 + 2));

@@ -221,9 +221,10 @@ impl Sender {
     }
 
     /// How many of these bytes are whole payloads, which can be sent while the rest waits for more.
+    /// They lie at `start` in the input, which an error goes by.
     #[doc(hidden)]
-    pub fn whole_len(&self, bytes: &[u8]) -> Result<usize> {
-        Ok(self.writer.whole_len(bytes)?.0)
+    pub fn whole_len(&self, bytes: &[u8], start: u64) -> Result<usize> {
+        Ok(self.writer.whole_len(bytes, start)?.0)
     }
 
     /// Refuses an input of `len` bytes that is not whole rows, frames or messages, or has a packet

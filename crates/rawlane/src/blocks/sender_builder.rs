@@ -311,7 +311,7 @@ impl SenderBuilder {
             timing: self.timing.timing(rate, cadence, self.file.is_some())?,
             start,
             reason: None,
-            warnings: Vec::new(),
+            warnings: Vec::from_iter(writer.warning.clone()),
         };
         Ok((writer, plan))
     }

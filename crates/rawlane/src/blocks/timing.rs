@@ -40,7 +40,8 @@ impl TimingOptions {
             (OwnPace::Times(_), None) => {
                 return Err(Error::invalid(
                     "this stream's headers state no rate for it to keep; give --rate in place of \
-                     --pace and --speed, or the format's --sample-rate or --frame-rate",
+                     --pace and --speed, or else --frame-rate for a file of VDIF or CODIF frames, or \
+                     --sample-rate for payloads of CHDR",
                 ));
             }
             (OwnPace::Times(speed), _) => speed,

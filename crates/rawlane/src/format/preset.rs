@@ -226,6 +226,8 @@ pub(crate) struct Stamper {
     pub ending: &'static str,
     /// The second, or period, and the frame within it.
     pub time: fn(&[u8]) -> (u64, u64),
+    /// Whether the frame is marked as invalid, and has zeros for its time.
+    pub lacks_time: fn(&[u8]) -> bool,
     /// Sets the time, and marks the frame as invalid.
     pub invalidate: fn(&mut [u8], (u64, u64)),
     /// Sets the leading numbers of the source.

@@ -103,7 +103,7 @@ impl Sender {
             return Ok(bytes.chunks(self.payload_len()).map(<[u8]>::len).collect());
         }
         let mut lengths = Vec::new();
-        (self.writer).measure_all(bytes, |(len, _), count| {
+        (self.writer).measure_all((bytes, 0), |(len, _), count| {
             lengths.extend(iter::repeat_n(len, count))
         })?;
         Ok(lengths)

@@ -48,7 +48,7 @@ impl Sender {
         let mut runs = std::mem::take(&mut self.runs);
         runs.clear();
         let (all, mut longest) = (&self.readable(&payloads)?[..end], 0);
-        let whole = self.writer.measure_all(all, |packet, count| {
+        let whole = self.writer.measure_all((all, 0), |packet, count| {
             longest = longest.max(packet.0);
             runs.push((packet, count));
         })?;

@@ -36,7 +36,9 @@ impl Layout {
             }
             Some(own.of(reading.session))
         });
-        for counter in counts.counters.iter_mut().flatten().filter(|_| is_nested) {
+        // VTP's key has one level, and its frames still have seconds.
+        let has_span = is_nested || self.protocol().stamper.is_some();
+        for counter in counts.counters.iter_mut().flatten().filter(|_| has_span) {
             let step = counter.step.unwrap_or(1);
             let stated = self.span.map(|packets| packets.saturating_mul(step));
             counter.period = stated.or(counter.period);

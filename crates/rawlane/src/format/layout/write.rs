@@ -1,6 +1,7 @@
 //! From a layout to the writer of its headers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
 
 use super::{Key, Layout, SourceField};
 use crate::endpoint::Endpoint;
@@ -10,7 +11,8 @@ use crate::format::field::{Field, Word};
 use crate::format::preset::Keying;
 use crate::format::reading::{Prefix, Reject};
 use crate::format::writer::{
-    Draft, LEAD, Measure, OwnFields, Place, Request, Settings, Slots, Stretch, Writer, is_fill,
+    Draft, LEAD, Measure, OwnFields, Place, Request, SCAN_LEN, Settings, Slots, Stretch, Writer,
+    is_fill,
 };
 use crate::memory::Pattern;
 use crate::wire::MAX_DATAGRAM;
@@ -67,6 +69,7 @@ impl Layout {
             first_record_len: None,
             keeps_headers,
             may_have_fill: false,
+            warning: None,
         };
         match keeps_headers {
             true => self.draft_records(&request, &mut writer)?,
@@ -80,16 +83,58 @@ impl Layout {
         let Some(stamper) = &self.protocol().stamper else {
             return false;
         };
-        let mut records = self.records(bytes);
-        match (records.next(), records.next()) {
-            (Some(only), None) => only.len() == bytes.len(),
-            (Some(first), Some(second)) => {
-                let [early, late] = [first, second].map(|frame| (stamper.time)(frame).0);
-                first.len() == second.len()
-                    && first.iter().take(24).ne(second.iter().take(24))
-                    && early.abs_diff(late) < 2
+        let records: Vec<_> = self.records(bytes).collect();
+        let timed = Vec::from_iter(records.iter().filter(|frame| !(stamper.lacks_time)(frame)));
+        let rest = bytes.len() - records.iter().map(|frame| frame.len()).sum::<usize>();
+        let are_neighbours = |two: &[&&[u8]]| {
+            let [early, late] = [two[0], two[1]].map(|frame| (stamper.time)(frame).0);
+            two[0].len() == two[1].len()
+                && two[0].iter().take(24).ne(two[1].iter().take(24))
+                && early.abs_diff(late) < 2
+        };
+        match records[..] {
+            [] => false,
+            [_] => rest == 0,
+            // No times can be compared, so the lengths have to lead all the way.
+            [first, ..] if timed.len() < 2 => rest < first.len(),
+            _ => timed.windows(2).any(are_neighbours),
+        }
+    }
+
+    /// With the frame rate of a VDIF or CODIF file whose headers state none. It reads until the first
+    /// second is over, which may be far past a sender's [`first_bytes`](crate::SenderBuilder::first_bytes).
+    #[doc(hidden)]
+    pub fn with_frame_rate_of(mut self, mut file: impl Read) -> Result<Self> {
+        let Some(stamper) = self
+            .protocol()
+            .stamper
+            .as_ref()
+            .filter(|_| self.span.is_none())
+        else {
+            return Ok(self);
+        };
+        let (mut bytes, mut highest) = (Vec::new(), BTreeMap::new());
+        let mut has_headers = self.keeps_headers;
+        loop {
+            // One more piece is read, for threads that lag.
+            let is_last = highest.len() > 1;
+            (file.by_ref().take(SCAN_LEN as u64).read_to_end(&mut bytes))
+                .map_err(|cause| Error::io("read the input", cause))?;
+            has_headers = has_headers || self.has_headers_in(&bytes);
+            let mut whole = 0;
+            for frame in self.records(&bytes).filter(|_| has_headers) {
+                whole += frame.len();
+                if (self.protocol().stated_rate)(frame).is_some() {
+                    return Ok(self);
+                } else if !(stamper.lacks_time)(frame) {
+                    note_frame(&mut highest, (stamper.time)(frame));
+                }
             }
-            _ => false,
+            if is_last || whole == 0 {
+                self.span = frame_rate(&highest);
+                return Ok(self);
+            }
+            bytes.drain(..whole);
         }
     }
 
@@ -157,18 +202,43 @@ impl Layout {
 
     /// The frames in a second, of all threads that the first records show.
     fn record_rate(&self, records: &[&[u8]]) -> Option<f64> {
-        let (protocol, first) = (self.protocol(), records.first()?);
+        let (protocol, mut highest) = (self.protocol(), BTreeMap::new());
         let stamper = protocol.stamper.as_ref()?;
-        let times: Vec<_> = records.iter().map(|frame| (stamper.time)(frame)).collect();
-        let last_second = times.iter().map(|time| time.0).max()?;
-        let of_whole_seconds = times.iter().filter(|time| time.0 < last_second);
-        let highest = of_whole_seconds.map(|time| time.1 + 1).max();
-        let rate = self.span.or((protocol.stated_rate)(first)).or(highest)?;
-        let instants = times.iter().collect::<BTreeSet<_>>();
-        let threads = (instants.iter().take(2))
-            .map(|&instant| times.iter().filter(|&time| time == instant).count())
-            .max()?;
-        Some((rate * threads as u64) as f64 / (protocol.writing.period)(first) as f64)
+        let timed = records.iter().filter(|frame| !(stamper.lacks_time)(frame));
+        let first = timed.clone().next()?;
+        let mut instants = BTreeMap::new();
+        for time in timed.map(|frame| (stamper.time)(frame)) {
+            note_frame(&mut highest, time);
+            *instants.entry(time).or_insert(0) += 1;
+        }
+        let stated = self.span.or((protocol.stated_rate)(first));
+        let rate = stated.or(frame_rate(&highest))?;
+        // The first instant may be incomplete, and so may one for each frame without a time.
+        let incomplete = 1 + records.len() - instants.values().sum::<usize>();
+        let threads = instants.into_values().take(incomplete + 1).max()?;
+        Some(rate as f64 * threads as f64 / (protocol.writing.period)(first) as f64)
+    }
+
+    /// spead2 and its like put a heap together by its counter alone.
+    fn shared_counter_warning(&self, writer: &Writer) -> Option<String> {
+        self.protocol().frames.find_item?;
+        let header = Prefix::whole(&writer.draft.header);
+        let counter = (self.protocol().counts)(header)?.counters[0]?.field;
+        let is_counter = |field| {
+            self.locate(field, header)
+                .is_some_and(|at| at.end() == counter.end())
+        };
+        let is_key = match self.key {
+            Key::Field(key) => is_counter(key),
+            _ => true,
+        };
+        let addresses = BTreeSet::from_iter(writer.flows.iter().map(|&(_, to)| to));
+        (is_key && addresses.len() < writer.flows.len()).then(|| {
+            "sources that go to one address share the heap counter, as it is the key, so a receiver \
+             such as spead2 may mix their heaps; key them on an item with --seq item:0x1600, or send \
+             to as many addresses as there are sources"
+                .into()
+        })
     }
 
     fn draft_headers(&self, request: &Request<'_>, ids: &Ids, writer: &mut Writer) -> Result<()> {
@@ -243,6 +313,7 @@ impl Layout {
         }
         writer.measure = draft.pack_messages.map(Measure::Messages);
         writer.draft = draft;
+        writer.warning = self.shared_counter_warning(writer);
         self.check_reading(writer)
     }
 
@@ -365,4 +436,15 @@ fn flows_in_turn(sources: usize, addresses: usize) -> Vec<(usize, usize)> {
             .map(move |to| (source, to))
     };
     (0..sources).flat_map(of).collect()
+}
+
+/// Keeps each second's highest frame number.
+fn note_frame(highest: &mut BTreeMap<u64, u64>, (second, frame): (u64, u64)) {
+    let most = highest.entry(second).or_default();
+    *most = frame.max(*most);
+}
+
+/// By the seconds that have ended.
+fn frame_rate(highest: &BTreeMap<u64, u64>) -> Option<u64> {
+    highest.values().rev().skip(1).max().map(|frame| frame + 1)
 }

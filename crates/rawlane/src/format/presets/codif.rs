@@ -87,7 +87,7 @@ fn read(prefix: Prefix<'_>, dialect: &Dialect) -> Result<Reading, Reject> {
 }
 
 fn counts(prefix: Prefix<'_>) -> Option<Counts> {
-    (prefix.le::<4>(40) == Ok(SYNC)).then_some(())?;
+    (prefix.le::<4>(40) == Ok(SYNC) && !lacks_time(prefix.bytes)).then_some(())?;
     let frame = Counter {
         outer: Some((Field::le(4, 4), period(prefix))),
         period: frame_rate(prefix.bytes),
@@ -114,8 +114,16 @@ fn frame_rate(frame: &[u8]) -> Option<u64> {
     (period_bits > 0 && period_bits.checked_rem(frame_bits)? == 0).then(|| period_bits / frame_bits)
 }
 
+fn lacks_time(header: &[u8]) -> bool {
+    let is_invalid = header
+        .get(FLAGS_AT)
+        .is_some_and(|flags| flags & IS_INVALID != 0);
+    is_invalid && header.starts_with(&[0; 8])
+}
+
 const STAMPER: Stamper = Stamper {
     ending: "codif",
+    lacks_time,
     threads_take_turns: false,
     time: |header| {
         let prefix = Prefix::whole(header);

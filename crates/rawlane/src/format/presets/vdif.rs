@@ -200,11 +200,11 @@ fn read_by_counter(prefix: Prefix<'_>, dialect: &Dialect) -> Result<Reading, Rej
 fn counts(prefix: Prefix<'_>) -> Option<Counts> {
     let start = frame_start(prefix, None).ok()?;
     let seconds = Field::le(start, 4).bits(SECONDS.into());
-    let rate = frame_rate(prefix.bytes.get(start..)?);
-    let frame = Counter::new(Field::le(start + 4, 3)).within(seconds, rate);
+    let header = prefix.bytes.get(start..)?;
+    let frame = Counter::new(Field::le(start + 4, 3)).within(seconds, frame_rate(header));
     Some(
         [
-            Some(frame),
+            Some(frame).filter(|_| !lacks_time(header)),
             (start > 0).then_some(Counter::new(Field::le(0, VTP_LEN))),
         ]
         .into(),
@@ -253,8 +253,14 @@ fn set_bits(header: &mut [u8], index: usize, mask: u32, bits: u32) {
     header.as_chunks_mut().0[index] = value.to_le_bytes();
 }
 
+fn lacks_time(header: &[u8]) -> bool {
+    let words = Prefix::whole(header).le::<7>(0);
+    words.is_ok_and(|words| words & !u64::from(IS_LEGACY) == u64::from(IS_INVALID))
+}
+
 const STAMPER: Stamper = Stamper {
     ending: "vdif",
+    lacks_time,
     threads_take_turns: false,
     time: |header| {
         let (seconds, frame) = (word(header, 0) & SECONDS, word(header, 1) & FRAME);

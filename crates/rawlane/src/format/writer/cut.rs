@@ -10,7 +10,7 @@ use crate::format::reading::{Prefix, Reject};
 use crate::wire::MAX_DATAGRAM;
 
 /// Several of the longest record or message.
-const SCAN_LEN: usize = 1 << 20;
+pub(in crate::format) const SCAN_LEN: usize = 1 << 20;
 
 /// Bytes that say for themselves where their packets end.
 #[derive(Debug, Clone, Copy)]
@@ -63,9 +63,9 @@ impl Writer {
     }
 
     /// The first payload's length, and its rows, of which fill has none. `None` if `bytes` end
-    /// before it does.
+    /// before it does. They lie `at` this offset of the input.
     #[inline]
-    fn measure(&self, bytes: &[u8]) -> Result<Option<(usize, u64)>> {
+    fn measure(&self, bytes: &[u8], at: u64) -> Result<Option<(usize, u64)>> {
         let usual = self.draft.payload_len;
         Ok(match self.measure {
             Some(Measure::Messages(pack)) => Some(pack(bytes, usual)).filter(|first| first.1 > 0),
@@ -78,16 +78,17 @@ impl Writer {
                 Ok(stated) if (self.trailer_len + 1..=MAX_DATAGRAM).contains(&stated) => {
                     Some((stated - self.trailer_len, 1)).filter(|first| first.0 <= bytes.len())
                 }
-                _ => return Err(self.no_header()),
+                _ => return Err(self.no_header(at)),
             },
         })
     }
 
     #[cold]
-    fn no_header(&self) -> Error {
+    fn no_header(&self, at: u64) -> Error {
         Error::invalid(format!(
-            "the input lacks a header of {} where a packet should start, or that states more than \
-             a datagram holds; check --format, and leave out --keep-headers for payloads alone",
+            "the input lacks a header of {} at byte {at}, where a packet should start, or that \
+             states more than a datagram holds; check --format, and leave out --keep-headers for \
+             payloads alone",
             self.name
         ))
     }
@@ -114,15 +115,15 @@ impl Writer {
     }
 
     /// Tells `run` of the whole payloads in `bytes`: a length and the rows, and how many such follow
-    /// each other. It gives their end.
+    /// each other. It gives their end. An error counts bytes as if they lay at `start`.
     #[inline]
     pub(crate) fn measure_all(
         &self,
-        bytes: &[u8],
+        (bytes, start): (&[u8], u64),
         mut run: impl FnMut((usize, u64), usize),
     ) -> Result<usize> {
         let (mut rest, mut last, mut count) = (bytes, (0, 0), 0);
-        while let Some(packet) = self.measure(rest)? {
+        while let Some(packet) = self.measure(rest, start + (bytes.len() - rest.len()) as u64)? {
             if packet != last && count > 0 {
                 run(last, std::mem::take(&mut count));
             }
@@ -135,13 +136,13 @@ impl Writer {
     }
 
     /// How many of `bytes` can be sent now, if more may follow. With it comes the longest payload.
-    pub(crate) fn whole_len(&self, bytes: &[u8]) -> Result<(usize, usize)> {
+    pub(crate) fn whole_len(&self, bytes: &[u8], start: u64) -> Result<(usize, usize)> {
         if self.measure.is_none() {
             let whole = bytes.len() - bytes.len() % self.unit_len();
             return Ok((whole, self.draft.payload_len));
         }
         let mut longest = 0;
-        let whole = self.measure_all(bytes, |(len, _), _| longest = longest.max(len))?;
+        let whole = self.measure_all((bytes, start), |(len, _), _| longest = longest.max(len))?;
         Ok((whole, longest))
     }
 
@@ -176,7 +177,7 @@ impl Writer {
         } else if self.measure.is_none() {
             return Err(self.not_whole(len));
         }
-        let (mut bytes, mut longest) = (Vec::with_capacity(2 * SCAN_LEN), 0);
+        let (mut bytes, mut start, mut longest) = (Vec::with_capacity(2 * SCAN_LEN), 0, 0);
         loop {
             let read = input.by_ref().take(SCAN_LEN as u64).read_to_end(&mut bytes);
             match read.map_err(|cause| Error::io("read the input", cause))? {
@@ -184,9 +185,10 @@ impl Writer {
                 0 => return Err(self.not_whole(len)),
                 _ => {}
             }
-            let (whole, longest_here) = self.whole_len(&bytes)?;
+            let (whole, longest_here) = self.whole_len(&bytes, start)?;
             longest = longest.max(longest_here);
             bytes.drain(..whole);
+            start += whole as u64;
         }
     }
 

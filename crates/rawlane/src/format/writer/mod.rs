@@ -11,7 +11,7 @@ mod own_fields;
 mod seconds;
 
 pub(super) use clock::{Clock, Time};
-pub(super) use cut::{Measure, is_fill};
+pub(super) use cut::{Measure, SCAN_LEN, is_fill};
 pub(crate) use draft::{Control, Media, Settings, Writing};
 pub(super) use draft::{Draft, HeaderWriter, Request, header_of};
 pub(super) use headers::{Headers, LEAD};
@@ -38,6 +38,8 @@ pub(crate) struct Writer {
     /// Whether a packet that [is fill](is_fill) stands for a lost one. With a layout that is
     /// spelled out, it may be real.
     pub(super) may_have_fill: bool,
+    /// What other programs' receivers may get wrong.
+    pub(crate) warning: Option<String>,
 }
 
 impl Writer {
