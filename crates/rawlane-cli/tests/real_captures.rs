@@ -245,3 +245,21 @@ fn both_legs_merged() {
         check_legs(&scratch, &stream.expected);
     });
 }
+
+#[test]
+#[ignore = "needs the captures in RAWLANE_CAPTURES"]
+fn the_tiles_loop_without_a_stated_format() {
+    let (scratch, tiles) = (Scratch::new(), Stream::new("spead_ska_low_tiles.pcapng"));
+    let path = tiles.path.display();
+    scratch
+        .run(&format!("send '{path}' long.pcapng --all-streams --loop 3"))
+        .exits(0)
+        .says("guessed: --format spead");
+    scratch
+        .run(&format!(
+            "recv long.pcapng {ALL_TILES} -o out --report report.json"
+        ))
+        .exits(0);
+    let expected = json!({"outcomes": {"placed": 3072}, "lost": 0, "restarts": 0});
+    assert_reports(&scratch.ledger("report.json"), expected);
+}

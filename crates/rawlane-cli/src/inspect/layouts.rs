@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 use clap::Parser;
-use rawlane::{Address, Capture, Endpoints, Layout};
+use rawlane::{Address, Capture, Endpoints, Format, Layout};
 use rawlane_options::ReceiveArgs;
 
-use super::guess::{Guess, guess};
+use super::guess::{Guess, Key, guess};
 use super::survey::{Stream, Survey};
-use super::{legs, together};
+use super::{legs, signatures, together};
 use crate::signals::Stop;
+use crate::text::quoted;
 
 /// So much is enough to find a counter, and quick to search.
 const SAMPLE: usize = 1 << 20;
@@ -25,7 +26,8 @@ struct Words {
 /// The addresses that carry one count, as legs do and a range may, and the layout that was found.
 pub struct Counted {
     pub addresses: Vec<Address>,
-    pub layout: Option<Layout>,
+    /// With its options, as they would be typed.
+    pub layout: Option<(Layout, String)>,
 }
 
 /// The busiest first. Of the `chosen` addresses, which are one stream, only one is searched.
@@ -53,7 +55,7 @@ pub fn layouts(
         if let Some(guess) = range.guess()? {
             found.push(Counted {
                 addresses: range.streams.iter().map(|one| one.destination).collect(),
-                layout: layout_of(guess)?,
+                layout: layout_of(&guess.options)?,
             });
         }
     }
@@ -72,14 +74,38 @@ pub fn layouts(
             (None, Some(other)) => found[other].addresses.push(stream.destination),
             (None, None) => found.push(Counted {
                 addresses: vec![stream.destination],
-                layout: guess(stream.destination, &stream.sample)?.map_or(Ok(None), layout_of)?,
+                layout: layout_of(&options_for(stream)?)?,
             }),
         }
     }
     Ok(found)
 }
 
-fn layout_of(guess: Guess) -> Result<Option<Layout>> {
-    let words = Words::try_parse_from(guess.options)?;
-    Ok(words.receive.layout.for_receiving().ok())
+/// A key that restarts may be no count at all, and a loop would then spoil what it is. A format's
+/// own counters are safe to move on, even where its sources are not understood.
+fn options_for(stream: &Stream) -> Result<Vec<String>> {
+    let recognised = signatures::formats(&stream.sample).first().copied();
+    // SPEAD's mark is beyond doubt, and its fields have no fixed offsets.
+    let has_items = recognised.is_some_and(Format::has_items);
+    let found = guess(stream.destination, &stream.sample)?;
+    let format = match found.filter(|guess| !has_items || matches!(guess.key, Key::Preset(_))) {
+        Some(Guess { trial, options, .. }) if trial.report.restarts == 0 => return Ok(options),
+        Some(guess) => match guess.key {
+            Key::Preset(format) => Some(format),
+            Key::Counter(_) => None,
+        },
+        None => recognised,
+    };
+    Ok(format.map_or_else(Vec::new, |format| {
+        vec!["--format".into(), format.to_string()]
+    }))
+}
+
+fn layout_of(options: &[String]) -> Result<Option<(Layout, String)>> {
+    let layout = Words::try_parse_from(options)?
+        .receive
+        .layout
+        .for_receiving();
+    let words = Vec::from_iter(options.iter().map(|word| quoted(word.as_ref())));
+    Ok(layout.ok().map(|layout| (layout, words.join(" "))))
 }

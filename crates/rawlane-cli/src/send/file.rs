@@ -161,6 +161,11 @@ impl Cut {
         Ok(has_more)
     }
 
+    /// Known once the first round is over.
+    pub fn warning(&self) -> Option<&'static str> {
+        (self.looper.as_ref().filter(|_| self.rounds.current > 0))?.warning()
+    }
+
     fn cannot(&self, verb: &str) -> String {
         format!("cannot {verb} {}", self.input.name())
     }

@@ -118,9 +118,10 @@ fn transmit(
     note(figures);
 
     progress.warn(&figures.warnings);
-    if let Payloads::Replay(replay) = &payloads {
-        progress.warn(&replay.warnings());
-    }
+    progress.warn(&match &payloads {
+        Payloads::Cut(cut) => Vec::from_iter(cut.warning().map(Into::into)),
+        Payloads::Replay(replay) => replay.warnings(),
+    });
     drop(progress);
     if stop.is_requested() {
         say!("stopped by a signal");

@@ -167,7 +167,11 @@ impl Replay {
             true => Vec::new(),
             false => inspect::layouts(&mut self.reopen()?, self.chosen.as_ref(), stop)?,
         };
-        Ok(Counts::new(stated, found, is_one)?)
+        let counts = Counts::new(stated, found, is_one)?;
+        for options in &counts.guesses {
+            say!("looping by a layout that was guessed: {options}");
+        }
+        Ok(counts)
     }
 
     /// Refuses a file with a frame that the link cannot carry. A pipe shows that only when it comes.
@@ -209,7 +213,7 @@ impl Replay {
                 .into()
         }));
         if self.rounds.current > 0 {
-            all.extend(self.counts.warning());
+            all.extend(self.counts.warnings());
             all.extend((self.fragments > 0).then(|| {
                 "IP fragments repeat as they are in every round; for their counts to go on, send the \
                  payloads to udp://ADDR:PORT"
@@ -289,7 +293,9 @@ impl Replay {
             .get_or_insert_with(|| self.capture.warnings());
         self.capture = self.reopen()?;
         self.rounds.current += 1;
-        self.timeline.iter_mut().for_each(Timeline::next_round);
+        if let Some(timeline) = &mut self.timeline {
+            timeline.next_round(self.counts.video_round());
+        }
         self.read()
     }
 

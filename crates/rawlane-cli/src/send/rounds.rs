@@ -1,6 +1,7 @@
 //! `--loop`: which round is playing, and how its packets differ from the first one's.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, SystemTime};
 
 use rawlane::{Address, Layout, Looper};
@@ -11,6 +12,8 @@ use crate::inspect::Counted;
 const MOST_STREAMS: usize = 4096;
 /// A capture whose time falls back further was joined from two, and goes on from where it was.
 const MOST_DISORDER: Duration = Duration::from_secs(1);
+/// Timestamps that ask for a longer pause between rounds have jumped.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub struct Rounds {
@@ -44,6 +47,8 @@ pub struct Counts {
     firsts: HashMap<Address, Address>,
     /// `None` for a stream without a layout.
     streams: HashMap<Option<Address>, Option<Looper>>,
+    /// The options of each layout that was found and is used.
+    pub guesses: BTreeSet<String>,
 }
 
 /// Other protocols must not be changed by a layout that was meant for a capture's UDP.
@@ -55,12 +60,15 @@ impl Counts {
     pub fn new(stated: Option<Layout>, found: Vec<Counted>, is_one: bool) -> rawlane::Result<Self> {
         stated.clone().map(Looper::new).transpose()?;
         let (mut firsts, mut streams) = (HashMap::new(), HashMap::new());
+        let mut guesses = BTreeSet::new();
         for Counted { addresses, layout } in found {
             firsts.extend(addresses.iter().map(|&address| (address, addresses[0])));
             let is_own = stated.is_none() || !is_stated_for(addresses[0], is_one);
-            if let Some(layout) = layout.filter(|_| is_own) {
-                let stream = (!is_one).then_some(addresses[0]);
-                streams.entry(stream).or_insert(Some(Looper::new(layout)?));
+            if let Some((layout, options)) = layout.filter(|_| is_own)
+                && let Entry::Vacant(stream) = streams.entry((!is_one).then_some(addresses[0]))
+            {
+                stream.insert(Some(Looper::new(layout)?));
+                guesses.insert(options);
             }
         }
         Ok(Self {
@@ -68,6 +76,7 @@ impl Counts {
             is_one,
             firsts,
             streams,
+            guesses,
         })
     }
 
@@ -86,7 +95,24 @@ impl Counts {
         !looper.is_some_and(|looper| looper.play(payload, rounds.current)) || rounds.is_last()
     }
 
-    pub fn warning(&self) -> Option<String> {
+    /// How long a round takes, if all streams that count are video. Others leave nothing out
+    /// between rounds, so a longer pause would put their clocks behind.
+    pub fn video_round(&mut self) -> Option<Duration> {
+        let loopers = self.streams.values_mut().flatten();
+        let mut counting = loopers.filter(|looper| looper.has_counters());
+        counting.try_fold(None, |longest: Option<_>, looper| {
+            Some(longest.max(Some(looper.video_round()?)))
+        })?
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let own = self.streams.values().flatten().find_map(Looper::warning);
+        self.lack_of_counter()
+            .into_iter()
+            .chain(own.map(Into::into))
+    }
+
+    fn lack_of_counter(&self) -> Option<String> {
         let lacks_counter =
             |looper: &&Option<Looper>| !looper.as_ref().is_some_and(Looper::has_counters);
         let which = match self.streams.values().filter(lacks_counter).count() {
@@ -108,7 +134,7 @@ pub struct Timeline {
     latest: Option<SystemTime>,
     played: Duration,
     packets: u32,
-    /// Between two rounds: the mean gap between the first one's packets.
+    /// Between two rounds: what is left of video's, or the mean gap between the first one's packets.
     gap: Option<Duration>,
 }
 
@@ -139,10 +165,11 @@ impl Timeline {
         }
     }
 
-    pub fn next_round(&mut self) {
-        let gap = *self
-            .gap
-            .get_or_insert(self.played / (self.packets.max(2) - 1));
+    pub fn next_round(&mut self, video_round: Option<Duration>) {
+        let rest = video_round.and_then(|round| round.checked_sub(self.played));
+        let rest = rest.filter(|&rest| rest <= LONGEST_PAUSE);
+        let mean = self.played / (self.packets.max(2) - 1);
+        let gap = *self.gap.get_or_insert(rest.unwrap_or(mean));
         (self.latest, self.played) = (None, self.played.saturating_add(gap));
     }
 }

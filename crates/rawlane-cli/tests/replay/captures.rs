@@ -126,6 +126,69 @@ fn every_presets_own_stream_loops_without_a_seam() {
 }
 
 #[test]
+fn video_that_starts_and_ends_within_pictures_loops_in_whole_ones_by_its_clock() {
+    // Eight pictures of 20 lines, each of which is a packet.
+    let scratch = with_input(&payloads(0..160, 800));
+    replay(&scratch, "--format st2110-20 --image-size 320x20").exits(0);
+    let whole = written(&scratch, "out.pcapng");
+    for kept in [5..156, 15..145, 5..145, 0..160] {
+        let packets = whole[kept.clone()].iter();
+        let packets = packets.map(|(time, bytes)| (time / 1000, 5000, bytes.clone()));
+        scratch.write("in", &timed_capture(packets));
+        replay(&scratch, "--loop 3 --pace capture")
+            .exits(0)
+            .says("guessed: --format st2110-20");
+        assert_eq!(milliseconds(&scratch)[2 * kept.len()], 2 * 8 * 40);
+        scratch
+            .run("recv out.pcapng --format st2110-20 -o out --force --report r.json")
+            .exits(0);
+        let line = |line: usize| match kept.contains(&line) {
+            true => payload(line as u64, 800),
+            false => vec![0; 800],
+        };
+        scratch.assert_holds("out", &Vec::from_iter((0..160).flat_map(line)).repeat(3));
+        let lost = 2 * (160 - kept.len());
+        assert_reports(
+            &scratch.ledger("r.json"),
+            json!({"lost": lost, "restarts": 0}),
+        );
+    }
+}
+
+#[test]
+fn a_loop_leaves_a_spead_item_that_names_the_source_alone() {
+    for (parts, sources, rows) in [(16, 4, 10), (1, 4, 200), (4, 16, 20), (4, 2, 50)] {
+        let scratch = with_input(&payloads(0..parts * sources * rows, 256));
+        let (layout, last) = ("--format spead --source item:0x4101", sources - 1);
+        let sizes = format!("--payload-len 256 --packets-per-frame {parts} --sources 0-{last}");
+        let script = format!(
+            "rawlane send in a.pcapng {layout} {sizes} && rawlane send a.pcapng b.pcapng --loop 3 &&
+             rawlane recv b.pcapng {layout} {sizes} -o out"
+        );
+        let run = scratch.shell(&script).exits(0);
+        // Where the sources are not worked out, the format alone has to do.
+        let guess = if sources < 16 {
+            layout
+        } else {
+            "--format spead"
+        };
+        run.says(&format!("guessed: {guess}"));
+        scratch.assert_holds("out", &scratch.read("in").repeat(3));
+    }
+}
+
+#[test]
+fn a_guessed_key_that_restarts_is_not_moved_on() {
+    let keys = || (5000..5300).chain(100_000..100_300).chain(0..300);
+    let scratch = with_input(&capture_of_keys(keys(), 32));
+    replay(&scratch, "--loop 2")
+        .exits(0)
+        .says("--format or --seq");
+    let round = Vec::from_iter(keys().map(|key| datagram(key, 32)));
+    assert_eq!(bytes(&scratch), [&round[..], &round].concat());
+}
+
+#[test]
 fn addresses_that_carry_one_count_keep_in_step_from_round_to_round() {
     // Legs, of which one starts later, and addresses in turn, of which one has a packet more.
     let legs = (0..301).flat_map(|key| [(5000, key), (6000, key)]);

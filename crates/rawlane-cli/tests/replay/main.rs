@@ -9,6 +9,7 @@ mod ethernet;
 mod frames;
 mod on_time;
 mod own_pace;
+mod vlbi;
 
 use std::time::{Duration, SystemTime};
 

@@ -18,6 +18,7 @@ use std::fmt;
 use std::str::FromStr;
 
 pub(crate) use self::spead::immediate_items;
+pub(super) use self::st2110::Seam;
 use super::preset::{Preset, Probe};
 use super::reading::Prefix;
 use crate::error::{Error, Result};

@@ -2,10 +2,12 @@
 //! (RFC 4175, section 4).
 
 mod raster;
+mod seam;
 mod write;
 
 use std::ops::Range;
 
+pub(in crate::format) use self::seam::Seam;
 use super::rtp;
 use crate::format::counter::Counts;
 use crate::format::field::Field;
