@@ -10,7 +10,7 @@ mod rounds;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use rawlane::{Endpoints, ErrorKind, Layout, SendReport, Sender, SenderBuilder};
+use rawlane::{Endpoints, ErrorKind, Format, Layout, SendReport, Sender, SenderBuilder};
 use rawlane_options::{Destination, Input, Limits, Optional, Pace};
 
 pub use self::args::Args;
@@ -25,6 +25,7 @@ use crate::report::ReportFile;
 use crate::signals::Stop;
 use crate::status::usage;
 use crate::terminal::{Progress, announce_backend};
+use crate::text::quoted;
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let stop = Stop::on_signals()?;
@@ -79,9 +80,30 @@ fn transmit(
         Payloads::Cut(cut) => cut.check(&mut sender, args.send.layout.keeps_headers())?,
         Payloads::Replay(replay) => replay.check(&sender, stop)?,
     }
+    let ending = args.send.layout.preset().and_then(Format::file_ending);
+    let has_own_ending = ending.is_some_and(|own| args.input.extension() == Some(own.as_ref()));
+    if has_own_ending && matches!(payloads, Payloads::Cut(_)) && !sender.keeps_headers() {
+        say!(
+            "warning: {:?} does not begin with frames, so it is sent as samples behind new headers; \
+             if it has its headers, give --keep-headers",
+            args.input
+        );
+    }
     if let Some(mut file) = sdp {
         let written = file.replace(sender.sdp().as_bytes(), true);
         written.map_err(|cause| Role::Sdp.refusal(file.path(), cause))?;
+        let options = args.send.options_beside_sdp(sender.keeps_headers());
+        if !options.is_empty() {
+            let sources = match options.iter().any(|word| word == "--source") {
+                true => " and the same --sources",
+                false => "",
+            };
+            let words = Vec::from_iter(options.iter().map(|word| quoted(word.as_ref())));
+            say!(
+                "SDP cannot state all of this layout; with that file{sources}, give `recv` {}",
+                words.join(" ")
+            );
+        }
     }
     announce_backend(&sender.report().backend, sender.backend_reason());
 
@@ -96,9 +118,10 @@ fn transmit(
     note(figures);
 
     progress.warn(&figures.warnings);
-    if let Payloads::Replay(replay) = &payloads {
-        progress.warn(&replay.warnings());
-    }
+    progress.warn(&match &payloads {
+        Payloads::Cut(cut) => Vec::from_iter(cut.warning().map(Into::into)),
+        Payloads::Replay(replay) => replay.warnings(),
+    });
     drop(progress);
     if stop.is_requested() {
         say!("stopped by a signal");
@@ -198,7 +221,10 @@ impl Payloads {
                 "{option} of a capture, and {name} is not one"
             )));
         }
-        let layout = args.send.layout()?;
+        let mut layout = args.send.layout()?;
+        if args.send.pace == Some(Pace::Format) || args.send.speed.is_some() {
+            layout = input.learn_rate(layout)?;
+        }
         if let Some(note) = args.send.layout_note() {
             say!("{note}");
         }
