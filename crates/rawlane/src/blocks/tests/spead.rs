@@ -556,3 +556,16 @@ fn a_silence_shows_a_second_run_that_has_lost_its_first_packet() {
     assert!(outcome.file.ends_with(&file(14..52, 128, |_| false)));
     assert!(outcome.report.restarts == 1 && aside.len() < 8);
 }
+
+#[test]
+fn many_control_packets_before_the_first_data_are_no_run_of_their_own() {
+    let data = (1..80).flat_map(|time| [0, 1].map(|antenna| timed(time, time, antenna, true)));
+    let data = Vec::from_iter(data.flatten());
+    let start = |antenna| {
+        let items = [(1, 0), (2, 0), (3, 0), (4, 0), (0x4101, antenna % 2)];
+        packet(&items.map(|(id, value)| IMMEDIATE | item(id, value)), &[])
+    };
+    let layout = Layout::preset(Format::Spead).source(field("item:0x4101&0xff"));
+    let outcome = receive(layout, (0..40).map(start).chain(data));
+    outcome.has_file(&file(6..480, 16, |_| false)).has_gaps(&[]);
+}

@@ -95,12 +95,12 @@ impl Survey {
         let (mut courses, mut entries) = (vec![Course::default(); len], Vec::new());
         let (mut silence, mut looked_at, mut last_row) = (0, 0, 0_i64);
         let leg = spots.first().map(|spot| self.held[spot.index].envelope.leg);
-        for &Spot { index, source, row } in spots {
+        for (nth, &Spot { index, source, row }) in spots.iter().enumerate() {
             let is_silent = |&at: &usize| self.held[at].envelope.follows_silence();
             silence = (looked_at..=index).rfind(is_silent).unwrap_or(silence);
             let is_far = row.abs_diff(last_row) > keyer.window;
             let (course, is_break) = (&mut courses[source], is_far || silence >= looked_at);
-            if course.first.is_none() && is_break && index >= LEAST_RUN {
+            if course.first.is_none() && is_break && nth >= LEAST_RUN {
                 entries.push(index);
             }
             (looked_at, last_row) = (index + 1, row);
