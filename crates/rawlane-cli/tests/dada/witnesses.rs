@@ -1,5 +1,6 @@
 //! Rings that PSRDADA's `dada_db` makes, and that its `dada_dbdisk` reads.
 
+use std::ops::Range;
 use std::{env, fs};
 
 use rawlane::{Dada, Layout, Receiver};
@@ -94,6 +95,116 @@ fn filled(keys: impl Iterator<Item = u64>, is_sent: impl Fn(u64) -> bool) -> Vec
 
 fn count(report: &Value, name: &str) -> u64 {
     report.pointer(name).unwrap().as_u64().unwrap()
+}
+
+fn keys_in(gaps: &Value) -> Vec<u64> {
+    let gaps: Vec<(u64, u64)> = serde_json::from_value(gaps.clone()).unwrap();
+    gaps.iter().flat_map(|&(key, len)| key..key + len).collect()
+}
+
+const OF_SOURCES: &str = "recv in.pcap --header-len 8 --seq 0:u32be --source 4:u32be --window 64 \
+                          -o dada://dada --report report.json";
+
+/// A capture of these keys and sources.
+fn with_rows(packets: impl Iterator<Item = (u64, u64)>) -> Scratch {
+    let timed =
+        |(at, (key, source)): (u64, (u64, u64))| (at, 5000, datagram(key << 32 | source, LEN));
+    with_capture(&timed_capture((0..).zip(packets).map(timed)))
+}
+
+fn rows(keys: Range<u64>, sources: Range<u64>) -> impl Iterator<Item = (u64, u64)> {
+    keys.flat_map(move |key| sources.clone().map(move |source| (key, source)))
+}
+
+#[test]
+#[ignore = "needs the programs that scripts/witnesses installs"]
+fn the_users_start_holds_while_the_count_goes_on_and_a_warning_says_when_it_does_not() {
+    in_own_ipc(|| {
+        let (own, late) = (
+            "UTC_START 2020-01-01-00:00:00",
+            format!("OBS_OFFSET {}", 300 * 4 * LEN),
+        );
+        let of_arrival = ["UTC_START 2023-11-14-22:13:20", "OBS_OFFSET 0"];
+        // A source joins; all restart, and with one more; and others take over.
+        for (keys, sources, lines, warning) in [
+            (310..700, 0..4, [own, &late], "another number of sources"),
+            (20..700, 0..3, of_arrival, "with the new UTC_START"),
+            (20..700, 0..4, of_arrival, "is the time of arrival"),
+            (
+                900..1500,
+                5..9,
+                of_arrival,
+                "list the sources with --sources",
+            ),
+        ] {
+            let scratch = with_rows(rows(10..310, 0..3).chain(rows(keys.clone(), sources)));
+            make_ring(&scratch, "-n 8 -b 1572864");
+            let reader = read(&scratch, 2);
+            let options = "--dada-line UTC_START=2020-01-01-00:00:00";
+            scratch
+                .run(&format!("{OF_SOURCES} {options}"))
+                .exits(0)
+                .says(warning);
+            reader.finish().exits(0);
+            assert!(file_in(&scratch, "files/1").0.contains(own));
+            let (header, _) = file_in(&scratch, "files/2");
+            for line in lines
+                .into_iter()
+                .chain([&*format!("FIRST_KEY {}", keys.start)])
+            {
+                assert!(header.contains(&format!("{line} ")), "{line}: {header}");
+            }
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs the programs that scripts/witnesses installs"]
+fn the_offset_counts_the_wraps_before_a_source_joins() {
+    in_own_ipc(|| {
+        let scratch = with_rows(rows(65_500..65_800, 0..3).chain(rows(65_800..66_200, 0..4)));
+        make_ring(&scratch, "-n 8 -b 1572864");
+        let reader = read(&scratch, 2);
+        scratch
+            .run(&OF_SOURCES.replace("0:u32be", "2:u16be"))
+            .exits(0);
+        reader.finish().exits(0);
+        let (header, _) = file_in(&scratch, "files/2");
+        assert!(
+            header.contains(&format!("OBS_OFFSET {} ", 300 * 4 * LEN)),
+            "{header}"
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs the programs that scripts/witnesses installs"]
+fn each_sources_keys_that_found_no_room_are_in_its_gaps() {
+    in_own_ipc(|| {
+        let is_sent = |&(key, source): &(u64, u64)| source != 1 || key % 200 != 100;
+        let scratch = with_rows(rows(0..500, 0..3).filter(is_sent));
+        make_ring(&scratch, SMALL);
+        scratch.run(OF_SOURCES).exits(1).says("lacks a reader");
+        let report = scratch.ledger("report.json");
+        let end = count(&report, "/segments/0/keys");
+        assert_eq!(
+            count(&report, "/outcomes/placed") + count(&report, "/lost"),
+            3 * end
+        );
+        assert_eq!(
+            keys_in(&report["gaps"]).len() as u64,
+            count(&report, "/lost")
+        );
+        for (source, own) in (0..).zip(report["sources"].as_array().unwrap()) {
+            let is_lost = |&key: &u64| 3 * key + source >= 1024 || !is_sent(&(key, source));
+            let lost = Vec::from_iter((0..end).filter(is_lost));
+            assert_eq!(keys_in(&own["gaps"]), lost);
+            assert_reports(
+                own,
+                json!({"lost": lost.len(), "placed": end - lost.len() as u64}),
+            );
+        }
+    });
 }
 
 #[test]
@@ -346,14 +457,25 @@ fn a_dead_reader_is_an_overrun_and_the_next_one_gets_what_was_written() {
         make_ring(&scratch, SMALL);
         drop(reader(&scratch, "-D files"));
         let options = "--payload-len 1024 --window 64 --memory 2MiB --packets 6000 --max-loss 0";
-        let running = listen(&scratch, &format!("{ON_CARD} {LAYOUT} {options}"));
+        let running = listen(
+            &scratch,
+            &format!("{ON_CARD} {LAYOUT} {options} --gaps gaps.csv"),
+        );
         send_keys(0..6000);
         running.finish().exits(3).says("made no room");
         let outcomes = json!({"placed": 1024, "overrun": 6000 - 1024});
+        let report = scratch.ledger("report.json");
         assert_reports(
-            &scratch.ledger("report.json"),
-            json!({"outcomes": outcomes, "written_bytes": 1 << 20}),
+            &report,
+            json!({"outcomes": outcomes, "lost": 6000 - 1024, "written_bytes": 1 << 20}),
         );
+        assert!(
+            keys_in(&report["gaps"]).into_iter().eq(1024..6000),
+            "{report}"
+        );
+        let list = String::from_utf8(scratch.read("gaps.csv")).unwrap();
+        let len = |line: &str| line.split(',').nth(1).unwrap().parse::<u64>().unwrap();
+        assert_eq!(list.lines().skip(1).map(len).sum::<u64>(), 6000 - 1024);
         read(&scratch, 1).finish().exits(0);
         assert_transfer(&scratch, "files/1", &[], &payloads(0..1024, LEN));
     });

@@ -526,6 +526,9 @@ impl ReceiverBuilder {
     }
 
     pub(super) fn connect<S: Source>(&mut self, source: S, mut placer: Placer) -> Pump<S> {
+        if let Some(transfers) = &mut self.dada {
+            self.on_gap = self.on_gap.take().map(|hook| transfers.share_hook(hook));
+        }
         let taps = (self.tap.take(), self.on_unplaced.take());
         placer.connect(
             source.legs(),

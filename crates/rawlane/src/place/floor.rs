@@ -7,6 +7,8 @@ use crate::format::SourceId;
 #[derive(Debug, Clone)]
 pub(super) struct Floor {
     pub packet: Held,
+    /// That one's key, less its segment's shift.
+    pub key: u64,
     pub rows_before: u64,
     /// Whether the rows from there on are lost if they do not come.
     pub is_owed: bool,
@@ -18,10 +20,15 @@ pub(super) struct Floor {
 
 impl Floor {
     /// The next segment owes every row after this packet's.
-    pub(super) fn after(packet: Held, sources: Vec<SourceId>, earlier: Option<Self>) -> Self {
+    pub(super) fn after(
+        (packet, key): (Held, u64),
+        sources: Vec<SourceId>,
+        earlier: Option<Self>,
+    ) -> Self {
         let (rows_before, is_owed) = (1_u64.wrapping_neg(), true);
         Self {
             packet,
+            key,
             rows_before,
             is_owed,
             sources,

@@ -196,6 +196,7 @@ impl State {
         if let Self::Running(stream) = std::mem::replace(self, Self::Failed) {
             let store = stream.end_shape(context);
             context.retired.push(store);
+            context.next_segment.begins_count |= context.floor.is_none();
         }
         context.trial = None;
         *self = Self::new(context)?;

@@ -52,6 +52,10 @@ impl Header {
         line.split('#').next()?.split_whitespace().nth(1)
     }
 
+    pub(super) fn has_start(&self) -> bool {
+        self.value("UTC_START").is_some()
+    }
+
     fn number(&self, name: &str) -> Result<Option<u64>> {
         let parse = |text: &str| {
             text.parse().map_err(|_| {

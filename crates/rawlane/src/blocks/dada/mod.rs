@@ -6,6 +6,7 @@
 mod header;
 mod ring;
 mod transfers;
+mod unwritten;
 mod writing;
 
 use std::fmt;

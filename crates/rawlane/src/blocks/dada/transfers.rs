@@ -3,22 +3,23 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use super::Dada;
 use super::header::{Facts, Header};
 use super::ring::Ring;
+use super::unwritten::{Packets, Unwritten};
 use crate::blocks::Block;
 use crate::error::{Error, Result};
 use crate::memory::{Aim, OutputRing, View};
-use crate::place::{Fill, Len, Report, SegmentCause};
+use crate::place::{Fill, Gap, GapHook, Report, SegmentCause};
 
 enum Step {
     Start(Vec<u8>),
     Bytes(Box<Bytes>),
     /// So many lie where they are due.
-    InPlace(u64, Tally),
+    InPlace(u64, Packets),
     End,
 }
 
@@ -27,7 +28,7 @@ struct Bytes {
     from: Origin,
     len: u64,
     done: u64,
-    tally: Tally,
+    packets: Packets,
 }
 
 #[allow(clippy::large_enum_variant, reason = "it is in a box")]
@@ -38,16 +39,54 @@ enum Origin {
     Moved(Vec<u8>),
 }
 
-/// A block's packets, and their payloads' bytes.
-#[derive(Clone, Copy, Default)]
-struct Tally(u64, u64);
-
-/// A stretch of the stream with one rising count, which gaps may cut into several transfers.
-#[derive(Clone, Copy)]
+/// A stretch of the stream in which a key tells the time. It may have several transfers.
 struct Count {
     start_time: u64,
     first_key: u64,
     is_first: bool,
+    row: Row,
+}
+
+/// What the last transfer's rows were like.
+struct Row {
+    sources: usize,
+    /// The packets and the bytes of one source.
+    frame: (usize, u64),
+    sample_rates: Vec<f64>,
+}
+
+impl Row {
+    fn of(block: &Block) -> Self {
+        let parts = block.packets_per_frame();
+        let rates = block.context().iter().filter_map(|one| one.sample_rate);
+        Self {
+            sources: block.sources(),
+            frame: (
+                parts,
+                (0..parts).map(|part| block.usual_len(part) as u64).sum(),
+            ),
+            sample_rates: rates.collect(),
+        }
+    }
+}
+
+/// That of its first row, with the wraps that its counter has had in earlier shapes.
+fn counted_key(block: &Block) -> u64 {
+    block.0.first_key.wrapping_sub(block.0.segment.key_shift)
+}
+
+impl Count {
+    /// Whether a segment's first block is of it, so that each row still takes as long.
+    fn goes_on_with(&self, block: &Block, row: &Row) -> bool {
+        let start = block.0.segment;
+        let keeps_pace = match start.cause {
+            SegmentCause::Gap | SegmentCause::Sources => true,
+            SegmentCause::Context => row.sample_rates == self.row.sample_rates,
+            _ => false,
+        };
+        let is_later = counted_key(block).wrapping_sub(self.first_key) as i64 >= 0;
+        keeps_pace && is_later && !start.begins_count && row.frame == self.row.frame
+    }
 }
 
 pub(in crate::blocks) struct Transfers {
@@ -65,7 +104,12 @@ pub(in crate::blocks) struct Transfers {
     bytes: u64,
     /// Packets that lay in the ring and had to be copied all the same.
     moved: u64,
-    given_up: Tally,
+    unwritten: Unwritten,
+    /// The user's, until it has heard of those.
+    on_gap: Option<Arc<Mutex<GapHook>>>,
+    /// The first segments with a start that is not the user's, and with other sources.
+    new_start: Option<(u64, SegmentCause)>,
+    new_sources: Option<u64>,
 }
 
 impl Transfers {
@@ -91,7 +135,10 @@ impl Transfers {
             count: None,
             bytes: 0,
             moved: 0,
-            given_up: Tally::default(),
+            unwritten: Unwritten::default(),
+            on_gap: None,
+            new_start: None,
+            new_sources: None,
         };
         // A writer that was killed has left its transfer open, and its readers waiting.
         if transfers.data.is_in_transfer() {
@@ -104,6 +151,19 @@ impl Transfers {
 
     pub(super) fn memory(&self) -> Arc<OutputRing> {
         Arc::clone(&self.data.memory)
+    }
+
+    /// Gives the placer's part of the user's function.
+    pub(in crate::blocks) fn share_hook(&mut self, hook: GapHook) -> GapHook {
+        let hook = Arc::clone(self.on_gap.insert(Arc::new(Mutex::new(hook))));
+        Box::new(move |gap| tell(&hook, gap))
+    }
+
+    /// Tells that function of the keys that have found no room. The stream has ended.
+    pub(super) fn tell_gaps(&mut self, report: &Report) {
+        if let Some(hook) = self.on_gap.take() {
+            self.unwritten.gaps(report).for_each(|gap| tell(&hook, gap));
+        }
     }
 
     pub(super) fn has_steps(&self) -> bool {
@@ -142,28 +202,28 @@ impl Transfers {
             next: Some(block.payload().as_ptr().addr()),
         };
         block.write_to(&mut extent).expect("counting cannot fail");
-        let (len, tally) = (extent.len, Tally::of(&block));
+        let (len, packets) = (extent.len, Packets::of(&block));
         let rows = block.0.len.div_ceil(block.0.format.grid.width());
         let next_row = (block.segment(), block.0.first_key.wrapping_add(rows));
-        let bytes = |from| {
+        let bytes = |from, packets| {
             Step::Bytes(Box::new(Bytes {
                 from,
                 len,
                 done: 0,
-                tally,
+                packets,
             }))
         };
         let step = match block.0.view.as_ref().and_then(View::ring_offset) {
             Some(offset) if offset == self.assigned && extent.next.is_some() => {
-                Step::InPlace(len, tally)
+                Step::InPlace(len, packets)
             }
             Some(_) => {
                 let mut moved = Vec::with_capacity(len as usize);
                 block.write_to(&mut moved).expect("a vector takes all");
-                self.moved += tally.0;
-                bytes(Origin::Moved(moved))
+                self.moved += packets.count;
+                bytes(Origin::Moved(moved), packets)
             }
-            None => bytes(Origin::Block(block)),
+            None => bytes(Origin::Block(block), packets),
         };
         self.steps.push_back(step);
         self.assigned += len;
@@ -171,12 +231,17 @@ impl Transfers {
     }
 
     fn push_start(&mut self, block: &Block) {
-        let (start, first_key) = (block.0.segment, block.0.first_key);
-        let frame = (0..block.packets_per_frame()).map(|part| block.usual_len(part) as u64);
-        let row_len = block.sources() as u64 * frame.sum::<u64>();
+        let (start, first_key) = (block.0.segment, counted_key(block));
+        let row = Row::of(block);
+        let row_len = row.sources as u64 * row.frame.1;
         let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let count = match self.count {
-            Some(count) if start.cause == SegmentCause::Gap => count,
+        let count = match self.count.take() {
+            Some(count) if count.goes_on_with(block, &row) => {
+                if row.sources != count.row.sources {
+                    self.new_sources.get_or_insert(start.number);
+                }
+                Count { row, ..count }
+            }
             earlier => Count {
                 start_time: match start.time {
                     0 => now().as_nanos() as u64,
@@ -184,8 +249,12 @@ impl Transfers {
                 },
                 first_key,
                 is_first: earlier.is_none(),
+                row,
             },
         };
+        if !count.is_first && self.header.has_start() {
+            self.new_start.get_or_insert((start.number, start.cause));
+        }
         let facts = Facts {
             start_time: count.start_time,
             is_first_count: count.is_first,
@@ -275,8 +344,8 @@ impl Transfers {
     pub(super) fn give_up(&mut self) {
         for step in self.steps.drain(..) {
             match step {
-                Step::InPlace(_, tally) => self.given_up.add(tally),
-                Step::Bytes(bytes) => self.given_up.add(bytes.rest()),
+                Step::InPlace(len, packets) => self.unwritten.add(&packets, (0, len)),
+                Step::Bytes(bytes) => self.unwritten.add(&bytes.packets, (bytes.done, bytes.len)),
                 Step::Start(_) | Step::End => {}
             }
         }
@@ -291,16 +360,12 @@ impl Transfers {
 
     /// Counts a block that comes after that.
     pub(super) fn discard(&mut self, block: &Block) {
-        self.given_up.add(Tally::of(block));
+        self.unwritten.add(&Packets::of(block), (0, 0));
     }
 
     pub(super) fn add_to(&self, report: &mut Report) {
-        let outcomes = &mut report.outcomes;
-        let given_up = self.given_up.0.min(outcomes.placed);
-        (outcomes.placed, outcomes.overrun) =
-            (outcomes.placed - given_up, outcomes.overrun + given_up);
-        report.unplaced += given_up;
-        report.payload_bytes = report.payload_bytes.saturating_sub(self.given_up.1);
+        self.unwritten.add_to(report);
+        let outcomes = report.outcomes;
         report.predicted = report.predicted.min(outcomes.placed);
         report.copied = (report.copied + self.moved).min(outcomes.placed);
         report.hit_rate = (outcomes.placed - report.copied) as f64 / outcomes.placed.max(1) as f64;
@@ -313,7 +378,31 @@ impl Transfers {
                 self.key
             ));
         }
+        report.warnings.extend(self.new_sources.map(|segment| {
+            format!(
+                "the rows have another number of sources from segment {segment} on, and the \
+                 header's own lines do not say so; to keep one size of row, list them with --sources"
+            )
+        }));
+        report
+            .warnings
+            .extend(self.new_start.map(|(segment, cause)| {
+            let fix = match cause {
+                SegmentCause::Sources => "list the sources with --sources",
+                SegmentCause::PayloadLen => "keep one size with --payload-len",
+                _ => "start the receiver again with the new UTC_START",
+            };
+            format!(
+                "the keys do not tell when segment {segment} began, whose cause is `{}`, so its \
+                 UTC_START is the time of arrival and not the one that was given; {fix}",
+                cause.name()
+            )
+        }));
     }
+}
+
+fn tell(hook: &Mutex<GapHook>, gap: Gap) {
+    hook.lock().unwrap_or_else(PoisonError::into_inner)(gap);
 }
 
 impl Drop for Transfers {
@@ -323,23 +412,6 @@ impl Drop for Transfers {
             while self.advance().unwrap_or(false) {}
             self.give_up();
         }
-    }
-}
-
-impl Tally {
-    fn of(block: &Block) -> Self {
-        let Some(view) = &block.0.view else {
-            return Self::default();
-        };
-        let slots = view.present().iter().zip(view.lens());
-        let lens = slots.map(|(&has, &len)| (u64::from(has), Len(len).get() as u64));
-        lens.fold(Self::default(), |all, (has, len)| {
-            Self(all.0 + has, all.1 + has * len)
-        })
-    }
-
-    fn add(&mut self, other: Self) {
-        *self = Self(self.0 + other.0, self.1 + other.1);
     }
 }
 
@@ -358,12 +430,6 @@ impl Bytes {
         };
         self.done += copy.offset - offset;
         copy.offset - offset
-    }
-
-    /// What has not been copied, with packets taken to be spread evenly.
-    fn rest(&self) -> Tally {
-        let rest = |all: u64| all - all * self.done / self.len.max(1);
-        Tally(rest(self.tally.0), rest(self.tally.1))
     }
 }
 

@@ -145,6 +145,7 @@ impl Pumping for Writing {
                 return Ok(None);
             }
         }
+        self.transfers.tell_gaps(&self.final_report);
         self.failure.take().map_or(Ok(None), Err)
     }
 

@@ -120,6 +120,12 @@ pub(crate) struct SegmentStart {
     pub cause: SegmentCause,
     pub time: u64,
     pub first_gap: usize,
+    /// Whether its keys do not go on from the last segment's, whatever its cause.
+    #[serde(skip)]
+    pub begins_count: bool,
+    /// A new shape numbers its keys afresh. Less this, they go on from the last segment's.
+    #[serde(skip)]
+    pub key_shift: u64,
 }
 
 /// The sizes of a block's payloads.

@@ -386,6 +386,8 @@ impl Window {
             // A count that begins just after a wrap must not go below 0.
             if span.key(span.first) < span.row(span.first) - row {
                 span.origin = span.origin.wrapping_add(self.counter.max).wrapping_add(1);
+                let shift = self.store.output.key_shift();
+                *shift = shift.wrapping_add(self.counter.max).wrapping_add(1);
             }
             (span.first, span.settled) = (row * span.width, 0);
         } else if position < span.first || self.store.has(position) {

@@ -215,6 +215,10 @@ impl Output {
         self.segment.number
     }
 
+    pub(in crate::place) fn key_shift(&mut self) -> &mut u64 {
+        &mut self.segment.key_shift
+    }
+
     /// Shows it what packets that have yet to be placed say of the rate.
     pub(in crate::place) fn set_rate(&mut self, rate: &Rate) {
         if let Some(missing_headers) = &mut self.missing_headers {
@@ -311,10 +315,13 @@ impl Output {
                 cause,
                 time: 0,
                 first_gap: ledger.gaps.listed_len(),
+                begins_count: false,
+                key_shift: self.segment.key_shift,
             };
         } else if cause == SegmentCause::Sources {
             self.segment.cause = cause;
         }
+        self.segment.begins_count |= cause == SegmentCause::Restart;
         self.segment
     }
 

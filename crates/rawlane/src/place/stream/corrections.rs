@@ -10,13 +10,14 @@ use crate::format::Role;
 use crate::place::account::{Refusal, SegmentCause};
 use crate::place::context::Context;
 use crate::place::floor::Floor;
+use crate::place::order::Sequence;
 use crate::place::packet::{Envelope, Held};
 
 #[derive(Debug)]
 pub(in crate::place) struct TakenBack {
     packets: Vec<Held>,
-    /// One of the last row that was delivered.
-    last: Option<Held>,
+    /// One of the last row that was delivered, and its key as a floor has it.
+    last: Option<(Held, u64)>,
 }
 
 impl Stream {
@@ -67,7 +68,8 @@ impl Stream {
             };
             let id = packet.id;
             if window.rows_since_sealed(&id) == Some(0) {
-                last = last.or(Some(held));
+                let key = (window.unwrapped(id.key)).wrapping_sub(*window.store.output.key_shift());
+                last = last.or(Some((held, key)));
             } else if packet.role != Role::Mixed
                 && window.holds(&id)
                 && ids.insert((id.key, id.source, id.part))
@@ -85,7 +87,7 @@ impl Stream {
         };
         Some(TakenBack {
             packets: indices.iter().map(again).collect(),
-            last: last.cloned(),
+            last: last.map(|(held, key)| (held.clone(), key)),
         })
     }
 

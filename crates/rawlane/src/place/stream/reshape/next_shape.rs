@@ -5,6 +5,7 @@ use crate::format::SourceId;
 use crate::place::account::{SegmentCause, Warning};
 use crate::place::context::{Context, LASTING};
 use crate::place::floor::Floor;
+use crate::place::order::Sequence;
 use crate::place::packet::{Flow, Held, Packet};
 use crate::place::store::Store;
 use crate::place::stream::Stream;
@@ -38,18 +39,21 @@ impl Stream {
     pub(in crate::place::stream) fn set_floor(&mut self, last: &Floor) {
         let floors = std::iter::successors(Some(last), |floor| floor.earlier.as_deref());
         for (nth, floor) in floors.enumerate() {
-            self.raise_floor(floor, floor.is_owed && nth == 0);
+            self.raise_floor(floor, nth == 0);
         }
     }
 
-    fn raise_floor(&mut self, floor: &Floor, is_owed: bool) {
+    fn raise_floor(&mut self, floor: &Floor, is_last: bool) {
         let Held { bytes, envelope } = &floor.packet;
         let read = self.reader.packet(envelope.prefix(bytes), envelope);
         if let (Ok(Packet { mut id, .. }), Some(window)) = (read, self.order.window()) {
+            if is_last {
+                *window.store.output.key_shift() = window.unwrapped(id.key).wrapping_sub(floor.key);
+            }
             id.key = id.key.wrapping_sub(floor.rows_before);
             let ids = self.reader.sources.as_ref().map(|all| &all.ids);
             let is_old = |id: &SourceId| floor.sources.binary_search(id).is_ok();
-            if is_owed && window.is_in_reach(&id) {
+            if is_last && floor.is_owed && window.is_in_reach(&id) {
                 window.start_no_later_than(&id);
             }
             window.set_floor(&id, |source| {
@@ -91,10 +95,12 @@ impl Stream {
         if cause == SegmentCause::Sources {
             from = self.first_row_of_newcomers(from, landmark.map(|_| joins_at));
         }
+        let shift = *self.order.store_mut().output.key_shift();
         let sequence = self.order.sequence();
         let (counter, highest) = (sequence.counter(), sequence.lead().1);
         context.floor = landmark.filter(|_| !is_restart).map(|(index, key)| Floor {
             packet: self.held[index].clone(),
+            key: counter.unwrapped(highest, key).wrapping_sub(shift),
             rows_before: counter.distance(from, key) as u64,
             is_owed: false,
             sources: self.reader.sources.take().map_or(Vec::new(), |all| all.ids),
