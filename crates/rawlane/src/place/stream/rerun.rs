@@ -127,7 +127,10 @@ impl Stream {
             part: 0,
             ..*id
         };
-        matches!(self.order, Order::Slots(_)) && self.distance(id, &highest) >= QUORUM as i64
+        // A source whose queue is read later than the others' has its duplicates later too.
+        let lag = (self.standing(id.source)).map_or(0, |own| own.highest - own.count);
+        matches!(self.order, Order::Slots(_))
+            && self.distance(id, &highest) >= (QUORUM as u64 + lag) as i64
     }
 
     /// Whether it is where the run's first packet was, or before.
