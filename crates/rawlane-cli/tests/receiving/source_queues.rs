@@ -370,6 +370,132 @@ fn a_source_that_returns_while_the_others_have_a_backlog_loses_nothing_more() {
 }
 
 #[test]
+fn a_restart_from_new_ports_waits_for_the_backlog_of_the_last_run() {
+    in_sim("--strict", || {
+        for (kind, threads) in [(Kind::Plain, 1), (Kind::Spead, 1), (Kind::Plain, 2)] {
+            println!("{kind:?} {threads}");
+            let mut rig = Rig::new(kind, 4, |builder| builder.threads(threads));
+            rig.settle();
+            (0..300).for_each(|_| rig.inject_row());
+            (rig.key, rig.run, rig.ports) = (0, 1, (2000..2004).map(Some).collect());
+            (0..600).for_each(|_| rig.inject_row());
+            rig.settle();
+            let report = rig.finish();
+            assert_eq!((report.restarts, report.lost, report.unplaced), (1, 0, 0));
+        }
+    });
+}
+
+#[test]
+fn so_it_does_for_packets_that_it_has_overtaken() {
+    in_sim("--strict", || {
+        let mut rig = Rig::new(Kind::Plain, 4, |builder| builder);
+        rig.settle();
+        let rows = (rig.key..rig.key + 30).flat_map(|key| (0..4).map(move |source| (source, key)));
+        let last = Vec::from_iter(rows.flat_map(|(source, key)| rig.frame(source, key)));
+        rig.sent.extend(last.clone());
+        (rig.key, rig.run, rig.ports) = (0, 1, (2000..2004).map(Some).collect());
+        (0..100).for_each(|_| rig.inject_row());
+        take_blocks(&mut rig.receiver, |block| rig.output.add(block));
+        last.iter().for_each(|frame| nic::inject(frame));
+        (0..200).for_each(|_| rig.inject_row());
+        rig.settle();
+        assert_eq!(rig.finish().restarts, 1);
+    });
+}
+
+#[test]
+fn so_do_new_ports_on_the_same_count() {
+    in_sim("--strict", || {
+        for threads in [1, 2] {
+            let mut rig = Rig::new(Kind::Plain, 4, |builder| builder.threads(threads));
+            rig.settle();
+            (0..300).for_each(|_| rig.inject_row());
+            rig.ports = (2000..2004).map(Some).collect();
+            (0..600).for_each(|_| rig.inject_row());
+            rig.settle();
+            finish(&mut rig.receiver, drop);
+            let report = rig.receiver.report();
+            assert_eq!(
+                (report.outcomes.placed, report.lost),
+                (rig.sent.len() as u64, 0)
+            );
+        }
+    });
+}
+
+#[test]
+fn one_source_that_restarts_in_a_backlog_does_not_move_the_others() {
+    in_sim("--strict", || {
+        let mut rig = Rig::new(Kind::Plain, 4, |builder| builder);
+        rig.settle();
+        (0..100).for_each(|_| rig.inject_row());
+        let (reboot, before) = (rig.key, rig.sent.len() as u64);
+        rig.ports[0] = Some(2000);
+        for key in reboot..reboot + 600 {
+            for source in 0..4 {
+                let key = if source == 0 { key - reboot } else { key };
+                nic::inject(&rig.frame(source, key).unwrap());
+            }
+        }
+        finish(&mut rig.receiver, drop);
+        let report = rig.receiver.report();
+        assert_eq!(
+            (report.outcomes.placed, report.restarts),
+            (before + 3 * 600, 0)
+        );
+    });
+}
+
+#[test]
+fn gaps_of_unequal_length_in_a_backlog_make_no_packet_late() {
+    in_sim("--strict", || {
+        for threads in [1, 2] {
+            let mut rig = Rig::new(Kind::Plain, 4, |builder| builder.threads(threads));
+            rig.settle();
+            let (ports, gaps) = (rig.ports.clone(), [20..3000, 400..3400]);
+            for row in 0..3600 {
+                let port = |at: usize| ports[at].filter(|_| !gaps[at % 2].contains(&row));
+                rig.ports = (0..4).map(port).collect();
+                rig.inject_row();
+            }
+            rig.send(256);
+            assert_eq!(rig.finish().unplaced, 0);
+        }
+    });
+}
+
+#[test]
+fn a_stray_that_lies_ahead_holds_up_none_of_its_sources_packets() {
+    in_sim("--strict", || {
+        let mut rig = Rig::new(Kind::Plain, 4, |builder| builder);
+        rig.settle();
+        let stray = rig.frame(1, rig.key + 400).unwrap();
+        nic::inject(&stray);
+        rig.sent.push(stray);
+        (0..600).for_each(|_| rig.inject_row());
+        assert_eq!(rig.finish().outcomes.stray, 1);
+    });
+}
+
+#[test]
+fn a_duplicate_of_a_source_that_lags_is_no_sign_of_a_restart() {
+    in_sim("--strict", || {
+        let mut rig = Rig::new(Kind::Plain, 3, |builder| builder);
+        rig.settle();
+        let first = rig.key;
+        rig.send_with(600, |source, key| match (source, key - first) {
+            (1.., _) => vec![key],
+            (_, 100) => vec![key - 40, key - 40],
+            (_, 40..) => vec![key - 40],
+            _ => Vec::new(),
+        });
+        let report = rig.finish();
+        assert_eq!((report.outcomes.duplicate, report.outcomes.late), (1, 0));
+    });
+}
+
+#[test]
 fn a_source_whose_clock_steps_ahead_makes_no_other_late() {
     in_sim("--strict", || {
         let mut rig = Rig::new(Kind::Plain, 4, |builder| builder);
@@ -524,6 +650,7 @@ fn threads_on_sockets_give_what_one_does() {
                 let report = receiver.report();
                 assert_eq!((report.outcomes.placed, report.lost), (sent, 12_000 - sent));
                 assert!(report.predicted > sent * 9 / 10);
+                assert_eq!((report.copied, report.hit_rate), (sent, 0.0));
                 (output, untimed_sources(report), report.reordered)
             });
             assert!(one == three, "{kind:?}");

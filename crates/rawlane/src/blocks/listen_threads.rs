@@ -20,9 +20,9 @@ pub(super) fn started_on_threads(
     if others.is_empty() {
         return super::listen::started(first);
     }
-    Box::new(move |mut builder, placer| {
+    Box::new(move |mut builder, mut placer| {
         let threads = Threads::new(
-            (1 + others.len(), &placer),
+            (1 + others.len(), &mut placer),
             first.name(),
             builder.cores.clone(),
         )?;

@@ -140,7 +140,7 @@ impl<S: Source> Pump<S> {
             self.source.order_legs(self.placer.leg_order());
             let mut datagrams = self.datagrams.list();
             let Some(arrival) = self.source.next(most, &mut datagrams)? else {
-                break match self.placer.note_empty() {
+                break match self.placer.note_empty() || self.ends_a_wait() {
                     true => Turn::Busy,
                     false => Turn::Empty,
                 };
@@ -162,6 +162,13 @@ impl<S: Source> Pump<S> {
             self.source.refill()?;
         }
         Ok(turn)
+    }
+
+    /// Whether packets that have waited for the other queues are to be looked at, as those are empty.
+    #[inline]
+    fn ends_a_wait(&mut self) -> bool {
+        let emptied_at = (self.placer.last_ticket()).and_then(|last| self.source.emptied_at(last));
+        emptied_at.is_some_and(|ticket| self.placer.note_emptied(ticket))
     }
 
     #[inline]

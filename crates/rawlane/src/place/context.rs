@@ -12,6 +12,7 @@ use super::roster::Roster;
 use super::settings::Settings;
 use super::steering::Steering;
 use super::store::Store;
+use super::stream::Queues;
 use super::trial::Trial;
 use super::waiting::Waiting;
 use crate::format::SourceId;
@@ -33,6 +34,7 @@ pub(super) struct Context {
     pub backlog: Backlog,
     /// Where sources can be given queues of their own.
     pub steering: Option<Box<Steering>>,
+    pub queues: Queues,
     pub waiting: Waiting,
     /// Whether every packet is read in full, as a tap needs.
     pub reads_each: bool,

@@ -20,6 +20,7 @@ use super::roster::Roster;
 use super::settings::Settings;
 use super::state::State;
 use super::store::{BlockData, Store};
+use super::stream::Queues;
 use super::waiting::Waiting;
 use crate::error::Result;
 use crate::format::WantedEnds;
@@ -76,6 +77,7 @@ impl Placer {
         let ledger = Ledger::new(&settings.layout, settings.scan, settings.limit);
         let mut context = Context {
             steering: is_steered.then(Box::default),
+            queues: Queues::default(),
             settings,
             queue,
             registered,

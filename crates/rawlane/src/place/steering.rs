@@ -145,11 +145,10 @@ impl Steering {
 
     fn order_rules(&mut self, ring: SourceRing, received: u64) {
         for (number, queue) in self.queues.iter_mut().enumerate() {
-            let new = &queue.addresses[queue.steered..];
-            if queue.steered > 0 {
-                (self.orders).extend(new.iter().map(|&both| Steer::Add(number, both)));
-            } else if !new.is_empty() {
-                self.orders.push_back(Steer::Open(number, ring, new.into()));
+            if queue.steered < queue.addresses.len() {
+                // Only a new queue waits for what the shared one has of the new addresses.
+                (self.orders).extend((queue.steered > 0).then_some(Steer::Close(number)));
+                (self.orders).push_back(Steer::Open(number, ring, queue.addresses.clone()));
                 (queue.heard_at, queue.drift) = (received, Drift::default());
             }
             queue.steered = queue.addresses.len();
@@ -168,6 +167,11 @@ impl Steering {
     /// The stream has a new shape, with these sources.
     pub(super) fn follow(&mut self, ids: &[SourceId]) {
         (self.queues.iter_mut()).for_each(|queue| queue.source = ids.binary_search(&queue.id).ok());
+    }
+
+    /// Packets with other addresses can only have come on the shared queue.
+    pub(super) fn knows(&self, addresses: Addresses) -> bool {
+        self.carried.contains_key(&addresses)
     }
 
     pub(super) fn source(&self, number: usize) -> Option<usize> {

@@ -211,6 +211,12 @@ pub(crate) trait Source: Send {
         true
     }
 
+    /// After `next` has had nothing: the latest `ticket` since which each of its queues has been found
+    /// empty. Other threads' queues take a while to tell.
+    fn emptied_at(&mut self, ticket: u64) -> Option<u64> {
+        Some(ticket)
+    }
+
     /// Whether it ended before its input was meant to.
     fn is_cut_short(&self) -> bool {
         false

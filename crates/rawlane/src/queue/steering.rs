@@ -14,7 +14,6 @@ pub(crate) type Addresses = (Address, Address);
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Steer {
     Open(usize, SourceRing, Vec<Addresses>),
-    Add(usize, Addresses),
     Close(usize),
 }
 

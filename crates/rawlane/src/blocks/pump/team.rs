@@ -14,6 +14,8 @@ use crate::place::Progress;
 
 /// While packets are held and the next ones decide, a thread may be ahead by so many of each source.
 const UNSETTLED_LEAD: u64 = 64;
+/// Packets that only wait move a thread's mark slowly, as its other sources stand still meanwhile.
+const WAITING_PER_TICK: u64 = 8;
 
 /// One thread's.
 pub(super) struct Seat {
@@ -133,13 +135,18 @@ impl Team {
         let (elapsed, mark) = match progress {
             [Some(before), Some(after)] => {
                 self.most_lead.store(after.most_lead, SeqCst);
-                let elapsed = after.advances.saturating_sub(before.advances);
-                // Packets that were all refused do not say how far behind it is.
-                let mark = match after.placed > before.placed {
-                    true => (now + elapsed).saturating_sub(after.lag),
-                    false => now.min(self.seats[seat].mark.load(SeqCst) + packets),
-                };
-                (elapsed, mark)
+                let elapsed = after.highest.saturating_sub(before.highest);
+                let own = self.seats[seat].mark.load(SeqCst);
+                if after.placed > before.placed {
+                    (elapsed, (now + elapsed).saturating_sub(after.lag))
+                } else if after.tickets > before.tickets {
+                    // Its packets wait for the others, so those have to be read.
+                    let own = own + packets.div_ceil(WAITING_PER_TICK);
+                    (own.saturating_sub(now), own)
+                } else {
+                    // Packets that were all refused do not say how far behind it is.
+                    (elapsed, now.min(own + packets))
+                }
             }
             _ => {
                 let step = of_each as u64 * self.most_lead().div_ceil(UNSETTLED_LEAD);
@@ -158,10 +165,11 @@ impl Team {
         self.seats[seat].mark.fetch_max(time, SeqCst);
     }
 
-    /// Has each thread look at its queues.
-    pub(super) fn poll(&self) {
-        self.polls.fetch_add(1, SeqCst);
+    /// Has each thread look at its queues, and gives that poll's number.
+    pub(super) fn poll(&self) -> u64 {
+        let poll = self.polls.fetch_add(1, SeqCst) + 1;
         self.seats.iter().for_each(|seat| seat.sleeper.wake());
+        poll
     }
 
     #[inline]
@@ -181,8 +189,8 @@ impl Team {
         self.seats[seat].answered.load(SeqCst) >= self.last_poll()
     }
 
-    pub(super) fn have_all_answered(&self) -> bool {
-        (0..self.seats.len()).all(|seat| self.has_answered(seat))
+    pub(super) fn have_all_answered(&self, poll: u64) -> bool {
+        (self.seats.iter()).all(|seat| seat.answered.load(SeqCst) >= poll)
     }
 
     /// The thread has no more packets.

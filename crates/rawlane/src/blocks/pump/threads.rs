@@ -31,19 +31,22 @@ pub(in crate::blocks) struct Threads {
     name: &'static str,
     /// Whether they have been asked if they have packets, and none has come since.
     is_polling: bool,
+    /// The poll that waiting packets have called for, and the last one's ticket then.
+    asked: Option<(u64, u64)>,
 }
 
 impl Threads {
     pub(in crate::blocks) fn new(
-        (count, placer): (usize, &Placer),
+        (count, placer): (usize, &mut Placer),
         name: &'static str,
         cores: Arc<OnceLock<Cores>>,
     ) -> Result<Self> {
-        let team = Arc::new(Team::new(count, placer.first_most_lead(), cores)?);
+        let team = Arc::new(Team::new(count, placer.expect_threads(), cores)?);
         Ok(Self {
             team,
             name,
             is_polling: false,
+            asked: None,
         })
     }
 }
@@ -72,8 +75,18 @@ impl Source for Threads {
         if !self.is_polling {
             self.team.poll();
         }
-        self.is_polling = !self.team.have_all_answered();
+        self.is_polling = !self.team.have_all_answered(self.team.last_poll());
         !self.is_polling
+    }
+
+    fn emptied_at(&mut self, ticket: u64) -> Option<u64> {
+        let team = &self.team;
+        let answered = (self.asked).take_if(|&mut (poll, _)| team.have_all_answered(poll));
+        let emptied_at = answered.map(|(_, ticket)| ticket);
+        if self.asked.is_none() && emptied_at != Some(ticket) {
+            self.asked = Some((team.poll(), ticket));
+        }
+        emptied_at
     }
 
     fn stop(&mut self) -> Result<()> {
@@ -89,7 +102,7 @@ impl Source for Threads {
     fn arm<'a>(&'a mut self, _: &mut Descriptors<'a>) -> Result<bool> {
         let team = &self.team;
         team.sleeper.set();
-        let has_answer = self.is_polling && team.have_all_answered();
+        let has_answer = self.is_polling && team.have_all_answered(team.last_poll());
         Ok(!has_answer && !team.has_ended() && team.status().failure.is_none())
     }
 

@@ -245,16 +245,14 @@ impl Member {
         if let Some((arrival, datagrams, taken)) = rest {
             placer.take_unclaimed((arrival, datagrams), taken, &mut self.claims)?;
         }
+        // The batch's end may release packets that have waited, which are not this thread's progress.
+        let after = placer.progress();
         placer.end_batch();
         let packets = mem::take(&mut self.gathered);
         if packets > 0 {
             let (all, sources) = (self.odd + packets, self.claims.sources());
             self.odd = all % sources;
-            (self.team).note(
-                self.seat,
-                (packets, all / sources),
-                [before, placer.progress()],
-            );
+            (self.team).note(self.seat, (packets, all / sources), [before, after]);
         }
         self.claims.renewed_at = self.team.clock();
         Ok(())

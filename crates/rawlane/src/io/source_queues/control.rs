@@ -183,7 +183,6 @@ impl<M: QueueMaker> Maker<M> {
                 self.mailbox.send(Mail::HasRules);
                 outcome?;
             }
-            Steer::Add(number, addresses) => self.maker.add(number, addresses)?,
             Steer::Close(number) => self.close(number),
         }
         Ok(())

@@ -46,30 +46,6 @@ pub(in crate::place) struct Stranger {
     pub held: Held,
 }
 
-/// The packets of sources that have come back from a silence, and are read ahead of the others.
-#[derive(Debug, Default)]
-pub(in crate::place) struct Returned {
-    pub packets: VecDeque<(PacketId, Held)>,
-    pub sources: Vec<usize>,
-    /// How many have waited since none did.
-    pub count: usize,
-    /// The other sources' highest count at the last look, and how many more packets may come to wait
-    /// before those are taken to have stopped.
-    pub others: u64,
-    pub patience: usize,
-}
-
-impl Returned {
-    /// Has so many of the first looked at again.
-    pub(in crate::place) fn release(&mut self, packets: usize, backlog: &mut Backlog) {
-        backlog.push_front(self.packets.drain(..packets).map(|(_, held)| held));
-        if self.packets.is_empty() {
-            self.sources.clear();
-            self.count = 0;
-        }
-    }
-}
-
 /// Which count a source is on.
 #[derive(Debug, Clone, Copy, Default)]
 struct Vote {
@@ -98,7 +74,6 @@ pub(in crate::place) struct Pending {
     pub strangers: VecDeque<Stranger>,
     /// How many have come since their sources were last counted.
     pub uncounted_strangers: usize,
-    pub returned: Returned,
 }
 
 impl Pending {
@@ -114,7 +89,6 @@ impl Pending {
             votes: vec![Vote::default(); sources].into(),
             strangers: VecDeque::new(),
             uncounted_strangers: 0,
-            returned: Returned::default(),
         }
     }
 
@@ -278,7 +252,6 @@ impl Pending {
 
     /// Has all looked at again, as what they were judged against has changed.
     pub(in crate::place) fn reconsider(&mut self, backlog: &mut Backlog) {
-        self.returned.release(self.returned.packets.len(), backlog);
         for (nth, (_, held)) in self.suspects.drain(..).rev().enumerate() {
             let later = (self.strangers).partition_point(|one| one.after < self.pushed - nth);
             let strangers = self.strangers.drain(later..).map(|one| one.held);

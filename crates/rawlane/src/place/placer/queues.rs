@@ -11,9 +11,11 @@ use crate::queue::{Arrival, Origins, Planner, Refill, Standing, Steer};
 /// Where a stream stands, for keeping its threads in step.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Progress {
-    /// How many have been placed, of all sources, and how many have raised the highest key.
+    /// How many have been placed, of all sources, and how many have come to wait for other queues.
     pub placed: u64,
-    pub advances: u64,
+    pub tickets: u64,
+    /// The highest key as a count of one source's packets, lost ones included.
+    pub highest: u64,
     /// How far the last one's source is behind that, and how far it may be.
     pub lag: u64,
     pub most_lead: u64,
@@ -49,7 +51,7 @@ impl Planner for Placer {
             }),
             _ => u64::MAX,
         });
-        steering.next_order()
+        (steering.next_order()).inspect(|_| self.context.queues.are_several = true)
     }
 }
 
@@ -78,8 +80,28 @@ impl Placer {
         }
     }
 
-    /// As [`Progress::most_lead`], before there is any.
-    pub(crate) fn first_most_lead(&self) -> u64 {
+    /// That of the last packet to wait for other queues, unless those have been found empty since.
+    #[inline]
+    pub(crate) fn last_ticket(&self) -> Option<u64> {
+        let queues = &self.context.queues;
+        let has_waiting = || matches!(&self.state, State::Running(stream) if stream.has_waiting());
+        (queues.tickets > queues.emptied_at && has_waiting()).then_some(queues.tickets)
+    }
+
+    /// Each queue has been found empty since this ticket. Tells whether that has left work.
+    #[cold]
+    pub(crate) fn note_emptied(&mut self, ticket: u64) -> bool {
+        self.context.queues.emptied_at = ticket;
+        if let State::Running(stream) = &mut self.state {
+            stream.release_returned(false, &mut self.context);
+        }
+        self.has_backlog()
+    }
+
+    /// Tells [`Progress::most_lead`], before there is any.
+    pub(crate) fn expect_threads(&mut self) -> u64 {
+        // A card has only the shared queue at first.
+        self.context.queues.are_several = self.context.steering.is_none();
         self.context.settings.asked_window().div_ceil(4).max(1)
     }
 
@@ -88,10 +110,11 @@ impl Placer {
         let State::Running(stream) = &mut self.state else {
             return None;
         };
-        let (advances, lag) = stream.progress()?;
+        let (highest, lag) = stream.progress()?;
         self.context.backlog.is_empty().then(|| Progress {
             placed: self.context.ledger.placed(),
-            advances,
+            tickets: self.context.queues.tickets,
+            highest,
             lag,
             most_lead: stream.most_lead() as u64,
         })
@@ -121,7 +144,7 @@ impl Placer {
     /// Takes the packets that a thread has gathered.
     #[inline]
     pub(crate) fn take_claimed(&mut self, claims: &mut Claims) -> Result<()> {
-        let (now, mut outcome) = (self.now, Ok(()));
+        let (now, placed, mut outcome) = (self.now, self.context.ledger.placed(), Ok(()));
         while let Some((source, claim)) = claims.pop_busy() {
             let kept = match &mut self.state {
                 State::Running(stream) if self.context.backlog.is_empty() => {
@@ -147,6 +170,11 @@ impl Placer {
                 stream.renew_claim(claims, source);
             }
         }
+        // To the store they have landed, but the thread has copied them there.
+        if claims.copies {
+            let ledger = &mut self.context.ledger;
+            ledger.note_copied(ledger.placed().saturating_sub(placed));
+        }
         if let Some(stream) = self.claimed(claims) {
             stream.drop_stale_claims(claims);
         }
@@ -166,7 +194,10 @@ impl Placer {
             Arrival::Nothing(..) => (None, None),
         };
         self.revoke(claims);
-        (self.claimed(claims).into_iter()).for_each(|stream| stream.note_counts(claims));
+        if let Some(stream) = self.claimed(claims) {
+            stream.note_counts(claims);
+            stream.pin_top(true);
+        }
         let outcome = match arrival {
             Arrival::Lent(lent) => self.take_lent(lent, datagrams, skipped),
             Arrival::Landed(lease, each) => {
@@ -175,6 +206,7 @@ impl Placer {
             nothing => self.take(nothing, datagrams),
         };
         if let Some(stream) = self.claimed(claims) {
+            stream.pin_top(false);
             stream.claim_counted(claims);
             column.and_then(|source| stream.renew_claim(claims, source));
         }

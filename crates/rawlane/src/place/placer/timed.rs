@@ -58,7 +58,8 @@ impl Placer {
     pub(crate) fn undecided(&self) -> Option<u64> {
         match &self.state {
             State::Running(stream) => {
-                let is_open = !stream.is_calm() || self.context.waiting.legs != 0;
+                let is_open =
+                    !stream.is_calm() || stream.has_waiting() || self.context.waiting.legs != 0;
                 is_open.then(|| stream.order.progress().1)
             }
             State::Surveying(survey, _) => survey.has_data().then_some(u64::MAX),

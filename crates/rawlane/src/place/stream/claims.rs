@@ -45,7 +45,7 @@ pub(crate) struct Claims {
     all: Vec<Claim>,
     table: Option<Arc<Table>>,
     /// Whether the thread copies lent packets itself.
-    copies: bool,
+    pub(in crate::place) copies: bool,
     most: usize,
     /// The sources that it copies, and those of which it has taken packets.
     own: Vec<usize>,
@@ -307,12 +307,14 @@ impl Stream {
         self.order.window()?.counted(source)
     }
 
-    /// How many packets have raised the highest key, and by how many the last one's source lags.
+    /// How far the stream has counted, and by how many packets the last one's source lags.
     /// `None` while packets are held.
     #[inline]
     pub(in crate::place) fn progress(&mut self) -> Option<(u64, u64)> {
-        let advances = self.order.sequence().advances();
+        // Only several sources have counts.
+        let highest = self.counted(self.reader.grid.sources);
+        let highest = highest.unwrap_or_else(|| self.order.sequence().advances());
         let lag = (self.standing(self.predictions.last)).map_or(0, |own| own.highest - own.count);
-        self.is_calm().then_some((advances, lag))
+        self.is_calm().then_some((highest, lag))
     }
 }

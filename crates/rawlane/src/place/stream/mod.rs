@@ -43,6 +43,8 @@ use self::question::Question;
 pub(super) use self::question::most_held;
 use self::repeats::{Digest, Repeats};
 use self::reshape::{Change, Reshape};
+pub(super) use self::returning::Queues;
+use self::returning::Returned;
 use self::steps::Rises;
 use self::take_out::Origins;
 use super::account::{Report, Warning};
@@ -65,6 +67,7 @@ pub(super) struct Stream {
     predictions: Predictions,
     legs: Legs,
     pending: Pending,
+    returned: Returned,
     /// The open question, and the packets that wait for its answer.
     question: Option<Question>,
     held: Vec<Held>,
@@ -141,6 +144,7 @@ impl Stream {
             predictions: Predictions::new(grid.sources, !reads_each && context.trial.is_none()),
             legs: Legs::new(context.legs.count(), (grid.sources, counter.window), id.key),
             pending: Pending::new(grid.sources, context.legs.count()),
+            returned: Returned::default(),
             question: None,
             held: Vec::with_capacity(USUAL_HELD),
             change: None,
@@ -196,7 +200,7 @@ impl Stream {
         if time >= self.next_look {
             self.look_for_silence(time, context);
         }
-        if self.pending.returned.count > 0 {
+        if self.returned.has_any() {
             self.release_returned(false, context);
         }
         if context.settings.is_prompt {
@@ -216,8 +220,12 @@ impl Stream {
     pub(super) fn release_held(&mut self, flow: Flow, context: &mut Context) {
         self.note_runs();
         self.note_timestamp(context);
-        if self.pending.returned.count > 0 {
-            return self.release_returned(true, context);
+        // A running stream may still have a backlog.
+        if self.returned.has_any() && flow != Flow::Running {
+            self.release_returned(true, context);
+            if !context.backlog.is_empty() {
+                return;
+            }
         }
         // A running stream's flush may fall anywhere in a burst, and says nothing of its length.
         if !matches!(flow, Flow::Due | Flow::Running) {

@@ -16,8 +16,8 @@ fn a_thread_with_few_sources_does_not_run_ahead_of_one_with_many() {
         has_source_queues: true,
         ..Settings::new(layout.source("0:u8".parse::<crate::SourceField>().unwrap()))
     };
-    let placer = Placer::new(settings, QueueGeometry::copied_by_threads(40), None).unwrap();
-    let source = Threads::new((2, &placer), "model", Arc::default()).unwrap();
+    let mut placer = Placer::new(settings, QueueGeometry::copied_by_threads(40), None).unwrap();
+    let source = Threads::new((2, &mut placer), "model", Arc::default()).unwrap();
     let mut threaded = Threaded::new(Pump::new(source, placer, untimed()));
     for sources in [0..1, 1..16] {
         let row = |key| {
@@ -41,8 +41,8 @@ fn a_thread_with_few_sources_does_not_run_ahead_of_one_with_many() {
 #[test]
 fn a_stream_ends_in_silence_only_once_each_thread_has_found_nothing() {
     let layout = Layout::new(HEADER_LEN, "4:u32be".parse().unwrap()).unwrap();
-    let placer = Placer::new(Settings::new(layout), QueueGeometry::lent(40), None).unwrap();
-    let source = Threads::new((2, &placer), "model", Arc::default()).unwrap();
+    let mut placer = Placer::new(Settings::new(layout), QueueGeometry::lent(40), None).unwrap();
+    let source = Threads::new((2, &mut placer), "model", Arc::default()).unwrap();
     let team = Arc::clone(&source.team);
     let timing = Timing {
         idle_timeout: Some(DRAIN),
