@@ -561,7 +561,7 @@ fn a_silence_shows_a_second_run_that_has_lost_its_first_packet() {
 fn many_control_packets_before_the_first_data_are_no_run_of_their_own() {
     let data = (1..80).flat_map(|time| [0, 1].map(|antenna| timed(time, time, antenna, true)));
     let data = Vec::from_iter(data.flatten());
-    let start = |antenna| {
+    let start = |antenna: u64| {
         let items = [(1, 0), (2, 0), (3, 0), (4, 0), (0x4101, antenna % 2)];
         packet(&items.map(|(id, value)| IMMEDIATE | item(id, value)), &[])
     };
