@@ -21,6 +21,7 @@ const LAYERS: &[&[&str]] = &[
     &[
         "place::floor",
         "place::host_drops",
+        "place::queues",
         "place::roster",
         "place::trial",
         "place::waiting",

@@ -17,6 +17,7 @@ mod learn;
 mod order;
 mod packet;
 mod placer;
+mod queues;
 mod roster;
 mod settings;
 mod state;

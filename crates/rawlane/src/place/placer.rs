@@ -16,11 +16,11 @@ use super::context::Context;
 use super::early::Early;
 use super::host_drops::HostDrops;
 use super::packet::{Envelope, Flow, LentBatch, Times};
+use super::queues::Queues;
 use super::roster::Roster;
 use super::settings::Settings;
 use super::state::State;
 use super::store::{BlockData, Store};
-use super::stream::Queues;
 use super::waiting::Waiting;
 use crate::error::Result;
 use crate::format::WantedEnds;
@@ -218,6 +218,9 @@ impl Placer {
                 stream.begin_arrival(held.envelope.leg);
             }
             let outcome = self.state.take_held(&held, context);
+            if let State::Running(stream) = &mut self.state {
+                stream.watch_time(held.envelope.time, context);
+            }
             context.waiting.needs_look = context.waiting.legs != 0;
             context.backlog.recycle(held.bytes);
             outcome?;
@@ -616,7 +619,7 @@ impl Placer {
             .extend(self.context.stranger_warning.clone());
         let (legs, times) = (&self.context.legs, &self.leg_times);
         let latest = times.iter().copied().max().unwrap_or(0);
-        let is_down = |leg: usize| legs.is_down(leg, since(times[leg], latest));
+        let is_down = |leg: usize| legs.is_down(leg, latest);
         legs.add_to(report, (settings.asked_window(), self.has_ended), is_down);
         stream.inspect(|stream| stream.count_lost_by_leg(report, is_down));
         legs.add_resent_to(report);

@@ -5,6 +5,8 @@ use crate::format::SourceId;
 
 /// A source with fewer packets is a few strays.
 pub(super) const FEWEST_PACKETS: usize = 4;
+/// A source has no more packets in one turn.
+const LONGEST_BURST: usize = 256;
 
 /// A source whose first row is no further from the stream's has lost those before it. One that begins
 /// later has joined.
@@ -21,9 +23,20 @@ pub(super) struct Roster {
     /// has lost the rows between if it owes them.
     pub earliest: Option<Held>,
     pub beginnings: Vec<(Held, bool)>,
+    /// The count's advances when a stranger was last refused at once, and how many have been since then.
+    barred: (u64, usize),
 }
 
 impl Roster {
+    /// A source on a count of its own may take over once the stream has fallen silent beside it.
+    pub(super) fn note_barred(&mut self, advances: u64) {
+        let before = self.barred.1 * usize::from(self.barred.0 == advances);
+        self.barred = (advances, before + 1);
+        if before == LONGEST_BURST {
+            self.odd.clone_from(&self.at_other_rates);
+        }
+    }
+
     /// Whether a source may get a column, by a packet that `is_near` the stream's count or not.
     pub(super) fn admits(&self, id: &SourceId, is_near: bool) -> bool {
         let barred = match is_near {

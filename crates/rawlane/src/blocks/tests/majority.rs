@@ -106,3 +106,26 @@ fn a_duplicate_of_a_source_that_lags_holds_up_none_of_its_packets() {
         assert_eq!(outcome.report.outcomes.duplicate, 1);
     }
 }
+
+#[test]
+fn a_burst_of_more_sources_on_another_count_does_not_take_over() {
+    for (from, len) in [(500, 5), (500, 40), (4000, 5), (4000, 40), (2040, 20)] {
+        let key = |source, time| match source {
+            0 => Some(137_000 + time),
+            _ => (from..from + len).contains(&time).then_some(time),
+        };
+        let outcome = receive(layout(false), sent(1, key));
+        outcome.has_file(&file((0..2 * ROWS).map(|time| time << 8), 8, |_| false));
+    }
+}
+
+#[test]
+fn a_source_that_was_outnumbered_comes_back_when_the_others_stop() {
+    let key = |source, time| match source {
+        0 => Some(137_000 + time),
+        _ => (2500..5000).contains(&time).then_some(time),
+    };
+    let outcome = receive(layout(false), sent(1, key));
+    let last = file((5300..2 * ROWS).map(|time| time << 8), 8, |_| false);
+    assert!(outcome.file.ends_with(&last), "{:?}", outcome.report);
+}

@@ -616,3 +616,18 @@ fn a_payload_that_is_longer_than_its_slot_is_warned_of_unless_it_is_taken_whole(
     )
     .is_quiet();
 }
+
+#[test]
+fn late_duplicates_do_not_hide_the_restart_after_them() {
+    for next_run in [0, 1000] {
+        let packet = |(key, run): (u64, u64)| Sent {
+            wait: 2_000_000_000 * u64::from(key == 0),
+            ..Sent::from([&key.to_be_bytes()[..], &payload(key + run, 16)].concat())
+        };
+        let first = (0..500).chain(460..480).map(|key| (key, 0));
+        let sent = Vec::from_iter(first.chain((0..500).map(|key| (key, next_run))).map(packet));
+        let outcome = by_copying(Receiver::builder(spelled(8, "0:u64be")), &sent).unwrap();
+        let tags = (0..500).chain(next_run..next_run + 500);
+        outcome.has_file(&file(tags, 16, |_| false));
+    }
+}

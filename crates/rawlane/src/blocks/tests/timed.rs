@@ -755,6 +755,38 @@ fn a_burst_into_a_gap_that_was_given_up_is_late() {
 }
 
 #[test]
+fn a_leg_that_is_slower_than_the_latency_is_late_and_no_restart() {
+    let one = |key: u64| mold(key..key + 1);
+    let mut live = Live::new(Receiver::builder(feed()), Some(100), 2);
+    for tick in 1..130 {
+        if !(67..79).contains(&tick) && tick < 80 {
+            live.send_on(0, one(tick));
+        }
+        if (21..100).contains(&tick) {
+            live.send_on(1, one(tick - 20));
+        }
+        live.wait(50);
+    }
+    live.send(10, (80..120).map(one));
+    let report = live.finish();
+    assert_eq!((report.lost, report.restarts), (12, 0), "{report:?}");
+}
+
+#[test]
+fn a_leg_that_is_just_behind_in_each_burst_is_not_down() {
+    let mut live = Live::new(Receiver::builder(plain()), Some(100), 2);
+    for burst in 0..5 {
+        for leg in 0..2 {
+            keyed(25 * burst..25 * burst + 25).for_each(|packet| live.send_on(leg, packet));
+            let report = live.pump.report();
+            assert_eq!((report.legs[1].lost, report.warnings.len()), (0, 0));
+            live.wait(50);
+        }
+        live.wait(3000);
+    }
+}
+
+#[test]
 fn a_leg_that_is_down_lacks_the_keys_since_its_last() {
     for down in [0, 1] {
         let mut live = Live::new(Receiver::builder(plain()), Some(100), 2);

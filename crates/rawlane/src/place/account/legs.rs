@@ -10,9 +10,10 @@ const FEWEST_MISSED: u64 = 16;
 pub(in crate::place) struct Legs {
     /// Empty without a backup leg.
     reports: Vec<LegReport>,
-    /// The packets of all legs: by now, and by each leg's last.
-    received: u64,
-    received_by_last: Vec<u64>,
+    /// The leg of the last arrival. For each other one: when another first came after it, and the packets
+    /// of all legs by then.
+    latest: usize,
+    overtaken: Vec<(u64, u64)>,
     /// Datagrams that the user has fed in.
     pub resent: u64,
 }
@@ -24,7 +25,7 @@ impl Legs {
             ..LegReport::default()
         };
         Self {
-            received_by_last: vec![0; names.len()],
+            overtaken: vec![(0, 0); names.len()],
             reports: names.into_iter().map(leg).collect(),
             ..Self::default()
         }
@@ -44,9 +45,21 @@ impl Legs {
     pub(in crate::place) fn note_received(&mut self, leg: u8, packets: usize) {
         if let Some(report) = self.reports.get_mut(usize::from(leg)) {
             report.received += packets as u64;
-            self.received += packets as u64;
-            self.received_by_last[usize::from(leg)] = self.received;
         }
+    }
+
+    /// After an arrival whose last packet came at this time.
+    #[inline]
+    pub(in crate::place) fn note_time(&mut self, leg: u8, time: u64) {
+        if usize::from(leg) != self.latest {
+            self.overtaken[self.latest] = (time, self.received());
+            self.latest = leg.into();
+        }
+    }
+
+    #[inline]
+    fn received(&self) -> u64 {
+        self.reports.iter().map(|leg| leg.received).sum()
     }
 
     #[inline]
@@ -73,9 +86,13 @@ impl Legs {
         }
     }
 
-    /// Whether the others have gone on without a leg that has been silent for so many nanoseconds.
-    pub(in crate::place) fn is_down(&self, leg: usize, silence: u64) -> bool {
-        silence >= LONGEST_STALL && self.received - self.received_by_last[leg] >= FEWEST_MISSED
+    /// Whether the others have long gone on without it, up to the time `now`.
+    pub(in crate::place) fn is_down(&self, leg: usize, now: u64) -> bool {
+        let (since, received) = self.overtaken[leg];
+        leg != self.latest
+            && since > 0
+            && now.saturating_sub(since) >= LONGEST_STALL
+            && self.received() - received >= FEWEST_MISSED
     }
 
     /// A leg may lag by `window` packets while the stream runs.

@@ -50,6 +50,7 @@ impl Placer {
         let waiting = &mut self.context.waiting;
         waiting.needs_look = waiting.legs != 0;
         self.leg_times[usize::from(leg)] = self.last_time;
+        self.context.legs.note_time(leg, self.last_time);
         // The packet that goes first has to show the silence before it.
         if waiting.has(leg) {
             self.last_time = self.time_before;

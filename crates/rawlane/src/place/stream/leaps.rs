@@ -27,10 +27,15 @@ pub(super) struct Leap {
 pub(super) struct Resumption {
     leap: Leap,
     first: (Packet, Envelope),
-    highest: u64,
+    /// Of those on the leap's own leg, as another may only lag: the highest, how many have risen to
+    /// it, and when the first came.
+    highest: Option<i64>,
     rises: usize,
-    /// Whether they are more than a burst of retransmissions, which is over soon and ends with the gap.
+    since: Option<u64>,
+    /// Whether they last longer than a burst of retransmissions.
     is_count: bool,
+    /// Whether the count has come to the leap again, or gone on past it.
+    is_disproved: bool,
 }
 
 impl Stream {
@@ -46,6 +51,12 @@ impl Stream {
                 leg,
             });
         }
+    }
+
+    /// A heartbeat at the highest key bears the leap out.
+    #[inline]
+    pub(super) fn note_heartbeat(&mut self, key: u64) {
+        self.leap.take_if(|leap| leap.progress.0 == key);
     }
 
     #[inline]
@@ -68,9 +79,11 @@ impl Stream {
         is_late.then(|| Resumption {
             leap,
             first: (own.clone(), *envelope),
-            highest: 0,
-            rises: 1,
+            highest: None,
+            rises: 0,
+            since: None,
             is_count: false,
+            is_disproved: false,
         })
     }
 
@@ -84,17 +97,14 @@ impl Stream {
         let Ok(own) = read else { return false };
         let (first, sequence) = (&resumed.first, self.order.sequence());
         let place = self.distance(&first.0.id, &own.id);
-        let keys = self.reader.keys_in(own);
+        // A feed's highest key is the one after its last message, and its heartbeats have that.
         let left = (sequence.counter()).distance(own.id.key, resumed.leap.progress.0);
-        // A feed's highest key is the one after its last message.
-        let left = left - i64::from(self.reader.layout.counts_messages() && keys > 0);
-        if sequence.jump(&own.id) != Jump::Near || left < 0 {
-            // The count goes on past the leap, or elsewhere.
-            resumed.rises = 0;
-        } else if place > resumed.highest as i64 && envelope.leg == first.1.leg {
-            (resumed.highest, resumed.rises) = (place as u64, resumed.rises + 1);
-            let has_leap_again = (left as u64) < keys && envelope.leg == resumed.leap.leg;
-            resumed.is_count |= has_leap_again || envelope.time >= first.1.time + SILENCE;
+        if sequence.jump(&own.id) != Jump::Near || left <= 0 {
+            resumed.is_disproved = true;
+        } else if envelope.leg == resumed.leap.leg && Some(place) > resumed.highest {
+            let since = *resumed.since.get_or_insert(envelope.time);
+            (resumed.highest, resumed.rises) = (Some(place), resumed.rises + 1);
+            resumed.is_count |= envelope.time >= since + SILENCE;
         }
         true
     }
@@ -109,10 +119,10 @@ impl Stream {
 impl Resumption {
     pub(super) fn answer(&self, flush: Option<Flow>) -> Option<bool> {
         match flush {
-            _ if self.rises == 0 => Some(false),
+            _ if self.is_disproved => Some(false),
             _ if self.is_count => (self.rises >= QUORUM || flush.is_some()).then_some(true),
             // A burst that has ended is late. One packet may be the first of a slow count.
-            Some(Flow::Idle) if self.rises >= QUORUM => Some(false),
+            Some(Flow::Idle) if self.rises != 1 => Some(false),
             _ => None,
         }
     }

@@ -43,7 +43,6 @@ use self::question::Question;
 pub(super) use self::question::most_held;
 use self::repeats::{Digest, Repeats};
 use self::reshape::{Change, Reshape};
-pub(super) use self::returning::Queues;
 use self::returning::Returned;
 use self::steps::Rises;
 use self::take_out::Origins;
@@ -197,8 +196,8 @@ impl Stream {
     pub(super) fn end_batch(&mut self, time: u64, context: &mut Context) {
         self.note_timestamp(context);
         self.origins.time = time;
-        if time >= self.next_look {
-            self.look_for_silence(time, context);
+        if context.backlog.is_empty() {
+            self.watch_time(time, context);
         }
         if self.returned.has_any() {
             self.release_returned(false, context);

@@ -125,16 +125,14 @@ impl Stream {
     /// Whether a key is further behind than a network's duplicates are, also for a source that lags.
     /// A feed resends any.
     fn is_long_past(&self, id: &PacketId, leg: u8) -> bool {
-        let stream = PacketId {
-            key: self.order.sequence().lead().1,
-            part: 0,
-            ..*id
+        let Order::Slots(window) = &self.order else {
+            return false;
         };
-        let mut highest = [stream]
+        let of_source = window.id_before(id.source, window.next_of(id.source));
+        let mut highest = [of_source]
             .into_iter()
             .chain(self.source_counts.highest(id, leg));
-        matches!(self.order, Order::Slots(_))
-            && highest.all(|highest| self.distance(id, &highest) >= QUORUM as i64)
+        highest.all(|highest| self.distance(id, &highest) >= QUORUM as i64)
     }
 
     /// Whether it is where the run's first packet was, or before.
@@ -351,7 +349,7 @@ impl Stream {
         } else if rerun.is_borne_out && has_most_sources {
             // The rows in which the others go on have to stay open.
             let gone_on = self.order.progress().0.wrapping_sub(rerun.highest);
-            (is_over || rerun.has_caught_up || gone_on > window / 2).then_some(true)
+            (is_over || rerun.has_caught_up || gone_on > window - window / 4).then_some(true)
         } else {
             // New sources may use up the wait before the new run has come to the old one's end.
             let is_unopposed = || held > longest && rerun.passed == 0 && self.stands_alone(rerun);
@@ -387,9 +385,10 @@ impl Stream {
         }
         self.repeats.takes_part.fill(false);
         if !is_restart {
-            // A restart may yet begin at a later one of a few. Many are not looked at twice.
-            return Some(self.held.len())
-                .filter(|&all| all > QUORUM)
+            // A restart may yet begin at a later one of a few. Many are not looked at twice,
+            // but the one that has ended them may begin the next run.
+            return Some(self.held.len().saturating_sub(1))
+                .filter(|&all| all >= QUORUM)
                 .unwrap_or(1);
         }
         let sequence = self.order.sequence();

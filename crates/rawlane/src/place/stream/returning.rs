@@ -21,16 +21,6 @@ const STEADY: usize = 16;
 /// A card serves its queues in turn, so one may seem empty while so many later packets reach others.
 const OVERTAKING: u64 = 640;
 
-/// What is known of a stream's queues. It outlasts a change of shape.
-#[derive(Debug, Default)]
-pub(in crate::place) struct Queues {
-    pub are_several: bool,
-    /// How many packets have come to wait, which gives each its ticket.
-    pub tickets: u64,
-    /// Each queue has been found empty since this ticket was given.
-    pub emptied_at: u64,
-}
-
 #[derive(Debug)]
 struct Waiting {
     /// The highest key of its track so far. `None` if that has gone back, which follows all keys.

@@ -386,6 +386,9 @@ impl Stream {
             };
             self.predictions.renew(highest, &self.reader, &feed.store);
         }
+        if packet.role == Role::Heartbeat {
+            self.note_heartbeat(packet.id.key);
+        }
         self.note_leap(from, envelope.leg);
         is_taken
     }

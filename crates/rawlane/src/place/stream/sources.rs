@@ -17,6 +17,8 @@ use crate::place::roster::{FEWEST_PACKETS, most_lost_at_start};
 const QUORUM: usize = 16;
 /// Strangers that are no more rows apart are of one run. None waits while twice as many pass.
 const REACH: u64 = 32;
+/// Strangers that keep coming for so many of the stream's rows are no burst.
+const LASTING_ROWS: u64 = 48;
 
 /// The strangers of one question.
 #[derive(Debug, Default)]
@@ -95,6 +97,7 @@ impl Stream {
     ) -> bool {
         let read = self.read_stranger(packet, context);
         let Some((id, key)) = read.filter(|_| context.settings.backing.is_replaceable()) else {
+            context.roster.note_barred(self.order.sequence().advances());
             return false;
         };
         self.dismiss_strangers(Flow::Running, context);
@@ -137,18 +140,31 @@ impl Stream {
         context.backlog.recycle(bytes);
     }
 
-    /// Holds the strangers of a far count, if they are of more sources than the stream has.
+    /// Holds the strangers of a far count, if they have long had more sources and more packets than
+    /// the stream.
     pub(super) fn take_up_majority(&mut self, key: u64) -> bool {
-        let (counter, pending) = (self.order.sequence().counter(), &mut self.pending);
-        if pending.uncounted_strangers < QUORUM.max(pending.strangers.len() / 4) {
+        let (sequence, grid, pending) =
+            (self.order.sequence(), self.reader.grid, &mut self.pending);
+        let is_along = |one: &Stranger| sequence.counter().is_near(key, one.key);
+        let since = |one: &Stranger| sequence.advances() - one.advances;
+        let least = LASTING_ROWS * grid.parts as u64;
+        if pending
+            .strangers
+            .front()
+            .is_none_or(|first| since(first) < least)
+            || pending.uncounted_strangers < QUORUM.max(pending.strangers.len() / 8)
+        {
             return false;
         }
         pending.uncounted_strangers = 0;
-        let is_along = |one: &Stranger| counter.is_near(key, one.key);
-        let mut along = Newcomers::default();
-        (pending.strangers.iter().filter(|one| is_along(one))).for_each(|one| along.note(one.id));
-        let sources = along.packets.values().filter(|&&own| own >= FEWEST_PACKETS);
-        if sources.count() <= self.reader.grid.sources {
+        let (mut along, mut span) = (Newcomers::default(), 0);
+        for one in pending.strangers.iter().filter(|one| is_along(one)) {
+            along.note(one.id);
+            span = span.max(since(one));
+        }
+        let sources = along.packets.values().filter(|&&own| own >= QUORUM);
+        let has_more_packets = along.total as u64 > span * grid.sources as u64;
+        if span < least || !has_more_packets || sources.count() <= grid.sources {
             return false;
         }
         let (along, others): (VecDeque<_>, _) = pending.strangers.drain(..).partition(is_along);

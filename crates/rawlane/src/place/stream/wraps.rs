@@ -157,8 +157,16 @@ impl Stream {
     }
 
     /// Warns of a silence that was as long as whole turns. The sender may as well have paused.
+    /// The last packet that has been looked at came at this `time`.
+    #[inline]
+    pub(in crate::place) fn watch_time(&mut self, time: u64, context: &mut Context) {
+        if time >= self.next_look {
+            self.look_for_silence(time, context);
+        }
+    }
+
     #[cold]
-    pub(super) fn look_for_silence(&mut self, time: u64, context: &mut Context) {
+    fn look_for_silence(&mut self, time: u64, context: &mut Context) {
         // When a supplied datagram is read says nothing of its sender.
         let period = (self.period).filter(|_| !context.ledger.gaps.lost_time.is_untimed);
         let (Order::Slots(window), Some(period)) = (&self.order, period) else {
@@ -166,7 +174,7 @@ impl Stream {
             return;
         };
         // Packets that wait have yet to raise the count.
-        if self.is_calm() && context.backlog.is_empty() {
+        if self.is_calm() {
             let (has_had_turns, next) = self.pace.note_time(window.lead().1, time, period);
             self.next_look = next;
             if has_had_turns {

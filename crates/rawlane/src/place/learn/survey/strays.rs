@@ -13,11 +13,6 @@ fn quorum(packets: usize) -> usize {
     (packets / 8).clamp(2, 8)
 }
 
-/// Of sources and their numbers of packets: those that have so many at least.
-fn with(least: usize, packets: &BTreeMap<SourceId, usize>) -> impl Iterator<Item = SourceId> {
-    (packets.iter()).filter_map(move |(&id, &own)| (own >= least).then_some(id))
-}
-
 impl Survey {
     /// Marks the packets that are far from any count, and gives the sources that count together, and
     /// the others. A stray could otherwise set the frames' size, or add a source that is all loss.
@@ -50,18 +45,18 @@ impl Survey {
             (data.clone()).for_each(|seen| *sources.entry(seen.source).or_default() += 1);
             stretches.push((data.count(), sources, stretch));
         }
-        // Most sources decide, even if they have begun after another.
-        stretches.sort_by_key(|(count, sources, _)| {
-            Reverse((with(FEWEST_PACKETS, sources).count(), *count))
-        });
+        stretches.sort_by_key(|&(count, ..)| Reverse(count));
         let (mut ids, mut others) = (BTreeSet::new(), BTreeSet::new());
         for (count, sources, stretch) in stretches {
             let has_jumped = count >= quorum(packets) && sources.keys().any(|id| ids.contains(id));
             if ids.is_empty() || has_jumped {
                 ids.extend(sources.into_keys());
             } else {
-                // One that has only just begun may yet be joined by most.
-                others.extend(with(4 * FEWEST_PACKETS, &sources));
+                // Those that are more, or have only just begun, may yet take over.
+                let are_fewer = sources.len() <= ids.len();
+                let odd =
+                    (sources.iter()).filter(|&(_, &own)| are_fewer && own >= 4 * FEWEST_PACKETS);
+                others.extend(odd.map(|(&id, _)| id));
                 (stretch.iter()).for_each(|&(_, index)| self.seen[index].is_stray = true);
             }
         }
