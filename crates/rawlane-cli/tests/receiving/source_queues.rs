@@ -659,6 +659,33 @@ fn threads_on_sockets_give_what_one_does() {
 }
 
 #[test]
+fn sources_that_take_turns_over_several_threads_sockets_lose_nothing() {
+    in_empty_network(|| {
+        let builder = builder(Kind::Plain).window(512);
+        let addresses: rawlane::Endpoints = "udp://127.0.0.1:5000+1".parse().unwrap();
+        let builder = builder.backend(Backend::Socket).threads(2);
+        let mut receiver = builder.listen_to(addresses.clone()).unwrap();
+        let (socket, mut bytes) = (UdpSocket::bind("127.0.0.1:0").unwrap(), Vec::new());
+        let (mut output, mut sent) = (Output::default(), 0_u64);
+        for key in 0..8000 {
+            for source in 0..2 {
+                let (datagram, to) = (Kind::Plain.datagram(source, key, 0), key as usize / 64 % 2);
+                socket.send_to(&datagram, addresses[to].address()).unwrap();
+                bytes.extend_from_slice(&datagram[datagram.len() - LEN..]);
+                sent += 1;
+            }
+            wait_until("the sockets have room", || {
+                take_blocks(&mut receiver, |block| output.add(block));
+                key % 16 > 0 || receiver.report().received + 1200 > sent
+            });
+        }
+        finish(&mut receiver, |block| output.add(block));
+        assert_eq!((receiver.report().lost, receiver.report().unplaced), (0, 0));
+        assert!(output.bytes == bytes);
+    });
+}
+
+#[test]
 fn more_threads_than_queues_are_refused() {
     in_sim("", || {
         let listen =

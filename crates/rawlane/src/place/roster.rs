@@ -32,7 +32,7 @@ impl Roster {
     pub(super) fn note_barred(&mut self, advances: u64) {
         let before = self.barred.1 * usize::from(self.barred.0 == advances);
         self.barred = (advances, before + 1);
-        if before == LONGEST_BURST {
+        if before == LONGEST_BURST && advances > 0 {
             self.odd.clone_from(&self.at_other_rates);
         }
     }

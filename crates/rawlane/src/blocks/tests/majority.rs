@@ -109,13 +109,22 @@ fn a_duplicate_of_a_source_that_lags_holds_up_none_of_its_packets() {
 
 #[test]
 fn a_burst_of_more_sources_on_another_count_does_not_take_over() {
-    for (from, len) in [(500, 5), (500, 40), (4000, 5), (4000, 40), (2040, 20)] {
+    for (from, len) in [
+        (500, 5),
+        (500, 40),
+        (4000, 5),
+        (4000, 40),
+        (2040, 20),
+        (500, 200),
+        (3000, 200),
+    ] {
         let key = |source, time| match source {
             0 => Some(137_000 + time),
             _ => (from..from + len).contains(&time).then_some(time),
         };
         let outcome = receive(layout(false), sent(1, key));
         outcome.has_file(&file((0..2 * ROWS).map(|time| time << 8), 8, |_| false));
+        assert!(outcome.report.segments.len() <= 1 + usize::from(len > 48));
     }
 }
 

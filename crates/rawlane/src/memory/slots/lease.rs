@@ -189,6 +189,12 @@ impl Slots {
         })
     }
 
+    /// Whether a lease has any of the column's slots in this one's buffer.
+    #[inline]
+    pub(crate) fn is_lending_column(&self, column: usize, slot: usize) -> bool {
+        !self.lent(self.buffer_of(slot), column).is_empty()
+    }
+
     /// How many of the column's slots in the buffer come before a lent one, from this slot on.
     #[inline]
     pub(crate) fn unlent_from(&self, column: usize, slot: usize) -> usize {

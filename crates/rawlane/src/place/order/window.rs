@@ -327,6 +327,13 @@ impl Window {
         self.store.lend_column(source, homes, most)
     }
 
+    /// Whether any of the source's homes is lent, in the block of the packet with this count.
+    #[inline]
+    pub(in crate::place) fn is_lending(&mut self, source: usize, count: u64) -> bool {
+        let homes = self.column_homes(source, self.after(Cursor::default(), count as usize));
+        homes.is_some_and(|homes| self.store.is_lending_column(source, homes))
+    }
+
     /// Counts as seen so many packets for which there was [`Self::room`], and moves `next` past
     /// them. Gives the first one's key.
     #[inline(always)]

@@ -68,6 +68,11 @@ impl Store {
         self.slots.lend(source, homes.slot, homes.len.min(most))
     }
 
+    #[inline]
+    pub(in crate::place) fn is_lending_column(&self, source: usize, homes: Homes) -> bool {
+        self.slots.is_lending_column(source, homes.slot)
+    }
+
     #[inline(never)]
     fn add_annex(&mut self, homes: Homes) -> Option<()> {
         for block in self.open.iter_mut().flatten() {

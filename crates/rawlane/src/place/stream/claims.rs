@@ -262,7 +262,8 @@ impl Stream {
         }
         if claims.copies && claim.free.is_none() {
             let count = window.count_at(own?.next);
-            (window.counted(source)? == count).then_some(())?;
+            // Another thread may have the source too, and leases have to come back in order.
+            (window.counted(source)? == count && !window.is_lending(source, count)).then_some(())?;
             claim.free = window.lend(source, count, claims.most);
         }
         Some(())

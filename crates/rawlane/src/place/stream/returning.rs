@@ -4,7 +4,7 @@
 //! backlog. Its packets wait here instead, as they would otherwise be strays, or move the window past
 //! what is still in those queues.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::Stream;
 use super::question::most_held;
@@ -33,7 +33,7 @@ struct Waiting {
 #[derive(Debug)]
 struct Track {
     source: usize,
-    /// If that is new. The source's own queue may then have older packets.
+    /// The address that has brought them, if another queue may have older packets of the source.
     sender: Option<Address>,
     packets: VecDeque<Waiting>,
     /// How many it has had.
@@ -53,6 +53,8 @@ impl Track {
 #[derive(Debug, Default)]
 pub(super) struct Returned {
     tracks: Vec<Track>,
+    /// By source, on sockets: where its first packet went.
+    destinations: BTreeMap<usize, Address>,
     /// The other sources' highest count at the last look, and how many more packets may come to wait
     /// before those are taken to have stopped.
     others: u64,
@@ -146,10 +148,9 @@ impl Stream {
         context: &mut Context,
     ) -> Option<()> {
         let (is_ahead, goes_back) = (self.is_read_ahead(id), self.goes_back(id));
+        let (sender, is_new) = self.way_of(id, envelope, context).unzip();
+        let is_new = is_new == Some(true);
         (is_ahead || goes_back || self.returned.has_any()).then_some(())?;
-        let sender = envelope.addresses.map(|both| both.0);
-        let is_new = (context.steering.as_ref().zip(envelope.addresses))
-            .is_some_and(|(steering, both)| !steering.knows(both));
         let is_its = |track: &Track| match track.sender {
             _ if track.source != id.source => false,
             Some(_) => is_new || track.sender == sender,
@@ -199,6 +200,27 @@ impl Stream {
             (context.backlog).push_front(packets.into_iter().map(|one| one.held));
         }
         Some(())
+    }
+
+    /// The address that decides the packet's queue, and whether its source may have older packets
+    /// in another.
+    fn way_of(
+        &mut self,
+        id: &PacketId,
+        envelope: &Envelope,
+        context: &mut Context,
+    ) -> Option<(Address, bool)> {
+        let (sender, destination) = envelope.addresses?;
+        if let Some(steering) = &context.steering {
+            return Some((sender, !steering.knows((sender, destination))));
+        }
+        let first = *(self.returned.destinations.entry(id.source)).or_insert(destination);
+        context.queues.share_sources |= first != destination;
+        let has_left = matches!(
+            self.order.sequence().jump(id),
+            Jump::Behind(_) | Jump::OtherSession
+        );
+        Some((destination, context.queues.share_sources && has_left))
     }
 
     /// Not if it goes on from packets that are being judged, as those wait for it.

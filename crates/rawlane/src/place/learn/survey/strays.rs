@@ -52,10 +52,11 @@ impl Survey {
             if ids.is_empty() || has_jumped {
                 ids.extend(sources.into_keys());
             } else {
-                // Those that are more, or have only just begun, may yet take over.
-                let are_fewer = sources.len() <= ids.len();
+                // Those that are more and go on, or that have only just begun, may yet take over.
+                let is_late = |&(_, index): &(_, usize)| 4 * index >= 3 * self.seen.len();
+                let may_win = sources.len() > ids.len() && stretch.iter().any(is_late);
                 let odd =
-                    (sources.iter()).filter(|&(_, &own)| are_fewer && own >= 4 * FEWEST_PACKETS);
+                    (sources.iter()).filter(|&(_, &own)| !may_win && own >= 4 * FEWEST_PACKETS);
                 others.extend(odd.map(|(&id, _)| id));
                 (stretch.iter()).for_each(|&(_, index)| self.seen[index].is_stray = true);
             }
