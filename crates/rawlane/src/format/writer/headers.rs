@@ -100,6 +100,17 @@ impl Headers<'_> {
             return;
         }
         let (mut part, mut source) = (self.first.part, self.first.source);
+        if self.parts == 1 {
+            for slot in slots {
+                stamp(slot, &row, (0, source));
+                source += 1;
+                if source == self.sources {
+                    source = 0;
+                    next(&mut row);
+                }
+            }
+            return;
+        }
         for slot in slots {
             stamp(slot, &row, (part, source));
             part += 1;
