@@ -575,7 +575,7 @@ fn a_run_that_begins_with_the_last_run_s_bytes_is_whole() {
     ] {
         let tag = |nth: u64| if nth % 100 < same { nth % 100 } else { nth };
         let packet = |nth: u64| Sent {
-            wait: wait * u64::from(nth % 100 == 0),
+            wait: wait * u64::from(nth.is_multiple_of(100)),
             ..Sent::from([&(nth % 100).to_be_bytes()[..], &payload(tag(nth), 16)].concat())
         };
         let builder = Receiver::builder(spelled(8, "0:u64be"));

@@ -230,10 +230,9 @@ impl Stream {
         let lead = (self.most_lead() + self.held.len()) as i64;
         let follows = |last| self.packets_past(last, id.key) <= lead;
         let follows_suspect = |last| sequence.counter().is_near(last, id.key) && follows(last);
-        self.reader.grid.sources > 1
-            && !context.settings.is_prompt
-            && !(self.question.is_some() && follows(sequence.lead().1))
-            && !self.pending.last_key().is_some_and(follows_suspect)
+        let is_awaited = (self.question.is_some() && follows(sequence.lead().1))
+            || self.pending.last_key().is_some_and(follows_suspect);
+        self.reader.grid.sources > 1 && !context.settings.is_prompt && !is_awaited
     }
 
     /// Has those looked at again whose turn it is, or `all`.
