@@ -418,7 +418,9 @@ fn so_do_new_ports_on_the_same_count() {
             let report = rig.receiver.report();
             assert_eq!(
                 (report.outcomes.placed, report.lost),
-                (rig.sent.len() as u64, 0)
+                (rig.sent.len() as u64, 0),
+                "{threads} threads: {:?}",
+                report.outcomes
             );
         }
     });
